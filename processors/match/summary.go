@@ -1,0 +1,56 @@
+package match
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/tailrace/tailrace/processors/person"
+)
+
+// Summary is what is shown of a customer.
+type Summary struct {
+	FirstName, LastName      string
+	Gender                   person.Gender
+	Birth                    person.Date
+	Emails, Phones           []string // sorted, never nil
+	Street, PostalCode, City string
+	LDE                      string
+}
+
+// Summary takes each value from the newest record that has one, and unites e-mails and phones.
+// A name typed without its diacritics does not displace the same name with them.
+func (p Profile) Summary() Summary {
+	s := Summary{Emails: []string{}, Phones: []string{}}
+	for _, r := range p.newest() {
+		v := &r.Person
+		s.FirstName = bestSpelling(s.FirstName, v.FirstName)
+		s.LastName = bestSpelling(s.LastName, v.LastName)
+		s.Gender = cmp.Or(s.Gender, v.Gender)
+		s.Birth = cmp.Or(s.Birth, v.Birth)
+		s.Street = cmp.Or(s.Street, v.Street)
+		s.PostalCode = cmp.Or(s.PostalCode, v.PostalCode)
+		s.City = bestSpelling(s.City, v.City)
+		s.LDE = cmp.Or(s.LDE, v.LDE)
+		if v.Email != "" {
+			s.Emails = append(s.Emails, v.Email)
+		}
+		if v.Phone != "" {
+			s.Phones = append(s.Phones, v.Phone)
+		}
+	}
+	s.Emails, s.Phones = sortedSet(s.Emails), sortedSet(s.Phones)
+	return s
+}
+
+// bestSpelling relies on a letter with a diacritic taking more bytes than one without.
+func bestSpelling(newer, older string) string {
+	if newer == "" || len(older) > len(newer) && person.Fold(older) == person.Fold(newer) {
+		return older
+	}
+	return newer
+}
+
+func sortedSet[T cmp.Ordered](values []T) []T {
+	slices.Sort(values)
+	return slices.Compact(values)
+}

@@ -1,0 +1,72 @@
+package person
+
+import (
+	"strings"
+	"unicode"
+
+	"github.com/nyaruka/phonenumbers"
+)
+
+var placeholderMailboxes = set(`brak brakmaila brakemaila brakadresu brak.maila brak.email niema nie.ma niemam nie
+	none null noemail nomail no.email no-email noreply no-reply test unknown xx xxx xxxx`)
+
+func email(text string) string {
+	text = strings.TrimPrefix(strings.ToLower(strings.ReplaceAll(text, " ", "")), "mailto:")
+	text = strings.ReplaceAll(strings.Trim(text, "<>.,;"), ",", ".")
+	mailbox, domain, _ := strings.Cut(text, "@")
+	if mailbox == "" || !strings.Contains(domain, ".") || placeholderMailboxes[mailbox] || strings.HasPrefix(domain, "brak.") {
+		return ""
+	}
+	return text
+}
+
+func phone(text string) string {
+	if text == "" {
+		return ""
+	}
+	number, err := phonenumbers.Parse(text, "PL")
+	if err != nil || isPlaceholderNumber(phonenumbers.GetNationalSignificantNumber(number)) {
+		return ""
+	}
+	return phonenumbers.Format(number, phonenumbers.E164)
+}
+
+func isPlaceholderNumber(digits string) bool {
+	const shortest = 7
+	return len(digits) < shortest || strings.Trim(digits[1:], digits[1:2]) == "" ||
+		strings.Contains("01234567890", digits) || strings.Contains("9876543210", digits)
+}
+
+// loyaltyID drops ids such as "0", "LDE000" and "brak": an equal id merges with certainty, so
+// a placeholder taken for one would join strangers.
+func loyaltyID(text string) string {
+	id := strings.ToUpper(keepOnly(text, isAlphanumeric))
+	if isPlaceholder(words(text)) || strings.Trim(strings.TrimPrefix(id, "LDE"), "0") == "" ||
+		text == "-1" || id == "NIE" || id == "TAK" || id == "NA" {
+		return ""
+	}
+	return id
+}
+
+// postalCode writes five digits the Polish way, 00-950.
+func postalCode(text string) string {
+	code := strings.ToUpper(keepOnly(text, isAlphanumeric))
+	switch {
+	case isPlaceholder(words(text)):
+		return ""
+	case len(code) == 5 && keepOnly(code, unicode.IsDigit) == code:
+		return code[:2] + "-" + code[2:]
+	}
+	return code
+}
+
+func city(text string) (display, key string) {
+	key = words(text)
+	if isPlaceholder(key) {
+		return "", ""
+	}
+	if key == "w wa" || key == "wwa" {
+		return "Warszawa", "warszawa"
+	}
+	return properCase(text), key
+}

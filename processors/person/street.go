@@ -1,0 +1,66 @@
+package person
+
+import (
+	"strings"
+	"unicode"
+)
+
+// streetKinds maps the ways to write a kind of Polish street to the usual one.
+var streetKinds = map[string]string{
+	"ul": "ul.", "ulica": "ul.", "al": "al.", "aleja": "al.", "aleje": "al.",
+	"os": "os.", "osiedle": "os.", "pl": "pl.", "plac": "pl.",
+}
+
+// streetFillers are the words of an address that do not tell one street or flat from another.
+var streetFillers = set(`m lok lokal mieszk mieszkania mieszkanie nr apt apartment flat unit go
+	street st road rd avenue ave lane ln drive dr place pl court ct crescent close way strasse str rue via calle`)
+
+// street reduces "ul. B. Prusa 24 m. 51" and "Prusa 24/51" alike to "prusa" and "24/51".
+// The last word stands for the street, as titles and given names before it are often left out.
+func street(text string) (display, name, house string) {
+	if isPlaceholder(words(text)) {
+		return "", "", ""
+	}
+	kind := ""
+	if end := strings.IndexAny(text, ". "); end > 0 {
+		if usual, ok := streetKinds[strings.ToLower(text[:end])]; ok {
+			kind, text = usual+" ", strings.TrimLeft(text[end:], ". ")
+		}
+	}
+	name, house = streetAndHouse(words(text))
+	return strings.TrimSpace(kind + properCase(text)), name, house
+}
+
+// streetAndHouse takes the numbers after the name or, as in "12 High Street", those before it.
+func streetAndHouse(key string) (name, house string) {
+	var before, after []string
+	for token := range strings.FieldsSeq(spaceAroundNumbers(key)) {
+		switch {
+		case unicode.IsDigit(rune(token[0])):
+			after = append(after, token)
+		case streetFillers[token]:
+		case len(token) == 1 && len(after) > 0:
+			after[len(after)-1] += token
+		default:
+			name, before, after = token, append(before, after...), nil
+		}
+	}
+	if len(after) == 0 {
+		after = before
+	}
+	return name, strings.Join(after, "/")
+}
+
+func spaceAroundNumbers(key string) string {
+	var out strings.Builder
+	out.Grow(len(key) + 4)
+	inNumber := false
+	for _, r := range key {
+		if unicode.IsDigit(r) != inNumber {
+			inNumber = !inNumber
+			out.WriteByte(' ')
+		}
+		out.WriteRune(r)
+	}
+	return out.String()
+}
