@@ -1,0 +1,102 @@
+package devdb
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+)
+
+// FindPostgres returns the path of the postgres program: the one in the directory that
+// TAILRACE_POSTGRES_BIN names, or else the first in the cache, on PATH or where packages put it.
+func FindPostgres() (string, error) {
+	if dir := os.Getenv("TAILRACE_POSTGRES_BIN"); dir != "" {
+		return chosen("TAILRACE_POSTGRES_BIN", filepath.Join(dir, "postgres"))
+	}
+	path, found := firstProgram(
+		filepath.Join(serverCache(), "postgresql-18/bin/postgres"),
+		"postgres",
+		"/usr/lib/postgresql/[1-9][0-9]/bin/postgres",
+		"/usr/pgsql-*/bin/postgres",
+		"/opt/homebrew/opt/postgresql*/bin/postgres",
+		"/usr/local/opt/postgresql*/bin/postgres",
+	)
+	if !found {
+		return "", notInstalled("PostgreSQL", "postgresql", "postgresql@18", "TAILRACE_POSTGRES_BIN to its bin directory")
+	}
+	return path, nil
+}
+
+// FindMySQL returns the path of mysqld or mariadbd: the one that TAILRACE_MYSQLD names, or else the
+// first in the cache, on PATH or where packages put it.
+func FindMySQL() (string, error) {
+	if path := os.Getenv("TAILRACE_MYSQLD"); path != "" {
+		return chosen("TAILRACE_MYSQLD", path)
+	}
+	path, found := firstProgram(
+		filepath.Join(serverCache(), "mysql-8.4/bin/mysqld"),
+		"mysqld", "mariadbd",
+		"/usr/sbin/mysqld", "/usr/sbin/mariadbd", "/usr/libexec/mysqld",
+		"/opt/homebrew/opt/mysql*/bin/mysqld",
+		"/usr/local/opt/mysql*/bin/mysqld",
+	)
+	if !found {
+		return "", notInstalled("MySQL or MariaDB", "mariadb-server", "mysql@8.4", "TAILRACE_MYSQLD to its mysqld")
+	}
+	return path, nil
+}
+
+// serverCache is where the make scripts put the servers that they fetch. Root's is outside its
+// home, which the unprivileged account that runs PostgreSQL cannot enter.
+func serverCache() string {
+	if os.Geteuid() == 0 {
+		return "/var/cache/tailrace"
+	}
+	return os.ExpandEnv("$HOME/.cache/tailrace")
+}
+
+// firstProgram tries each name or pattern in turn. Of a pattern's matches, the highest version wins.
+func firstProgram(patterns ...string) (string, bool) {
+	for _, pattern := range patterns {
+		candidates := []string{pattern}
+		if filepath.IsAbs(pattern) {
+			candidates, _ = filepath.Glob(pattern) // A malformed pattern matches nothing.
+		}
+		for _, candidate := range slices.Backward(candidates) {
+			if path, err := realPath(candidate); err == nil {
+				return path, true
+			}
+		}
+	}
+	return "", false
+}
+
+func chosen(variable, program string) (string, error) {
+	path, err := realPath(program)
+	if err != nil {
+		return "", fmt.Errorf("%s: %w", variable, err)
+	}
+	return path, nil
+}
+
+// realPath follows links, because a server's other programs lie beside the real file.
+func realPath(program string) (string, error) {
+	path, err := exec.LookPath(program)
+	if err != nil {
+		return "", err
+	}
+	if path, err = filepath.Abs(path); err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(path)
+}
+
+func notInstalled(server, debianPackage, formula, override string) error {
+	install := "sudo apt-get install " + debianPackage
+	if runtime.GOOS == "darwin" {
+		install = "brew install " + formula
+	}
+	return fmt.Errorf("no %s server is installed: run `%s`, or set %s", server, install, override)
+}
