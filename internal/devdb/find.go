@@ -22,6 +22,7 @@ func FindPostgres() (string, error) {
 		"/usr/pgsql-*/bin/postgres",
 		"/opt/homebrew/opt/postgresql*/bin/postgres",
 		"/usr/local/opt/postgresql*/bin/postgres",
+		filepath.Join(serverCache(), "postgresql/bin/postgres"),
 	)
 	if !found {
 		return "", notInstalled("PostgreSQL", "postgresql", "postgresql@18", "TAILRACE_POSTGRES_BIN to its bin directory")
@@ -41,6 +42,7 @@ func FindMySQL() (string, error) {
 		"/usr/sbin/mysqld", "/usr/sbin/mariadbd", "/usr/libexec/mysqld",
 		"/opt/homebrew/opt/mysql*/bin/mysqld",
 		"/usr/local/opt/mysql*/bin/mysqld",
+		filepath.Join(serverCache(), "mariadb-server/bin/mariadbd"),
 	)
 	if !found {
 		return "", notInstalled("MySQL or MariaDB", "mariadb-server", "mysql@8.4", "TAILRACE_MYSQLD to its mysqld")

@@ -1,0 +1,58 @@
+VERSION   ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+PKG       ?= ./...
+TESTFLAGS ?=
+PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
+MATRIX    ?= postgresql-15+mariadb postgresql-18+mysql-8.4
+
+BUILD = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
+TEST  = browser=$$(.ci/fetch chromium) && PATH="$$PATH:$$(dirname "$$browser")" \
+        go test -count=1 -timeout 30m $(TESTFLAGS) $(PKG)
+
+.PHONY: build demo test test-matrix soak bench lint check-deploy dist servers clean
+
+build:
+	$(BUILD) -o bin/tailrace ./cmd/tailrace
+
+demo: build servers
+	@exec bin/tailrace demo
+
+test: servers
+	$(TEST)
+
+test-matrix:
+	@set -e; for pair in $(MATRIX); do \
+		echo "== $$pair"; \
+		postgres=$$(.ci/fetch $${pair%+*}); mysqld=$$(.ci/fetch $${pair#*+}); \
+		TAILRACE_POSTGRES_BIN=$$(dirname "$$postgres") TAILRACE_MYSQLD=$$mysqld $(MAKE) --no-print-directory test; \
+	done
+
+soak: servers
+	TAILRACE_SOAK=long go test -count=1 -timeout 3h -v ./internal/e2e -run Soak
+
+bench: build servers
+	go run ./internal/bench $(BENCHFLAGS)
+
+lint:
+	linter=$$(.ci/fetch golangci-lint) && "$$linter" run $(PKG)
+
+check-deploy:
+	compose=$$(.ci/fetch docker-compose) && "$$compose" --project-directory deploy config --quiet
+
+dist:
+	rm -rf dist
+	@set -e; for platform in $(PLATFORMS); do \
+		name=tailrace-$(VERSION)-$$platform; \
+		echo "dist/$$name.tar.gz"; \
+		GOOS=$${platform%-*} GOARCH=$${platform#*-} $(BUILD) -o dist/$$name/tailrace ./cmd/tailrace; \
+		cp -R README.md docs dist/$$name/; \
+		tar -C dist -czf dist/$$name.tar.gz $$name; \
+		rm -r dist/$$name; \
+	done
+	cd dist && shasum -a 256 *.tar.gz >SHA256SUMS
+
+servers:
+	@.ci/fetch postgres >/dev/null
+	@.ci/fetch mysql >/dev/null
+
+clean:
+	rm -rf bin dist
