@@ -2,6 +2,8 @@ package match
 
 import (
 	"encoding/binary"
+	"slices"
+	"strings"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -14,32 +16,73 @@ type Key int64
 // FanOut is the most customers that the store need load for one key. Which ones is up to it.
 const FanOut = 32
 
-// Term is a hash of a value whose rarity matters. It fits a bigint column.
-type Term int64
-
 // Keys gives the profile's keys, sorted and distinct: four or five for most customers.
-func (p Profile) Keys() []Key {
-	var keys []Key
-	for i := range p.Records {
-		v := &p.Records[i].Person
-		first, last := person.Sound(v.Keys.First), person.Sound(v.Keys.Last)
-		keys = append(keys, Key(hash('b', int(v.Birth), first)), Key(hash('b', int(v.Birth), last)),
-			Key(hash('y', v.Birth.Year(), first, last)))
+func (p Profile) Keys() []Key { return keysOf(p.pointers()) }
+
+func keysOf(records []*Record) []Key {
+	keys := make([]Key, 0, 8)
+	var previous *person.Person
+	for _, r := range records {
+		v := &r.Person
+		if previous == nil || v.Birth != previous.Birth || v.Keys.First != previous.Keys.First || v.Keys.Last != previous.Keys.Last {
+			keys = appendNameKeys(keys, v)
+		}
 		if v.LDE != "" {
 			keys = append(keys, Key(hash('l', 0, v.LDE)))
 		}
+		if r.isBare() {
+			keys = appendPlaceKeys(keys, v)
+		}
+		previous = v
 	}
 	return sortedSet(keys)
 }
 
-// Terms gives the profile's terms, sorted and distinct.
-func (p Profile) Terms() []Term {
-	var terms []Term
-	for i := range p.Records {
-		v := &p.Records[i].Person
-		terms = append(terms, Term(hash('F', 0, v.Keys.First)), Term(hash('L', 0, v.Keys.Last)))
+// appendNameKeys lets any one of first name, surname, year and birthday be wrong. First names
+// and surnames are hashed alike, so that swapping them changes nothing.
+func appendNameKeys(keys []Key, v *person.Person) []Key {
+	first := person.Sound(person.Root(v.Keys.First))
+	keys = append(keys, Key(hash('b', int(v.Birth), first)))
+	for _, part := range surnameParts(v.Keys.Last) {
+		if part == "" {
+			continue
+		}
+		last := person.Sound(person.Root(part))
+		low, high := min(first, last), max(first, last)
+		keys = append(keys,
+			Key(hash('b', int(v.Birth), last)),
+			Key(hash('y', v.Birth.Year(), low, high)),
+			Key(hash('d', v.Birth.Month()*100+v.Birth.Day(), low, high)))
 	}
-	return sortedSet(terms)
+	return keys
+}
+
+// isBare reports whether a record has nothing but a place to go with its name and birth date.
+// With no contact or fellow traveller to confirm it, it needs more ways to be found.
+func (r *Record) isBare() bool {
+	v := &r.Person
+	return len(r.Fellows) == 0 && v.Email == "" && v.Phone == ""
+}
+
+// appendPlaceKeys lets any two of first name, surname and birth date be wrong.
+func appendPlaceKeys(keys []Key, v *person.Person) []Key {
+	first, last := person.Sound(person.Root(v.Keys.First)), person.Sound(person.Root(v.Keys.Last))
+	keys = append(keys, Key(hash('n', 0, min(first, last), max(first, last))))
+	for _, place := range [...]string{v.PostalCode, v.Keys.City} {
+		if place != "" {
+			keys = append(keys, Key(hash('p', int(v.Birth), place)), Key(hash('p', 0, place, last)))
+		}
+	}
+	if v.PostalCode != "" {
+		keys = append(keys, Key(hash('p', 0, v.PostalCode, first)))
+	}
+	return keys
+}
+
+// surnameParts gives the first and the last part of a surname; the second is empty if it has only one.
+func surnameParts(key string) [2]string {
+	first, rest, _ := strings.Cut(key, " ")
+	return [2]string{first, rest[strings.LastIndexByte(rest, ' ')+1:]}
 }
 
 // hash must stay the same from release to release, as its results are stored.
@@ -50,4 +93,9 @@ func hash(kind byte, number int, texts ...string) int64 {
 		buffer = append(append(buffer, text...), 0)
 	}
 	return int64(xxhash.Sum64(buffer)) //nolint:gosec // any 64 bits will do
+}
+
+func sortedSet[T ~int64 | ~int32 | ~string](values []T) []T {
+	slices.Sort(values)
+	return slices.Compact(values)
 }

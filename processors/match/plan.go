@@ -4,7 +4,7 @@ package match
 type Batch struct {
 	Look       []Profile // the customers that need a look
 	Candidates []Profile // other customers that share a key with one of Look; each once
-	// Counts says how many customers have each term of the profiles above; a term left out counts
+	// Counts says how many customers have each of Terms; a term left out counts
 	// as unseen. Customers says how many were counted in all. Both may lag or be approximate.
 	// They are best, and cheapest, when a customer is counted only once it has had its look.
 	Counts     map[Term]int

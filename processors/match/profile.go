@@ -10,7 +10,7 @@
 // A customer needs a look whenever one of its records is added, changed (Fellows included) or
 // removed, or a ruling names one of them. To look at a batch of customers, the store loads them,
 // the other customers that share a key with them (at most FanOut for each key), the counts of
-// the terms of all those, and the rulings that name any of their persons, and calls Decide.
+// Batch.Terms, and the rulings that name any of their persons, and calls Decide.
 // Customers that share a key must see each other, in one batch or the later seeing the earlier.
 package match
 
@@ -49,9 +49,12 @@ type Profile struct {
 	Records []Record
 }
 
-// Fellow is a hash of a fellow traveller's own first name and birth date. Being no customer id,
-// it is unaffected by merges, so one merge never sets off another. It fits an integer column.
+// Fellow is a hash of a fellow traveller's own first name and birth date; its lowest bit says
+// whether they were a participant. Being no customer id, it is unaffected by merges, so one merge
+// never sets off another. It fits an integer column.
 type Fellow int32
+
+const seated Fellow = 1
 
 // MaxFellows bounds Record.Fellows, so that a large group costs no more per person than a family.
 const MaxFellows = 8
@@ -61,20 +64,26 @@ func SetFellows(order []Record) {
 	all := make([]Fellow, len(order))
 	for i := range order {
 		all[i] = fellowOf(&order[i].Person)
+		if order[i].Role == Participant {
+			all[i] |= seated
+		}
 	}
+	// Of an orderer who also travels, the participant stays.
 	slices.Sort(all)
-	all = slices.Compact(all)
+	slices.Reverse(all)
+	all = slices.CompactFunc(all, func(a, b Fellow) bool { return a|seated == b|seated })
+	slices.Reverse(all)
 	// Taking the lowest hashes picks the same people each time that a group travels.
 	all = all[:min(len(all), MaxFellows+1)]
 	for i := range order {
 		self := fellowOf(&order[i].Person)
-		others := slices.DeleteFunc(slices.Clone(all), func(f Fellow) bool { return f == self })
+		others := slices.DeleteFunc(slices.Clone(all), func(f Fellow) bool { return f&^seated == self })
 		order[i].Fellows = others[:min(len(others), MaxFellows)]
 	}
 }
 
 func fellowOf(p *person.Person) Fellow {
-	return Fellow(hash('f', int(p.Birth), p.Keys.First) >> 32) //nolint:gosec // half of a hash
+	return Fellow(hash('f', int(p.Birth), p.Keys.First)>>32) &^ seated //nolint:gosec // half of a hash
 }
 
 // newestFirst orders records by order time, then order id, then person id.
@@ -90,12 +99,27 @@ func compareIDs(a, b string) int {
 	return cmp.Or(cmp.Compare(len(a), len(b)), strings.Compare(a, b))
 }
 
-// newest lists the profile's records from the newest to the oldest.
-func (p Profile) newest() []*Record {
+func (p Profile) pointers() []*Record {
 	records := make([]*Record, len(p.Records))
 	for i := range p.Records {
 		records[i] = &p.Records[i]
 	}
+	return records
+}
+
+// newest lists the profile's records from the newest to the oldest.
+func (p Profile) newest() []*Record {
+	records := p.pointers()
 	slices.SortFunc(records, newestFirst)
 	return records
+}
+
+func (p Profile) latest() *Record {
+	latest := &p.Records[0]
+	for i := range p.Records {
+		if newestFirst(&p.Records[i], latest) < 0 {
+			latest = &p.Records[i]
+		}
+	}
+	return latest
 }

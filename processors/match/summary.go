@@ -2,7 +2,6 @@ package match
 
 import (
 	"cmp"
-	"slices"
 
 	"github.com/tailrace/tailrace/processors/person"
 )
@@ -21,10 +20,10 @@ type Summary struct {
 // A name typed without its diacritics does not displace the same name with them.
 func (p Profile) Summary() Summary {
 	s := Summary{Emails: []string{}, Phones: []string{}}
-	for _, r := range p.newest() {
+	records := p.newest()
+	s.FirstName, s.LastName = bestNames(records)
+	for _, r := range records {
 		v := &r.Person
-		s.FirstName = bestSpelling(s.FirstName, v.FirstName)
-		s.LastName = bestSpelling(s.LastName, v.LastName)
 		s.Gender = cmp.Or(s.Gender, v.Gender)
 		s.Birth = cmp.Or(s.Birth, v.Birth)
 		s.Street = cmp.Or(s.Street, v.Street)
@@ -42,15 +41,26 @@ func (p Profile) Summary() Summary {
 	return s
 }
 
+// bestNames passes over swapped names, and over a diminutive such as Ola once the formal name is known.
+func bestNames(newest []*Record) (first, last string) {
+	var firstKey string
+	for _, r := range newest {
+		v := &r.Person
+		if len(newest) > 1 && v.Swapped() {
+			continue
+		}
+		if first == "" || person.IsDiminutive(firstKey, v.Gender) && person.SameName(firstKey, v.Keys.First) {
+			first, firstKey = v.FirstName, v.Keys.First
+		}
+		first, last = bestSpelling(first, v.FirstName), bestSpelling(last, v.LastName)
+	}
+	return cmp.Or(first, newest[0].Person.FirstName), cmp.Or(last, newest[0].Person.LastName)
+}
+
 // bestSpelling relies on a letter with a diacritic taking more bytes than one without.
 func bestSpelling(newer, older string) string {
 	if newer == "" || len(older) > len(newer) && person.Fold(older) == person.Fold(newer) {
 		return older
 	}
 	return newer
-}
-
-func sortedSet[T cmp.Ordered](values []T) []T {
-	slices.Sort(values)
-	return slices.Compact(values)
 }

@@ -1,6 +1,7 @@
 package person
 
 import (
+	"slices"
 	"strings"
 )
 
@@ -8,6 +9,37 @@ var (
 	titles    = set("pan pani mr mrs ms miss dr prof mgr inz ks sir")
 	particles = set("van von der den de del della di da dos du la le el al bin ibn ter vel zd jr sr junior senior")
 )
+
+// setNames puts a first name and a surname that were typed into each other's field back in place.
+func (p *Person) setNames(first, last string) {
+	p.FirstName, p.Keys.First, p.Keys.Middle = givenNames(first, p.Gender)
+	p.LastName, p.Keys.Last = surname(last)
+	if p.Keys.First == "" || IsGivenName(p.Keys.First) {
+		return
+	}
+	if lead, _, _ := strings.Cut(words(last), " "); !IsGivenName(lead) {
+		return
+	}
+	var swapped Person
+	swapped.FirstName, p.Keys.First, p.Keys.Middle = givenNames(last, p.Gender)
+	swapped.LastName, p.Keys.Last = surname(first)
+	// The keys are swapped in any case, which does no harm if it is done to every record of
+	// a Tarquin James. What is shown changes only on better evidence.
+	if hasSurnameEnding(p.Keys.Last) {
+		p.FirstName, p.LastName = swapped.FirstName, swapped.LastName
+	}
+}
+
+var surnameEndings = strings.Fields("ski cki zki icz czyk czak czuk iak iuk wak enko")
+
+func hasSurnameEnding(key string) bool {
+	return slices.ContainsFunc(surnameEndings, func(ending string) bool { return strings.HasSuffix(key, ending) })
+}
+
+// Swapped reports whether the names, as they are shown, seem to stand in each other's place.
+func (p Person) Swapped() bool {
+	return IsGivenName(p.Keys.First) && !strings.HasPrefix(words(p.FirstName), p.Keys.First)
+}
 
 // givenNames shows a diminutive as its formal name when only one name can be meant.
 func givenNames(text string, gender Gender) (display, first, middle string) {
@@ -20,7 +52,7 @@ func givenNames(text string, gender Gender) (display, first, middle string) {
 	}
 	first, middle, _ = strings.Cut(key, " ")
 	display = properCase(text)
-	if formal, ok := formalName(first, gender); ok {
+	if formal := given().formal[usage{first, gender}]; formal != "" {
 		first = Fold(formal)
 		if end := strings.IndexAny(display, " -,"); end >= 0 {
 			formal += display[end:]
@@ -56,9 +88,4 @@ func Masculine(key string) string {
 		return key[:len(key)-1] + "i"
 	}
 	return key
-}
-
-func formalName(key string, _ Gender) (string, bool) {
-	formal, ok := map[string]string{"janek": "Jan", "kasia": "Katarzyna"}[key]
-	return formal, ok
 }

@@ -54,8 +54,7 @@ const (
 func Normalize(raw Raw) (p Person, complete bool) {
 	p.Gender = parseGender(raw.Gender)
 	p.Birth = parseDate(tidy(raw.BirthDate))
-	p.FirstName, p.Keys.First, p.Keys.Middle = givenNames(tidy(raw.FirstName), p.Gender)
-	p.LastName, p.Keys.Last = surname(tidy(raw.LastName))
+	p.setNames(tidy(raw.FirstName), tidy(raw.LastName))
 	p.Email = email(tidy(raw.Email))
 	p.Phone = phone(tidy(raw.Phone))
 	p.Street, p.Keys.Street, p.Keys.House = street(tidy(raw.Street))

@@ -1,0 +1,177 @@
+package match
+
+import (
+	"cmp"
+	"slices"
+)
+
+// group is some records on their way to being one customer.
+type group struct {
+	customers []int64
+	records   []*Record
+	keys      []Key
+	active    bool // it seeks partners; other groups only wait to be found
+	links     []Link
+
+	dossier *dossier // built when first compared
+	into    *group   // set once it has been absorbed
+	rank    int      // its place in the input, which settles ties
+}
+
+func (g *group) root() *group {
+	for g.into != nil {
+		g = g.into
+	}
+	return g
+}
+
+// pair is two groups worth comparing.
+type pair struct {
+	a, b    *group
+	size    int // their records when they were compared; 0 before that
+	verdict *verdict
+}
+
+// judge compares and joins groups.
+type judge struct {
+	scales
+	rulings    *rulings
+	thresholds Thresholds
+}
+
+func (j *judge) open(g *group) *dossier {
+	if g.dossier == nil {
+		g.dossier = newDossier(g.records, j.rulings)
+	}
+	return g.dossier
+}
+
+// hear compares the pair unless that was done since either side last grew.
+func (j *judge) hear(p *pair) {
+	p.a, p.b = p.a.root(), p.b.root()
+	if size := len(p.a.records) + len(p.b.records); size != p.size {
+		v := j.compare(j.open(p.a), j.open(p.b), j.rulings)
+		p.size, p.verdict = size, &v
+	}
+}
+
+// cluster joins groups, the surest pair first, and returns those that remain. Each step compares
+// the groups as they have become, so a chain of weak links joins nobody. join may refuse.
+func (j *judge) cluster(groups []*group, threshold float64, join func(*pair) bool) []*group {
+	const maxRounds = 4
+	pairs := j.pairs(groups)
+	for range maxRounds {
+		for i := range pairs {
+			j.hear(&pairs[i])
+		}
+		slices.SortStableFunc(pairs, func(p, q pair) int { return cmp.Compare(q.verdict.score, p.verdict.score) })
+		joined := false
+		for i := range pairs {
+			p := &pairs[i]
+			if !p.verdict.reaches(threshold) {
+				break
+			}
+			if p.a.root() != p.b.root() {
+				j.hear(p)
+				joined = p.verdict.reaches(threshold) && join(p) || joined
+			}
+		}
+		if !joined {
+			break
+		}
+		pairs = distinct(pairs)
+	}
+	return slices.DeleteFunc(slices.Clone(groups), func(g *group) bool { return g.into != nil })
+}
+
+func (v *verdict) reaches(threshold float64) bool {
+	if v.override.Bits != 0 {
+		return v.override.Bits > 0
+	}
+	return v.score >= threshold
+}
+
+// pairs matches each active group with those that share a key or a confirmation with it.
+func (j *judge) pairs(groups []*group) []pair {
+	type entry struct {
+		key  Key
+		rank int
+	}
+	var entries []entry
+	for rank, g := range groups {
+		g.rank = rank
+		for _, key := range slices.Concat(g.keys, j.confirmationKeys(g)) {
+			entries = append(entries, entry{key, rank})
+		}
+	}
+	slices.SortFunc(entries, func(a, b entry) int { return cmp.Or(cmp.Compare(a.key, b.key), a.rank-b.rank) })
+	var pairs []pair
+	for i, e := range entries {
+		// Under a crowded key only neighbours meet. Groups are sorted by name and birth date,
+		// so those are the likeliest.
+		for _, next := range entries[i+1 : min(i+1+FanOut, len(entries))] {
+			if next.key != e.key {
+				break
+			}
+			if a, b := groups[e.rank], groups[next.rank]; a.active || b.active {
+				pairs = append(pairs, pair{a: a, b: b})
+			}
+		}
+	}
+	return distinct(pairs)
+}
+
+func (j *judge) confirmationKeys(g *group) []Key {
+	if len(j.rulings.all) == 0 {
+		return nil
+	}
+	var keys []Key
+	for _, r := range g.records {
+		for _, s := range j.rulings.sides[r.PersonID] {
+			if j.rulings.all[s.ruling()].Same {
+				keys = append(keys, Key(hash('r', s.ruling())))
+			}
+		}
+	}
+	return sortedSet(keys)
+}
+
+// distinct leaves one pair for every two groups that are still apart, in the order of their ranks.
+func distinct(pairs []pair) []pair {
+	for i := range pairs {
+		p := &pairs[i]
+		if p.a, p.b = p.a.root(), p.b.root(); p.a.rank > p.b.rank {
+			p.a, p.b = p.b, p.a
+		}
+	}
+	pairs = slices.DeleteFunc(pairs, func(p pair) bool { return p.a == p.b })
+	slices.SortFunc(pairs, func(p, q pair) int { return cmp.Or(p.a.rank-q.a.rank, p.b.rank-q.b.rank) })
+	return slices.CompactFunc(pairs, func(p, q pair) bool { return p.a == q.a && p.b == q.b })
+}
+
+// absorb moves the smaller group into the larger, and returns that.
+func (j *judge) absorb(a, b *group) *group {
+	if len(a.records) < len(b.records) {
+		a, b = b, a
+	}
+	for _, r := range b.records {
+		j.open(a).add(r, j.rulings)
+	}
+	a.records = append(a.records, b.records...)
+	a.customers = append(a.customers, b.customers...)
+	a.links = append(a.links, b.links...)
+	b.into, b.dossier = a, nil
+	return a
+}
+
+// sortGroups gives groups an order that depends on their records alone.
+func sortGroups(groups []*group) {
+	slices.SortFunc(groups, func(g, h *group) int {
+		a, b := &g.records[0].Person, &h.records[0].Person
+		if a.Keys.Last != b.Keys.Last {
+			return cmp.Compare(a.Keys.Last, b.Keys.Last)
+		}
+		return cmp.Or(cmp.Compare(a.Keys.First, b.Keys.First), cmp.Compare(a.Birth, b.Birth), cmp.Compare(a.LDE, b.LDE),
+			cmp.Compare(a.Email, b.Email), newestFirst(g.records[0], h.records[0]))
+	})
+}
