@@ -1,0 +1,146 @@
+package cdc
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/rs/zerolog"
+
+	"github.com/tailrace/tailrace/config"
+)
+
+// Capture keeps a source's stream filled until ctx ends, or stands by while another copy does.
+func (b *Bus) Capture(ctx context.Context, settings *config.Source, source Source) error {
+	stream, part := b.Stream(settings.Name), CapturePart(settings.Name)
+	var retention sync.WaitGroup
+	defer retention.Wait()
+	retention.Go(func() { stream.retain(withPart(ctx, part)) })
+
+	return b.Lead(ctx, part, func(ctx context.Context) error {
+		c := &capture{stream: stream, part: part, settings: settings, source: source, wake: make(chan struct{}, 1)}
+		err := c.run(ctx)
+		if gap, ok := errors.AsType[*GapError](err); ok {
+			gap = &GapError{Cause: gap.Cause, Source: settings.Name}
+			b.setFault(ctx, part, gap)
+			return stream.awaitRepair(ctx, gap)
+		}
+		return err
+	})
+}
+
+// capture is one attempt to read a source. Any error ends it; the next starts from the stream alone.
+type capture struct {
+	stream   *Stream
+	part     string
+	settings *config.Source
+	source   Source
+	reader   Reader
+	w        *Writer
+	// wake tells the snapshot loop that there may be work.
+	wake chan struct{}
+	// requests keeps one snapshot request from being taken up twice.
+	requests sync.Mutex
+
+	mu        sync.Mutex
+	unsynced  []storedMark // oldest first
+	estimates map[TableName]int64
+}
+
+func (c *capture) run(parent context.Context) error {
+	ctx, fail := context.WithCancelCause(parent)
+	defer fail(nil)
+
+	if err := c.preflight(ctx); err != nil {
+		return err
+	}
+	out, err := newPublisher(ctx, fail, c.stream.bus.js.Conn().Opts)
+	if err != nil {
+		return err
+	}
+	defer out.close()
+	c.w = &Writer{stream: c.stream, out: out, turn: make(chan struct{}, 1), ended: ctx.Done(), onMark: c.marked}
+
+	from, err := c.claim(ctx)
+	if err != nil {
+		return err
+	}
+	if c.reader, err = c.source.Open(ctx, from); err != nil {
+		return err
+	}
+	defer c.reader.Close()
+	if from.Checkpoint == "" {
+		c.w.state.Checkpoint = c.reader.Checkpoint()
+		if err := c.w.mark(); err != nil {
+			return err
+		}
+	}
+	c.stream.bus.setState(ctx, c.part, Running)
+	zerolog.Ctx(ctx).Info().Str("position", c.w.state.Checkpoint).Msg("capturing")
+
+	var tasks sync.WaitGroup
+	for _, task := range []func(context.Context) error{
+		c.readLog, c.readSnapshots, c.answerSyncs, c.keepFlushing, c.keepMarking, c.keepAccounts, c.keepInspecting,
+	} {
+		tasks.Go(func() { fail(task(ctx)) })
+	}
+	tasks.Wait()
+	return context.Cause(ctx)
+}
+
+func (c *capture) preflight(ctx context.Context) error {
+	findings, err := c.source.Check(ctx)
+	if err != nil {
+		return err
+	}
+	if err := Refusal(findings); err != nil {
+		return err
+	}
+	return c.stream.Provision(ctx)
+}
+
+// claim reads where the stream ends and writes a start mark right there. The mark is
+// stored only if the stream has not moved meanwhile, and it fences out every earlier reader.
+func (c *capture) claim(ctx context.Context) (Resume, error) {
+	request, err := c.stream.loadRequest(ctx)
+	if err != nil {
+		return Resume{}, err
+	}
+	e, err := c.stream.readEnd(ctx)
+	from := e.state.resume(c.settings)
+	if err == nil {
+		from.Unused = e.LastSeq == 0
+		err = c.source.Verify(ctx, from)
+	}
+	repair := request.pending() && (isGap(err) || err == nil && request.afterGap)
+	if err != nil && !repair {
+		return from, err
+	}
+
+	state := e.state
+	state.adopt(c.settings, e.LastSeq > 0)
+	if repair {
+		zerolog.Ctx(ctx).Warn().Msg("starting afresh after a gap: every table is read again")
+		from, e.sound = Resume{}, e.LastSeq
+		state.Checkpoint, state.Last = "", position{}
+		state.snapshot(nil, clearing)
+	} else if e.sound < e.LastSeq {
+		zerolog.Ctx(ctx).Warn().Uint64("after", e.sound).Msg("the stream is damaged; reading the rest from the source again")
+		if err := e.cut(ctx); err != nil {
+			return from, err
+		}
+	}
+	state.Settled = e.LastSeq
+	c.w.state, c.w.out.last = state, e.LastSeq
+	if err := c.w.markStart(e.sound); err != nil || !repair {
+		return from, err
+	}
+	return from, errors.Join(c.stream.clearGap(ctx), c.stream.clearRequest(ctx, request))
+}
+
+func (c *capture) readLog(ctx context.Context) error {
+	if err := c.reader.Stream(ctx, c.w); err != nil {
+		return err
+	}
+	return errors.New("the source ended its log")
+}

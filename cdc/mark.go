@@ -1,0 +1,157 @@
+package cdc
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/tailrace/tailrace/config"
+)
+
+// markFormat is the version of the stream's bookkeeping.
+const markFormat = 1
+
+// mark is a bookkeeping message. The last one, with the last event if that is
+// later, holds everything that a reader needs to go on where another stopped.
+type mark struct {
+	Format int `json:"format"`
+	// Checkpoint is a point in the log between two transactions; all before it is in the stream.
+	Checkpoint string `json:"checkpoint"`
+	// Last is the stream's last change, if that lies beyond Checkpoint.
+	Last   position     `json:"last,omitzero"`
+	Tables []tableState `json:"tables"`
+	// Settled is the sequence up to which missing messages have been accounted for.
+	Settled uint64 `json:"settled,omitempty"`
+
+	notice
+}
+
+// notice is what one mark tells followers. The next mark does not repeat it.
+type notice struct {
+	// Follows, in a start mark, is the last message that its writer built on.
+	Follows uint64 `json:"follows,omitempty"`
+	// Whole says that a snapshot of every table starts here, so nothing earlier is needed.
+	Whole bool        `json:"whole,omitempty"`
+	Begin []TableName `json:"begin,omitempty"`
+	End   []TableName `json:"end,omitempty"`
+}
+
+// tableState is a captured table and how far its snapshot has come.
+type tableState struct {
+	TableName
+	// Columns is the configured column list; a change calls for a new snapshot.
+	Columns string `json:"columns,omitempty"`
+	Phase   phase  `json:"phase,omitempty"`
+	Cursor  string `json:"cursor,omitempty"`
+	Rows    int64  `json:"rows,omitempty"`
+	// Reread holds the cursors of single rows that the snapshot still owes.
+	Reread []string `json:"reread,omitempty"`
+}
+
+type phase string
+
+const (
+	live     phase = ""
+	clearing phase = "clearing" // its history has a gap: a resync truncate is due, then reading
+	reading  phase = "reading"
+	joining  phase = "joining" // all is read; the log must catch up with the last chunk
+)
+
+// unread reports whether a snapshot is due and has not yet got anywhere.
+func (t *tableState) unread() bool {
+	return t.Phase == clearing || t.Phase == reading && t.Cursor == ""
+}
+
+func parseMark(body []byte) (mark, error) {
+	var m mark
+	if err := json.Unmarshal(body, &m); err != nil {
+		return m, fmt.Errorf("read a mark: %w", err)
+	}
+	if m.Format > markFormat {
+		return m, fmt.Errorf("the stream has format %d, and this tailrace reads up to %d; upgrade tailrace", m.Format, markFormat)
+	}
+	return m, nil
+}
+
+func (m *mark) table(name TableName) *tableState {
+	for i := range m.Tables {
+		if m.Tables[i].TableName == name {
+			return &m.Tables[i]
+		}
+	}
+	return nil
+}
+
+// resume returns where a reader must start, naming the tables that the config still has.
+func (m *mark) resume(source *config.Source) Resume {
+	from := Resume{Checkpoint: m.Checkpoint, Tx: m.Last.Tx}
+	for _, name := range TableNames(source) {
+		if m.table(name) != nil {
+			from.Tables = append(from.Tables, name)
+		}
+	}
+	return from
+}
+
+// adopt brings the table list in line with the config. A table that is new, or whose column
+// list has changed, is due a snapshot. In a used stream it may have had events before.
+func (m *mark) adopt(source *config.Source, used bool) {
+	old := *m
+	m.Tables = nil
+	for i, name := range TableNames(source) {
+		table := tableState{TableName: name, Columns: columnList(source.Tables[i])}
+		switch known := old.table(name); {
+		case known != nil && known.Columns == table.Columns:
+			table = *known
+		case source.Snapshots() && known == nil && used:
+			table.Phase = clearing
+		case source.Snapshots():
+			table.Phase = reading
+		}
+		m.Tables = append(m.Tables, table)
+		if table.unread() {
+			m.Begin = append(m.Begin, name)
+		}
+	}
+	m.Whole = len(m.Begin) == len(m.Tables)
+}
+
+func columnList(table config.Table) string {
+	if len(table.Include) > 0 {
+		return "+" + strings.Join(slices.Sorted(slices.Values(table.Include)), ",")
+	}
+	return strings.Join(slices.Sorted(slices.Values(table.Exclude)), ",")
+}
+
+// snapshot starts the named tables' snapshots again from their beginning; none means all.
+func (m *mark) snapshot(tables []TableName, first phase) {
+	m.Begin = nil
+	for i, table := range m.Tables {
+		if len(tables) > 0 && !slices.Contains(tables, table.TableName) {
+			continue
+		}
+		m.Tables[i] = tableState{TableName: table.TableName, Columns: table.Columns, Phase: first}
+		if table.Phase == clearing {
+			m.Tables[i].Phase = clearing
+		}
+		m.Begin = append(m.Begin, table.TableName)
+	}
+	m.Whole = len(m.Begin) == len(m.Tables)
+}
+
+// pending returns the table whose snapshot is next, or nil. Reading comes
+// before joining, so that one wait for the log can end many snapshots.
+func (m *mark) pending() *tableState {
+	var waiting *tableState
+	for i := range m.Tables {
+		switch table := &m.Tables[i]; {
+		case table.Phase == live:
+		case table.Phase != joining || len(table.Reread) > 0:
+			return table
+		case waiting == nil:
+			waiting = table
+		}
+	}
+	return waiting
+}

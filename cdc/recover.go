@@ -1,0 +1,92 @@
+package cdc
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// end is what a new reader learns from its stream.
+type end struct {
+	view
+	state mark
+	// sound is the last message to build on. It is below LastSeq only if the store was damaged.
+	sound uint64
+}
+
+// readEnd works out where capture stopped. Its error is a Gap if the stream no longer says.
+func (s *Stream) readEnd(ctx context.Context) (end, error) {
+	v, err := s.bus.open(ctx, s.Name())
+	e := end{view: v, sound: v.LastSeq}
+	if err != nil || v.LastSeq == 0 {
+		return e, err
+	}
+	if err := s.readState(ctx, &e); err != nil || v.NumDeleted == 0 {
+		return e, err
+	}
+
+	info, err := v.Info(ctx, jetstream.WithDeletedDetails(true))
+	if err != nil {
+		return e, err
+	}
+	holes := slices.DeleteFunc(info.State.Deleted, func(seq uint64) bool { return seq <= e.state.Settled })
+	if len(holes) == 0 {
+		return e, nil
+	}
+	e.sound = slices.Min(holes) - 1
+	return e, s.readState(ctx, &e)
+}
+
+// readState sets e.state from the messages up to e.sound, and lowers e.sound to one that exists.
+func (s *Stream) readState(ctx context.Context, e *end) error {
+	marked, err := e.last(ctx, s.subject(anyMarkKind), upTo(e.sound))
+	if err != nil {
+		return err
+	}
+	if marked == nil {
+		return Gap("stream %s has lost its checkpoint; it was purged or damaged", s.Name())
+	}
+	if e.state, err = parseMark(marked.Data); err != nil {
+		return err
+	}
+	e.state.notice = notice{}
+
+	last, err := e.last(ctx, ">", upTo(e.sound))
+	if err != nil || last == nil {
+		return err
+	}
+	e.sound = last.Sequence
+	for seq := e.sound; seq > marked.Sequence; seq-- {
+		msg, err := e.at(ctx, seq)
+		if err != nil {
+			return err
+		}
+		// Pass over the parts of an event that never got its stub, and what others have published here.
+		if msg == nil || !isEvent(msg.Subject) || msg.Header.Get(jetstream.ExpectedLastSeqHeader) == "" {
+			continue
+		}
+		event, err := ParseEvent(seq, msg.Data)
+		if err == nil && fromLog(event.Position) { // a snapshot's events always follow a mark, and add nothing to it
+			e.state.Last, err = parsePosition(event.Position)
+		}
+		return err
+	}
+	return nil
+}
+
+// cut removes what follows a hole, so that it can be read from the source again, in order.
+func (e end) cut(ctx context.Context) error {
+	for seq := e.sound + 1; seq <= e.LastSeq; {
+		msg, err := e.next(ctx, ">", seq)
+		if err != nil || msg == nil || msg.Sequence > e.LastSeq {
+			return err
+		}
+		if err := e.DeleteMsg(ctx, msg.Sequence); err != nil {
+			return fmt.Errorf("remove message %d, which follows a hole: %w", msg.Sequence, err)
+		}
+		seq = msg.Sequence + 1
+	}
+	return nil
+}

@@ -1,0 +1,129 @@
+package cdc
+
+import (
+	"context"
+	"errors"
+	"fmt"
+)
+
+// Source is a database that can be captured. No method keeps a connection, except through the Reader.
+type Source interface {
+	// Check tests settings, privileges and tables, and changes nothing. It
+	// returns an error only when it cannot tell, as when the server is down.
+	Check(ctx context.Context) ([]Finding, error)
+	// Describe returns the configured tables that exist, with all their columns.
+	Describe(ctx context.Context) ([]TableInfo, error)
+	// Verify returns a Gap if the log cannot be read from that point. It changes nothing.
+	Verify(ctx context.Context, from Resume) error
+	// Open prepares to read the log. Without a checkpoint it starts afresh at the present,
+	// replacing whatever an earlier start left on the server.
+	Open(ctx context.Context, from Resume) (Reader, error)
+	// Teardown removes what Open made on the server.
+	Teardown(ctx context.Context) error
+}
+
+// Reader is one connection to a source's log. Stream runs once; the other methods
+// are called from other goroutines meanwhile. After any error the Reader is closed.
+type Reader interface {
+	// Checkpoint returns the point at which Stream starts, in the form that Writer.Commit takes.
+	Checkpoint() string
+	// Stream hands committed transactions to w, in commit order, until ctx ends or it fails.
+	// If Resume.Tx was set, that transaction comes first, from its beginning.
+	Stream(ctx context.Context, w *Writer) error
+	// Barrier returns once Stream has passed everything that was committed before the call.
+	Barrier(ctx context.Context) error
+	// Chunk reads part of a table while Stream is held between two transactions. It returns
+	// ErrNotVisible, before emitting a row, if queries cannot yet see all that the stream holds.
+	// The result is the cursor to go on from, or "" at the table's end.
+	Chunk(ctx context.Context, chunk Chunk, emit func(*Table, *Image) error) (next string, err error)
+	// Release tells the source that the log before checkpoint is no longer needed.
+	Release(checkpoint string)
+	// Inspect is called every few seconds. It returns the bytes of log that the server holds
+	// for this reader, and a Gap if changes are escaping capture.
+	Inspect(ctx context.Context) (retained int64, err error)
+	// Close releases the connections. Stream has returned by then.
+	Close()
+}
+
+// Resume is where a source's stream ends.
+type Resume struct {
+	// Checkpoint is the last one marked in the stream, or "" to start afresh.
+	Checkpoint string
+	// Tx, if not empty, is the last transaction after Checkpoint with a change in the stream.
+	// All before it are there in full; it may be there only in part.
+	Tx string
+	// Tables were being captured at Checkpoint.
+	Tables []TableName
+	// Unused is set when the stream has never held a message, so that anything
+	// tailrace finds of itself on the server belongs to another stream.
+	Unused bool
+}
+
+// Chunk asks for rows of a table in key order.
+type Chunk struct {
+	Table TableName
+	// After is a cursor that Reader.Chunk returned, or "" for the table's start. It must be valid UTF-8.
+	After string
+	Limit int
+	// Only, if set, asks for just the row at this cursor. See Writer.Reread.
+	Only string
+}
+
+// ErrNotVisible postpones a chunk: both engines log a commit a moment before queries
+// see it, and a row read in that moment would overwrite the newer one in the stream.
+var ErrNotVisible = errors.New("waiting for transactions to become visible")
+
+// TableInfo describes a table as it is now.
+type TableInfo struct {
+	Name    TableName
+	Columns []ColumnInfo
+	// Key names the primary key's columns, in order.
+	Key []string
+	// Rows is the server's estimate.
+	Rows int64
+}
+
+// ColumnInfo is a column with its type as the server prints it, such as numeric(12,2).
+type ColumnInfo struct {
+	Name string
+	Type string
+}
+
+// Finding is one thing that `tailrace check` reports. All but warnings keep `run` from starting.
+type Finding struct {
+	Warning bool `json:"warning"`
+	// Problem says what was found and what is needed.
+	Problem string `json:"problem"`
+	// Fix is the statement, or failing that the step, that repairs it.
+	Fix string `json:"fix"`
+}
+
+// Refusal joins the findings that are not warnings into an error, or returns nil.
+func Refusal(findings []Finding) error {
+	var refusals []error
+	for _, finding := range findings {
+		if !finding.Warning {
+			refusals = append(refusals, fmt.Errorf("%s. Fix: %s", finding.Problem, finding.Fix))
+		}
+	}
+	return errors.Join(refusals...)
+}
+
+// GapError means that some changes cannot be had. Only a snapshot repairs that.
+type GapError struct {
+	Cause string
+	// Source is filled in by this package, to name the repair.
+	Source string
+}
+
+// Gap returns an error that stops a source until `tailrace snapshot` is run.
+func Gap(format string, args ...any) error {
+	return &GapError{Cause: fmt.Sprintf(format, args...)}
+}
+
+func (e *GapError) Error() string {
+	if e.Source == "" {
+		return e.Cause
+	}
+	return fmt.Sprintf("%s. To read the tables afresh, run: tailrace snapshot %s", e.Cause, e.Source)
+}

@@ -1,0 +1,93 @@
+package cdc
+
+import (
+	"context"
+	"time"
+)
+
+// This file holds what a capture attempt does by the clock. Each job has its own
+// goroutine, so that a long transaction holds up only those that need the turn.
+
+const (
+	flushEvery   = 500 * time.Millisecond
+	markEvery    = 4 * time.Second
+	inspectEvery = 3 * time.Second
+)
+
+// storedMark is a checkpoint that NATS has acknowledged, which does not mean that it is on disk.
+type storedMark struct {
+	checkpoint string
+	at         time.Time
+}
+
+// marked notes a stored mark for later release, and reports the progress that it records.
+func (c *capture) marked(m *mark) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if m.Checkpoint != "" {
+		c.unsynced = append(c.unsynced, storedMark{m.Checkpoint, time.Now()})
+	}
+	var snapshots []SnapshotProgress
+	for _, table := range m.Tables {
+		if table.Phase != live {
+			snapshots = append(snapshots, SnapshotProgress{table.String(), table.Rows, c.estimates[table.TableName]})
+		}
+	}
+	c.stream.bus.updateReport(c.part, func(r *Report) { r.Position, r.Snapshots = m.Checkpoint, snapshots })
+}
+
+// keepFlushing brings to light a publish that was lost without a word.
+func (c *capture) keepFlushing(ctx context.Context) error {
+	return every(ctx, flushEvery, func() error { return c.w.between(c.w.out.flush) })
+}
+
+// keepMarking moves the checkpoint on even when nothing captured changes, so that the log can be released.
+func (c *capture) keepMarking(ctx context.Context) error {
+	return every(ctx, markEvery, func() error {
+		if err := c.w.between(c.w.markIfMoved); err != nil {
+			return err
+		}
+		return c.takeRequest(ctx)
+	})
+}
+
+// keepAccounts releases the log that NATS has surely synced, and publishes rate and lag.
+func (c *capture) keepAccounts(ctx context.Context) error {
+	events := capturedEvents.WithLabelValues(c.settings.Name)
+	defer func() { events.Add(float64(c.w.events.Swap(0))) }()
+	return every(ctx, flushEvery, func() error {
+		if checkpoint := c.takeSynced(); checkpoint != "" {
+			c.reader.Release(checkpoint)
+		}
+		events.Add(float64(c.w.events.Swap(0)))
+		lag := time.Duration(max(c.w.lagMs.Swap(0), 0)) * time.Millisecond
+		c.stream.bus.updateReport(c.part, func(r *Report) { r.LagSeconds = lag.Seconds() })
+		return nil
+	})
+}
+
+// takeSynced returns the latest checkpoint that has become safe since the last call, or "".
+func (c *capture) takeSynced() (checkpoint string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for len(c.unsynced) > 0 && time.Since(c.unsynced[0].at) > c.stream.bus.syncLag() {
+		checkpoint, c.unsynced = c.unsynced[0].checkpoint, c.unsynced[1:]
+	}
+	return checkpoint
+}
+
+func (c *capture) keepInspecting(ctx context.Context) error {
+	forgetGap := true
+	return every(ctx, inspectEvery, func() error {
+		retained, err := c.reader.Inspect(ctx)
+		if err != nil {
+			return err
+		}
+		c.stream.bus.updateReport(c.part, func(r *Report) { r.RetainedBytes = retained })
+		if forgetGap { // having come this far, whatever stopped an earlier attempt is over
+			forgetGap = false
+			return c.stream.clearGap(ctx)
+		}
+		return nil
+	})
+}

@@ -1,0 +1,246 @@
+package cdc
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/dustin/go-humanize"
+)
+
+// MaxEventBytes is the size of the largest event, as JSON, that tailrace carries.
+const MaxEventBytes = 128 * humanize.MiByte
+
+// Writer appends a Reader's transactions to the stream. One goroutine calls Begin, then Step and
+// the row methods, then Commit. After an error the Writer must not be used again.
+//
+// A transaction holds the Writer's turn from Begin to Commit; snapshots and marks take it between.
+type Writer struct {
+	stream *Stream
+	out    *publisher
+	turn   chan struct{}
+	// ended is closed when the attempt is over, which frees whoever waits for the turn.
+	ended <-chan struct{}
+
+	// The fields below belong to the holder of the turn.
+	state       mark
+	marked      string // the checkpoint in the last mark
+	unmarked    int    // bytes published since the last mark
+	at          position
+	committedMs int64
+	inTx        bool
+	body        []byte
+	// onMark is told of each mark that the server has stored.
+	onMark func(*mark)
+
+	// Read by status reports without the turn.
+	events       atomic.Uint64
+	transactions atomic.Uint64
+	lagMs        atomic.Int64
+}
+
+func (w *Writer) lock() error {
+	select {
+	case w.turn <- struct{}{}:
+		return nil
+	case <-w.ended:
+		return context.Canceled
+	}
+}
+
+func (w *Writer) unlock() { <-w.turn }
+
+// between runs do while no transaction is open. An error keeps the turn, since
+// the state may then be ahead of the stream and nobody else must mark it.
+func (w *Writer) between(do func() error) error {
+	if err := w.lock(); err != nil {
+		return err
+	}
+	if err := do(); err != nil {
+		return err
+	}
+	w.unlock()
+	return nil
+}
+
+// Begin opens a transaction. tx is its id, which comes back as Resume.Tx;
+// it must be unique, need no escaping in JSON and hold no '#'.
+func (w *Writer) Begin(tx string, committed time.Time) error {
+	if w.inTx {
+		return errors.New("the log began a transaction inside another")
+	}
+	if err := w.lock(); err != nil {
+		return err
+	}
+	w.inTx, w.at, w.committedMs = true, position{Tx: tx}, committed.UnixMilli()
+	return nil
+}
+
+// Step counts a log record of the transaction that can carry rows, whether or not
+// its table is captured. Readers call it before handing over the record's rows.
+func (w *Writer) Step() { w.at.Step, w.at.Row = w.at.Step+1, 0 }
+
+// Insert publishes a new row.
+func (w *Writer) Insert(table *Table, after *Image) error {
+	return w.logged(change{op: Create, table: table, after: after})
+}
+
+// Update publishes a changed row. before is nil if the log has no old image and the key is the same.
+func (w *Writer) Update(table *Table, before, after *Image) error {
+	if !table.KeyChanged(before, after) {
+		return w.logged(change{op: Update, table: table, before: before, after: after, older: before})
+	}
+	if err := w.logged(change{op: Delete, table: table, before: before, moved: true}); err != nil {
+		return err
+	}
+	return w.logged(change{op: Create, table: table, after: after, older: before, moved: true})
+}
+
+// Delete publishes a removed row. before carries at least the key.
+func (w *Writer) Delete(table *Table, before *Image) error {
+	return w.logged(change{op: Delete, table: table, before: before})
+}
+
+// Truncate publishes that a table was emptied.
+func (w *Writer) Truncate(name TableName) error {
+	return w.logged(change{op: Truncate, table: w.bareTable(name)})
+}
+
+func (w *Writer) bareTable(name TableName) *Table {
+	return &Table{Name: name, subject: Subject(w.stream.source, name), origin: origin(w.stream.source, name)}
+}
+
+// Reread asks a running snapshot of the table to read one more row, by Chunk.Only. A reader calls it
+// before a key change that lacks a value: the row may be moving out of the snapshot's way, and
+// then no event would ever carry that value.
+func (w *Writer) Reread(name TableName, cursor string) error {
+	const most = 1000 // beyond this the list would swell the marks, and starting over is cheaper
+	table := w.state.table(name)
+	switch {
+	case table == nil || table.Phase == live || table.unread():
+		return nil
+	case len(table.Reread) >= most:
+		table.Phase, table.Cursor, table.Reread = reading, "", nil
+	case !slices.Contains(table.Reread, cursor):
+		table.Reread = append(table.Reread, cursor)
+	}
+	return w.mark()
+}
+
+// Commit closes the transaction. checkpoint is the point in the log just after it.
+func (w *Writer) Commit(checkpoint string) error {
+	if !w.inTx {
+		return errors.New("the log committed a transaction that it had not begun")
+	}
+	w.inTx = false
+	w.state.Checkpoint, w.state.Last = checkpoint, position{}
+	w.transactions.Add(1)
+	w.unlock()
+	return nil
+}
+
+// Advance moves the checkpoint, between transactions, over log that holds nothing captured.
+func (w *Writer) Advance(checkpoint string) error {
+	return w.between(func() error {
+		if w.state.Last.Tx == "" { // otherwise a resumed transaction is still to come
+			w.state.Checkpoint = checkpoint
+		}
+		return nil
+	})
+}
+
+// Mark records the checkpoint in the stream now, unless it is there already.
+func (w *Writer) Mark() error {
+	if w.inTx {
+		return w.markIfMoved()
+	}
+	return w.between(w.markIfMoved)
+}
+
+func (w *Writer) markIfMoved() error {
+	if w.state.Checkpoint == w.marked {
+		return nil
+	}
+	return w.mark()
+}
+
+// logged publishes a change from the log, unless an earlier reader already has.
+func (w *Writer) logged(c change) error {
+	w.at.Row++
+	if w.state.Last.covers(w.at) {
+		return nil
+	}
+	now := time.Now().UnixMilli()
+	if err := w.publish(c, w.at, w.committedMs, now); err != nil {
+		return err
+	}
+	w.state.Last = w.at
+	w.lagMs.Store(now - w.committedMs)
+	if w.unmarked > w.stream.markSpacing() {
+		return w.mark()
+	}
+	return nil
+}
+
+// unlogged publishes an event of a snapshot. Its position comes from its place in the stream.
+func (w *Writer) unlogged(c change, startedMs int64) error {
+	at := position{Tx: snapshotTx, Step: uint64(startedMs), Row: w.out.last + 1}
+	return w.publish(c, at, startedMs, startedMs)
+}
+
+func (w *Writer) publish(c change, at position, committedMs, nowMs int64) error {
+	w.body = c.appendJSON(w.body[:0], at, committedMs, nowMs, 0)
+	w.unmarked += len(w.body)
+	if len(w.body) > w.out.maxBody {
+		parts, err := w.publishParts(c.table.Name)
+		if err != nil {
+			return err
+		}
+		w.body = c.appendJSON(nil, at, committedMs, nowMs, parts)
+	}
+	w.events.Add(1)
+	return w.out.add(c.table.subject, w.body)
+}
+
+// publishParts spreads an event that NATS cannot take whole over bookkeeping messages. Being in
+// the same stream as their stub, they share its order, fencing, durability and retention.
+func (w *Writer) publishParts(table TableName) (parts int, err error) {
+	if limit := min(MaxEventBytes, int(w.stream.bus.settings.MaxBytes/2)); len(w.body) > limit {
+		return 0, fmt.Errorf("a change of %s is %s as JSON, and the limit is %s (128 MiB, or half of nats.max_bytes); exclude the large column in the config",
+			table, humanize.IBytes(uint64(len(w.body))), humanize.IBytes(uint64(limit)))
+	}
+	for part := range slices.Chunk(w.body, w.out.maxBody) {
+		if err := w.out.add(w.stream.subject(partKind), part); err != nil {
+			return 0, err
+		}
+		parts++
+	}
+	return parts, nil
+}
+
+func (w *Writer) mark() error { return w.markAs(checkpointKind) }
+
+// markStart writes a mark from which a follower that has lost its place may be able to go on.
+func (w *Writer) markStart(follows uint64) error {
+	w.state.Follows = follows
+	return w.markAs(startKind)
+}
+
+// markAs stores the state, and returns once the server has everything before it too.
+func (w *Writer) markAs(kind string) error {
+	w.state.Format = markFormat
+	body, err := json.Marshal(w.state)
+	if err != nil {
+		return err
+	}
+	if err := w.out.commit(w.stream.subject(kind), body); err != nil {
+		return err
+	}
+	w.marked, w.unmarked, w.state.notice = w.state.Checkpoint, 0, notice{}
+	w.onMark(&w.state)
+	return nil
+}

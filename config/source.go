@@ -1,0 +1,135 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// Engine is the kind of database behind a URL.
+type Engine string
+
+// The engines that tailrace reads. MySQL includes MariaDB.
+const (
+	Postgres Engine = "postgres"
+	MySQL    Engine = "mysql"
+)
+
+// Source is one database and the tables captured from it.
+type Source struct {
+	// Name is the source's key in the file. It names the stream, the subjects and the slot.
+	Name   string  `yaml:"-"`
+	URL    string  `yaml:"url"`
+	Tables []Table `yaml:"tables"`
+	// Snapshot set to false skips the rows that a table holds when it is first captured.
+	Snapshot *bool `yaml:"snapshot"`
+	// ServerID identifies the binlog reader to MySQL. Zero picks one at random.
+	ServerID uint32 `yaml:"server_id"`
+}
+
+// Table is a captured table. In the file it is a name, schema.name, or a mapping.
+type Table struct {
+	// Schema is empty for PostgreSQL's public schema and for the database in a MySQL URL.
+	Schema  string   `yaml:"schema"`
+	Name    string   `yaml:"name"`
+	Include []string `yaml:"include"`
+	Exclude []string `yaml:"exclude"`
+}
+
+// UnmarshalText reads the short form. A name that contains a dot needs the mapping.
+func (t *Table) UnmarshalText(text []byte) error {
+	schema, name, qualified := strings.Cut(string(text), ".")
+	if !qualified {
+		schema, name = "", schema
+	}
+	*t = Table{Schema: schema, Name: name}
+	return nil
+}
+
+// String returns the table's name as the short form writes it.
+func (t Table) String() string {
+	if t.Schema == "" {
+		return t.Name
+	}
+	return t.Schema + "." + t.Name
+}
+
+// Wants reports whether a column is captured. Letter case is ignored, so that
+// a column cannot slip past its exclusion by being spelled differently.
+func (t Table) Wants(column string) bool {
+	same := func(name string) bool { return strings.EqualFold(name, column) }
+	if len(t.Include) > 0 {
+		return slices.ContainsFunc(t.Include, same)
+	}
+	return !slices.ContainsFunc(t.Exclude, same)
+}
+
+// Engine returns the engine that the URL's scheme names, or "" for an unknown scheme.
+func (s *Source) Engine() Engine {
+	scheme, _, _ := strings.Cut(s.URL, "://")
+	switch scheme {
+	case "postgres", "postgresql":
+		return Postgres
+	case "mysql", "mariadb":
+		return MySQL
+	}
+	return ""
+}
+
+// DefaultSchema is where tables without a schema are looked for.
+func (s *Source) DefaultSchema() string {
+	if s.Engine() == Postgres {
+		return "public"
+	}
+	address, err := url.Parse(s.URL)
+	if err != nil {
+		return ""
+	}
+	return strings.TrimPrefix(address.Path, "/")
+}
+
+// Table finds a captured table. An empty schema means the default one.
+func (s *Source) Table(schema, name string) (Table, bool) {
+	fallback := s.DefaultSchema()
+	for _, table := range s.Tables {
+		if table.Name == name && cmp.Or(table.Schema, fallback) == cmp.Or(schema, fallback) {
+			return table, true
+		}
+	}
+	return Table{}, false
+}
+
+// Snapshots reports whether a newly captured table's present rows are read.
+func (s *Source) Snapshots() bool { return s.Snapshot == nil || *s.Snapshot }
+
+var sourceName = regexp.MustCompile(`^[a-z][a-z0-9_-]{0,31}$`)
+
+func (s *Source) complete(name string) error {
+	s.Name = name
+	switch {
+	case !sourceName.MatchString(name):
+		return errors.New("a source's name must start with a letter and hold at most 32 lower-case letters, digits, _ and -")
+	case s.Engine() == "":
+		return errors.New("url must look like postgres://user:password@host:5432/database or mysql://user:password@host:3306/database")
+	case len(s.Tables) == 0:
+		return errors.New("tables is empty; list the tables to capture")
+	}
+	seen := map[[2]string]bool{}
+	for _, table := range s.Tables {
+		id := [2]string{cmp.Or(table.Schema, s.DefaultSchema()), table.Name}
+		switch {
+		case table.Name == "":
+			return errors.New("a table has no name")
+		case len(table.Include) > 0 && len(table.Exclude) > 0:
+			return fmt.Errorf("table %s has both include and exclude; keep one", table)
+		case seen[id]:
+			return fmt.Errorf("table %s is listed twice", table)
+		}
+		seen[id] = true
+	}
+	return nil
+}

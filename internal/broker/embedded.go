@@ -1,0 +1,140 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/gofrs/flock"
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/rs/zerolog"
+
+	"github.com/tailrace/tailrace/config"
+)
+
+const lockPoll = 25 * time.Millisecond
+
+// embedded shares one store among processes by two file locks. Whoever holds storeLock serves the
+// store and writes its address beside it. `run` holds runLock, which tells a guest to step aside.
+type embedded struct {
+	log    *zerolog.Logger
+	config *config.Config
+	secret string
+	role   Role
+
+	runLock, storeLock *flock.Flock
+
+	mu     sync.Mutex
+	server *server.Server
+	closed bool
+}
+
+func newEmbedded(log *zerolog.Logger, c *config.Config, secret string, role Role) *embedded {
+	return &embedded{
+		log: log, config: c, secret: secret, role: role,
+		runLock:   flock.New(filepath.Join(c.DataDir, "run.lock")),
+		storeLock: flock.New(filepath.Join(c.DataDir, "nats.lock")),
+	}
+}
+
+func (e *embedded) addressFile() string { return filepath.Join(e.config.DataDir, "nats.address") }
+
+// host takes the store for `run`, waiting for a guest to leave it.
+func (e *embedded) host(ctx context.Context) error {
+	if err := os.MkdirAll(e.config.DataDir, 0o700); err != nil {
+		return err
+	}
+	briefly, cancel := context.WithTimeout(ctx, 2*time.Second) // guests hold the lock for an instant, to test it
+	defer cancel()
+	if _, err := e.runLock.TryLockContext(briefly, lockPoll); errors.Is(err, context.DeadlineExceeded) {
+		return fmt.Errorf("another `tailrace run` is using %s; further copies need an existing NATS server in nats.url", e.config.DataDir)
+	} else if err != nil {
+		return err
+	}
+	if _, err := e.storeLock.TryLockContext(ctx, lockPoll); err != nil {
+		return err
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.serve(e.config.NATS.Listen)
+}
+
+// InProcessConn is called by the client for each connection and reconnection.
+func (e *embedded) InProcessConn() (net.Conn, error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.server == nil && e.role == Guest && !e.closed {
+		if err := e.standIn(); err != nil {
+			return nil, err
+		}
+	}
+	if e.server != nil {
+		return e.server.InProcessConn()
+	}
+	address, err := os.ReadFile(e.addressFile())
+	if err != nil || !locked(e.storeLock) { // a stale address may be some other program's by now
+		return nil, errors.New("`tailrace run` is not up")
+	}
+	return net.DialTimeout("tcp", string(address), 2*time.Second) //nolint:noctx // the client gives none
+}
+
+// standIn serves the store if nobody does and `run` is not starting.
+func (e *embedded) standIn() error {
+	if err := os.MkdirAll(e.config.DataDir, 0o700); err != nil || locked(e.runLock) {
+		return err
+	}
+	if free, err := e.storeLock.TryLock(); !free {
+		return err
+	}
+	if err := e.serve("127.0.0.1:0"); err != nil {
+		return errors.Join(err, e.storeLock.Unlock())
+	}
+	go func(serving *server.Server) {
+		for serving.Running() && !locked(e.runLock) {
+			time.Sleep(lockPoll)
+		}
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		e.stop()
+	}(e.server)
+	return nil
+}
+
+// locked reports whether some process holds a lock.
+func locked(lock *flock.Flock) bool {
+	probe := flock.New(lock.Path())
+	defer probe.Close() //nolint:errcheck // closing releases it in any case
+	free, err := probe.TryRLock()
+	return !free && err == nil
+}
+
+func (e *embedded) serve(listen string) (err error) {
+	_ = os.Remove(e.addressFile())
+	if e.server, err = startServer(e.log, e.config, listen, e.secret); err != nil {
+		return err
+	}
+	return os.WriteFile(e.addressFile(), []byte(e.server.Addr().String()), 0o600)
+}
+
+func (e *embedded) stop() {
+	if e.server != nil {
+		_ = os.Remove(e.addressFile())
+		e.server.Shutdown()
+		e.server.WaitForShutdown()
+		e.server = nil
+	}
+	_ = e.storeLock.Unlock()
+}
+
+func (e *embedded) close() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.closed = true
+	e.stop()
+	_ = e.runLock.Unlock()
+}

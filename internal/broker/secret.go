@@ -1,0 +1,58 @@
+package broker
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/tailrace/tailrace/config"
+)
+
+// SecretFile is where the generated secret is kept.
+func SecretFile(c *config.Config) string { return filepath.Join(c.DataDir, "secret") }
+
+// Secret returns the secret of the embedded server and the dashboard:
+// the configured one, or else the one in data_dir, which it generates if need be.
+func Secret(c *config.Config) (string, error) {
+	if c.Secret != "" {
+		return c.Secret, nil
+	}
+	text, err := os.ReadFile(SecretFile(c))
+	if errors.Is(err, fs.ErrNotExist) {
+		if err = generateSecret(c); err == nil {
+			text, err = os.ReadFile(SecretFile(c))
+		}
+	}
+	if err != nil {
+		return "", fmt.Errorf("%w; run as the user who owns data_dir, or set `secret` in the config", err)
+	}
+	secret := strings.TrimSpace(string(text))
+	if secret == "" {
+		return "", fmt.Errorf("%s is empty; remove it to have a new secret generated", SecretFile(c))
+	}
+	return secret, nil
+}
+
+// generateSecret links a finished file into place, so that of two processes that start together one wins whole.
+func generateSecret(c *config.Config) error {
+	if err := os.MkdirAll(c.DataDir, 0o700); err != nil {
+		return err
+	}
+	draft, err := os.CreateTemp(c.DataDir, "secret-*")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(draft.Name()) //nolint:errcheck // only a name is left behind
+	_, err = fmt.Fprintln(draft, rand.Text())
+	if err := errors.Join(err, draft.Sync(), draft.Close()); err != nil {
+		return err
+	}
+	if err := os.Link(draft.Name(), SecretFile(c)); !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return nil
+}
