@@ -25,8 +25,6 @@ type Identity struct {
 	PersonColumns []PersonGroup `yaml:"person_columns"`
 	Roles         Roles         `yaml:"roles"`
 
-	// Region is the ISO 3166 country of phone numbers written without a country code.
-	Region     string     `yaml:"region"`
 	Thresholds Thresholds `yaml:"thresholds"`
 }
 
@@ -46,7 +44,7 @@ const (
 	Participant = "participant"
 )
 
-// Thresholds are the weights of evidence that a pair needs. Nil leaves the matcher's default.
+// Thresholds are the weights of evidence, in bits, that a pair needs. Nil leaves the matcher's default.
 type Thresholds struct {
 	// Merge is the least weight at which a pair is merged without review.
 	Merge *float64 `yaml:"merge"`
@@ -161,7 +159,6 @@ func spelledAs(value string, spellings ...string) bool {
 func (i *Identity) complete(c *Config) error {
 	i.SoldStatus = cmp.Or(i.SoldStatus, "Sprzedana")
 	i.OnDelete = cmp.Or(i.OnDelete, Withdraw)
-	i.Region = strings.ToUpper(cmp.Or(i.Region, "PL"))
 	if i.Roles.Orderer == nil {
 		i.Roles.Orderer = []string{Orderer}
 	}
@@ -179,8 +176,6 @@ func (i *Identity) complete(c *Config) error {
 		return errors.New("identity.analytics must look like postgres://user:password@host:5432/database")
 	case i.OnDelete != Withdraw && i.OnDelete != Keep:
 		return fmt.Errorf("identity.on_delete is %q; it must be withdraw or keep", i.OnDelete)
-	case len(i.Region) != 2:
-		return fmt.Errorf("identity.region is %q; it must be a two-letter country code such as PL", i.Region)
 	case i.Persons != nil && len(i.PersonColumns) > 0:
 		return errors.New("identity has both persons and person_columns; keep the one that describes the source")
 	}

@@ -1,0 +1,145 @@
+// Package pgdb connects to the PostgreSQL databases that tailrace writes: the customer store and analytics.
+package pgdb
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/tailrace/tailrace/cdc"
+)
+
+// sessionSettings make plans independent of statistics, which are far behind while tables grow
+// from empty. Every batch statement reaches each table by `indexed_column = ANY($n)` and joins what
+// it finds by hashing, so its cost follows the size of the batch and never that of the table.
+//
+// The two time-outs keep a frozen copy from holding its locks: see evictStalled.
+const sessionSettings = `
+	SET plan_cache_mode = force_generic_plan; SET jit = off; SET max_parallel_workers_per_gather = 0;
+	SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_nestloop = off; SET enable_mergejoin = off;
+	SET work_mem = '32MB'; SET default_transaction_isolation = 'read committed'; SET timezone = 'UTC';
+	SET application_name = 'tailrace identity';
+	SET lock_timeout = '5s'; SET idle_in_transaction_session_timeout = '20s'`
+
+// evictStalled ends what idle_in_transaction_session_timeout cannot: a session of ours whose
+// client froze halfway through sending a statement or reading a result.
+const evictStalled = `
+	SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+	WHERE application_name = 'tailrace identity' AND datname = current_database() AND usename = current_user
+	  AND xact_start IS NOT NULL AND wait_event_type = 'Client'
+	  AND state_change < now() - current_setting('idle_in_transaction_session_timeout')::interval`
+
+// DB is a pool of connections.
+type DB struct {
+	*pgxpool.Pool
+}
+
+// Open prepares a pool without connecting yet. A schema, if given, replaces the URL's search path.
+func Open(url, schema string) (*DB, error) {
+	settings, err := pgxpool.ParseConfig(url)
+	if err != nil {
+		// The parser's error quotes the URL, and cannot always tell which part is the password.
+		return nil, errors.New("the URL must look like postgres://user:password@host:5432/database, with special characters percent-encoded")
+	}
+	settings.MaxConns = max(settings.MaxConns, 8) // one for each stage, and some for the dashboard
+	settings.ConnConfig.ConnectTimeout = cmp.Or(settings.ConnConfig.ConnectTimeout, 10*time.Second)
+	setup := sessionSettings
+	if schema != "" {
+		setup += "; SET search_path = " + Quote(schema)
+	}
+	settings.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
+		_, err := conn.Exec(ctx, setup)
+		return err
+	}
+	pool, err := pgxpool.NewWithConfig(context.Background(), settings)
+	return &DB{pool}, err
+}
+
+// Quote makes a name safe to paste into a statement.
+func Quote(name string) string { return pgx.Identifier{name}.Sanitize() }
+
+// Write runs work in a transaction, and again from the start whenever it waited too long for a
+// lock or met a deadlock. An error that the data caused comes back as cdc.Permanent.
+func (db *DB) Write(ctx context.Context, work func(pgx.Tx) error) error {
+	for {
+		err := pgx.BeginFunc(ctx, db, work)
+		var refusal *pgconn.PgError
+		switch {
+		case !errors.As(err, &refusal):
+			return err
+		case refusal.Code == "55P03" || refusal.Code == "40P01":
+			if _, err := db.Exec(ctx, evictStalled); err != nil {
+				return err
+			}
+		case slices.Contains([]string{"22", "23", "54"}, refusal.Code[:2]):
+			return cdc.Permanent(withoutValues(refusal))
+		default:
+			return err
+		}
+	}
+}
+
+// withoutValues leaves out the server's message, which may quote personal data.
+func withoutValues(refusal *pgconn.PgError) error {
+	place := strings.Join(strings.Fields(refusal.TableName+" "+refusal.ColumnName+" "+refusal.ConstraintName), ", ")
+	return fmt.Errorf("PostgreSQL refused a value with SQLSTATE %s (%s); its log has the details", refusal.Code, cmp.Or(place, refusal.Routine))
+}
+
+// Read runs work on one consistent view of the database.
+func (db *DB) Read(ctx context.Context, work func(pgx.Tx) error) error {
+	return pgx.BeginTxFunc(ctx, db, pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}, work)
+}
+
+// Each scans every row of a queued query into fields and then calls visit.
+func Each(query *pgx.QueuedQuery, fields []any, visit func() error) {
+	query.Query(func(rows pgx.Rows) error {
+		_, err := pgx.ForEachRow(rows, fields, visit)
+		return err
+	})
+}
+
+// Scan reads the one row of a queued query into fields.
+func Scan(query *pgx.QueuedQuery, fields ...any) {
+	query.QueryRow(func(row pgx.Row) error { return row.Scan(fields...) })
+}
+
+// CheckSchema reports what keeps the user from creating tables in the current schema. setting names the URL's config key.
+func (db *DB) CheckSchema(ctx context.Context, setting string) ([]cdc.Finding, error) {
+	var (
+		schema, user      string
+		allowed, readOnly bool
+	)
+	err := db.QueryRow(ctx, `
+		SELECT coalesce(current_schema(), ''), current_user, coalesce(has_schema_privilege(current_schema(), 'CREATE'), false),
+		       current_setting('transaction_read_only')::boolean`).Scan(&schema, &user, &allowed, &readOnly)
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("%s: %w", setting, err)
+	case readOnly:
+		return []cdc.Finding{{Problem: setting + " is read-only", Fix: "point it at the primary server"}}, nil
+	case schema == "":
+		return []cdc.Finding{{
+			Problem: fmt.Sprintf("%s has no current schema: none on its search path exists and may be used by %s", setting, user),
+			Fix:     OtherSchema(setting),
+		}}, nil
+	case !allowed:
+		return []cdc.Finding{{
+			Problem: fmt.Sprintf("user %s of %s may not create tables in schema %s", user, setting, schema),
+			Fix:     fmt.Sprintf("GRANT USAGE, CREATE ON SCHEMA %s TO %s;", Quote(schema), Quote(user)),
+		}}, nil
+	}
+	return nil, nil
+}
+
+// OtherSchema says how to give tailrace a schema of its own.
+func OtherSchema(setting string) string {
+	return "run CREATE SCHEMA tailrace; as that user, and add ?search_path=tailrace to the URL in " + setting
+}

@@ -1,0 +1,171 @@
+package identity
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/tailrace/tailrace/internal/testkit"
+	"github.com/tailrace/tailrace/processors/match"
+	"github.com/tailrace/tailrace/processors/person"
+	"github.com/tailrace/tailrace/sinks/analytics"
+)
+
+// Both copies read their candidates before either has written: the test holds up the end of every round.
+func TestDuplicatesInTwoCopiesAtOnceStillMeet(t *testing.T) {
+	r := newRig(t, "")
+	r.sell(1, jan)
+	r.sell(2, janek)
+	r.scan(4)
+	r.step(Stage1, 2)
+	keys, err := r.overdue(r.ctx, Stage2)
+	require.NoError(t, err)
+	require.Len(t, keys, 2)
+
+	gate, err := r.store.SQL.Begin()
+	require.NoError(t, err)
+	_, err = gate.Exec(`SELECT FROM identity_totals FOR UPDATE`)
+	require.NoError(t, err)
+	var copies sync.WaitGroup
+	for _, key := range keys {
+		copies.Go(func() {
+			_, err := r.resolve(r.ctx, []string{key})
+			assert.NoError(t, err)
+		})
+	}
+	testkit.EventuallyEqual(t, 2, func() int {
+		return r.store.Int(`SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'`)
+	})
+	require.NoError(t, gate.Rollback())
+	copies.Wait()
+
+	r.settle()
+	require.Equal(t, r.customerOf(1), r.customerOf(2))
+	r.requireConsistent()
+}
+
+func TestCopiesOfEveryStageOnTheSameCustomers(t *testing.T) {
+	c := newChurn(newRig(t, ""), 7, 25)
+	c.step(Analytics, 0)
+	running, stop := context.WithCancel(c.ctx)
+	var copies sync.WaitGroup
+	defer copies.Wait()
+	defer stop()
+	for range 3 {
+		p := c.open(t)
+		for _, stage := range Stages {
+			copies.Go(func() {
+				for running.Err() == nil {
+					keys, err := p.overdue(c.ctx, stage)
+					rand.Shuffle(len(keys), func(i, j int) { keys[i], keys[j] = keys[j], keys[i] })
+					if len(keys) == 0 {
+						time.Sleep(5 * time.Millisecond)
+					} else if err == nil {
+						_, err = p.handle(c.ctx, stage, keys[:min(len(keys), 4)])
+					}
+					assert.NoError(t, err)
+				}
+			})
+		}
+	}
+
+	for range 5 {
+		for range 40 {
+			for range 5 {
+				c.change()
+			}
+			c.scan(len(c.events))
+			c.requireNoDangling()
+		}
+		var moment time.Time
+		testkit.Eventually(t, "nothing is owed", func() bool {
+			owes, err := c.owes(c.ctx, &moment)
+			return err == nil && !owes
+		})
+		c.requireConsistent()
+	}
+	require.Zero(t, c.store.Int(`SELECT deadlocks FROM pg_stat_database WHERE datname = current_database()`))
+	c.deleteAll()
+	c.settle()
+	c.requireEmpty()
+}
+
+// The server ends the frozen copy's session, as it does by itself after a while.
+func TestAFrozenCopyOverwritesNothing(t *testing.T) {
+	r := newRig(t, "")
+	r.sell(1, jan)
+	r.settle()
+
+	other := r.open(t)
+	err := other.sink.Write(r.ctx, func() (changes analytics.Changes, err error) {
+		err = r.read(r.ctx, func(q *session) error {
+			changes, err = r.readState(r.ctx, q, []string{orderKey("1")})
+			return err
+		})
+		r.analytics.Exec(`SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database() AND state = 'idle in transaction'`)
+		r.deleteOrder(1)
+		r.settle()
+		return changes, err
+	})
+	require.Error(t, err)
+	r.requireEmpty()
+}
+
+func TestWaitingIgnoresLaterTraffic(t *testing.T) {
+	r := newRig(t, "")
+	r.sell(1, jan)
+	r.scan(2)
+	var moment time.Time
+	for _, stage := range Stages {
+		owes, err := r.owes(r.ctx, &moment)
+		require.NoError(t, err)
+		require.True(t, owes)
+		require.Contains(t, r.behind(r.ctx), stage.String()+" owes 1 ")
+		r.step(stage, 1)
+	}
+	r.sell(2, maria)
+	r.scan(2)
+	owes, err := r.owes(r.ctx, &moment)
+	require.NoError(t, err)
+	require.False(t, owes)
+}
+
+// The cost of a further person is bounded when what a round loads is.
+func TestLargeShapesLoadLittle(t *testing.T) {
+	r := newRig(t, "")
+	born := time.Date(1980, 1, 1, 0, 0, 0, 0, time.UTC)
+	namesake := func(n int64) person.Raw {
+		return person.Raw{
+			FirstName: "Anna", LastName: "Nowak", Gender: "K", BirthDate: born.AddDate(int(n%7)*5, 0, int(n/7)).Format(time.DateOnly),
+			Email: "biuro@agent.example", LDE: fmt.Sprint("LDE", n),
+		}
+	}
+	for id := int64(1); id <= 2000; id++ {
+		r.sell(id, namesake(id))
+		r.sell(10_000+id, jan)
+	}
+	r.putOrder(20_000, "Sprzedana")
+	for n := range int64(500) {
+		traveller := maria
+		traveller.BirthDate = born.AddDate(0, 0, 20*int(n)).Format(time.DateOnly)
+		r.putPerson(20_000+n, 20_000, "participant", traveller)
+	}
+	r.settle()
+	require.Equal(t, 2000+1+500, r.analytics.Int(`SELECT count(*) FROM customers`))
+	require.LessOrEqual(t, r.store.Int(`SELECT max(n) FROM (SELECT count(*) n FROM identity_keys GROUP BY key) t`), match.FanOut)
+
+	// A merge into a large customer leaves its members where they are.
+	const rewritten = `SELECT count(*) FROM identity_members WHERE age(xmin) <= age($1::text::xid)`
+	mark := r.store.String(`SELECT pg_current_xact_id()::xid`)
+	r.sell(30_000, janek)
+	r.settle()
+	require.Equal(t, r.customerOf(10_001), r.customerOf(30_000))
+	require.Equal(t, 1, r.store.Int(rewritten, mark))
+	r.requireConsistent()
+}

@@ -1,0 +1,157 @@
+package identity
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/tailrace/tailrace/internal/pgdb"
+	"github.com/tailrace/tailrace/processors/match"
+	"github.com/tailrace/tailrace/processors/person"
+	"github.com/tailrace/tailrace/sinks/analytics"
+)
+
+// ErrNotFound says that there is no such customer or review.
+var ErrNotFound = errors.New("not found")
+
+// Customer is a customer with all that led to it.
+type Customer struct {
+	analytics.Customer
+	RetiredIDs []int64 `json:"retired_ids"`
+	// Appearances are newest first, and History oldest first.
+	Appearances []Appearance `json:"appearances"`
+	History     []Decision   `json:"history"`
+	// Reviews holds the ids of the customer's merges that await review.
+	Reviews []int64 `json:"reviews"`
+}
+
+// Appearance is one person on one order, normalised.
+type Appearance struct {
+	PersonID   string    `json:"person_id"`
+	OrderID    string    `json:"order_id"`
+	Role       string    `json:"role"`
+	OrderedAt  time.Time `json:"ordered_at,omitzero"`
+	FirstName  string    `json:"first_name"`
+	LastName   string    `json:"last_name"`
+	Gender     string    `json:"gender"`
+	BirthDate  string    `json:"birth_date"`
+	Email      string    `json:"email,omitempty"`
+	Phone      string    `json:"phone,omitempty"`
+	Street     string    `json:"street,omitempty"`
+	PostalCode string    `json:"postal_code,omitempty"`
+	City       string    `json:"city,omitempty"`
+	LDE        string    `json:"lde_id,omitempty"`
+}
+
+// Decision is a step in a customer's history, with its reasons.
+type Decision struct {
+	At   time.Time `json:"at"`
+	Kind Kind      `json:"kind"`
+	match.Link
+}
+
+func appearances(records []match.Record) []Appearance {
+	list := make([]Appearance, len(records))
+	for i := range records {
+		r, p := &records[i], &records[i].Person
+		list[i] = Appearance{
+			PersonID: r.PersonID, OrderID: r.OrderID, Role: string(r.Role), OrderedAt: r.OrderedAt,
+			FirstName: p.FirstName, LastName: p.LastName, Gender: string(p.Gender), BirthDate: p.Birth.String(),
+			Email: p.Email, Phone: p.Phone, Street: p.Street, PostalCode: p.PostalCode, City: p.City, LDE: p.LDE,
+		}
+	}
+	slices.SortFunc(list, func(a, b Appearance) int {
+		return cmp.Or(b.OrderedAt.Compare(a.OrderedAt), compareIDs(b.OrderID, a.OrderID), compareIDs(a.PersonID, b.PersonID))
+	})
+	return list
+}
+
+// Customer returns the customer that has the id, or had it before a merge.
+func (s *Store) Customer(ctx context.Context, id int64) (Customer, error) {
+	c := Customer{History: []Decision{}}
+	err := s.read(ctx, func(q *session) error {
+		var found []int64
+		pgdb.Scan(q.Queue(`SELECT ARRAY(SELECT profile FROM identity_ids WHERE customer = $1)`, id), &found)
+		if err := q.flush(ctx); err != nil {
+			return err
+		}
+		if len(found) == 0 {
+			return fmt.Errorf("customer %d: %w; it never existed, or its last order is gone", id, ErrNotFound)
+		}
+
+		number, profiles := found[0], map[int64]*profile{}
+		q.readProfiles(found, "", profiles)
+		q.readMembers(found, profiles)
+		pgdb.Scan(q.Queue(`SELECT ARRAY(SELECT customer FROM identity_ids WHERE profile = $1)`, number), &c.RetiredIDs)
+		pgdb.Scan(q.Queue(`SELECT ARRAY(SELECT id FROM identity_reviews WHERE profile = $1 AND NOT confirmed ORDER BY made)`, number), &c.Reviews)
+		var d Decision
+		pgdb.Each(q.Queue(`SELECT made, kind, link::json FROM identity_decisions WHERE profile = $1 ORDER BY id`, number), []any{&d.At, &d.Kind, &d.Link}, func() error {
+			c.History, d = append(c.History, d), Decision{}
+			return nil
+		})
+		if err := q.flush(ctx); err != nil {
+			return err
+		}
+		p := profiles[number]
+		c.Appearances = appearances(p.Records)
+		c.RetiredIDs = slices.DeleteFunc(c.RetiredIDs, func(id int64) bool { return id == p.customer })
+		slices.Sort(c.RetiredIDs)
+		return json.Unmarshal([]byte(p.summary), &c.Customer)
+	})
+	return c, err
+}
+
+var likeLiteral = strings.NewReplacer(`\`, `\\`, `%`, `\%`, `_`, `\_`)
+
+// Search returns up to limit customers. First come those that have the query as their id, a retired
+// id or the id of an order; then, newest first, those whose name, birth date, city, e-mails, phones
+// and LDE id contain all of its words, whatever their case and diacritics. An empty query matches all.
+func (s *Store) Search(ctx context.Context, query string, limit int) ([]analytics.Customer, error) {
+	query = strings.TrimSpace(strings.ToValidUTF8(strings.ReplaceAll(query, "\x00", ""), ""))
+	patterns := []string{}
+	for word := range strings.FieldsSeq(person.Fold(query)) {
+		patterns = append(patterns, "%"+likeLiteral.Replace(word)+"%")
+	}
+	id, _ := strconv.ParseInt(query, 10, 64) // no customer has id 0
+
+	found := []analytics.Customer{}
+	var c analytics.Customer
+	add := func() error {
+		if len(found) < limit && !slices.ContainsFunc(found, func(other analytics.Customer) bool { return other.ID == c.ID }) {
+			found = append(found, c)
+		}
+		c = analytics.Customer{}
+		return nil
+	}
+	err := s.read(ctx, func(q *session) error {
+		const customers = `SELECT summary::json FROM identity_profiles WHERE customer <> 0 AND `
+		pgdb.Each(q.Queue(customers+`profile = (SELECT profile FROM identity_ids WHERE customer = $1)`, id), []any{&c}, add)
+		pgdb.Each(q.Queue(customers+`profile = ANY(ARRAY(SELECT profile FROM identity_members WHERE order_id = $1))`, query), []any{&c}, add)
+		pgdb.Each(q.Queue(customers+`search LIKE ALL($1) ORDER BY profile DESC LIMIT $2`, patterns, limit), []any{&c}, add)
+		return nil
+	})
+	return found, err
+}
+
+// Totals counts what the store holds.
+type Totals struct {
+	Customers int64 `json:"customers"`
+	// Reviews is the length of the review queue.
+	Reviews int64 `json:"reviews"`
+}
+
+// Totals is cheap enough to poll.
+func (s *Store) Totals(ctx context.Context) (Totals, error) {
+	var totals Totals
+	err := s.read(ctx, func(q *session) error {
+		pgdb.Scan(q.Queue(`SELECT customers, (SELECT count(*) FROM identity_reviews WHERE NOT confirmed) FROM identity_totals`), &totals.Customers, &totals.Reviews)
+		return nil
+	})
+	return totals, err
+}

@@ -1,0 +1,12 @@
+// Package identity keeps one profile per real person behind a source's orders, and tells analytics
+// whose each order is. Four stages share a PostgreSQL store:
+//
+//   - the Scanner copies orders and persons from the change stream (scanner.go);
+//   - Stage1 normalises an order's persons and gives each a profile (stage1.go);
+//   - Stage2 refreshes, splits and merges profiles as package match decides (stage2.go);
+//   - AnalyticsSync copies the result to the analytics tables (sync.go).
+//
+// Stages pass keys, never data. The transaction that causes work also records that it is owed
+// (owed.go), and the stage that does the work reads the present state and clears that record.
+// A message only wakes a stage up, so one that is lost, repeated or late changes no result.
+package identity

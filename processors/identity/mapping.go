@@ -1,0 +1,118 @@
+package identity
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/config"
+	"github.com/tailrace/tailrace/processors/match"
+	"github.com/tailrace/tailrace/processors/person"
+)
+
+// sourceOrder is an order as the Scanner keeps it. Its row is empty if the source has no such order.
+type sourceOrder struct {
+	row     cdc.Row
+	persons []sourcePerson
+}
+
+type sourcePerson struct {
+	id  string
+	row cdc.Row
+	// removed is set only with on_delete: keep.
+	removed time.Time
+}
+
+// idOf spells a key as text. The parts of a composite key are joined by colons.
+func idOf(key cdc.Row) string {
+	var parts []string
+	for _, value := range key.All() {
+		parts = append(parts, textOf(value))
+	}
+	return strings.Join(parts, ":")
+}
+
+// textOf keeps every digit of a number, and gives "" for null.
+func textOf(value gjson.Result) string {
+	if value.Type == gjson.Number {
+		return value.Raw
+	}
+	return value.String()
+}
+
+func sold(settings *config.Identity, order cdc.Row) bool {
+	return order != "" && settings.Sold(textOf(order.Get(settings.Orders.Status)))
+}
+
+// records returns the complete persons of a sold order, and how many were skipped as incomplete.
+func (o sourceOrder) records(settings *config.Identity, orderID string) (records []match.Record, skipped int) {
+	if !sold(settings, o.row) {
+		return nil, 0
+	}
+	orderedAt := parseTime(o.row.Get(settings.Orders.OrderedAt).Str)
+	add := func(id, role string, raw person.Raw) {
+		if p, complete := person.Normalize(raw); complete {
+			records = append(records, match.Record{PersonID: id, OrderID: orderID, Role: match.Role(role), OrderedAt: orderedAt, Person: p})
+		} else if raw != (person.Raw{}) {
+			skipped++
+		}
+	}
+	for i := range settings.PersonColumns {
+		group := &settings.PersonColumns[i]
+		add(orderID+":"+group.Name, group.Role, rawPerson(o.row, &group.PersonFields))
+	}
+	if mapping := settings.Persons; mapping != nil {
+		for _, p := range travelling(o.persons) {
+			add(p.id, settings.Roles.Of(textOf(p.row.Get(mapping.Role))), rawPerson(p.row, &mapping.PersonFields))
+		}
+	}
+	match.SetFellows(records)
+	return records, skipped
+}
+
+// travelling tells pruning from somebody leaving an order, which look alike in the log: a
+// deletion that leaves the order with nobody is pruning, and those whom it deleted still count.
+func travelling(persons []sourcePerson) []sourcePerson {
+	var last time.Time
+	if !slices.ContainsFunc(persons, func(p sourcePerson) bool { return p.removed.IsZero() }) {
+		for _, p := range persons {
+			if p.removed.After(last) {
+				last = p.removed
+			}
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(persons), func(p sourcePerson) bool { return !p.removed.Equal(last) })
+}
+
+func rawPerson(row cdc.Row, columns *config.PersonFields) person.Raw {
+	var raw person.Raw
+	fields := [...]struct {
+		column string
+		value  *string
+	}{
+		{columns.FirstName, &raw.FirstName}, {columns.LastName, &raw.LastName}, {columns.Gender, &raw.Gender},
+		{columns.BirthDate, &raw.BirthDate}, {columns.Email, &raw.Email}, {columns.Phone, &raw.Phone},
+		{columns.Street, &raw.Street}, {columns.PostalCode, &raw.PostalCode}, {columns.City, &raw.City}, {columns.LDEID, &raw.LDE},
+	}
+	for name, value := range row.All() {
+		for _, field := range fields {
+			if field.column == name {
+				*field.value = textOf(value)
+			}
+		}
+	}
+	return raw
+}
+
+// parseTime reads the forms that events give dates and times. Anything else is the zero time.
+func parseTime(text string) time.Time {
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", time.DateOnly, time.DateTime} {
+		if t, err := time.Parse(layout, text); err == nil {
+			return t.Truncate(time.Microsecond) // as the store keeps it
+		}
+	}
+	return time.Time{}
+}

@@ -1,0 +1,180 @@
+package identity
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/config"
+	"github.com/tailrace/tailrace/sinks/analytics"
+)
+
+// ScannerName names the Scanner's consumer and its lease.
+const ScannerName = "scanner"
+
+// batchSizes are the most keys that a stage takes into one transaction.
+var batchSizes = map[Stage]int{Stage1: 2000, Stage2: 4000, Analytics: 4000}
+
+const (
+	// pageSize bounds the keys held in memory when all that is owed is announced.
+	pageSize = 50_000
+	// pollEvery paces Wait.
+	pollEvery = 5 * time.Millisecond
+)
+
+// Pipeline joins the store to its source, its queues and analytics.
+type Pipeline struct {
+	*Store
+	source   *config.Source
+	describe func(context.Context) ([]cdc.TableInfo, error)
+	sink     *analytics.Sink
+}
+
+// Open prepares the pipeline that c.Identity describes, without connecting yet.
+// Of the source it uses only the catalog.
+func Open(c *config.Config, source cdc.Source) (*Pipeline, error) {
+	store, err := OpenStore(c.Identity)
+	if err != nil {
+		return nil, err
+	}
+	p := &Pipeline{Store: store, source: c.Sources[c.Identity.Source], describe: source.Describe}
+	if p.sink, err = analytics.Open(c.Identity.Analytics, p.shape); err != nil {
+		store.Close()
+		return nil, err
+	}
+	return p, nil
+}
+
+// Close ends the pipeline's connections.
+func (p *Pipeline) Close() {
+	p.sink.Close()
+	p.Store.Close()
+}
+
+// Scan runs the Scanner until ctx ends, or stands by while another copy does.
+func (p *Pipeline) Scan(ctx context.Context, bus *cdc.Bus) error {
+	unlogged := &cascade{source: p.source, settings: p.settings}
+	apply := func(ctx context.Context, events []cdc.Event, from, to cdc.Cursor) error {
+		cascades, err := unlogged.applies(ctx, events)
+		if err != nil {
+			return err
+		}
+		owed, wholesale, err := p.scanEvents(ctx, events, from, to, cascades)
+		if err != nil {
+			return err
+		}
+		if wholesale {
+			tolerate(ctx, p.announceAll(ctx, bus, Stage1))
+		} else {
+			tolerate(ctx, announce(ctx, bus, owed))
+		}
+		return nil
+	}
+	return bus.Lead(ctx, ScannerName, func(ctx context.Context) error {
+		cursor, remapped, err := p.beginScan(ctx)
+		if err != nil {
+			return err
+		}
+		if remapped {
+			tolerate(ctx, p.announceAll(ctx, bus, Stage1))
+		}
+		return bus.Stream(p.source.Name).Follow(ctx, cdc.Follower{Name: ScannerName, From: cursor, Apply: apply})
+	})
+}
+
+// Work runs one copy of a stage until ctx ends.
+func (p *Pipeline) Work(ctx context.Context, bus *cdc.Bus, stage Stage) error {
+	declareKinds()
+	return bus.Queue(stage.String()).Work(ctx, cdc.Worker{
+		Batch: batchSizes[stage],
+		Handle: func(ctx context.Context, keys []string) error {
+			owed, err := p.handle(ctx, stage, keys)
+			tolerate(ctx, announce(ctx, bus, owed))
+			return err
+		},
+		Owed: func(ctx context.Context) ([]string, error) { return p.overdue(ctx, stage) },
+		Park: func(ctx context.Context, key string) error { return p.park(ctx, stage, key) },
+	})
+}
+
+// handle does a stage's work on those of the keys that are owed, and returns what is owed as a result.
+func (p *Pipeline) handle(ctx context.Context, stage Stage, keys []string) (debts, error) {
+	switch stage {
+	case Stage1:
+		return p.identify(ctx, keys)
+	case Stage2:
+		return p.resolve(ctx, keys)
+	}
+	return nil, p.synchronize(ctx, p.sink, keys)
+}
+
+// announce wakes the stages that committed debts are owed to.
+func announce(ctx context.Context, bus *cdc.Bus, owed debts) error {
+	for _, stage := range Stages {
+		if err := bus.Queue(stage.String()).Send(ctx, owed.keys(stage)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// announceAll sends every key that a stage owes.
+func (s *Store) announceAll(ctx context.Context, bus *cdc.Bus, stage Stage) error {
+	for keys, err := range s.owedPages(ctx, stage, pageSize) {
+		if err == nil {
+			err = bus.Queue(stage.String()).Send(ctx, keys)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// tolerate lets a failed announcement pass: the work is recorded, and its stage will find it.
+func tolerate(ctx context.Context, err error) {
+	if err != nil && ctx.Err() == nil {
+		zerolog.Ctx(ctx).Warn().Err(err).Msg("could not announce work; it stays owed and will be sent again")
+	}
+}
+
+// Wait returns once the source's stream up to seq, and all work owed before the call, has been
+// through every stage. Later traffic does not hold it up. If ctx ends, the error says what is behind.
+func (p *Pipeline) Wait(ctx context.Context, bus *cdc.Bus, seq uint64) error {
+	if err := bus.Stream(p.source.Name).AwaitFollower(ctx, ScannerName, seq); err != nil {
+		return fmt.Errorf("%s has not reached sequence %d of source %s: %w", ScannerName, seq, p.source.Name, err)
+	}
+	var moment time.Time
+	for pause := pollEvery; ; pause = min(pause+pause/8, 20*pollEvery) {
+		owes, err := p.owes(ctx, &moment)
+		if err == nil && !owes {
+			return nil
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return fmt.Errorf("%s: %w", p.behind(ctx), context.Cause(ctx))
+		}
+	}
+}
+
+// behind says what is owed. It is called when ctx has ended.
+func (s *Store) behind(ctx context.Context) string {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 3*time.Second)
+	defer cancel()
+	backlogs, err := s.Backlogs(ctx)
+	if err != nil {
+		return "the customer store does not answer (" + err.Error() + ")"
+	}
+	parts := []string{"the customer pipeline is behind"}
+	for _, backlog := range backlogs {
+		if backlog.Owed > 0 {
+			parts = append(parts, backlog.String())
+		}
+	}
+	return strings.Join(parts, "; ")
+}

@@ -1,0 +1,155 @@
+package identity
+
+import (
+	"encoding/binary"
+	"slices"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/internal/pgdb"
+	"github.com/tailrace/tailrace/processors/match"
+	"github.com/tailrace/tailrace/processors/person"
+)
+
+// profile is a row of identity_profiles with its members. Profile.ID is the profile's number.
+type profile struct {
+	match.Profile
+	// version rises with every change, so that a plan made without the row's lock can be checked.
+	version int64
+	// customer is 0, and the rest empty, until Stage2's first look.
+	customer int64
+	summary  string
+	keys     []match.Key
+	terms    []match.Term
+}
+
+// member is a row of identity_members.
+type member struct {
+	profile           int64
+	orderID, personID string
+	role              string
+	orderedAt         time.Time
+	person            string // as person.Person.Encode gives it
+	fellows           []byte
+}
+
+const memberColumns = `profile, order_id, person_id, role, ordered_at, person, fellows`
+
+func (m *member) fields() []any {
+	return []any{&m.profile, &m.orderID, &m.personID, &m.role, &m.orderedAt, &m.person, &m.fellows}
+}
+
+func memberOf(r *match.Record) member {
+	return member{
+		orderID: r.OrderID, personID: r.PersonID, role: string(r.Role), orderedAt: r.OrderedAt,
+		person: r.Person.Encode(), fellows: pack(r.Fellows),
+	}
+}
+
+func (m *member) record() (match.Record, error) {
+	p, err := person.Decode(m.person)
+	if err != nil {
+		return match.Record{}, cdc.Permanent(err)
+	}
+	return match.Record{
+		PersonID: m.personID, OrderID: m.orderID, Role: match.Role(m.role), OrderedAt: m.orderedAt.UTC(),
+		Person: p, Fellows: unpack[match.Fellow](m.fellows),
+	}, nil
+}
+
+// fingerprint finds members with identical data. Should two different people ever share one,
+// Stage2's refresh parts them again.
+func (m *member) fingerprint() int64 {
+	return int64(xxhash.Sum64String(m.person)) //nolint:gosec // any 64 bits will do
+}
+
+func (m *member) sameAs(other *member) bool {
+	return m.person == other.person && m.role == other.role && m.orderedAt.Equal(other.orderedAt) && slices.Equal(m.fellows, other.fellows)
+}
+
+// pack lets a list of hashes travel as one element of an array parameter.
+func pack[T ~int32 | ~int64](values []T) []byte {
+	packed := make([]byte, 0, len(values)*binary.MaxVarintLen64)
+	for _, value := range values {
+		packed = binary.AppendVarint(packed, int64(value))
+	}
+	return packed
+}
+
+func unpack[T ~int32 | ~int64](packed []byte) []T {
+	var values []T
+	for value, size := binary.Varint(packed); size > 0; value, size = binary.Varint(packed) {
+		values, packed = append(values, T(value)), packed[size:]
+	}
+	return values
+}
+
+// plain converts to the type for which the driver has a fast encoder.
+func plain[T ~int64](values []T) []int64 {
+	converted := make([]int64, len(values))
+	for i, value := range values {
+		converted[i] = int64(value)
+	}
+	return converted
+}
+
+// How readProfiles treats other transactions. Each transaction waits for profiles in only one
+// statement, in order of number and holding no other profile, so there is no deadlock.
+const (
+	waitForLocks = ` ORDER BY profile FOR UPDATE`
+	skipLocked   = ` FOR UPDATE SKIP LOCKED`
+)
+
+// readProfiles reads, and perhaps locks, those of the profiles that exist. It leaves out their members.
+func (q *session) readProfiles(numbers []int64, locking string, into map[int64]*profile) {
+	var (
+		row         profile
+		keys, terms []byte
+	)
+	query := q.Queue(`SELECT profile, version, customer, summary, keys, terms FROM identity_profiles WHERE profile = ANY($1)`+locking, numbers)
+	pgdb.Each(query, []any{&row.ID, &row.version, &row.customer, &row.summary, &keys, &terms}, func() error {
+		p := row
+		p.keys, p.terms = unpack[match.Key](keys), unpack[match.Term](terms)
+		into[p.ID] = &p
+		return nil
+	})
+}
+
+// readVersions is readProfiles for a caller that needs only the versions.
+func (q *session) readVersions(numbers []int64, locking string, into map[int64]*profile) {
+	var number, version int64
+	pgdb.Each(q.Queue(`SELECT profile, version FROM identity_profiles WHERE profile = ANY($1)`+locking, numbers), []any{&number, &version}, func() error {
+		into[number] = &profile{Profile: match.Profile{ID: number}, version: version}
+		return nil
+	})
+}
+
+// readMembers fills in the records of profiles that were read before. Reading in that order means
+// that a change in between leaves the version out of date, never the records.
+func (q *session) readMembers(numbers []int64, into map[int64]*profile) {
+	var m member
+	pgdb.Each(q.Queue(`SELECT `+memberColumns+` FROM identity_members WHERE profile = ANY($1)`, numbers), m.fields(), func() error {
+		record, err := m.record()
+		if p := into[m.profile]; p != nil {
+			p.Records = append(p.Records, record)
+		}
+		return err
+	})
+}
+
+// numbers is a supply of values from a sequence.
+type numbers []int64
+
+func (q *session) reserve(sequence string, count int, into *numbers) {
+	if count > 0 {
+		pgdb.Scan(q.Queue(`SELECT ARRAY(SELECT nextval('`+sequence+`') FROM generate_series(1, $1::integer))`, count), (*[]int64)(into))
+	}
+}
+
+func (n *numbers) next() int64 {
+	next := (*n)[0]
+	*n = (*n)[1:]
+	return next
+}

@@ -1,0 +1,144 @@
+package identity
+
+import (
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/internal/synth"
+	"github.com/tailrace/tailrace/processors/person"
+)
+
+// churn makes random changes to a small source whose persons are spellings of a few people.
+type churn struct {
+	*rig
+	random *rand.Rand
+	people []person.Raw
+	orders int64
+}
+
+func newChurn(r *rig, seed uint64, orders int64) *churn {
+	spellings := map[int64][]person.Raw{}
+	for order := range synth.Orders(synth.Options{Seed: seed, Persons: 1500, Noise: 3}) {
+		for _, p := range order.Persons {
+			spellings[p.Truth] = append(spellings[p.Truth], p.Raw)
+		}
+	}
+	c := &churn{rig: r, random: rand.New(rand.NewPCG(seed, 0)), orders: orders}
+	for _, truth := range slices.Sorted(maps.Keys(spellings)) {
+		if len(spellings[truth]) >= 4 && len(c.people) < 4*int(orders) {
+			c.people = append(c.people, spellings[truth]...)
+		}
+	}
+	return c
+}
+
+func pick[T any](random *rand.Rand, values ...T) T { return values[random.IntN(len(values))] }
+
+func (c *churn) change() {
+	order, id := 1+c.random.Int64N(c.orders), 1+c.random.Int64N(3*c.orders)
+	switch n := c.random.IntN(200); {
+	case n < 50:
+		c.putOrder(order, pick(c.random, "Sprzedana", "Sprzedana", "Sprzedana", "Anulowane"))
+	case n < 165:
+		c.putPerson(id, order, pick(c.random, "orderer", "payer", "participant"), pick(c.random, c.people...))
+	case n < 178:
+		c.deletePerson(id)
+	case n < 186:
+		c.deleteOrder(order)
+	case n < 196:
+		c.renumber(order, 1+c.random.Int64N(c.orders))
+	case n < 199:
+		c.snapshotWithout(id)
+	default:
+		clear(c.status)
+		c.emit(cdc.Truncate, ordersTable, 0, nil)
+	}
+}
+
+func (c *churn) renumber(from, to int64) {
+	status, exists := c.status[from]
+	if _, taken := c.status[to]; taken || !exists {
+		return
+	}
+	delete(c.status, from)
+	c.emit(cdc.Delete, ordersTable, from, nil).Moved = true
+	c.putOrder(to, status).OldKey = keyOf(from)
+	for id, p := range c.persons {
+		if p.order == from && c.cascades {
+			p.order = to
+			c.persons[id] = p
+		}
+	}
+}
+
+// snapshotWithout reads the persons afresh, after a gap in which one was deleted.
+func (c *churn) snapshotWithout(missing int64) {
+	delete(c.persons, missing)
+	c.emit(cdc.SnapshotBegin, personsTable, 0, nil)
+	for _, id := range slices.Sorted(maps.Keys(c.persons)) {
+		p := c.persons[id]
+		c.putPerson(id, p.order, p.role, p.Raw).Op = cdc.Read
+	}
+	c.emit(cdc.SnapshotEnd, personsTable, 0, nil)
+}
+
+func (c *churn) deleteAll() {
+	for order := range c.orders {
+		c.deleteOrder(order + 1)
+	}
+}
+
+// Stages run in any sequence on any part of their work, and no announcement ever arrives.
+func TestAnyInterleavingEndsAsTheSourceDoes(t *testing.T) {
+	for seed := range uint64(4) {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			t.Parallel()
+			c := newChurn(newRig(t, ""), seed, 10)
+			c.cascades = seed%2 == 1
+			c.step(Analytics, 0) // creates the tables
+			for range 8 {
+				for range 40 {
+					c.change()
+					c.change()
+					if turn := c.random.IntN(4); turn == 0 {
+						c.scan(1 + c.random.IntN(30))
+					} else if c.step(Stage(turn), 1+c.random.IntN(8)); Stage(turn) == Analytics {
+						c.requireNoDangling()
+					}
+				}
+				c.settle()
+				c.requireConsistent()
+			}
+			require.NotZero(t, c.store.Int(`SELECT count(*) FROM identity_decisions`), "nothing was ever merged")
+
+			c.deleteAll()
+			c.settle()
+			c.requireEmpty()
+		})
+	}
+}
+
+func TestReplayChangesNothingAndRebuildsAnalytics(t *testing.T) {
+	r := newRig(t, "")
+	for order := range synth.Orders(synth.Options{Seed: 1, Persons: 4000}) {
+		if r.sellGenerated(order); order.ID%100 == 0 {
+			r.settle()
+		}
+	}
+	r.settle()
+	r.requireConsistent()
+	before := r.dump()
+	require.NotEmpty(t, before[3], "no id was retired")
+
+	r.replayEverything()
+	require.Equal(t, before, r.dump())
+	r.analytics.Exec(`DROP TABLE orders; TRUNCATE order_persons, customers, customer_aliases`)
+	r.replayEverything()
+	require.Equal(t, before, r.dump())
+}

@@ -1,0 +1,134 @@
+package identity
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/internal/pgdb"
+	"github.com/tailrace/tailrace/processors/match"
+	"github.com/tailrace/tailrace/sinks/analytics"
+)
+
+// Review is a merge that was made on evidence too weak to go unseen.
+type Review struct {
+	ID int64 `json:"id"`
+	// Customer is the present id of the merged customer.
+	Customer int64          `json:"customer_id"`
+	At       time.Time      `json:"at"`
+	Score    float64        `json:"score"`
+	Reasons  []match.Reason `json:"reasons"`
+	A        Side           `json:"a"`
+	B        Side           `json:"b"`
+}
+
+// Side is one of the two people of a review: how they would look as a customer, with id 0, and where they appear.
+type Side struct {
+	Summary     analytics.Customer `json:"summary"`
+	Appearances []Appearance       `json:"appearances"`
+}
+
+func sideOf(p *profile, personIDs []string) Side {
+	var side match.Profile
+	for _, record := range p.Records {
+		if slices.Contains(personIDs, record.PersonID) {
+			side.Records = append(side.Records, record)
+		}
+	}
+	return Side{customerOf(0, side.Summary()), appearances(side.Records)}
+}
+
+// Reviews returns up to limit of the waiting reviews whose ids are above after, oldest first.
+func (s *Store) Reviews(ctx context.Context, after int64, limit int) ([]Review, error) {
+	reviews := []Review{}
+	err := s.read(ctx, func(q *session) error {
+		var (
+			row     storedReview
+			made    time.Time
+			stored  []storedReview
+			numbers []int64
+		)
+		query := q.Queue(`SELECT id, profile, made, link FROM identity_reviews WHERE id > $1 AND NOT confirmed ORDER BY id LIMIT $2`, after, limit)
+		pgdb.Each(query, []any{&row.id, &row.profile, &made, &row.link}, func() error {
+			reviews = append(reviews, Review{ID: row.id, At: made, Score: row.link.Score, Reasons: row.link.Reasons})
+			stored, numbers, row = append(stored, row), append(numbers, row.profile), storedReview{}
+			return nil
+		})
+		if err := q.flush(ctx); err != nil {
+			return err
+		}
+		profiles := map[int64]*profile{}
+		q.readProfiles(numbers, "", profiles)
+		q.readMembers(numbers, profiles)
+		if err := q.flush(ctx); err != nil {
+			return err
+		}
+		for i, row := range stored {
+			p := profiles[row.profile]
+			reviews[i].Customer, reviews[i].A, reviews[i].B = p.customer, sideOf(p, row.link.A), sideOf(p, row.link.B)
+		}
+		return nil
+	})
+	return reviews, err
+}
+
+// Confirm keeps a merge and takes it off the queue. The refresh will not undo it.
+func (s *Store) Confirm(ctx context.Context, id int64) error {
+	return s.rule(ctx, id, Confirmed, func(q *session, _ storedReview) {
+		q.Queue(`UPDATE identity_reviews SET confirmed = true WHERE id = $1`, id)
+	})
+}
+
+// Reject has Stage2 undo a merge, and keeps its two sides apart for good. Without a bus,
+// Stage2 finds the work by itself within seconds.
+func (s *Store) Reject(ctx context.Context, bus *cdc.Bus, id int64) error {
+	var owed debts
+	err := s.rule(ctx, id, Rejected, func(q *session, review storedReview) {
+		q.Queue(`DELETE FROM identity_reviews WHERE id = $1`, id)
+		q.Queue(`INSERT INTO identity_rejections (person_id, a, b) SELECT unnest($1::text[] || $2::text[]), $1, $2`, review.link.A, review.link.B)
+		owed = debts{{stage: Stage2, key: profileKey(review.profile)}}
+		q.owe(owed)
+	})
+	if err == nil && bus != nil {
+		tolerate(ctx, announce(ctx, bus, owed))
+	}
+	return err
+}
+
+var errReviewMoved = errors.New("the review went to another profile")
+
+// rule records a reviewer's answer while holding the lock of the review's profile.
+func (s *Store) rule(ctx context.Context, id int64, kind Kind, record func(*session, storedReview)) error {
+	work := func(q *session) error {
+		var locked int64
+		review := storedReview{id: id}
+		const waiting = ` FROM identity_reviews WHERE id = $1 AND NOT confirmed`
+		pgdb.Each(q.Queue(`UPDATE identity_profiles SET version = version + 1 WHERE profile = (SELECT profile`+waiting+`) RETURNING profile`, id),
+			[]any{&locked}, func() error { return nil })
+		pgdb.Scan(q.Queue(`SELECT profile, link`+waiting, id), &review.profile, &review.link)
+		switch err := q.flush(ctx); {
+		case errors.Is(err, pgx.ErrNoRows):
+			return fmt.Errorf("review %d: %w; it has been answered, or its people are no longer one customer", id, ErrNotFound)
+		case err != nil:
+			return err
+		case review.profile != locked:
+			return errReviewMoved
+		}
+		record(q, review)
+		q.recordDecisions([]decision{{review.profile, kind, review.link}})
+		return nil
+	}
+	err := s.write(ctx, work)
+	for errors.Is(err, errReviewMoved) {
+		err = s.write(ctx, work)
+	}
+	if err == nil {
+		tally{kind: 1}.report()
+	}
+	return err
+}

@@ -1,0 +1,232 @@
+package identity
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+
+	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/config"
+	"github.com/tailrace/tailrace/internal/pgdb"
+)
+
+// scan is one transaction of the Scanner. It folds events into one write for each row, and
+// notes which orders they touch. Whether an order counts is for Stage1 to see: persons may
+// come before their order, and an order may be sold long after both.
+type scan struct {
+	*session
+	settings        *config.Identity
+	orders, persons *mirror
+	// cascades is set where the source deletes and renumbers an order's persons without logging it.
+	cascades bool
+
+	from    origin
+	touched map[string]bool
+	// wholesale is set once orders have been owed in SQL, too many to list.
+	wholesale bool
+}
+
+func newScan(q *session, settings *config.Identity) *scan {
+	return &scan{
+		session: q, settings: settings, touched: map[string]bool{},
+		orders:  newMirror("identity_orders", "id", "orders_snapshot"),
+		persons: newMirror("identity_persons", "order_id", "persons_snapshot"),
+	}
+}
+
+func tableName(table config.Table) cdc.TableName {
+	return cdc.TableName{Schema: table.Schema, Name: table.Name}
+}
+
+func isOrders(settings *config.Identity, table cdc.TableName) bool {
+	return table == tableName(settings.Orders.Table)
+}
+
+func isPersons(settings *config.Identity, table cdc.TableName) bool {
+	return settings.Persons != nil && table == tableName(settings.Persons.Table)
+}
+
+// beginScan returns the Scanner's cursor. If the mapping is not the one that the
+// members were made with, every order is owed to Stage1 again, and it reports so.
+func (s *Store) beginScan(ctx context.Context) (cursor cdc.Cursor, remapped bool, err error) {
+	mapping, err := json.Marshal([]any{s.settings.SoldStatus, s.settings.Orders, s.settings.Persons, s.settings.PersonColumns, s.settings.Roles})
+	if err != nil {
+		return cursor, false, err
+	}
+	err = s.write(ctx, func(q *session) error {
+		pgdb.Scan(q.Queue(`SELECT cursor, mapping <> $1 FROM identity_scanner FOR UPDATE`, string(mapping)), &cursor, &remapped)
+		if err := q.flush(ctx); err != nil || !remapped {
+			return err
+		}
+		q.Queue(`UPDATE identity_scanner SET mapping = $1`, string(mapping))
+		q.oweAll(Stage1)
+		return nil
+	})
+	return cursor, remapped, err
+}
+
+// moveCursor is the Scanner's fence: of two copies that start from one cursor, only one commits.
+func moveCursor[C comparable](ctx context.Context, q *session, from, to C) error {
+	var stored C
+	pgdb.Scan(q.Queue(`SELECT cursor FROM identity_scanner FOR UPDATE`), &stored)
+	if err := q.flush(ctx); err != nil {
+		return err
+	}
+	if stored != from {
+		return cdc.ErrCursorMoved
+	}
+	q.Queue(`UPDATE identity_scanner SET cursor = $1`, to)
+	return nil
+}
+
+// scanEvents is the Scanner: it copies events into the store and moves the cursor over them.
+// With wholesale set, more is owed than it returns.
+func (s *Store) scanEvents(ctx context.Context, events []cdc.Event, from, to cdc.Cursor, cascades bool) (owed debts, wholesale bool, err error) {
+	err = s.write(ctx, func(q *session) error {
+		if err := moveCursor(ctx, q, from, to); err != nil || len(events) == 0 {
+			return err
+		}
+		scan := newScan(q, s.settings)
+		scan.cascades, scan.from.committed = cascades, nullable(events[0].Committed)
+		if err := scan.readUnchanged(ctx, events); err != nil {
+			return err
+		}
+		for i := range events {
+			if m := scan.mirrorOf(events[i].Table); m != nil {
+				scan.fold(m, &events[i])
+			}
+		}
+		owed, err = scan.finish(ctx)
+		wholesale = scan.wholesale
+		return err
+	})
+	return owed, wholesale, err
+}
+
+// finish writes what is folded, and owes Stage1 the orders that were touched.
+func (s *scan) finish(ctx context.Context) (debts, error) {
+	s.writeFolded()
+	if err := s.flush(ctx); err != nil {
+		return nil, err
+	}
+
+	delete(s.touched, "") // persons that belong to no order
+	owed := make(debts, 0, len(s.touched))
+	for id := range s.touched {
+		owed.add(Stage1, id, s.from)
+	}
+	// Orders that arrived together stay together, and are matched roughly in the order they were placed.
+	slices.SortFunc(owed, func(a, b debt) int { return compareIDs(a.key, b.key) })
+	s.owe(owed)
+	return owed, nil
+}
+
+func (s *scan) mirrorOf(table cdc.TableName) *mirror {
+	switch {
+	case isOrders(s.settings, table):
+		return s.orders
+	case isPersons(s.settings, table):
+		return s.persons
+	}
+	return nil
+}
+
+// formerID is the id that a row had before the event.
+func formerID(event *cdc.Event) string {
+	if event.OldKey != "" {
+		return idOf(event.OldKey)
+	}
+	return idOf(event.Key)
+}
+
+// readUnchanged reads the stored rows from which events take the values that the log does not carry.
+func (s *scan) readUnchanged(ctx context.Context, events []cdc.Event) error {
+	wanted := map[*mirror][]string{}
+	for i := range events {
+		if m := s.mirrorOf(events[i].Table); m != nil && len(events[i].Unchanged) > 0 {
+			wanted[m] = append(wanted[m], formerID(&events[i]))
+		}
+	}
+	if len(wanted) == 0 {
+		return nil
+	}
+	for m, ids := range wanted {
+		var id, doc string
+		pgdb.Each(s.Queue(`SELECT id, doc FROM `+m.table+` WHERE id = ANY($1)`, ids), []any{&id, &doc}, func() error {
+			m.latest[id] = cdc.Row(doc)
+			return nil
+		})
+	}
+	return s.flush(ctx)
+}
+
+func (s *scan) fold(m *mirror, event *cdc.Event) {
+	switch event.Op {
+	case cdc.Create, cdc.Update, cdc.Read:
+		s.put(m, event)
+	case cdc.Delete:
+		// Of a key change, the Create does all: it may need the old row's values.
+		if !event.Moved {
+			m.deleted[idOf(event.Key)] = event.Committed
+		}
+	case cdc.Truncate:
+		s.writeFolded()
+		s.dropWhere(m, `true`, event)
+	case cdc.SnapshotBegin:
+		s.writeFolded()
+		s.Queue(`UPDATE identity_scanner SET ` + m.snapshot + ` = ` + m.snapshot + ` + 1`)
+	case cdc.SnapshotEnd:
+		s.writeFolded()
+		s.dropWhere(m, `seen < (SELECT `+m.snapshot+` FROM identity_scanner)`, event)
+	}
+}
+
+func (s *scan) put(m *mirror, event *cdc.Event) {
+	id, row := idOf(event.Key), event.After
+	if len(event.Unchanged) > 0 {
+		row = completed(row, m.latest[formerID(event)], event.Unchanged)
+	}
+	orderID := id
+	if m == s.persons {
+		orderID = textOf(row.Get(s.settings.Persons.OrderID))
+	}
+	if _, deleted := s.orders.deleted[orderID]; deleted && s.cascades {
+		s.writeFolded() // the cascade must not take what comes after it
+	}
+	if event.OldKey != "" {
+		s.renumber(m, formerID(event), id)
+	}
+	m.put(id, orderID, row)
+}
+
+// completed adds the named columns of an older row to a newer one.
+func completed(row, older cdc.Row, columns []string) cdc.Row {
+	doc := []byte(row[:len(row)-1])
+	for name, value := range older.All() {
+		if slices.Contains(columns, name) {
+			doc = append(append(cdc.AppendString(append(doc, ','), name), ':'), value.Raw...)
+		}
+	}
+	return cdc.Row(append(doc, '}'))
+}
+
+// renumber removes a row that has taken another key. That is no deletion, so on_delete does not apply.
+func (s *scan) renumber(m *mirror, from, to string) {
+	if m == s.orders && s.cascades {
+		s.writeFolded()
+		s.Queue(`UPDATE identity_persons SET order_id = $2 WHERE order_id = $1`, from, to)
+	}
+	delete(m.written, from)
+	m.renumbered = append(m.renumbered, from)
+}
+
+func (s *scan) keeps() bool { return s.settings.OnDelete == config.Keep }
+
+// touch notes the orders that a query returns.
+func (s *scan) touch(sql string, args ...any) {
+	var id string
+	pgdb.Each(s.Queue(sql, args...), []any{&id}, func() error {
+		s.touched[id] = true
+		return nil
+	})
+}

@@ -1,0 +1,147 @@
+package identity
+
+import (
+	"context"
+	"time"
+
+	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/config"
+	"github.com/tailrace/tailrace/internal/pgdb"
+	"github.com/tailrace/tailrace/processors/person"
+)
+
+// Scratch is a store in a schema of its own, which runs Stage1 and Stage2 over a sample
+// without NATS or analytics. It shares nothing with the live profiles.
+type Scratch struct {
+	*Store
+	schema string
+}
+
+// SamplePerson is one person on one order, which counts as sold. An order's persons may come in any sequence.
+type SamplePerson struct {
+	PersonID, OrderID string
+	// OrderedAt may be zero. Role is the source's value, which identity.roles maps.
+	OrderedAt time.Time
+	Role      string
+	person.Raw
+}
+
+// OpenScratch opens the named schema in settings.Store, creating it if need be. Of the other
+// settings it uses Roles and Thresholds. What an earlier run left in the schema is still there.
+func OpenScratch(ctx context.Context, settings config.Identity, schema string) (*Scratch, error) {
+	settings.SoldStatus, settings.OnDelete, settings.PersonColumns = "", config.Withdraw, nil
+	settings.Orders, settings.Persons = config.OrderMapping{}, &config.PersonMapping{}
+	for _, column := range append(settings.Orders.Columns(), settings.Persons.Columns()...) {
+		*column.Name = column.Key
+	}
+	store, err := openStore(&settings, schema)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := store.db.Exec(ctx, `CREATE SCHEMA IF NOT EXISTS `+pgdb.Quote(schema)); err != nil {
+		store.Close()
+		return nil, err
+	}
+	return &Scratch{store, schema}, nil
+}
+
+// scratchCursor is the caller's cursor as identity_scanner holds it.
+type scratchCursor struct {
+	At string `json:"at"`
+}
+
+// Cursor returns what the last Feed was given as `to`, or "" if there was none.
+func (s *Scratch) Cursor(ctx context.Context) (string, error) {
+	var cursor scratchCursor
+	err := s.read(ctx, func(q *session) error {
+		pgdb.Scan(q.Queue(`SELECT cursor FROM identity_scanner`), &cursor)
+		return nil
+	})
+	return cursor.At, err
+}
+
+// Feed stores persons, a few thousand at a time, and moves the cursor in the same transaction.
+// It returns cdc.ErrCursorMoved if the cursor is not at `from`, as when the sweep runs twice at once.
+func (s *Scratch) Feed(ctx context.Context, persons []SamplePerson, from, to string) error {
+	return s.write(ctx, func(q *session) error {
+		if err := moveCursor(ctx, q, scratchCursor{from}, scratchCursor{to}); err != nil {
+			return err
+		}
+		scan := newScan(q, s.settings)
+		for _, p := range persons {
+			scan.orders.put(p.OrderID, p.OrderID, textRow("ordered_at", p.OrderedAt.UTC().Format(time.RFC3339Nano)))
+			scan.persons.put(p.PersonID, p.OrderID, textRow(
+				"role", p.Role, "first_name", p.FirstName, "last_name", p.LastName, "gender", p.Gender, "birth_date", p.BirthDate,
+				"email", p.Email, "phone", p.Phone, "street", p.Street, "postal_code", p.PostalCode, "city", p.City, "lde_id", p.LDE))
+		}
+		_, err := scan.finish(ctx)
+		return err
+	})
+}
+
+// textRow takes names and values in turns.
+func textRow(columns ...string) cdc.Row {
+	row := []byte{'{'}
+	for i, text := range columns {
+		row = append(cdc.AppendString(row, text), ":,"[i%2])
+	}
+	row[len(row)-1] = '}'
+	return cdc.Row(row)
+}
+
+// Settle runs the stages until nothing is owed. It may run while another goroutine feeds.
+func (s *Scratch) Settle(ctx context.Context) error {
+	return s.drain(ctx, func(ctx context.Context, stage Stage, keys []string) (debts, error) {
+		switch stage {
+		case Stage1:
+			return s.identify(ctx, keys)
+		case Stage2:
+			return s.resolve(ctx, keys)
+		}
+		return nil, s.write(ctx, func(q *session) error {
+			q.claim(Analytics, keys, new(debts)) // a sample goes no further
+			return nil
+		})
+	})
+}
+
+// drain stands in for the queues: it hands each stage what it owes, until none owes anything.
+func (s *Store) drain(ctx context.Context, handle func(context.Context, Stage, []string) (debts, error)) error {
+	for busy := true; busy; {
+		busy = false
+		for _, stage := range Stages {
+			for keys, err := range s.owedPages(ctx, stage, batchSizes[stage]) {
+				if err == nil {
+					_, err = handle(ctx, stage, keys)
+				}
+				if err != nil {
+					return err
+				}
+				busy = true
+			}
+		}
+	}
+	return nil
+}
+
+// Customers calls each for every person that was fed, in order of id. A skipped person's customer is 0.
+func (s *Scratch) Customers(ctx context.Context, each func(personID string, customer int64) error) error {
+	return s.read(ctx, func(q *session) error {
+		var (
+			id       string
+			customer int64
+		)
+		q.Queue(`SET LOCAL enable_seqscan = on`)
+		pgdb.Each(q.Queue(`
+			SELECT p.id, coalesce(c.customer, 0) FROM identity_persons p
+			LEFT JOIN identity_members m ON m.person_id = p.id LEFT JOIN identity_profiles c USING (profile)
+			ORDER BY length(p.id), p.id`), []any{&id, &customer}, func() error { return each(id, customer) })
+		return nil
+	})
+}
+
+// Drop removes the schema with all that is in it. Close is still needed.
+func (s *Scratch) Drop(ctx context.Context) error {
+	_, err := s.db.Exec(ctx, `DROP SCHEMA IF EXISTS `+pgdb.Quote(s.schema)+` CASCADE`)
+	return err
+}

@@ -1,0 +1,322 @@
+package identity
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/tailrace/tailrace/processors/match"
+	"github.com/tailrace/tailrace/processors/person"
+	"github.com/tailrace/tailrace/sinks/analytics"
+)
+
+// outcome is a plan turned into the rows to write. Nothing in this file does I/O.
+type outcome struct {
+	*round
+	origins map[string]origin
+	// successors maps every profile that was dealt with to the one that now has its members,
+	// which is itself unless it was merged into another. Deferred and deleted ones are absent.
+	successors map[int64]int64
+	deferred   map[int64]bool
+	results    []match.Profile
+
+	saved                       []savedProfile
+	issued                      pairs // customer id, profile
+	absorbed, absorbedPublished pairs // profile, successor
+	emptied                     []int64
+	moved                       []member
+	addedKeys, droppedKeys      []keyEntry
+	terms                       map[match.Term]int32
+	customers                   int64
+	decisions                   []decision
+	rehomed                     pairs // review, profile
+	staleReviews                []int64
+
+	owed   debts
+	counts tally
+}
+
+// pairs is two columns of numbers.
+type pairs struct{ left, right []int64 }
+
+func (p *pairs) add(left, right int64) {
+	p.left, p.right = append(p.left, left), append(p.right, right)
+}
+
+type keyEntry struct {
+	key     match.Key
+	profile int64
+}
+
+type savedProfile struct {
+	profile
+	search string
+}
+
+type decision struct {
+	profile int64
+	kind    Kind
+	link    match.Link
+}
+
+func (r *round) settle(plan match.Plan) *outcome {
+	o := &outcome{
+		round: r, origins: r.claimed.origins(), successors: make(map[int64]int64, len(r.look)),
+		deferred: map[int64]bool{}, terms: map[match.Term]int32{}, counts: tally{},
+	}
+	for _, merge := range plan.Merges {
+		o.merge(merge)
+	}
+	for _, split := range plan.Splits {
+		o.split(split)
+	}
+	for _, number := range sortedKeys(r.look) {
+		p := r.look[number]
+		switch _, done := o.successors[number]; {
+		case done || o.deferred[number]:
+		case len(p.Records) == 0:
+			o.delete(p)
+		default:
+			o.save(p, p.Profile, r.keysOf[number], false)
+		}
+	}
+	o.followReviews()
+	o.passOn()
+	return o
+}
+
+func (o *outcome) originOf(profiles ...int64) origin {
+	var from origin
+	for _, number := range profiles {
+		from = from.earlier(o.origins[profileKey(number)])
+	}
+	return from
+}
+
+func (o *outcome) merge(merge match.Merge) {
+	from := o.originOf(merge.Customers...)
+	sources := make([]*profile, len(merge.Customers))
+	for i, number := range merge.Customers {
+		if sources[i] = o.source(number); sources[i] == nil {
+			// Owing the candidates a look too makes the next round wait for all their locks.
+			for _, number := range merge.Customers {
+				o.deferred[number] = true
+				o.owed.add(Stage2, profileKey(number), from)
+			}
+			return
+		}
+	}
+
+	survivor := slices.MaxFunc(sources, func(a, b *profile) int {
+		return cmp.Or(cmp.Compare(len(a.Records), len(b.Records)), cmp.Compare(len(a.keys), len(b.keys)))
+	})
+	for _, p := range sources {
+		if p.customer != 0 {
+			o.owed.add(Analytics, customerKey(p.customer), from)
+		}
+		if p != survivor {
+			o.absorb(p, survivor.ID)
+		}
+	}
+	merged := match.Profile{ID: survivor.ID, Records: merge.Records}
+	o.save(survivor, merged, merged.Keys(), true)
+	for _, link := range merge.Links {
+		if link.Review {
+			o.record(survivor.ID, MergedForReview, link)
+		} else {
+			o.record(survivor.ID, Merged, link)
+		}
+	}
+	if merge.Again {
+		o.owed.add(Stage2, profileKey(survivor.ID), from)
+	}
+}
+
+// source returns a profile to merge, or nil if it is not locked in the state that the plan was made for.
+func (o *outcome) source(number int64) *profile {
+	if p := o.look[number]; p != nil {
+		return p
+	}
+	p, seen := o.locked[number], o.candidates[number]
+	if p == nil || p.version != seen.version {
+		return nil
+	}
+	p.Records = seen.Records
+	return p
+}
+
+func (o *outcome) absorb(p *profile, survivor int64) {
+	o.successors[p.ID] = survivor
+	o.absorbed.add(p.ID, survivor)
+	if p.customer != 0 {
+		o.absorbedPublished.add(p.ID, survivor)
+	}
+	for _, key := range p.keys {
+		// Its place under the key is free for the survivor, even if nobody looked the key up.
+		o.holders[key] = slices.DeleteFunc(o.holders[key], func(number int64) bool { return number == p.ID })
+	}
+	o.forget(p)
+}
+
+// forget takes a profile out of the index and the counts.
+func (o *outcome) forget(p *profile) {
+	for _, key := range p.keys {
+		o.droppedKeys = append(o.droppedKeys, keyEntry{key, p.ID})
+	}
+	o.count(p.terms, -1)
+	if p.customer != 0 {
+		o.customers--
+	}
+}
+
+func (o *outcome) count(terms []match.Term, change int32) {
+	for _, term := range terms {
+		o.terms[term] += change
+	}
+}
+
+func (o *outcome) delete(p *profile) {
+	o.forget(p)
+	o.emptied = append(o.emptied, p.ID)
+	o.counts[deleted]++
+	if p.customer != 0 {
+		o.owed.add(Analytics, customerKey(p.customer), o.originOf(p.ID))
+	}
+}
+
+func (o *outcome) split(split match.Split) {
+	kept, from := o.look[split.Kept.ID], o.originOf(split.Kept.ID)
+	kept.summary = "" // saved even if it reads the same, for the version's sake
+	o.save(kept, split.Kept, split.Kept.Keys(), false)
+	o.owed.add(Stage2, profileKey(kept.ID), from)
+	for _, detachment := range split.Detached {
+		part := match.Profile{ID: o.profileNumbers.next(), Records: detachment.Records}
+		o.save(&profile{}, part, part.Keys(), true)
+		o.owed.add(Stage2, profileKey(part.ID), from)
+		for _, record := range part.Records {
+			o.moved = append(o.moved, member{profile: part.ID, orderID: record.OrderID, personID: record.PersonID})
+			o.owed.add(Analytics, orderKey(record.OrderID), from)
+		}
+		o.record(kept.ID, Detached, detachment.Link)
+		o.decisions = append(o.decisions, decision{part.ID, Detached, detachment.Link})
+	}
+}
+
+func (o *outcome) record(profile int64, kind Kind, link match.Link) {
+	o.decisions = append(o.decisions, decision{profile, kind, link})
+	o.counts[kind]++
+}
+
+// save derives all that is stored about a profile from its records, and notes what differs from before.
+func (o *outcome) save(before *profile, now match.Profile, keys []match.Key, newID bool) {
+	o.successors[now.ID], o.results = now.ID, append(o.results, now)
+	after := profile{Profile: now, customer: before.customer, keys: o.index(now.ID, before.keys, keys), terms: now.Terms()}
+	if before.customer == 0 {
+		o.customers++
+	}
+	if before.customer == 0 || newID {
+		after.customer = o.customerIDs.next()
+		o.issued.add(after.customer, now.ID)
+	}
+	customer := customerOf(after.customer, now.Summary())
+	after.summary = customer.Encode()
+	if after.summary == before.summary && slices.Equal(after.keys, before.keys) && slices.Equal(after.terms, before.terms) {
+		return
+	}
+	o.count(before.terms, -1)
+	o.count(after.terms, +1)
+	o.saved = append(o.saved, savedProfile{after, searchText(customer)})
+	if after.customer == before.customer && after.summary != before.summary {
+		// A new id needs no key of its own: analytics takes it along with the orders and retired ids that lead to it.
+		o.owed.add(Analytics, customerKey(after.customer), o.originOf(now.ID))
+	}
+}
+
+// index returns the keys under which a profile is to be found. It gets no place under a key that is
+// full, so thousands of namesakes cost no more than a few dozen. Both lists of keys are sorted.
+func (o *outcome) index(number int64, before, wanted []match.Key) []match.Key {
+	var indexed []match.Key
+	for _, key := range wanted {
+		if _, has := slices.BinarySearch(before, key); !has {
+			holders, known := o.holders[key]
+			if !known || len(holders) >= match.FanOut {
+				continue
+			}
+			o.holders[key], o.addedKeys = append(holders, number), append(o.addedKeys, keyEntry{key, number})
+		}
+		indexed = append(indexed, key)
+	}
+	for _, key := range before {
+		if _, stays := slices.BinarySearch(wanted, key); !stays {
+			o.droppedKeys = append(o.droppedKeys, keyEntry{key, number})
+		}
+	}
+	return indexed
+}
+
+func customerOf(id int64, s match.Summary) analytics.Customer {
+	return analytics.Customer{
+		ID: id, FirstName: s.FirstName, LastName: s.LastName, Gender: string(s.Gender), BirthDate: s.Birth.String(),
+		Emails: s.Emails, Phones: s.Phones, Street: s.Street, PostalCode: s.PostalCode, City: s.City, LDE: s.LDE,
+	}
+}
+
+func searchText(c analytics.Customer) string {
+	return person.Fold(strings.Join(slices.Concat([]string{c.FirstName, c.LastName, c.BirthDate, c.City, c.LDE}, c.Emails, c.Phones), " "))
+}
+
+// followReviews keeps each review with the profile that has someone of both its sides, and drops it if there is none.
+func (o *outcome) followReviews() {
+	if len(o.reviews) == 0 {
+		return
+	}
+	homes := map[string]int64{}
+	for _, p := range o.results {
+		for i := range p.Records {
+			homes[p.Records[i].PersonID] = p.ID
+		}
+	}
+	for _, review := range o.reviews {
+		if _, handled := o.successors[review.profile]; !handled {
+			continue
+		}
+		switch home := commonHome(review.link, homes); home {
+		case 0:
+			o.staleReviews = append(o.staleReviews, review.id)
+		case review.profile:
+		default:
+			o.rehomed.add(review.id, home)
+		}
+	}
+}
+
+func commonHome(link match.Link, homes map[string]int64) int64 {
+	ofA := map[int64]bool{}
+	for _, id := range link.A {
+		ofA[homes[id]] = true
+	}
+	for _, id := range link.B {
+		if home := homes[id]; home != 0 && ofA[home] {
+			return home
+		}
+	}
+	return 0
+}
+
+// passOn hands the orders behind the claimed debts to Analytics, and keeps owing what is not done.
+func (o *outcome) passOn() {
+	for _, d := range o.claimed {
+		switch {
+		case o.deferred[profileNumber(d.key)]:
+			o.owed = append(o.owed, d)
+		case d.cause != "":
+			o.owed.add(Analytics, orderKey(d.cause), d.origin)
+		}
+	}
+	for _, d := range o.pending {
+		// A candidate was merged while it still awaited its own look, which now falls to its successor.
+		if successor, merged := o.successors[profileNumber(d.key)]; merged {
+			o.owed.add(Stage2, profileKey(successor), d.origin)
+		}
+	}
+}

@@ -1,0 +1,138 @@
+package identity
+
+import (
+	"cmp"
+	"encoding/json"
+	"maps"
+	"slices"
+
+	"github.com/tailrace/tailrace/processors/match"
+)
+
+// write queues all of an outcome but its debts and its counts of terms.
+func (o *outcome) write(q *session) {
+	o.writeMoves(q)
+	o.writeProfiles(q)
+	o.writeKeys(q)
+	q.recordDecisions(o.decisions)
+	if len(o.staleReviews) > 0 {
+		q.Queue(`DELETE FROM identity_reviews WHERE id = ANY($1)`, o.staleReviews)
+	}
+	q.reassign("identity_reviews", "id", o.rehomed)
+}
+
+// reassign gives the rows whose column has a left value the profile on its right.
+func (q *session) reassign(table, column string, moves pairs) {
+	if len(moves.left) > 0 {
+		q.Queue(`
+			UPDATE `+table+` t SET profile = m.profile FROM unnest($1::bigint[], $2::bigint[]) m (value, profile)
+			WHERE t.`+column+` = ANY($1) AND t.`+column+` = m.value`, moves.left, moves.right)
+	}
+}
+
+func (o *outcome) writeMoves(q *session) {
+	q.reassign("identity_members", "profile", o.absorbed)
+	q.reassign("identity_ids", "profile", o.absorbedPublished)
+	q.reassign("identity_decisions", "profile", o.absorbedPublished)
+	if len(o.moved) > 0 {
+		c := columnsOf(o.moved)
+		q.Queue(`
+			UPDATE identity_members t SET profile = m.profile FROM unnest($1::text[], $2::text[], $3::bigint[]) m (order_id, person_id, profile)
+			WHERE t.order_id = ANY($1) AND (t.order_id, t.person_id) = (m.order_id, m.person_id)`, c.orderIDs, c.personIDs, c.profiles)
+	}
+	if gone := slices.Concat(o.absorbed.left, o.emptied); len(gone) > 0 {
+		q.Queue(`DELETE FROM identity_profiles WHERE profile = ANY($1)`, gone)
+	}
+	if len(o.emptied) > 0 {
+		for _, table := range []string{"identity_ids", "identity_decisions", "identity_reviews"} {
+			q.Queue(`DELETE FROM `+table+` WHERE profile = ANY($1)`, o.emptied)
+		}
+	}
+}
+
+func (o *outcome) writeProfiles(q *session) {
+	var (
+		profiles, customers []int64
+		summaries, searches []string
+		keys, terms         [][]byte
+	)
+	for _, p := range o.saved {
+		profiles, customers = append(profiles, p.ID), append(customers, p.customer)
+		summaries, searches = append(summaries, p.summary), append(searches, p.search)
+		keys, terms = append(keys, pack(p.keys)), append(terms, pack(p.terms))
+	}
+	if len(profiles) > 0 {
+		q.Queue(`
+			INSERT INTO identity_profiles AS t (profile, customer, summary, search, keys, terms)
+			SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::text[], $4::text[], $5::bytea[], $6::bytea[])
+			ON CONFLICT (profile) DO UPDATE SET (version, customer, summary, search, keys, terms) =
+				(t.version + 1, excluded.customer, excluded.summary, excluded.search, excluded.keys, excluded.terms)`,
+			profiles, customers, summaries, searches, keys, terms)
+	}
+	if len(o.issued.left) > 0 {
+		q.Queue(`INSERT INTO identity_ids (customer, profile) SELECT * FROM unnest($1::bigint[], $2::bigint[])`, o.issued.left, o.issued.right)
+	}
+}
+
+func (o *outcome) writeKeys(q *session) {
+	if dropped := keyColumns(o.droppedKeys); len(dropped.left) > 0 {
+		q.Queue(`DELETE FROM identity_keys WHERE key = ANY($1) AND (key, profile) IN (SELECT * FROM unnest($1::bigint[], $2::bigint[]))`, dropped.left, dropped.right)
+	}
+	if added := keyColumns(o.addedKeys); len(added.left) > 0 {
+		q.Queue(`INSERT INTO identity_keys (key, profile) SELECT * FROM unnest($1::bigint[], $2::bigint[])`, added.left, added.right)
+	}
+}
+
+func keyColumns(entries []keyEntry) (columns pairs) {
+	slices.SortFunc(entries, func(a, b keyEntry) int { return cmp.Compare(a.key, b.key) })
+	for _, entry := range entries {
+		columns.add(int64(entry.key), entry.profile)
+	}
+	return columns
+}
+
+// writeTerms must follow the lock on identity_totals: rounds have most common names in common.
+// A term that nobody has any more is deleted, being derived from personal data.
+func (o *outcome) writeTerms(q *session) {
+	maps.DeleteFunc(o.terms, func(_ match.Term, change int32) bool { return change == 0 })
+	var (
+		changes []int32
+		lowered []int64
+	)
+	terms := sortedKeys(o.terms)
+	for _, term := range terms {
+		change := o.terms[match.Term(term)]
+		if changes = append(changes, change); change < 0 {
+			lowered = append(lowered, term)
+		}
+	}
+	if len(terms) > 0 {
+		q.Queue(`
+			INSERT INTO identity_terms AS t SELECT * FROM unnest($1::bigint[], $2::integer[])
+			ON CONFLICT (term) DO UPDATE SET customers = t.customers + excluded.customers`, terms, changes)
+	}
+	if len(lowered) > 0 {
+		q.Queue(`DELETE FROM identity_terms WHERE term = ANY($1) AND customers = 0`, lowered)
+	}
+}
+
+// recordDecisions adds to the profiles' history, and queues for review what needs it.
+func (q *session) recordDecisions(decisions []decision) {
+	var (
+		profiles, doubtfulProfiles  []int64
+		kinds, links, doubtfulLinks []string
+	)
+	for _, d := range decisions {
+		link, _ := json.Marshal(d.link) // scores are finite, so it always encodes
+		profiles, kinds, links = append(profiles, d.profile), append(kinds, string(d.kind)), append(links, string(link))
+		if d.kind == MergedForReview {
+			doubtfulProfiles, doubtfulLinks = append(doubtfulProfiles, d.profile), append(doubtfulLinks, string(link))
+		}
+	}
+	if len(profiles) > 0 {
+		q.Queue(`INSERT INTO identity_decisions (profile, kind, link) SELECT * FROM unnest($1::bigint[], $2::text[], $3::text[])`, profiles, kinds, links)
+	}
+	if len(doubtfulProfiles) > 0 {
+		q.Queue(`INSERT INTO identity_reviews (profile, link) SELECT * FROM unnest($1::bigint[], $2::text[]::jsonb[])`, doubtfulProfiles, doubtfulLinks)
+	}
+}

@@ -1,0 +1,299 @@
+package identity
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/internal/pgdb"
+	"github.com/tailrace/tailrace/processors/person"
+)
+
+// orderChange is how an order's members differ from its persons in the source.
+type orderChange struct {
+	id   string
+	from origin
+	// added have no profile yet. changed holds the new data of known members.
+	added, changed, removed []member
+	// renamed lists the changed members who have another name or birth date.
+	renamed []member
+	// versions holds the versions at which the profiles of changed and removed were read.
+	versions           map[int64]int64
+	skipped, unchanged int
+}
+
+// identify is Stage1: it makes the members of the given orders equal to their complete persons.
+func (s *Store) identify(ctx context.Context, keys []string) (debts, error) {
+	var round *identification
+	err := s.write(ctx, func(q *session) error {
+		round = &identification{twins: map[int64]int64{}, locked: map[int64]*profile{}, counts: tally{}}
+		changes, err := s.readChanges(ctx, q, keys)
+		if err != nil {
+			return err
+		}
+		if err := round.lock(ctx, q, changes); err != nil {
+			return err
+		}
+		for _, change := range changes {
+			round.decide(change)
+		}
+		round.write(q)
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	round.counts.report()
+	return round.owed, nil
+}
+
+// knownMember is a member with the version that its profile had at the time.
+type knownMember struct {
+	member
+	version int64
+}
+
+func (s *Store) readChanges(ctx context.Context, q *session, keys []string) ([]*orderChange, error) {
+	var (
+		claimed debts
+		m       knownMember
+	)
+	orders, known := map[string]sourceOrder{}, map[string][]knownMember{}
+	q.claim(Stage1, keys, &claimed)
+	q.readOrders(keys, orders)
+	q.readPersons(keys, orders)
+	pgdb.Each(q.Queue(`
+		SELECT `+memberColumns+`, (SELECT version FROM identity_profiles p WHERE p.profile = m.profile)
+		FROM identity_members m WHERE order_id = ANY($1)`, keys), append(m.fields(), &m.version), func() error {
+		known[m.orderID] = append(known[m.orderID], m)
+		return nil
+	})
+	if err := q.flush(ctx); err != nil {
+		return nil, err
+	}
+
+	var changes []*orderChange
+	origins := claimed.origins()
+	for _, id := range keys {
+		from, owed := origins[id]
+		if !owed {
+			continue
+		}
+		delete(origins, id) // keys may repeat
+		records, skipped := orders[id].records(s.settings, id)
+		wanted := make([]member, len(records))
+		for i := range records {
+			wanted[i] = memberOf(&records[i])
+		}
+		change := compare(wanted, known[id])
+		change.id, change.from, change.skipped = id, from, skipped
+		changes = append(changes, change)
+	}
+	return changes, nil
+}
+
+func (q *session) readOrders(ids []string, into map[string]sourceOrder) {
+	var id, doc string
+	pgdb.Each(q.Queue(`SELECT id, doc FROM identity_orders WHERE id = ANY($1)`, ids), []any{&id, &doc}, func() error {
+		into[id] = sourceOrder{row: cdc.Row(doc)}
+		return nil
+	})
+}
+
+func (q *session) readPersons(orderIDs []string, into map[string]sourceOrder) {
+	var (
+		orderID, id, doc string
+		removed          pgtype.Timestamptz
+	)
+	query := q.Queue(`SELECT order_id, id, doc, removed FROM identity_persons WHERE order_id = ANY($1)`, orderIDs)
+	pgdb.Each(query, []any{&orderID, &id, &doc, &removed}, func() error {
+		order := into[orderID]
+		order.persons = append(order.persons, sourcePerson{id, cdc.Row(doc), removed.Time})
+		into[orderID] = order
+		return nil
+	})
+}
+
+func compare(wanted []member, known []knownMember) *orderChange {
+	if len(known) == 0 {
+		return &orderChange{added: wanted}
+	}
+	change := &orderChange{versions: map[int64]int64{}}
+	left := make(map[string]knownMember, len(known))
+	for _, m := range known {
+		left[m.personID] = m
+	}
+	for _, m := range wanted {
+		old, isKnown := left[m.personID]
+		delete(left, m.personID)
+		switch {
+		case !isKnown:
+			change.added = append(change.added, m)
+		case m.sameAs(&old.member):
+			change.unchanged++
+		default:
+			m.profile, change.versions[old.profile] = old.profile, old.version
+			change.changed = append(change.changed, m)
+			if renamed(old.person, m.person) {
+				change.renamed = append(change.renamed, m)
+			}
+		}
+	}
+	for _, old := range left {
+		change.removed, change.versions[old.profile] = append(change.removed, old.member), old.version
+	}
+	return change
+}
+
+func renamed(before, after string) bool {
+	a, _ := person.Decode(before) // one that cannot be read differs from any other
+	b, _ := person.Decode(after)
+	return a.Keys.First != b.Keys.First || a.Keys.Last != b.Keys.Last || a.Birth != b.Birth
+}
+
+// identification is one transaction of Stage1.
+type identification struct {
+	// twins maps a fingerprint to a profile that has a member with that data, or to 0.
+	twins  map[int64]int64
+	locked map[int64]*profile
+	unused numbers
+
+	insert, delete, renamed []member
+	created                 []int64
+	owed                    debts
+	counts                  tally
+}
+
+// lock finds the profiles that the changes concern and waits for them.
+func (r *identification) lock(ctx context.Context, q *session, changes []*orderChange) error {
+	var concerned []int64
+	for _, change := range changes {
+		concerned = slices.AppendSeq(concerned, maps.Keys(change.versions))
+		for i := range change.added {
+			r.twins[change.added[i].fingerprint()] = 0
+		}
+	}
+	strangers := len(r.twins)
+	if strangers > 0 {
+		var fingerprint, twin int64
+		pgdb.Each(q.Queue(`
+			SELECT f, m.profile FROM unnest($1::bigint[]) f, LATERAL (SELECT profile FROM identity_members WHERE fingerprint = f LIMIT 1) m`,
+			slices.Sorted(maps.Keys(r.twins))), []any{&fingerprint, &twin}, func() error {
+			r.twins[fingerprint], concerned = twin, append(concerned, twin)
+			strangers--
+			return nil
+		})
+	}
+	if err := q.flush(ctx); err != nil {
+		return err
+	}
+	if len(concerned) > 0 {
+		q.readVersions(concerned, waitForLocks, r.locked)
+	}
+	q.reserve("identity_profile_numbers", strangers, &r.unused)
+	return q.flush(ctx)
+}
+
+// overtaken reports whether Stage2 changed a profile of the order before its lock was had.
+func (r *identification) overtaken(change *orderChange) bool {
+	for number, version := range change.versions {
+		if p := r.locked[number]; p == nil || p.version != version {
+			return true
+		}
+	}
+	return slices.ContainsFunc(change.added, func(m member) bool {
+		twin := r.twins[m.fingerprint()]
+		return twin != 0 && r.locked[twin] == nil
+	})
+}
+
+func (r *identification) decide(change *orderChange) {
+	if r.overtaken(change) {
+		r.owed.add(Stage1, change.id, change.from)
+		return
+	}
+	for i := range change.added {
+		r.place(&change.added[i])
+	}
+	r.insert = append(append(r.insert, change.added...), change.changed...)
+	r.delete = append(append(r.delete, change.removed...), change.changed...)
+	r.renamed = append(r.renamed, change.renamed...)
+	r.counts[updated] += len(change.changed)
+	r.counts[removed] += len(change.removed)
+	r.counts[unchanged] += change.unchanged
+	r.counts[skipped] += change.skipped
+
+	touched := slices.Concat(change.added, change.changed, change.removed)
+	for _, m := range touched {
+		r.owed = append(r.owed, debt{origin: change.from, stage: Stage2, key: profileKey(m.profile), cause: change.id})
+	}
+	if len(touched) == 0 {
+		r.owed.add(Analytics, orderKey(change.id), change.from)
+	}
+}
+
+// place attaches a new member to a profile with identical data, or else to a new one.
+func (r *identification) place(m *member) {
+	fingerprint := m.fingerprint()
+	if m.profile = r.twins[fingerprint]; m.profile != 0 {
+		r.counts[attached]++
+		return
+	}
+	m.profile = r.unused.next()
+	r.twins[fingerprint], r.locked[m.profile] = m.profile, &profile{}
+	r.created = append(r.created, m.profile)
+	r.counts[created]++
+}
+
+func (r *identification) write(q *session) {
+	if len(r.locked) > len(r.created) {
+		// This comes first, while the new profiles are not there to be updated.
+		q.Queue(`UPDATE identity_profiles SET version = version + 1 WHERE profile = ANY($1)`, slices.Collect(maps.Keys(r.locked)))
+	}
+	if len(r.created) > 0 {
+		q.Queue(`INSERT INTO identity_profiles (profile) SELECT unnest($1::bigint[])`, r.created)
+	}
+	if len(r.delete) > 0 {
+		c := columnsOf(r.delete)
+		q.Queue(`
+			DELETE FROM identity_members WHERE order_id = ANY($1)
+			AND (order_id, person_id) IN (SELECT * FROM unnest($1::text[], $2::text[]))`, c.orderIDs, c.personIDs)
+	}
+	if len(r.insert) > 0 {
+		c := columnsOf(r.insert)
+		q.Queue(`
+			INSERT INTO identity_members (`+memberColumns+`, fingerprint)
+			SELECT * FROM unnest($1::bigint[], $2::text[], $3::text[], $4::text[], $5::timestamptz[], $6::text[], $7::bytea[], $8::bigint[])`,
+			c.profiles, c.orderIDs, c.personIDs, c.roles, c.orderedAt, c.persons, c.fellows, c.fingerprints)
+	}
+	if len(r.renamed) > 0 {
+		// A reviewer vouched for these people under other names.
+		c := columnsOf(r.renamed)
+		q.Queue(`DELETE FROM identity_reviews WHERE profile = ANY($1) AND confirmed AND ((link->'a') || (link->'b')) ?| $2`, c.profiles, c.personIDs)
+	}
+	q.owe(r.owed)
+}
+
+// memberArrays holds members column by column, as unnest takes them.
+type memberArrays struct {
+	profiles, fingerprints              []int64
+	orderIDs, personIDs, roles, persons []string
+	orderedAt                           []time.Time
+	fellows                             [][]byte
+}
+
+func columnsOf(members []member) memberArrays {
+	var c memberArrays
+	for i := range members {
+		m := &members[i]
+		c.profiles, c.fingerprints = append(c.profiles, m.profile), append(c.fingerprints, m.fingerprint())
+		c.orderIDs, c.personIDs = append(c.orderIDs, m.orderID), append(c.personIDs, m.personID)
+		c.roles, c.persons = append(c.roles, m.role), append(c.persons, m.person)
+		c.orderedAt, c.fellows = append(c.orderedAt, m.orderedAt), append(c.fellows, m.fellows)
+	}
+	return c
+}

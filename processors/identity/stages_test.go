@@ -1,0 +1,304 @@
+package identity
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/processors/person"
+)
+
+func TestIdenticalDataKeepsTheIDAndAMergeRetiresIt(t *testing.T) {
+	r := newRig(t, "")
+	r.sell(1, jan)
+	r.settle()
+	first := r.customerOf(1)
+
+	r.sell(2, jan)
+	r.settle()
+	require.Equal(t, first, r.customerOf(2))
+
+	r.sell(3, janek)
+	r.settle()
+	merged := r.customerOf(3)
+	require.NotEqual(t, first, merged)
+	require.Equal(t, []string{fmt.Sprint(merged)}, r.analytics.Strings(`SELECT DISTINCT customer_id FROM orders`))
+	require.Equal(t, [][]string{{"Jan", "{jan.kowalski@wp.example}", "{+48600312088}"}}, r.analytics.Rows(`SELECT first_name, emails, phones FROM customers`))
+	r.requireConsistent()
+
+	customer, err := r.Customer(r.ctx, first)
+	require.NoError(t, err)
+	require.Equal(t, merged, customer.ID)
+	require.Equal(t, []int64{first}, customer.RetiredIDs)
+	require.Len(t, customer.Appearances, 3)
+	require.Len(t, customer.History, 1)
+	require.NotEmpty(t, customer.History[0].Reasons)
+	_, err = r.Customer(r.ctx, 999)
+	require.ErrorIs(t, err, ErrNotFound)
+}
+
+func TestAPersonWhoNoLongerFitsIsDetached(t *testing.T) {
+	r := newRig(t, "")
+	r.sell(1, jan)
+	r.sell(2, jan)
+	r.sell(3, jan)
+	r.settle()
+	r.putPerson(2, 2, "orderer", maria)
+	r.settle()
+	require.Equal(t, r.customerOf(1), r.customerOf(3))
+	require.NotEqual(t, r.customerOf(1), r.customerOf(2))
+	r.requireConsistent()
+
+	r.putPerson(2, 2, "orderer", person.Raw{FirstName: "Maria", LastName: "Zielińska", Gender: "K", BirthDate: "1900-01-01"})
+	r.settle()
+	require.Equal(t, "NULL", r.analytics.String(`SELECT customer_id FROM orders WHERE id = 2`))
+	r.requireConsistent()
+}
+
+func TestALoyaltyIDMergesWhateverTheNames(t *testing.T) {
+	r := newRig(t, "")
+	a, b := jan, maria
+	a.LDE, b.LDE = "LDE1", "LDE1"
+	r.sell(1, a)
+	r.settle()
+	r.sell(2, b)
+	r.settle()
+	require.Equal(t, r.customerOf(1), r.customerOf(2))
+}
+
+func TestValuesThatTheLogLeavesOutAreKept(t *testing.T) {
+	r := newRig(t, "")
+	r.sell(1, jan)
+	r.settle()
+	unchanged := func(id int64) *cdc.Event {
+		event := r.putPerson(id, 1, "payer", jan)
+		event.After = cdc.Row(strings.Replace(string(event.After), `"email":"`+jan.Email+`",`, "", 1))
+		event.Unchanged = []string{"email"}
+		return event
+	}
+	unchanged(1)
+	r.settle()
+	r.deletePerson(1)
+	r.events[0].Moved = true
+	r.settle() // the two halves of a key change may fall in different batches
+	unchanged(7).OldKey = keyOf(1)
+	r.settle()
+	require.Equal(t, "{jan.kowalski@wp.example}", r.analytics.String(`SELECT emails FROM customers`))
+	r.requireConsistent()
+}
+
+func TestKeepTellsPruningFromLeavingAnOrder(t *testing.T) {
+	r := newRig(t, "on_delete: keep")
+	for id := int64(1); id <= 3; id++ {
+		r.sell(id, jan)
+		r.putPerson(10+id, id, "participant", maria)
+	}
+	r.settle()
+	before := r.dump()
+
+	r.deleteOrder(1)
+	r.commit()
+	r.deletePerson(2)
+	r.deletePerson(12)
+	r.settle()
+	r.commit()
+	r.deleteOrder(2)
+	r.settle()
+	require.Equal(t, before, r.dump())
+
+	r.deletePerson(13)
+	r.commit()
+	r.emit(cdc.Truncate, ordersTable, 0, nil)
+	r.emit(cdc.Truncate, personsTable, 0, nil)
+	r.settle()
+	require.Equal(t, []string{"1", "2", "3", "11", "12"}, r.analytics.Strings(`SELECT id FROM order_persons ORDER BY id`))
+	require.Equal(t, 3, r.analytics.Int(`SELECT count(*) FROM orders`))
+}
+
+func TestAnotherMappingAppliesToStoredOrders(t *testing.T) {
+	r := newRig(t, "")
+	_, _, err := r.beginScan(r.ctx)
+	require.NoError(t, err)
+	r.sell(1, jan)
+	r.sell(2, maria)
+	r.putOrder(2, "Paid")
+	r.settle()
+
+	r.settings.SoldStatus = "paid"
+	cursor, remapped, err := r.beginScan(r.ctx)
+	require.NoError(t, err)
+	require.True(t, remapped)
+	require.Equal(t, r.cursor, cursor)
+	r.settle()
+	require.Equal(t, [][]string{{"2", "Zielińska"}}, r.analytics.Rows(`SELECT o.id, last_name FROM orders o FULL JOIN customers c ON c.id = customer_id`))
+}
+
+func TestAScannerBehindTheCursorWritesNothing(t *testing.T) {
+	r := newRig(t, "")
+	r.sell(1, jan)
+	stale := r.events
+	r.deleteOrder(1)
+	r.settle()
+	_, _, err := r.scanEvents(r.ctx, stale, cdc.Cursor{}, cdc.Cursor{Seq: 1}, false)
+	require.ErrorIs(t, err, cdc.ErrCursorMoved)
+	r.requireEmpty()
+}
+
+func TestARefusedValueIsPermanentAndNotQuoted(t *testing.T) {
+	r := newRig(t, "")
+	r.sell(1, jan)
+	r.settle()
+	r.emit(cdc.Update, ordersTable, 1, map[string]any{"status": "Sprzedana", "ordered_at": "ask Kowalski"})
+	r.scan(1)
+	r.step(Stage1, 1)
+	r.step(Stage2, 1)
+	_, err := r.handle(r.ctx, Analytics, []string{orderKey("1")})
+	require.True(t, cdc.IsPermanent(err), err)
+	require.NotContains(t, err.Error(), "Kowalski")
+
+	require.NoError(t, r.park(r.ctx, Analytics, orderKey("1")))
+	backlogs, err := r.Backlogs(r.ctx)
+	require.NoError(t, err)
+	require.Equal(t, []Backlog{{Stage: "stage1"}, {Stage: "stage2"}, {Stage: "analytics"}}, backlogs)
+}
+
+func TestSearch(t *testing.T) {
+	r := newRig(t, "")
+	r.sell(501, janek)
+	r.sell(502, maria)
+	r.settle()
+	for query, want := range map[string][]string{
+		"zielinska MARIA": {"Zielińska"}, "600312088": {"Kowalski"}, "502": {"Zielińska"}, "1980-03-05": {"Kowalski"},
+		"wp.example": {"Kowalski", "Zielińska"}, "%": nil, "jan zielińska": nil,
+	} {
+		found, err := r.Search(r.ctx, query, 10)
+		require.NoError(t, err)
+		var names []string
+		for _, customer := range found {
+			names = append(names, customer.LastName)
+		}
+		require.ElementsMatch(t, want, names, query)
+	}
+}
+
+// doubtful sends every merge to review.
+const doubtful = "thresholds: {merge: 1000}"
+
+func (r *rig) onlyReview() Review {
+	reviews, err := r.Reviews(r.ctx, 0, 10)
+	require.NoError(r.t, err)
+	require.Len(r.t, reviews, 1)
+	return reviews[0]
+}
+
+func (r *rig) replayEverything() {
+	for _, stage := range Stages {
+		require.NoError(r.t, r.write(r.ctx, func(q *session) error {
+			q.oweAll(stage)
+			return nil
+		}))
+	}
+	r.settle()
+}
+
+func TestARejectionLasts(t *testing.T) {
+	r := newRig(t, doubtful)
+	r.sell(1, jan)
+	r.sell(2, janek)
+	r.settle()
+	review := r.onlyReview()
+	require.Equal(t, r.customerOf(1), review.Customer)
+	require.ElementsMatch(t, []string{"1", "2"}, []string{review.A.Appearances[0].PersonID, review.B.Appearances[0].PersonID})
+
+	require.NoError(t, r.Reject(r.ctx, nil, review.ID))
+	require.ErrorIs(t, r.Confirm(r.ctx, review.ID), ErrNotFound)
+	r.settle()
+	require.NotEqual(t, r.customerOf(1), r.customerOf(2))
+
+	r.putOrder(2, "Anulowane")
+	r.settle()
+	a, b := jan, janek
+	a.LDE, b.LDE = "LDE1", "LDE1"
+	r.sell(1, a)
+	r.sell(2, b)
+	r.settle()
+	r.replayEverything()
+	require.NotEqual(t, r.customerOf(1), r.customerOf(2))
+	r.requireConsistent()
+}
+
+func TestAConfirmationLastsUntilAPersonIsRenamed(t *testing.T) {
+	r := newRig(t, doubtful)
+	r.sell(1, jan)
+	r.sell(2, janek)
+	r.settle()
+	require.NoError(t, r.Confirm(r.ctx, r.onlyReview().ID))
+	before := r.dump()
+	r.replayEverything()
+	require.Equal(t, before, r.dump())
+	totals, err := r.Totals(r.ctx)
+	require.NoError(t, err)
+	require.Equal(t, Totals{Customers: 1}, totals)
+
+	r.putPerson(2, 2, "orderer", maria)
+	r.settle()
+	require.NotEqual(t, r.customerOf(1), r.customerOf(2))
+}
+
+func TestAReviewGoesWhenOneSideDoes(t *testing.T) {
+	r := newRig(t, doubtful)
+	r.sell(1, jan)
+	r.sell(2, janek)
+	r.settle()
+	r.onlyReview()
+	r.deleteOrder(2)
+	r.settle()
+	require.Zero(t, r.store.Int(`SELECT count(*) FROM identity_reviews`))
+	require.Equal(t, "{}", r.analytics.String(`SELECT phones FROM customers`))
+}
+
+func TestANewStoreLeavesAnOldOnesAnalyticsAlone(t *testing.T) {
+	old := newRig(t, "")
+	old.sell(1, jan)
+	old.settle()
+	before := old.dump()
+
+	r := newRigOn(t, newRig(t, "").store, old.analytics, "")
+	r.sell(2, maria)
+	r.scan(2)
+	require.ErrorContains(t, r.drain(r.ctx, r.handle), "TRUNCATE orders")
+	require.Equal(t, before, r.dump())
+
+	r.analytics.Exec(`TRUNCATE orders, order_persons, customers, customer_aliases`)
+	r.settle()
+	r.requireConsistent()
+}
+
+func TestScratchResumesAndSharesNothing(t *testing.T) {
+	r := newRig(t, "")
+	scratch, err := OpenScratch(r.ctx, *r.settings, "Próbka")
+	require.NoError(t, err)
+	require.NoError(t, scratch.Feed(r.ctx, []SamplePerson{{PersonID: "10", OrderID: "a", Raw: jan}, {PersonID: "9", OrderID: "a"}}, "", "2"))
+	scratch.Close()
+
+	scratch, err = OpenScratch(r.ctx, *r.settings, "Próbka")
+	require.NoError(t, err)
+	defer scratch.Close()
+	cursor, err := scratch.Cursor(r.ctx)
+	require.NoError(t, err)
+	require.ErrorIs(t, scratch.Feed(r.ctx, nil, "", "2"), cdc.ErrCursorMoved)
+	require.NoError(t, scratch.Feed(r.ctx, []SamplePerson{{PersonID: "11", OrderID: "b", Raw: janek}}, cursor, "3"))
+	require.NoError(t, scratch.Settle(r.ctx))
+
+	var got []string
+	require.NoError(t, scratch.Customers(r.ctx, func(id string, customer int64) error {
+		got = append(got, fmt.Sprint(id, ":", customer))
+		return nil
+	}))
+	require.Equal(t, []string{"9:0", "10:1", "11:1"}, got)
+	require.NoError(t, scratch.Drop(r.ctx))
+	require.Zero(t, r.store.Int(`SELECT count(*) FROM pg_tables WHERE tablename LIKE 'identity%'`))
+}

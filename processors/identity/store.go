@@ -1,0 +1,119 @@
+package identity
+
+import (
+	"context"
+	"embed"
+	"fmt"
+	"io/fs"
+	"sync/atomic"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/stdlib"
+	"github.com/pressly/goose/v3"
+	"github.com/pressly/goose/v3/lock"
+
+	"github.com/tailrace/tailrace/config"
+	"github.com/tailrace/tailrace/internal/pgdb"
+	"github.com/tailrace/tailrace/processors/match"
+)
+
+//go:embed migrations/*.sql
+var migrations embed.FS
+
+const migrationsTable = "identity_migrations"
+
+// Store is the customer store. It connects, and migrates its tables, on first use.
+type Store struct {
+	db         *pgdb.DB
+	settings   *config.Identity
+	thresholds match.Thresholds
+	migrated   atomic.Bool
+}
+
+// OpenStore prepares the store that the settings name.
+func OpenStore(settings *config.Identity) (*Store, error) { return openStore(settings, "") }
+
+func openStore(settings *config.Identity, schema string) (*Store, error) {
+	thresholds := match.DefaultThresholds()
+	if given := settings.Thresholds.Review; given != nil {
+		thresholds.Review = *given
+	}
+	if given := settings.Thresholds.Merge; given != nil {
+		thresholds.Merge = *given
+	}
+	if thresholds.Merge < thresholds.Review {
+		return nil, fmt.Errorf("identity.thresholds: merge (%g) must be at least review (%g)", thresholds.Merge, thresholds.Review)
+	}
+	db, err := pgdb.Open(settings.Store, schema)
+	if err != nil {
+		return nil, fmt.Errorf("identity.store: %w", err)
+	}
+	return &Store{db: db, settings: settings, thresholds: thresholds}, nil
+}
+
+// Close ends the store's connections.
+func (s *Store) Close() { s.db.Close() }
+
+func (s *Store) migrate(ctx context.Context) error {
+	if s.migrated.Load() {
+		return nil
+	}
+	files, err := fs.Sub(migrations, "migrations")
+	if err != nil {
+		return err
+	}
+	oneAtATime, err := lock.NewPostgresSessionLocker(lock.WithLockTimeout(1, 60))
+	if err != nil {
+		return err
+	}
+	provider, err := goose.NewProvider(goose.DialectPostgres, stdlib.OpenDBFromPool(s.db.Pool), files,
+		goose.WithTableName(migrationsTable), goose.WithSessionLocker(oneAtATime))
+	if err != nil {
+		return err
+	}
+	defer provider.Close()
+	if _, err := provider.Up(ctx); err != nil {
+		return fmt.Errorf("prepare identity.store: %w", err)
+	}
+	s.migrated.Store(true)
+	return nil
+}
+
+// session is a transaction whose statements are queued, and go to the server together.
+type session struct {
+	pgx.Batch
+	tx pgx.Tx
+}
+
+// flush runs the queued statements in order, with their callbacks, in one round trip.
+func (s *session) flush(ctx context.Context) error {
+	batch := s.Batch
+	s.Batch = pgx.Batch{}
+	if batch.Len() == 0 {
+		return nil
+	}
+	return s.tx.SendBatch(ctx, &batch).Close()
+}
+
+// write runs work in a transaction. It may run more than once: see pgdb.DB.Write.
+func (s *Store) write(ctx context.Context, work func(*session) error) error {
+	return s.transact(ctx, s.db.Write, work)
+}
+
+// read runs work on one consistent view of the store.
+func (s *Store) read(ctx context.Context, work func(*session) error) error {
+	return s.transact(ctx, s.db.Read, work)
+}
+
+func (s *Store) transact(ctx context.Context, begin func(context.Context, func(pgx.Tx) error) error, work func(*session) error) error {
+	if err := s.migrate(ctx); err != nil {
+		return err
+	}
+	return begin(ctx, func(tx pgx.Tx) error {
+		q := &session{tx: tx}
+		if err := work(q); err != nil {
+			return err
+		}
+		return q.flush(ctx)
+	})
+}

@@ -1,0 +1,144 @@
+package identity
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/tailrace/tailrace/config"
+	"github.com/tailrace/tailrace/internal/pgdb"
+	"github.com/tailrace/tailrace/sinks/analytics"
+)
+
+// synchronize is AnalyticsSync: it copies the present state of the given orders and customers.
+// The debts are read in the same view as that state, and cleared only after analytics has committed.
+func (s *Store) synchronize(ctx context.Context, sink *analytics.Sink, keys []string) error {
+	var paid debts
+	err := sink.Write(ctx, func() (changes analytics.Changes, err error) {
+		err = s.read(ctx, func(q *session) error {
+			paid = nil
+			q.peek(Analytics, keys, &paid)
+			if err := q.flush(ctx); err != nil {
+				return err
+			}
+			changes, err = s.readState(ctx, q, paid.keys(Analytics))
+			return err
+		})
+		return changes, err
+	})
+	if err != nil || len(paid) == 0 {
+		return err
+	}
+	for key, from := range paid.origins() {
+		if from.committed.Valid && strings.HasPrefix(key, orderPrefix) {
+			analyticsLatency.Observe(time.Since(from.committed.Time).Seconds())
+		}
+	}
+	return s.write(ctx, func(q *session) error {
+		q.Queue(`SET LOCAL synchronous_commit = off`) // if this is lost, the same rows are written again
+		q.clear(Analytics, paid)
+		return nil
+	})
+}
+
+// state is what the store holds about some orders and customer ids.
+type state struct {
+	orders  map[string]sourceOrder
+	members map[string][]member
+	// profileOf maps the customer ids that were asked for to their profiles.
+	profileOf map[int64]int64
+	// customerOf maps the profiles of all the above to their present ids.
+	customerOf map[int64]int64
+}
+
+func (s *Store) readState(ctx context.Context, q *session, keys []string) (analytics.Changes, error) {
+	var changes analytics.Changes
+	st := state{map[string]sourceOrder{}, map[string][]member{}, map[int64]int64{}, map[int64]int64{}}
+	orderIDs, customerIDs := splitKeys(keys)
+	pgdb.Scan(q.Queue(`SELECT store::text FROM identity_totals`), &changes.Store)
+	q.readOrders(orderIDs, st.orders)
+	var m member
+	query := q.Queue(`SELECT profile, order_id, person_id, role FROM identity_members WHERE order_id = ANY($1)`, orderIDs)
+	pgdb.Each(query, []any{&m.profile, &m.orderID, &m.personID, &m.role}, func() error {
+		st.members[m.orderID], st.customerOf[m.profile] = append(st.members[m.orderID], m), 0
+		return nil
+	})
+	var customer, number int64
+	pgdb.Each(q.Queue(`SELECT customer, profile FROM identity_ids WHERE customer = ANY($1)`, customerIDs), []any{&customer, &number}, func() error {
+		st.profileOf[customer], st.customerOf[number] = number, 0
+		return nil
+	})
+	if err := q.flush(ctx); err != nil {
+		return changes, err
+	}
+
+	var summary string
+	query = q.Queue(`SELECT profile, customer, summary FROM identity_profiles WHERE profile = ANY($1) AND customer <> 0`, slices.Collect(maps.Keys(st.customerOf)))
+	pgdb.Each(query, []any{&number, &customer, &summary}, func() error {
+		st.customerOf[number], changes.Customers = customer, append(changes.Customers, summary)
+		return nil
+	})
+	if err := q.flush(ctx); err != nil {
+		return changes, err
+	}
+
+	for _, id := range orderIDs {
+		if sold(s.settings, st.orders[id].row) {
+			changes.Orders = append(changes.Orders, st.order(id))
+		} else {
+			changes.Withdrawn = append(changes.Withdrawn, id)
+		}
+	}
+	changes.Aliases, changes.Erased = st.retired(customerIDs)
+	return changes, nil
+}
+
+func splitKeys(keys []string) (orderIDs []string, customerIDs []int64) {
+	for _, key := range keys {
+		if id, isOrder := strings.CutPrefix(key, orderPrefix); isOrder {
+			orderIDs = append(orderIDs, id)
+		} else if id, err := strconv.ParseInt(strings.TrimPrefix(key, customerPrefix), 10, 64); err == nil {
+			customerIDs = append(customerIDs, id)
+		}
+	}
+	return orderIDs, customerIDs
+}
+
+// order leaves out members whose profile Stage2 has yet to see; it will then send the order again.
+// Of several orderers, the one with the lowest id gives the order its customer.
+func (st state) order(id string) analytics.Order {
+	order, members := analytics.Order{ID: id, Row: st.orders[id].row}, st.members[id]
+	slices.SortFunc(members, func(a, b member) int { return compareIDs(a.personID, b.personID) })
+	for _, m := range members {
+		customer := st.customerOf[m.profile]
+		if customer == 0 {
+			continue
+		}
+		order.Persons = append(order.Persons, analytics.Person{ID: m.personID, Role: m.role, Customer: customer})
+		if m.role == config.Orderer {
+			order.Customer = cmp.Or(order.Customer, customer)
+		}
+	}
+	return order
+}
+
+// compareIDs puts shorter ids first, which orders integers by value.
+func compareIDs(a, b string) int { return cmp.Or(cmp.Compare(len(a), len(b)), strings.Compare(a, b)) }
+
+func (st state) retired(ids []int64) (aliases map[int64]int64, erased []int64) {
+	aliases = map[int64]int64{}
+	for _, id := range ids {
+		switch current := st.customerOf[st.profileOf[id]]; current {
+		case 0:
+			erased = append(erased, id)
+		case id:
+		default:
+			aliases[id] = current
+		}
+	}
+	return aliases, erased
+}

@@ -1,0 +1,126 @@
+// Package analytics keeps the tables that analysts read: orders, order_persons, customers and
+// customer_aliases. After every commit, each customer id in them belongs to a row of customers.
+package analytics
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"sync"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/internal/pgdb"
+)
+
+// Changes is the present state of some orders and customers.
+type Changes struct {
+	// Store identifies the store that issued the customer ids. Ids of two stores must never mix.
+	Store string
+	// Orders replace what is there, persons included. Withdrawn holds the ids of orders to delete.
+	Orders    []Order
+	Withdrawn []string
+	// Customers are Customer values in JSON. They include every one that Orders and Aliases name.
+	Customers []string
+	// Aliases maps retired ids to current ones. Erased holds ids that have no successor.
+	Aliases map[int64]int64
+	Erased  []int64
+}
+
+// Order is a sold order with the persons that have a customer.
+type Order struct {
+	ID  string
+	Row cdc.Row
+	// Customer is the orderer's id, or zero.
+	Customer int64
+	Persons  []Person
+}
+
+// Person is a row of order_persons.
+type Person struct {
+	ID, Role string
+	Customer int64
+}
+
+// Customer is a row of customers. Empty values become null.
+type Customer struct {
+	ID         int64    `json:"id"`
+	FirstName  string   `json:"first_name"`
+	LastName   string   `json:"last_name"`
+	Gender     string   `json:"gender"`
+	BirthDate  string   `json:"birth_date"`
+	Emails     []string `json:"emails"`
+	Phones     []string `json:"phones"`
+	Street     string   `json:"street,omitempty"`
+	PostalCode string   `json:"postal_code,omitempty"`
+	City       string   `json:"city,omitempty"`
+	LDE        string   `json:"lde_id,omitempty"`
+}
+
+// Encode gives the form that Changes.Customers takes.
+func (c Customer) Encode() string {
+	text, _ := json.Marshal(c) // strings and numbers always encode
+	return string(text)
+}
+
+// Sink writes to one analytics database.
+type Sink struct {
+	db       *pgdb.DB
+	describe func(context.Context) (Shape, error)
+
+	mu     sync.Mutex
+	layout *layout // nil until the tables have been looked at, and again after an error
+}
+
+// Open prepares a sink without connecting yet. describe tells it the source's present columns.
+func Open(url string, describe func(context.Context) (Shape, error)) (*Sink, error) {
+	db, err := pgdb.Open(url, "")
+	if err != nil {
+		return nil, fmt.Errorf("identity.analytics: %w", err)
+	}
+	return &Sink{db: db, describe: describe}, nil
+}
+
+// Close ends the sink's connections.
+func (s *Sink) Close() { s.db.Close() }
+
+// Write applies what read returns in one transaction, creating and widening tables as needed.
+// Writers take turns, and read is called only once it is this one's: so whatever commits
+// later was also read later, even if its process was frozen in between.
+func (s *Sink) Write(ctx context.Context, read func() (Changes, error)) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+
+	write := func(tx pgx.Tx) error {
+		if _, err := tx.Exec(ctx, `SELECT pg_advisory_xact_lock(hashtextextended('tailrace analytics ' || current_schema(), 0))`); err != nil {
+			return err
+		}
+		changes, err := read()
+		if err != nil {
+			return err
+		}
+		if !s.layout.fits(changes.Orders) {
+			if s.layout, err = s.prepare(ctx, tx, changes); err != nil {
+				return err
+			}
+		}
+		var batch pgx.Batch
+		queueCustomers(&batch, changes)
+		s.layout.queueOrders(&batch, changes)
+		return tx.SendBatch(ctx, &batch).Close()
+	}
+
+	remembered := s.layout != nil
+	err := s.db.Write(ctx, write)
+	if err != nil && remembered {
+		// A column's type may have changed, here or in the source: look before blaming the data.
+		s.layout = nil
+		err = s.db.Write(ctx, write)
+	}
+	if err != nil {
+		s.layout = nil
+		return fmt.Errorf("write to analytics: %w", err)
+	}
+	return nil
+}
