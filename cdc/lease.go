@@ -1,8 +1,10 @@
 package cdc
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -147,5 +149,22 @@ func newPauses() *backoff.ExponentialBackOff {
 		RandomizationFactor: 0.3,
 		Multiplier:          2,
 		MaxInterval:         2 * time.Second,
+	}
+}
+
+// AwaitIdle fails if some process leads the part. It waits out the lease of one that has died.
+func (b *Bus) AwaitIdle(ctx context.Context, part string) error {
+	for first := uint64(0); ; {
+		holder, revision, err := load[Report](ctx, b.leases, part)
+		first = cmp.Or(first, revision)
+		switch {
+		case revision == 0:
+			return err
+		case revision != first:
+			return fmt.Errorf("%s is running in %s", part, holder.Holder)
+		}
+		if err := sleep(ctx, leasePoll); err != nil {
+			return err
+		}
 	}
 }

@@ -125,3 +125,9 @@ func (b *Bus) Reports(ctx context.Context) ([]Report, error) {
 
 // report returns this process's report on a part.
 func (b *Bus) report(part string) Report { return b.updateReport(part, func(*Report) {}) }
+
+// Report returns the report of whichever process leads a part, if any does.
+func (b *Bus) Report(ctx context.Context, part string) (report Report, up bool, err error) {
+	report, revision, err := load[Report](ctx, b.leases, part)
+	return report, revision != 0, err
+}

@@ -142,3 +142,15 @@ func (n *NATS) complete() error {
 	}
 	return nil
 }
+
+// Followers returns the names of the consumers that read a source's stream.
+func (c *Config) Followers(source string) []string {
+	var names []string
+	if c.Identity != nil && c.Identity.Source == source {
+		names = append(names, "scanner")
+	}
+	if c.Crawl != nil && (c.Crawl.Analyzer == source || c.Crawl.Console == source) {
+		names = append(names, "crawl")
+	}
+	return names
+}

@@ -1,6 +1,7 @@
 package config
 
 import (
+	_ "embed"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,6 +15,11 @@ import (
 	"github.com/go-viper/mapstructure/v2"
 	"go.yaml.in/yaml/v3"
 )
+
+// Example is the commented file that `tailrace init` writes.
+//
+//go:embed example.yaml
+var Example string
 
 // Load reads, checks and completes the file at path. A relative data_dir is
 // taken from the file's folder, so that every command finds the same one.

@@ -1,0 +1,61 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"github.com/rs/zerolog"
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+)
+
+func newRoot() *cobra.Command {
+	var (
+		a        = &app{}
+		logLevel string
+	)
+	root := &cobra.Command{
+		Use:           "tailrace",
+		Short:         "Exact change data capture from PostgreSQL and MySQL into NATS JetStream",
+		SilenceErrors: true,
+		SilenceUsage:  true,
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
+			level, err := zerolog.ParseLevel(logLevel)
+			if err != nil {
+				return fmt.Errorf("--log-level is %q; it must be debug, info, warn or error", logLevel)
+			}
+			cmd.SetContext(newLogger(level).WithContext(cmd.Context()))
+			return nil
+		},
+	}
+	root.PersistentFlags().StringVarP(&a.path, "config", "c", "tailrace.yaml", "config file")
+	root.PersistentFlags().StringVar(&logLevel, "log-level", "info", "debug, info, warn or error")
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
+	})
+	root.AddCommand(
+		checkCommand(a),
+		initCommand(a),
+		runCommand(a),
+		snapshotCommand(a),
+		tailCommand(a),
+		teardownCommand(a),
+		versionCommand(),
+		waitCommand(a),
+	)
+	return root
+}
+
+// newLogger writes for people on a terminal, and JSON otherwise.
+func newLogger(level zerolog.Level) zerolog.Logger {
+	zerolog.TimeFieldFormat = time.RFC3339Nano
+	var out io.Writer = os.Stderr
+	if isTerminal(os.Stderr) {
+		out = zerolog.ConsoleWriter{Out: os.Stderr, TimeFormat: time.TimeOnly}
+	}
+	return zerolog.New(out).Level(level).With().Timestamp().Logger()
+}
+
+func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }

@@ -1,0 +1,94 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tailrace/tailrace/cdc"
+)
+
+func tailCommand(a *app) *cobra.Command {
+	var (
+		from     offsetFlags
+		table    string
+		noFollow bool
+		withSeq  bool
+	)
+	cmd := &cobra.Command{
+		Use:   "tail SOURCE",
+		Short: "Print a source's events, one JSON object a line",
+		Long: `Prints events as they arrive, or from an offset on. With --no-follow it stops at the stream's end,
+and without an offset starts at the oldest event kept. It moves no consumer.`,
+		Args: cobra.ExactArgs(1),
+		RunE: a.action(func(ctx context.Context, args []string) error {
+			offset, err := from.offset()
+			if err != nil {
+				return err
+			}
+			stream, err := a.stream(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			tables, err := a.findTables(args[0], table)
+			if err != nil {
+				return err
+			}
+			span, err := stream.Range(ctx, offset)
+			if err != nil {
+				return err
+			}
+			if noFollow {
+				return printEvents(ctx, stream, span, tables, withSeq)
+			}
+			if offset == (cdc.Offset{}) {
+				span.From = span.To + 1
+			}
+			span.To = cdc.Forever
+			if err := printEvents(ctx, stream, span, tables, withSeq); ctx.Err() == nil {
+				return err
+			}
+			return nil
+		}),
+	}
+	from.register(cmd)
+	cmd.Flags().StringVar(&table, "table", "", "print only this table's events")
+	cmd.Flags().BoolVar(&noFollow, "no-follow", false, "stop at the end of the stream")
+	cmd.Flags().BoolVar(&withSeq, "seq", false, `add each event's stream sequence, as "seq"`)
+	return cmd
+}
+
+// findTables resolves the tables that a user named. Empty names are passed over.
+func (a *app) findTables(source string, typed ...string) (tables []cdc.TableName, err error) {
+	for _, name := range typed {
+		if name == "" {
+			continue
+		}
+		table, err := cdc.FindTable(a.config.Sources[source], name)
+		if err != nil {
+			return nil, err
+		}
+		tables = append(tables, table)
+	}
+	return tables, nil
+}
+
+func printEvents(ctx context.Context, stream *cdc.Stream, span cdc.Range, tables []cdc.TableName, withSeq bool) error {
+	out := bufio.NewWriterSize(os.Stdout, 64<<10)
+	err := stream.ScanJSON(ctx, span, func(seq uint64, body []byte, more bool) error {
+		if rest, isObject := bytes.CutPrefix(body, []byte("{")); withSeq && isObject {
+			body = fmt.Appendf(nil, `{"seq":%d,%s`, seq, rest)
+		}
+		_, _ = out.Write(body) // a bufio.Writer keeps its first error
+		if err := out.WriteByte('\n'); more || err != nil {
+			return err
+		}
+		return out.Flush()
+	}, tables...)
+	return cmp.Or(err, out.Flush())
+}

@@ -1,0 +1,57 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/internal/broker"
+)
+
+func teardownCommand(a *app) *cobra.Command {
+	var yes bool
+	cmd := &cobra.Command{
+		Use:   "teardown SOURCE",
+		Short: "Remove the slot, publication and stream that tailrace made for a source",
+		Long:  "Capture of the source must be stopped. The source's own tables, the store and analytics stay as they are.",
+		Args:  cobra.ExactArgs(1),
+		RunE:  a.action(func(ctx context.Context, args []string) error { return a.teardown(ctx, args[0], yes) }),
+	}
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
+	return cmd
+}
+
+func (a *app) teardown(ctx context.Context, source string, confirmed bool) error {
+	if _, err := a.config.Source(source); err != nil {
+		return err
+	}
+	bus, err := a.connect(ctx, broker.Guest)
+	if err != nil {
+		return err
+	}
+	stream := bus.Stream(source)
+	if !confirmed {
+		fmt.Fprintf(os.Stderr, "This deletes stream %s with its history, and any slot and publication.\nType %s to go on: ", stream.Name(), source)
+		answer, _ := bufio.NewReader(os.Stdin).ReadString('\n')
+		if answer = strings.TrimSpace(answer); answer != source && answer != "y" && answer != "yes" {
+			return errors.New("not confirmed, so nothing was removed; --yes skips the question")
+		}
+	}
+	if err := bus.AwaitIdle(ctx, cdc.CapturePart(source)); err != nil {
+		return fmt.Errorf("%w; stop it first, or it would make everything again", err)
+	}
+	if err := a.sources[source].Teardown(ctx); err != nil {
+		return err
+	}
+	if err := stream.Delete(ctx); err != nil {
+		return err
+	}
+	fmt.Printf("Removed what tailrace made for %s.\n", source)
+	return nil
+}

@@ -1,0 +1,48 @@
+# tailrace's settings. ${NAME} in a value comes from the environment.
+# Lines that are commented out show the default, or an example where there is none.
+
+data_dir: ./data              # the embedded NATS's storage and the generated secret
+# secret: ${TAILRACE_SECRET}  # for the dashboard and the embedded NATS
+
+http:
+  listen: 127.0.0.1:8080      # dashboard, /metrics, /healthz, /readyz
+
+# nats:
+#   listen: 127.0.0.1:4222    # of the embedded server
+#   url: nats://127.0.0.1:4222  # an existing server (2.14 or later) instead; further copies need one
+#   token: ${NATS_TOKEN}
+#   credentials: tailrace.creds
+#   tls: {ca: ca.pem, cert: client.pem, key: client-key.pem}
+#   replicas: 1
+#   history: 168h             # how long changes stay available for replay
+#   max_bytes: 4GiB           # for each source's stream
+
+sources:
+  rainbow:
+    url: postgres://user:password@127.0.0.1:5432/rainbow
+    tables:
+      - orders
+      - order_persons
+      # - {schema: sales, name: cards, exclude: [card_number]}  # or include: [...]
+    # snapshot: true          # false skips the rows that are there at the first start
+
+  # analyzer:
+  #   url: mysql://user:password@127.0.0.1:3306/gb_analyzer
+  #   tables: [products, reviews, t_category_rankings, t_sq_rankings]
+  #   snapshot: false         # the crawl verifier looks old rows up by itself
+  # console:
+  #   url: mysql://user:password@127.0.0.1:3306/gb_console
+  #   tables: [summary_wishlist_products, summary_wishlist_product_reviews,
+  #            summary_wishlist_categories, summary_wishlist_search_queries]
+
+# Customer deduplication. docs/identity.md tells how to map other table and column names.
+# identity:
+#   source: rainbow
+#   store: postgres://user:password@127.0.0.1:5432/identity       # tailrace creates its tables
+#   analytics: postgres://user:password@127.0.0.1:5432/analytics  # likewise
+
+# Crawl verification. docs/crawl.md has the names, statuses and time zones.
+# crawl:
+#   analyzer: analyzer
+#   console: console
+#   slack_webhook: ${SLACK_WEBHOOK}
