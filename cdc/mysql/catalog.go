@@ -1,0 +1,156 @@
+package mysql
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"slices"
+	"strings"
+
+	gomysql "github.com/go-mysql-org/go-mysql/mysql"
+
+	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/internal/mysqlurl"
+)
+
+// declaredTable is a table as the catalog has it now. A missing table has no columns.
+type declaredTable struct {
+	name    cdc.TableName
+	columns []declaredColumn
+	key     []keyPart
+	// definition is what SHOW CREATE TABLE prints. Constraints show nowhere else to a user who has only SELECT.
+	definition string
+}
+
+type declaredColumn struct {
+	name               string
+	kind               kind
+	dataType, fullType string
+	charset, collation string
+}
+
+type keyPart struct {
+	column     int
+	descending bool
+}
+
+// kindOf takes a column's DATA_TYPE.
+func kindOf(dataType string) kind {
+	switch dataType {
+	case "tinyint", "smallint", "mediumint", "int", "bigint":
+		return kindSigned
+	case "char", "varchar", "tinytext", "text", "mediumtext", "longtext":
+		return kindText
+	}
+	if k, ok := namedKinds[dataType]; ok {
+		return k
+	}
+	return kindBinary
+}
+
+var namedKinds = map[string]kind{
+	"bit": kindBit, "year": kindYear, "float": kindFloat, "double": kindDouble, "decimal": kindDecimal,
+	"date": kindDate, "time": kindTime, "datetime": kindDatetime, "timestamp": kindTimestamp,
+	"enum": kindEnum, "set": kindSet, "json": kindDocument, "uuid": kindUUID, "inet4": kindInet, "inet6": kindInet,
+}
+
+func quoteTable(name cdc.TableName) string {
+	return mysqlurl.Quote(name.Schema) + "." + mysqlurl.Quote(name.Name)
+}
+
+func describe(ctx context.Context, db querier, srv server, name cdc.TableName) (declaredTable, error) {
+	table := declaredTable{name: name}
+	err := eachRow(ctx, db, "SHOW CREATE TABLE "+quoteTable(name), nil, []any{new(string), &table.definition}, func() {})
+	if refusedWith(err, gomysql.ER_NO_SUCH_TABLE, gomysql.ER_BAD_DB_ERROR) {
+		return table, nil
+	}
+	if err != nil {
+		return table, err
+	}
+
+	var c declaredColumn
+	var primary bool
+	var key []string
+	err = eachRow(ctx, db, `SELECT COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, IFNULL(CHARACTER_SET_NAME, ''), IFNULL(COLLATION_NAME, ''), COLUMN_KEY = 'PRI'
+		FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ? ORDER BY ORDINAL_POSITION`,
+		[]any{name.Schema, name.Name}, []any{&c.name, &c.dataType, &c.fullType, &c.charset, &c.collation, &primary}, func() {
+			c.kind = kindOf(c.dataType)
+			if srv.mariaDB && c.dataType == "longtext" && strings.Contains(table.definition, "CHECK (json_valid("+mysqlurl.Quote(c.name)+"))") {
+				c.kind = kindDocumentText
+			}
+			table.columns = append(table.columns, c)
+			if primary {
+				key = append(key, c.name)
+			}
+		})
+	if err != nil || len(key) == 0 {
+		return table, err
+	}
+	return table, table.readKey(ctx, db)
+}
+
+// readKey finds the order of the primary key, or of the unique index that the server uses
+// in its place. SHOW KEYS lists it first, and gives the table, uniqueness and name before the rest.
+func (t *declaredTable) readKey(ctx context.Context, db querier) error {
+	var first, index string
+	var column, direction sql.NullString
+	skipped := new(sql.RawBytes)
+	return eachRow(ctx, db, "SHOW KEYS FROM "+quoteTable(t.name), nil, []any{skipped, skipped, &index, skipped, &column, &direction}, func() {
+		if first == "" {
+			first = index
+		}
+		at := slices.IndexFunc(t.columns, func(c declaredColumn) bool { return strings.EqualFold(c.name, column.String) })
+		if index == first && at >= 0 {
+			t.key = append(t.key, keyPart{column: at, descending: direction.String == "D"})
+		}
+	})
+}
+
+func (t *declaredTable) info() cdc.TableInfo {
+	info := cdc.TableInfo{Name: t.name}
+	for _, c := range t.columns {
+		info.Columns = append(info.Columns, cdc.ColumnInfo{Name: c.name, Type: c.fullType})
+	}
+	for _, part := range t.key {
+		info.Key = append(info.Key, t.columns[part.column].name)
+	}
+	return info
+}
+
+// describeAll returns the configured tables that exist and that the user can see.
+func (s *Source) describeAll(ctx context.Context, db querier, srv server) ([]declaredTable, error) {
+	var tables []declaredTable
+	for _, name := range cdc.TableNames(s.settings) {
+		table, err := describe(ctx, db, srv, name)
+		if err != nil && !denied(err) {
+			return nil, fmt.Errorf("describe %s: %w", name, err)
+		}
+		if len(table.columns) > 0 {
+			tables = append(tables, table)
+		}
+	}
+	return tables, nil
+}
+
+// Describe returns the configured tables that exist.
+func (s *Source) Describe(ctx context.Context) ([]cdc.TableInfo, error) {
+	db, srv, err := s.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer db.Close()
+	tables, err := s.describeAll(ctx, db, srv)
+	if err != nil {
+		return nil, err
+	}
+	infos := make([]cdc.TableInfo, len(tables))
+	for i, table := range tables {
+		infos[i] = table.info()
+		err := db.QueryRowContext(ctx, "SELECT IFNULL(MAX(TABLE_ROWS), 0) FROM information_schema.TABLES WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ?",
+			table.name.Schema, table.name.Name).Scan(&infos[i].Rows)
+		if err != nil {
+			return nil, fmt.Errorf("describe %s: %w", table.name, err)
+		}
+	}
+	return infos, nil
+}

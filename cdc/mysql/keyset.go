@@ -1,0 +1,133 @@
+package mysql
+
+import (
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/tailrace/tailrace/internal/mysqlurl"
+)
+
+// cursor is the primary key of the last row that a snapshot has read.
+type cursor struct {
+	// Key describes the key's columns. If they change, the values mean nothing and the snapshot starts over.
+	Key    string   `json:"key"`
+	Values []string `json:"values"`
+}
+
+// keyset reads a table in the order of its primary key.
+type keyset struct{ declaredTable }
+
+func (k keyset) signature() string {
+	var parts []string
+	for _, part := range k.key {
+		c := k.columns[part.column]
+		parts = append(parts, strings.TrimSpace(c.name+" "+c.fullType+" "+c.collation))
+	}
+	return k.order() + "; " + strings.Join(parts, ", ")
+}
+
+func (k keyset) order() string {
+	var terms []string
+	for _, part := range k.key {
+		term := mysqlurl.Quote(k.columns[part.column].name)
+		if part.descending {
+			term += " DESC"
+		}
+		terms = append(terms, term)
+	}
+	return strings.Join(terms, ", ")
+}
+
+// keyExpression selects a key column in the form that it sorts by and that survives any character set.
+func (c declaredColumn) keyExpression() string {
+	switch c.kind { //nolint:exhaustive // the others are selected as they are published
+	case kindEnum, kindSet:
+		return "CAST(" + mysqlurl.Quote(c.name) + " AS UNSIGNED)"
+	case kindText, kindDocumentText:
+		return "CAST(" + mysqlurl.Quote(c.name) + " AS BINARY)"
+	}
+	return c.expression()
+}
+
+func (c declaredColumn) keyIsBytes() bool {
+	return c.kind == kindText || c.kind == kindDocumentText || c.kind == kindBinary
+}
+
+// cursorAt takes what keyExpression selected for each part of the key.
+func (k keyset) cursorAt(values [][]byte) (string, error) {
+	at := cursor{Key: k.signature()}
+	for i, part := range k.key {
+		text := string(values[i])
+		if k.columns[part.column].keyIsBytes() {
+			text = hex.EncodeToString(values[i])
+		}
+		at.Values = append(at.Values, text)
+	}
+	encoded, err := json.Marshal(at)
+	return string(encoded), err
+}
+
+// after returns the condition for the rows beyond a cursor. It spells out
+// (a, b) > (x, y), for which the server would scan the index from its start.
+func (k keyset) after(encoded string) (string, error) {
+	var at cursor
+	if encoded != "" {
+		if err := json.Unmarshal([]byte(encoded), &at); err != nil {
+			return "", fmt.Errorf("read the snapshot's cursor: %w", err)
+		}
+	}
+	if at.Key != k.signature() || len(at.Values) != len(k.key) {
+		return "TRUE", nil
+	}
+	var alternatives []string
+	equal := ""
+	for i, part := range k.key {
+		c := k.columns[part.column]
+		value, ok := c.literal(at.Values[i])
+		if !ok {
+			return "", fmt.Errorf("the snapshot's cursor has no valid value for column %s", c.name)
+		}
+		alternatives = append(alternatives, "("+equal+c.beyond(value, part.descending)+")")
+		equal += mysqlurl.Quote(c.name) + " = " + value + " AND "
+	}
+	return strings.Join(alternatives, " OR "), nil
+}
+
+func (c declaredColumn) beyond(value string, descending bool) string {
+	name := mysqlurl.Quote(c.name)
+	if descending {
+		return name + " < " + value
+	}
+	index, err := strconv.Atoi(value)
+	if c.kind != kindEnum || err != nil || index < 0 {
+		return name + " > " + value
+	}
+	// The server seeks to an ENUM's values only by equality. Commas inside labels merely add unused ones.
+	list := []string{strconv.Itoa(index + 1)}
+	for next := index + 2; next <= strings.Count(c.fullType, ",")+1; next++ {
+		list = append(list, strconv.Itoa(next))
+	}
+	return name + " IN (" + strings.Join(list, ", ") + ")"
+}
+
+var (
+	numberLiteral = regexp.MustCompile(`^-?\d+(\.\d+)?(e[-+]?\d+)?$`)
+	plainLiteral  = regexp.MustCompile(`^[0-9a-f:. -]*$`)
+)
+
+// literal writes a cursor's value as SQL. Cursors come back from NATS, so none is trusted.
+func (c declaredColumn) literal(value string) (string, bool) {
+	switch c.kind { //nolint:exhaustive // the others are numbers
+	case kindText, kindDocumentText:
+		return fmt.Sprintf("_%s X'%s' COLLATE %s", c.charset, value, c.collation), plainLiteral.MatchString(value)
+	case kindBinary:
+		return "X'" + value + "'", plainLiteral.MatchString(value)
+	case kindDate, kindTime, kindDatetime, kindTimestamp, kindUUID, kindInet:
+		return "'" + value + "'", plainLiteral.MatchString(value)
+	}
+	return value, numberLiteral.MatchString(value)
+}

@@ -1,0 +1,193 @@
+package mysql
+
+import (
+	"cmp"
+	"fmt"
+	"strconv"
+	"strings"
+
+	gomysql "github.com/go-mysql-org/go-mysql/mysql"
+	"github.com/go-mysql-org/go-mysql/replication"
+)
+
+// place is a point in one server's binlog files.
+type place struct {
+	file   string
+	offset uint64
+}
+
+func (p place) String() string { return p.file + ":" + strconv.FormatUint(p.offset, 10) }
+
+func parsePlace(text string) (place, error) {
+	file, offset, err := cutNumber(text, ":")
+	return place{file, offset}, err
+}
+
+// cutNumber splits text at the last separator, which a number must follow.
+func cutNumber(text, separator string) (string, uint64, error) {
+	at := strings.LastIndex(text, separator)
+	number, err := strconv.ParseUint(text[at+1:], 10, 64)
+	if at < 0 || err != nil {
+		return "", 0, fmt.Errorf("%q is not a binlog position", text)
+	}
+	return text[:at], number, nil
+}
+
+// before orders places. File numbers gain a digit after 999999.
+func (p place) before(other place) bool {
+	return cmp.Or(cmp.Compare(len(p.file), len(other.file)), cmp.Compare(p.file, other.file), cmp.Compare(p.offset, other.offset)) < 0
+}
+
+// moveTo takes the 32 bits of an offset that events carry. They wrap when a transaction takes a
+// file past 4 GiB, and as no event exceeds 1 GiB, that shows as a long step backwards.
+func (p *place) moveTo(low uint32) {
+	const wrap = 1 << 32
+	offset := p.offset&^(wrap-1) | uint64(low)
+	if offset+wrap/2 < p.offset {
+		offset += wrap
+	}
+	p.offset = offset
+}
+
+// gtid identifies a transaction on every server that has it. The zero value is an anonymous transaction.
+type gtid struct {
+	// origin is all that precedes the number: "uuid:" or "uuid:tag:", or MariaDB's "domain-server-".
+	origin string
+	number uint64
+}
+
+func (g gtid) String() string { return g.origin + strconv.FormatUint(g.number, 10) }
+
+func parseGTID(flavor, text string) (gtid, error) {
+	separator := ":"
+	if flavor == gomysql.MariaDBFlavor {
+		separator = "-"
+	}
+	origin, number, err := cutNumber(text, separator)
+	return gtid{origin + separator, number}, err
+}
+
+// progress is how far the log has been read, in terms that outlast the connection.
+//
+// The stream records a checkpoint only now and then, but every event names its transaction.
+// A checkpoint therefore describes a run of transactions, such that it and the id of any
+// later transaction of the same run tell exactly where that transaction starts.
+type progress interface {
+	// begin returns the id of the next transaction, and whether it starts a new run.
+	begin(tx *transaction) (id string, newRun bool, err error)
+	// pass moves past the transaction that has begun, if any, to a place in the file that was created at born.
+	pass(at place, born uint32) error
+	checkpoint() string
+	// start asks for the log from here. Events before skipTo are to be ignored.
+	start() (begin starter, skipTo place)
+}
+
+// starter begins a binlog dump.
+type starter func(*replication.BinlogSyncer) (*replication.BinlogStreamer, error)
+
+// parseProgress returns the point just before transaction tx or, without one, that of the checkpoint.
+func parseProgress(checkpoint, tx string) (progress, error) {
+	switch fields := strings.SplitN(checkpoint, " ", 4); {
+	case len(fields) == 4 && fields[0] == fileScheme:
+		return parseFileProgress(fields[1], fields[2], cmp.Or(tx, fields[3]))
+	case len(fields) == 4 && (fields[0] == gomysql.MySQLFlavor || fields[0] == gomysql.MariaDBFlavor):
+		return parseGTIDProgress(fields[0], fields[1], fields[2], fields[3], tx)
+	}
+	return nil, fmt.Errorf("%q is not a MySQL checkpoint", checkpoint)
+}
+
+// gtidProgress has checkpoints of the form "flavor set first length": the transactions in the set,
+// and a run of that many consecutive ones from first. Only a new run costs work on the set.
+type gtidProgress struct {
+	flavor string
+	set    gomysql.GTIDSet
+	first  gtid
+	length uint64
+	begun  bool
+	// prefix is the checkpoint without its length.
+	prefix string
+}
+
+func newGTIDProgress(flavor, set string) (*gtidProgress, error) {
+	parsed, err := gomysql.ParseGTIDSet(flavor, strings.Join(strings.Fields(set), ""))
+	if err != nil {
+		return nil, fmt.Errorf("read GTID set: %w", err)
+	}
+	p := &gtidProgress{flavor: flavor, set: parsed}
+	return p, p.startRun(gtid{})
+}
+
+func parseGTIDProgress(flavor, set, first, length, tx string) (*gtidProgress, error) {
+	p, err := newGTIDProgress(flavor, set)
+	if err != nil || first == (gtid{}).String() && tx == "" {
+		return p, err
+	}
+	if p.first, err = parseGTID(flavor, first); err != nil {
+		return nil, err
+	}
+	if p.length, err = strconv.ParseUint(length, 10, 64); err != nil {
+		return nil, fmt.Errorf("%q is not a number of transactions", length)
+	}
+	var resumed gtid
+	if tx != "" {
+		if resumed, err = parseGTID(flavor, tx); err != nil {
+			return nil, err
+		}
+		if resumed.origin != p.first.origin || resumed.number < p.first.number {
+			return nil, fmt.Errorf("transaction %s does not follow %s", tx, first)
+		}
+		p.length = resumed.number - p.first.number
+	}
+	return p, p.startRun(resumed)
+}
+
+// startRun adds the present run to the set.
+func (p *gtidProgress) startRun(first gtid) error {
+	set, err := p.all()
+	if err != nil {
+		return err
+	}
+	p.set, p.first, p.length = set, first, 0
+	p.prefix = fmt.Sprintf("%s %s %s ", p.flavor, set, first)
+	return nil
+}
+
+// all returns every transaction that has been passed.
+func (p *gtidProgress) all() (gomysql.GTIDSet, error) {
+	set := p.set.Clone()
+	if p.length == 0 {
+		return set, nil
+	}
+	last := p.first.number + p.length - 1
+	if p.flavor == gomysql.MariaDBFlavor { // a position: the last transaction of each domain
+		return set, set.Update(gtid{p.first.origin, last}.String())
+	}
+	return set, set.Update(fmt.Sprintf("%s-%d", p.first, last))
+}
+
+func (p *gtidProgress) begin(tx *transaction) (id string, newRun bool, err error) {
+	p.begun = true
+	if newRun = tx.gtid != (gtid{p.first.origin, p.first.number + p.length}); newRun {
+		err = p.startRun(tx.gtid)
+	}
+	return tx.gtid.String(), newRun, err
+}
+
+func (p *gtidProgress) pass(place, uint32) error {
+	if p.begun {
+		p.length, p.begun = p.length+1, false
+	}
+	return nil
+}
+
+func (p *gtidProgress) checkpoint() string { return p.prefix + strconv.FormatUint(p.length, 10) }
+
+func (p *gtidProgress) start() (starter, place) {
+	return func(syncer *replication.BinlogSyncer) (*replication.BinlogStreamer, error) {
+		set, err := p.all()
+		if err != nil {
+			return nil, err
+		}
+		return syncer.StartSyncGTID(set)
+	}, place{}
+}

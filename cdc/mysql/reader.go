@@ -1,0 +1,264 @@
+package mysql
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"sync"
+
+	"github.com/go-mysql-org/go-mysql/replication"
+
+	"github.com/tailrace/tailrace/cdc"
+)
+
+// reader follows one server's binlog.
+type reader struct {
+	source  *Source
+	db      *sql.DB
+	server  server
+	tables  tableSet
+	layouts *layouts
+	from    string
+
+	// These belong to Stream.
+	w    *cdc.Writer
+	rows rowsDecoder
+	// resumed is the transaction that must come first, until it has.
+	resumed string
+	// unmarked is set while the stream's last checkpoint is of an earlier run.
+	unmarked bool
+	prepared preparedSet
+
+	// chunkRows, which belongs to Chunk, is how many of a table's rows are read at once.
+	chunkRows map[cdc.TableName]int
+
+	mu       sync.Mutex
+	progress progress
+	// passed is the place up to which all is in the stream, and latest the transaction there.
+	passed place
+	latest gtid
+	// moved, if anyone waits, is closed when passed changes.
+	moved chan struct{}
+}
+
+func (r *reader) Checkpoint() string { return r.from }
+
+// Release does nothing: MySQL drops its binlogs by age, whoever still needs them.
+func (r *reader) Release(string) {}
+
+func (r *reader) Close() { _ = r.db.Close() }
+
+func (r *reader) Stream(ctx context.Context, w *cdc.Writer) error {
+	r.w = w
+	start, skipTo := r.progress.start()
+	s := &scanner{tables: r.tables, skipTo: skipTo}
+	s.onChange = func(tx *transaction, c change) error {
+		tx.hold(c, r.source.holdLimit)
+		return nil
+	}
+	s.onEnd = func(tx *transaction) error { return r.finish(ctx, s, tx) }
+	s.onIdle = func() error { return r.pass(s, w.Advance) }
+	return r.scan(ctx, r.source.settings.ServerID, start, s)
+}
+
+// scan runs a dump through a scanner.
+func (r *reader) scan(ctx context.Context, serverID uint32, start starter, s *scanner) error {
+	s.layouts = r.layouts
+	d := dump{source: r.source, server: r.server, id: serverID, start: start}
+	d.handle = func(event *replication.BinlogEvent) error { return s.scan(ctx, event) }
+	return d.run(ctx)
+}
+
+// finish publishes whatever a transaction that has ended commits.
+func (r *reader) finish(ctx context.Context, s *scanner, tx *transaction) error {
+	id, err := r.begin(tx)
+	if err != nil {
+		return err
+	}
+	work, err := r.settle(ctx, tx)
+	if err != nil {
+		return err
+	}
+	resumed := r.resumed != ""
+	r.resumed = ""
+	if !resumed && (work == nil || !work.hasChanges()) {
+		return r.pass(s, r.w.Advance)
+	}
+	if err := r.markRun(); err != nil {
+		return err
+	}
+	if err := r.w.Begin(id, tx.committed); err != nil {
+		return err
+	}
+	if work != nil {
+		if err := r.publish(ctx, work); err != nil {
+			return err
+		}
+	}
+	return r.pass(s, r.w.Commit)
+}
+
+func (r *reader) begin(tx *transaction) (string, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	id, newRun, err := r.progress.begin(tx)
+	if err == nil && r.resumed != "" && id != r.resumed {
+		return "", cdc.Gap("the stream ends in transaction %s, but this server's binlog has %s in its place", r.resumed, id)
+	}
+	r.latest = tx.gtid
+	r.unmarked = r.unmarked || newRun
+	return id, err
+}
+
+// markRun makes sure that the stream has a checkpoint of the present run before it gets any of its changes.
+func (r *reader) markRun() error {
+	if !r.unmarked {
+		return nil
+	}
+	r.unmarked = false
+	if err := r.w.Advance(r.progress.checkpoint()); err != nil {
+		return err
+	}
+	return r.w.Mark()
+}
+
+// pass moves to the scanner's place and gives the new checkpoint to record.
+func (r *reader) pass(s *scanner, record func(checkpoint string) error) error {
+	r.mu.Lock()
+	err := r.progress.pass(s.at, s.born)
+	r.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	if err := record(r.progress.checkpoint()); err != nil {
+		return err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.passed = s.at
+	if r.moved != nil {
+		close(r.moved)
+		r.moved = nil
+	}
+	return nil
+}
+
+func (r *reader) publish(ctx context.Context, tx *transaction) error {
+	steps := 0
+	write := func(c change) error {
+		for ; steps < c.step; steps++ {
+			r.w.Step()
+		}
+		switch {
+		case tx.isUndone(c.step):
+			return nil
+		case c.layout == nil:
+			return r.w.Truncate(c.emptied)
+		}
+		return r.rows.publish(r.w, c)
+	}
+	if tx.overflowed {
+		return r.reread(ctx, tx, write)
+	}
+	for _, c := range tx.held {
+		if err := write(c); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// reread fetches the changes of a transaction that was too large to hold, over a second connection.
+func (r *reader) reread(ctx context.Context, tx *transaction, write func(change) error) error {
+	same := func(found *transaction) error {
+		if found.start != tx.start || found.gtid != tx.gtid {
+			return fmt.Errorf("the transaction at %s is no longer there", tx.start)
+		}
+		return nil
+	}
+	s := &scanner{tables: r.tables, skipTo: tx.start}
+	s.onChange = func(found *transaction, c change) error {
+		if err := same(found); err != nil {
+			return err
+		}
+		return write(c)
+	}
+	s.onEnd = func(found *transaction) error {
+		if err := same(found); err != nil {
+			return err
+		}
+		return errEnough
+	}
+	return r.scan(ctx, 0, startAt(tx.start), s)
+}
+
+func (r *reader) Barrier(ctx context.Context) error {
+	var end logEnd
+	err := r.withConn(ctx, func(conn *sql.Conn) (err error) {
+		end, err = r.server.logEnd(ctx, conn)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	for {
+		moved := r.watch(end.place)
+		if moved == nil {
+			return nil
+		}
+		select {
+		case <-moved:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// watch returns nil if the place has been passed, and otherwise a channel that tells when to look again.
+func (r *reader) watch(target place) <-chan struct{} {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.passed.before(target) {
+		return nil
+	}
+	if r.moved == nil {
+		r.moved = make(chan struct{})
+	}
+	return r.moved
+}
+
+// Inspect returns the bytes of binlog that are still to be read.
+func (r *reader) Inspect(ctx context.Context) (unread int64, err error) {
+	r.mu.Lock()
+	passed := r.passed
+	r.mu.Unlock()
+	err = r.withConn(ctx, func(conn *sql.Conn) error {
+		files, err := logFiles(ctx, conn)
+		for _, end := range files {
+			if end.file == passed.file {
+				unread += max(int64(end.offset)-int64(passed.offset), 0)
+			} else if passed.file != "" && passed.before(end) {
+				unread += int64(end.offset)
+			}
+		}
+		return err
+	})
+	return unread, err
+}
+
+// withConn lends a connection that is known to lead to the server whose log is being read.
+func (r *reader) withConn(ctx context.Context, use func(*sql.Conn) error) error {
+	conn, err := r.db.Conn(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	var identity string
+	if err := conn.QueryRowContext(ctx, r.server.identityQuery()).Scan(&identity); err != nil {
+		return err
+	}
+	if err := r.server.confirm(identity); err != nil {
+		return err
+	}
+	return use(conn)
+}

@@ -1,0 +1,257 @@
+package mysql
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/go-mysql-org/go-mysql/replication"
+	"github.com/google/uuid"
+	"github.com/klauspost/compress/zstd"
+
+	"github.com/tailrace/tailrace/cdc"
+)
+
+// scanner groups the events of a dump into transactions, and picks out the changes of captured tables.
+type scanner struct {
+	tables  tableSet
+	layouts *layouts
+	// skipTo is where reading starts in earnest.
+	skipTo place
+
+	onChange func(*transaction, change) error
+	onEnd    func(*transaction) error
+	// onIdle, if set, is called when the place has moved outside any transaction.
+	onIdle func() error
+
+	// at is the end of the last event, in the file that was created at born.
+	at     place
+	born   uint32
+	format []byte
+	tx     *transaction
+	// mapped has the transaction's tables by their numbers, with nil for those not captured.
+	mapped map[int]*layout
+	// sid and origin spare the formatting of a GTID's origin, which seldom changes.
+	sid      uuid.UUID
+	origin   string
+	unpacker *zstd.Decoder
+}
+
+// scan takes the dump's next event.
+func (s *scanner) scan(ctx context.Context, event *replication.BinlogEvent) error {
+	header := event.Header
+	switch e := event.Event.(type) {
+	case *replication.RotateEvent:
+		// A transaction that is still open was cut short by a crash, and never committed.
+		s.at, s.born, s.tx = place{string(e.NextLogName), e.Position}, 0, nil
+	case *replication.FormatDescriptionEvent:
+		s.format, s.born = event.RawData, header.Timestamp
+		s.move(header)
+	case *replication.GenericEvent:
+		s.move(header)
+		if !s.skipTo.before(s.at) {
+			break
+		}
+		inTransaction := s.tx != nil
+		if err := s.event(ctx, header, e.Data); err != nil || inTransaction {
+			return s.locate(err)
+		}
+	}
+	if s.tx != nil || s.onIdle == nil {
+		return nil
+	}
+	return s.onIdle()
+}
+
+func (s *scanner) move(header *replication.EventHeader) {
+	if header.LogPos != 0 {
+		s.at.moveTo(header.LogPos)
+	} else if s.tx != nil { // MariaDB 11.4 leaves the offset out inside a transaction
+		s.at.offset += uint64(header.EventSize)
+	}
+}
+
+func (s *scanner) locate(err error) error {
+	if errors.Is(err, errMalformed) {
+		return cdc.Gap("the binlog cannot be read at %s: %v", s.at, err)
+	}
+	return err
+}
+
+func (s *scanner) event(ctx context.Context, header *replication.EventHeader, body []byte) error {
+	switch header.EventType { //nolint:exhaustive // the others belong in a transaction
+	case replication.GTID_EVENT, replication.ANONYMOUS_GTID_EVENT, replication.GTID_TAGGED_LOG_EVENT:
+		return s.beginMySQL(header, body)
+	case replication.MARIADB_GTID_EVENT:
+		return s.beginMariaDB(header, body)
+	case replication.INCIDENT_EVENT:
+		return cdc.Gap("the server noted at %s that it failed to log some changes", s.at)
+	case replication.HEARTBEAT_EVENT, replication.HEARTBEAT_LOG_EVENT_V2, replication.STOP_EVENT,
+		replication.PREVIOUS_GTIDS_EVENT, replication.MARIADB_GTID_LIST_EVENT,
+		replication.MARIADB_BINLOG_CHECKPOINT_EVENT, replication.MARIADB_START_ENCRYPTION_EVENT:
+		return nil
+	}
+	if s.tx == nil {
+		return cdc.Gap("the binlog has an event of type %d outside any transaction at %s", header.EventType, s.at)
+	}
+	return s.transactionEvent(ctx, header, body)
+}
+
+func (s *scanner) transactionEvent(ctx context.Context, header *replication.EventHeader, body []byte) error {
+	switch header.EventType { //nolint:exhaustive // the rest are rows, or unknown
+	case replication.TABLE_MAP_EVENT:
+		return s.mapTable(ctx, body)
+	case replication.XID_EVENT:
+		return s.end(committed)
+	case replication.XA_PREPARE_LOG_EVENT:
+		if onePhase := bytes.HasPrefix(body, []byte{1}); onePhase {
+			return s.end(committed)
+		}
+		return s.end(xaPrepared)
+	case replication.QUERY_EVENT, replication.MARIADB_QUERY_COMPRESSED_EVENT, replication.EXECUTE_LOAD_QUERY_EVENT:
+		return s.query(ctx, header.EventType, body)
+	case replication.TRANSACTION_PAYLOAD_EVENT:
+		return s.unpack(ctx, body)
+	case replication.ROWS_QUERY_EVENT, replication.MARIADB_ANNOTATE_ROWS_EVENT, replication.INTVAR_EVENT,
+		replication.RAND_EVENT, replication.USER_VAR_EVENT, replication.BEGIN_LOAD_QUERY_EVENT,
+		replication.APPEND_BLOCK_EVENT, replication.DELETE_FILE_EVENT, replication.IGNORABLE_EVENT,
+		replication.VIEW_CHANGE_EVENT, replication.TRANSACTION_CONTEXT_EVENT:
+		return nil
+	}
+	if format, ok := rowsFormats[header.EventType]; ok {
+		return s.rows(format, body)
+	}
+	if header.Flags&replication.LOG_EVENT_IGNORABLE_F != 0 {
+		return nil
+	}
+	return cdc.Gap("the binlog has an event of unknown type %d at %s, which may hold changes", header.EventType, s.at)
+}
+
+func (s *scanner) begin(header *replication.EventHeader, id gtid) {
+	s.tx = &transaction{
+		gtid:      id,
+		start:     place{s.at.file, s.at.offset - uint64(header.EventSize)},
+		committed: time.Unix(int64(header.Timestamp), 0),
+	}
+	if s.mapped == nil {
+		s.mapped = map[int]*layout{}
+	}
+	clear(s.mapped)
+}
+
+func (s *scanner) beginMySQL(header *replication.EventHeader, body []byte) error {
+	var event replication.GtidTaggedLogEvent
+	decode := event.GTIDEvent.Decode
+	if header.EventType == replication.GTID_TAGGED_LOG_EVENT {
+		decode = event.Decode
+	}
+	if err := decode(body); err != nil {
+		return fmt.Errorf("%w: %w", errMalformed, err)
+	}
+	if sid := uuid.UUID(event.SID); sid != s.sid || s.origin == "" {
+		s.sid, s.origin = sid, sid.String()+":"
+	}
+	id := gtid{s.origin, uint64(event.GNO)}
+	if tag := event.Tag.String(); tag != "" {
+		id.origin += tag + ":"
+	}
+	if header.EventType == replication.ANONYMOUS_GTID_EVENT {
+		id = gtid{}
+	}
+	s.begin(header, id)
+	if micros := cmp.Or(event.OriginalCommitTimestamp, event.ImmediateCommitTimestamp); micros != 0 {
+		s.tx.committed = time.UnixMicro(int64(micros))
+	}
+	return nil
+}
+
+func (s *scanner) beginMariaDB(header *replication.EventHeader, body []byte) error {
+	in := input{rest: body}
+	number, domain, flags := littleEndian(in.take(8)), in.int(4), in.int(1)
+	s.begin(header, gtid{fmt.Sprintf("%d-%d-", domain, header.ServerID), number})
+	s.tx.open = flags&replication.BINLOG_MARIADB_FL_STANDALONE == 0
+	return in.err()
+}
+
+func (s *scanner) end(result outcome) error {
+	tx := s.tx
+	tx.outcome, s.tx = result, nil
+	return s.onEnd(tx)
+}
+
+func (s *scanner) mapTable(ctx context.Context, body []byte) (err error) {
+	in := input{rest: body}
+	id := in.int(tableIDSize)
+	in.take(2) // flags
+	schema := in.take(in.int(1))
+	in.take(1) // a zero byte
+	table := in.take(in.int(1))
+	s.mapped[id] = nil
+	if name, ok := s.tables.find(schema, table); ok {
+		s.mapped[id], err = s.layouts.get(ctx, name, s.format, body)
+	}
+	return cmp.Or(in.err(), err)
+}
+
+// noTable is the table number of a rows event that only ends a statement.
+const noTable = 1<<24 - 1
+
+func (s *scanner) rows(format rowsFormat, body []byte) error {
+	in := input{rest: body}
+	id := in.int(tableIDSize)
+	s.tx.steps++
+	switch table, ok := s.mapped[id]; {
+	case table != nil:
+		return s.onChange(s.tx, change{step: s.tx.steps, layout: table, format: format, rows: body})
+	case ok, id&noTable == noTable:
+		return nil
+	}
+	return errMalformed
+}
+
+// unpack reads a compressed transaction event by event, so that it is never whole in memory.
+func (s *scanner) unpack(ctx context.Context, body []byte) error {
+	events, err := s.payload(body)
+	if err != nil {
+		return err
+	}
+	var head [replication.EventHeaderSize]byte
+	for s.tx != nil {
+		var header replication.EventHeader
+		if _, err := io.ReadFull(events, head[:]); err != nil || header.Decode(head[:]) != nil {
+			return errMalformed
+		}
+		inner := make([]byte, header.EventSize-replication.EventHeaderSize)
+		if _, err := io.ReadFull(events, inner); err != nil {
+			return errMalformed
+		}
+		if err := s.transactionEvent(ctx, &header, inner); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *scanner) payload(body []byte) (events io.Reader, err error) {
+	in := input{rest: body}
+	compression := replication.ZSTD
+	for field := in.packed(); field != replication.OTW_PAYLOAD_HEADER_END_MARK; field = in.packed() {
+		value := input{rest: in.take(in.packed())}
+		if field == replication.OTW_PAYLOAD_COMPRESSION_TYPE_FIELD {
+			compression = value.packed()
+		}
+	}
+	if events = bytes.NewReader(in.rest); compression == replication.NONE {
+		return events, nil
+	}
+	if s.unpacker == nil { // without concurrency it starts no goroutine, and needs no Close
+		if s.unpacker, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1)); err != nil {
+			return nil, err
+		}
+	}
+	return s.unpacker, s.unpacker.Reset(events)
+}

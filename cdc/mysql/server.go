@@ -1,0 +1,163 @@
+package mysql
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	gomysql "github.com/go-mysql-org/go-mysql/mysql"
+	driver "github.com/go-sql-driver/mysql"
+)
+
+// querier is a connection or a pool of them.
+type querier interface {
+	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+	QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row
+}
+
+// eachRow scans every row's first columns into dest, and calls visit.
+func eachRow(ctx context.Context, db querier, query string, args, dest []any, visit func()) error {
+	rows, err := db.QueryContext(ctx, query, args...)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	columns, err := rows.Columns()
+	if err != nil {
+		return err
+	}
+	for len(dest) < len(columns) { // SHOW gives more columns with every release
+		dest = append(dest, new(sql.RawBytes))
+	}
+	for rows.Next() {
+		if err := rows.Scan(dest...); err != nil {
+			return err
+		}
+		visit()
+	}
+	return rows.Err()
+}
+
+// showValues runs SHOW VARIABLES or SHOW STATUS, and puts the names in lower case.
+func showValues(ctx context.Context, db querier, query string) (map[string]string, error) {
+	values := map[string]string{}
+	var name, value string
+	err := eachRow(ctx, db, query, nil, []any{&name, &value}, func() { values[strings.ToLower(name)] = value })
+	return values, err
+}
+
+// refusedWith reports whether the server answered with one of the error codes.
+func refusedWith(err error, codes ...uint16) bool {
+	if refusal, ok := errors.AsType[*driver.MySQLError](err); ok {
+		return slices.Contains(codes, refusal.Number)
+	}
+	refusal, ok := errors.AsType[*gomysql.MyError](err)
+	return ok && slices.Contains(codes, refusal.Code)
+}
+
+// server is what is known of a server from its global variables.
+type server struct {
+	variables    map[string]string
+	mariaDB      bool
+	major, minor int
+}
+
+func inspectServer(ctx context.Context, db querier) (server, error) {
+	variables, err := showValues(ctx, db, `SHOW GLOBAL VARIABLES WHERE Variable_name IN (
+		'version', 'server_id', 'server_uuid', 'gtid_mode', 'lower_case_table_names', 'log_bin', 'sync_binlog',
+		'binlog_format', 'binlog_row_image', 'binlog_row_metadata', 'binlog_row_value_options', 'binlog_order_commits',
+		'binlog_expire_logs_seconds', 'log_slave_updates', 'log_replica_updates')`)
+	if err != nil {
+		return server{}, fmt.Errorf("connect: %w", err)
+	}
+	return newServer(variables), nil
+}
+
+func newServer(variables map[string]string) server {
+	s := server{variables: variables, mariaDB: strings.Contains(variables["version"], "MariaDB")}
+	major, rest, _ := strings.Cut(variables["version"], ".")
+	minor, _, _ := strings.Cut(rest, ".")
+	s.major, _ = strconv.Atoi(major) // an unreadable version counts as too old
+	s.minor, _ = strconv.Atoi(minor)
+	return s
+}
+
+func (s server) atLeast(major, minor int) bool {
+	return cmp.Or(s.major-major, s.minor-minor) >= 0
+}
+
+func (s server) flavor() string {
+	if s.mariaDB {
+		return gomysql.MariaDBFlavor
+	}
+	return gomysql.MySQLFlavor
+}
+
+// identityVariable tells this server from its replicas.
+func (s server) identityVariable() string {
+	if s.mariaDB {
+		return "server_id"
+	}
+	return "server_uuid"
+}
+
+func (s server) identity() string { return s.variables[s.identityVariable()] }
+
+func (s server) identityQuery() string {
+	return "SELECT CAST(@@GLOBAL." + s.identityVariable() + " AS CHAR)"
+}
+
+// confirm takes another connection's answer to identityQuery.
+func (s server) confirm(identity string) error {
+	if identity != s.identity() {
+		return fmt.Errorf("the address led to server %s and now leads to %s", s.identity(), identity)
+	}
+	return nil
+}
+
+// logEnd is where the server writes next, and which databases it leaves out of the log.
+type logEnd struct {
+	place
+	only, ignored string
+}
+
+func (s server) logEnd(ctx context.Context, db querier) (end logEnd, err error) {
+	query := "SHOW MASTER STATUS"
+	if !s.mariaDB && s.atLeast(8, 2) {
+		query = "SHOW BINARY LOG STATUS"
+	}
+	err = eachRow(ctx, db, query, nil, []any{&end.file, &end.offset, &end.only, &end.ignored}, func() {})
+	if err == nil && end.file == "" {
+		err = errors.New("the server's binlog is off; log_bin must be ON")
+	}
+	return end, err
+}
+
+// logFiles returns the end of each binlog file, oldest first.
+func logFiles(ctx context.Context, db querier) (files []place, err error) {
+	var end place
+	err = eachRow(ctx, db, "SHOW BINARY LOGS", nil, []any{&end.file, &end.offset}, func() { files = append(files, end) })
+	return files, err
+}
+
+// present returns the progress of a reader that starts now.
+func (s server) present(ctx context.Context, db querier) (progress, error) {
+	query := "SELECT @@GLOBAL.gtid_executed"
+	switch {
+	case s.mariaDB:
+		query = "SELECT @@GLOBAL.gtid_binlog_pos"
+	case s.variables["gtid_mode"] != "ON":
+		end, err := s.logEnd(ctx, db)
+		return &fileProgress{server: s.identity(), at: end.place}, err
+	}
+	var set string
+	if err := db.QueryRowContext(ctx, query).Scan(&set); err != nil {
+		return nil, err
+	}
+	return newGTIDProgress(s.flavor(), set)
+}

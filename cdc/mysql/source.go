@@ -1,0 +1,186 @@
+// Package mysql reads row changes from the binlog of MySQL or MariaDB, and snapshots of their tables.
+//
+// A dump delivers raw events, a scanner groups them into transactions, and the reader publishes
+// each one that commits. Rows are decoded straight into JSON, by the layout that the log itself
+// gives for their table, so that old rows keep the columns of their time.
+package mysql
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/go-mysql-org/go-mysql/replication"
+	driver "github.com/go-sql-driver/mysql"
+
+	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/config"
+	"github.com/tailrace/tailrace/internal/mysqlurl"
+)
+
+// defaultHoldLimit is the most bytes of a transaction that are kept in memory until it ends.
+const defaultHoldLimit = 16 << 20
+
+// Source is a MySQL or MariaDB server. It implements cdc.Source.
+type Source struct {
+	settings   *config.Source
+	connection *driver.Config
+	holdLimit  int
+	silence    time.Duration
+}
+
+// New checks a source's settings. It does not connect.
+func New(settings *config.Source) (*Source, error) {
+	connection, err := mysqlurl.Config(settings.URL)
+	if err != nil {
+		return nil, fmt.Errorf("sources.%s.url: %w", settings.Name, err)
+	}
+	for _, name := range cdc.TableNames(settings) {
+		if name.Schema == "" {
+			return nil, fmt.Errorf("sources.%s: table %s has no database; name one in the url, or write database.%[2]s", settings.Name, name.Name)
+		}
+	}
+	connection.DBName = "" // every name is qualified, and the database may be dropped meanwhile
+	connection.InterpolateParams = true
+	connection.ReadTimeout = 2 * time.Minute
+	connection.Params = map[string]string{
+		"time_zone":             "'+00:00'",
+		"sql_mode":              "''",
+		"autocommit":            "1",
+		"sql_quote_show_create": "1",
+		"lock_wait_timeout":     "10",
+	}
+	if err := connection.Apply(driver.Charset("utf8mb4", "")); err != nil {
+		return nil, err
+	}
+	return &Source{settings: settings, connection: connection, holdLimit: defaultHoldLimit, silence: defaultSilence}, nil
+}
+
+// connect returns a pool, which the caller must close.
+func (s *Source) connect(ctx context.Context) (*sql.DB, server, error) {
+	connector, err := driver.NewConnector(s.connection)
+	if err != nil {
+		return nil, server{}, err
+	}
+	db := sql.OpenDB(connector)
+	// The driver's own timeout covers only the dial, and a frozen server still accepts that.
+	ctx, cancel := context.WithTimeout(ctx, s.silence)
+	defer cancel()
+	srv, err := inspectServer(ctx, db)
+	if err != nil {
+		_ = db.Close()
+		return nil, server{}, err
+	}
+	return db, srv, nil
+}
+
+// Teardown does nothing, since nothing is ever made on the server.
+func (s *Source) Teardown(context.Context) error { return nil }
+
+// Open prepares to read the binlog.
+func (s *Source) Open(ctx context.Context, from cdc.Resume) (cdc.Reader, error) {
+	db, srv, err := s.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	start, err := s.locate(ctx, db, srv, from)
+	if err != nil {
+		_ = db.Close()
+		return nil, err
+	}
+	return &reader{
+		source:    s,
+		db:        db,
+		server:    srv,
+		tables:    newTableSet(cdc.TableNames(s.settings), srv.variables["lower_case_table_names"] != "0"),
+		layouts:   newLayouts(s.settings, db, srv),
+		from:      start.checkpoint(),
+		resumed:   from.Tx,
+		progress:  start,
+		chunkRows: map[cdc.TableName]int{},
+	}, nil
+}
+
+// Verify returns a Gap if the server does not have the binlog from that point on.
+func (s *Source) Verify(ctx context.Context, from cdc.Resume) error {
+	db, srv, err := s.connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	_, err = s.locate(ctx, db, srv, from)
+	return err
+}
+
+// locate finds where to start, and makes sure that the server can serve the log from there.
+func (s *Source) locate(ctx context.Context, db *sql.DB, srv server, from cdc.Resume) (progress, error) {
+	if from.Checkpoint == "" {
+		start, err := srv.present(ctx, db)
+		if err != nil {
+			return nil, err
+		}
+		return start, s.probe(ctx, srv, start)
+	}
+	start, err := parseProgress(from.Checkpoint, from.Tx)
+	if err != nil {
+		return nil, cdc.Gap("the stream's position cannot be used: %v", err)
+	}
+	if err := sameHistory(ctx, db, srv, start, from.Tx); err != nil {
+		return nil, err
+	}
+	return start, s.probe(ctx, srv, start)
+}
+
+// probe asks for the log, since the server knows best whether it has it, and hangs up after the first file's header.
+func (s *Source) probe(ctx context.Context, srv server, from progress) error {
+	start, at := from.start()
+	d := dump{source: s, server: srv, start: start}
+	d.handle = func(event *replication.BinlogEvent) error {
+		if event.Header.EventType != replication.FORMAT_DESCRIPTION_EVENT {
+			return nil
+		}
+		if err := from.pass(at, event.Header.Timestamp); err != nil {
+			return err
+		}
+		return errEnough
+	}
+	return d.run(ctx)
+}
+
+// sameHistory returns a Gap if the stream was read from a server whose past this one does not share.
+func sameHistory(ctx context.Context, db *sql.DB, srv server, from progress, tx string) error {
+	switch from := from.(type) {
+	case *fileProgress:
+		if from.server != srv.identity() {
+			return cdc.Gap("the stream was read from server %s and this is %s; only with GTIDs can capture move to another server", from.server, srv.identity())
+		}
+	case *gtidProgress:
+		if from.flavor != srv.flavor() {
+			return cdc.Gap("the stream was read from a %s server, and this is %s", from.flavor, srv.flavor())
+		}
+		if !srv.mariaDB { // MariaDB makes this check itself
+			return hasExecuted(ctx, db, from.set.String()+","+tx)
+		}
+	}
+	return nil
+}
+
+// hasExecuted covers the transactions of other servers too, where MySQL would check only its own.
+func hasExecuted(ctx context.Context, db *sql.DB, set string) error {
+	const grace = 2 // seconds for a newly promoted replica to catch up
+	var late bool
+	if err := db.QueryRowContext(ctx, "SELECT WAIT_FOR_EXECUTED_GTID_SET(?, ?)", set, grace).Scan(&late); err != nil || !late {
+		return err
+	}
+	var committing, missing string
+	err := db.QueryRowContext(ctx, "SELECT @@GLOBAL.gtid_owned, GTID_SUBTRACT(?, @@GLOBAL.gtid_executed)", set).Scan(&committing, &missing)
+	switch {
+	case err != nil || missing == "":
+		return err
+	case committing != "":
+		return errors.New("waiting for the server to commit transactions that the stream already has")
+	}
+	return cdc.Gap("the stream holds transactions that this server does not have (%s), as after a restore or a failover that lost them", missing)
+}

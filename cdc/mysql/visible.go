@@ -1,0 +1,132 @@
+package mysql
+
+import (
+	"context"
+	"database/sql"
+	"strconv"
+	"time"
+
+	"github.com/tailrace/tailrace/cdc"
+)
+
+// The server logs a commit before queries can see it, for as long as a disk or a semi-synchronous
+// replica takes. A row read in that time would undo the newer one in the stream, or be missed
+// altogether if the reader started after the commit. Each kind of server has its own way to
+// tell, without a lock, that the time is over.
+
+const (
+	// visibilityPatience is how long a chunk holds up the log before it tries again later.
+	visibilityPatience = 250 * time.Millisecond
+	visibilityPoll     = 2 * time.Millisecond
+
+	beginRead = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY"
+)
+
+// beginVisible starts a transaction that sees all that the stream holds, and all that came before its start.
+func (r *reader) beginVisible(ctx context.Context, conn *sql.Conn) error {
+	if _, err := conn.ExecContext(ctx, "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ"); err != nil {
+		return err
+	}
+	if r.server.mariaDB {
+		return r.beginVisibleMariaDB(ctx, conn)
+	}
+	set, byGTID, err := r.publishedGTIDs()
+	if err == nil && set != "" {
+		err = awaitExecuted(ctx, conn, set)
+	}
+	if err == nil && !byGTID {
+		err = r.awaitAnonymous(ctx, conn)
+	}
+	if err != nil {
+		return err
+	}
+	_, err = conn.ExecContext(ctx, beginRead)
+	return err
+}
+
+// publishedGTIDs returns the transactions to wait for, and whether they account for the whole
+// stream. A stream that began with file positions keeps them when GTIDs are turned on later.
+func (r *reader) publishedGTIDs() (set string, complete bool, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if p, ok := r.progress.(*gtidProgress); ok {
+		all, err := p.all()
+		return all.String(), true, err
+	}
+	if r.latest == (gtid{}) {
+		return "", false, nil
+	}
+	return r.latest.String(), false, nil
+}
+
+// awaitExecuted relies on a GTID joining gtid_executed only after its commit is visible.
+func awaitExecuted(ctx context.Context, conn *sql.Conn, set string) error {
+	return poll(ctx, func() (visible bool, err error) {
+		err = conn.QueryRowContext(ctx, "SELECT GTID_SUBSET(?, @@GLOBAL.gtid_executed)", set).Scan(&visible)
+		return visible, err
+	})
+}
+
+// beginVisibleMariaDB relies on the server telling which place in the log a snapshot corresponds to.
+func (r *reader) beginVisibleMariaDB(ctx context.Context, conn *sql.Conn) error {
+	end, err := r.server.logEnd(ctx, conn)
+	if err != nil {
+		return err
+	}
+	return poll(ctx, func() (bool, error) {
+		if _, err := conn.ExecContext(ctx, beginRead); err != nil {
+			return false, err
+		}
+		status, err := showValues(ctx, conn, "SHOW STATUS LIKE 'Binlog_snapshot_%'")
+		if err != nil {
+			return false, err
+		}
+		seen, err := parsePlace(status["binlog_snapshot_file"] + ":" + status["binlog_snapshot_position"])
+		return !seen.before(end.place), err
+	})
+}
+
+// awaitAnonymous waits for everything that has been logged so far, on MySQL without GTIDs.
+//
+// The server counts the transactions that are logged but not yet committed, and commits them in
+// the log's order. So if no more are under way than were logged after a place, none is from before it.
+func (r *reader) awaitAnonymous(ctx context.Context, conn *sql.Conn) error {
+	end, err := r.server.logEnd(ctx, conn)
+	if err != nil {
+		return err
+	}
+	counted, later := end.place, 0
+	return poll(ctx, func() (bool, error) {
+		status, err := showValues(ctx, conn, "SHOW GLOBAL STATUS LIKE 'Ongoing_anonymous_transaction_count'")
+		if err != nil {
+			return false, err
+		}
+		underWay, err := strconv.Atoi(status["ongoing_anonymous_transaction_count"])
+		if err != nil || underWay <= later {
+			return true, err
+		}
+		var eventType string
+		skipped := new(sql.RawBytes)
+		return false, eachRow(ctx, conn, "SHOW BINLOG EVENTS IN ? FROM ? LIMIT 2000", []any{counted.file, counted.offset},
+			[]any{skipped, skipped, &eventType, skipped, &counted.offset}, func() {
+				if eventType == "Anonymous_Gtid" {
+					later++
+				}
+			})
+	})
+}
+
+// poll returns cdc.ErrNotVisible if the condition does not come true soon.
+func poll(ctx context.Context, visible func() (bool, error)) error {
+	for deadline := time.Now().Add(visibilityPatience); time.Now().Before(deadline); {
+		if ok, err := visible(); ok || err != nil {
+			return err
+		}
+		select {
+		case <-time.After(visibilityPoll):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return cdc.ErrNotVisible
+}

@@ -1,0 +1,96 @@
+package mysql
+
+import (
+	"context"
+	"slices"
+
+	"github.com/tailrace/tailrace/cdc"
+)
+
+// preparedSet has the XA transactions that await their verdict. It is
+// only a cache: one that it lacks, as after a restart, is found in the log.
+type preparedSet struct {
+	byXID     map[string]*transaction
+	heldBytes int
+}
+
+func (p *preparedSet) add(tx *transaction, limit int) {
+	if p.byXID == nil {
+		p.byXID = map[string]*transaction{}
+	}
+	if p.heldBytes+tx.heldBytes > limit && tx.hasChanges() {
+		tx.forget()
+	}
+	if !tx.overflowed {
+		p.heldBytes += tx.heldBytes
+	}
+	p.byXID[tx.xid] = tx
+}
+
+func (p *preparedSet) take(xid string) *transaction {
+	tx := p.byXID[xid]
+	if tx != nil && !tx.overflowed {
+		p.heldBytes -= tx.heldBytes
+	}
+	delete(p.byXID, xid)
+	return tx
+}
+
+// settle returns the transaction whose changes take effect now that tx has ended, if any.
+func (r *reader) settle(ctx context.Context, tx *transaction) (*transaction, error) {
+	switch tx.outcome {
+	case committed:
+		return tx, nil
+	case xaPrepared:
+		r.prepared.add(tx, r.source.holdLimit)
+	case xaCommitted:
+		if prepared := r.prepared.take(tx.xid); prepared != nil {
+			return prepared, nil
+		}
+		return r.findPrepared(ctx, tx)
+	case xaRolledBack:
+		r.prepared.take(tx.xid)
+	case rolledBack:
+	}
+	return nil, nil
+}
+
+// findPrepared searches the files, newest first, for the XA PREPARE that belongs to an XA COMMIT.
+func (r *reader) findPrepared(ctx context.Context, commit *transaction) (*transaction, error) {
+	files, err := logFiles(ctx, r.db)
+	if err != nil {
+		return nil, err
+	}
+	for _, end := range slices.Backward(files) {
+		if end.file == commit.start.file {
+			end = commit.start
+		}
+		if commit.start.before(end) {
+			continue
+		}
+		if found, err := r.lastPrepared(ctx, commit.xid, end); found != nil || err != nil {
+			return found, err
+		}
+	}
+	return nil, cdc.Gap("the XA transaction that commits at %s was prepared in a binlog that has been purged", commit.start)
+}
+
+// lastPrepared reads a file up to end, without looking at rows.
+func (r *reader) lastPrepared(ctx context.Context, xid string, end place) (found *transaction, err error) {
+	s := &scanner{}
+	s.onIdle = func() error {
+		if s.at.before(end) {
+			return nil
+		}
+		return errEnough
+	}
+	s.onEnd = func(tx *transaction) error {
+		if tx.outcome == xaPrepared && tx.xid == xid {
+			found = tx
+			tx.forget()
+		}
+		return s.onIdle()
+	}
+	err = r.scan(ctx, 0, startAt(place{file: end.file}), s)
+	return found, err
+}
