@@ -100,7 +100,6 @@ type CrawlType struct {
 // Mall and Key, and only a product has an InputType.
 type CrawlRecords struct {
 	Table     Table  `yaml:"table"`
-	ID        string `yaml:"id"`
 	Status    string `yaml:"status"`
 	UpdatedAt string `yaml:"updated_at"`
 	Mall      string `yaml:"mall"`
@@ -112,7 +111,6 @@ type CrawlRecords struct {
 // CrawlRows names an analyzer table and its columns.
 type CrawlRows struct {
 	Table     Table  `yaml:"table"`
-	ID        string `yaml:"id"`
 	CrawledAt string `yaml:"crawled_at"`
 	Mall      string `yaml:"mall"`
 	// Key serves categories and search queries. Products and reviews have Inputs:
@@ -253,7 +251,6 @@ func (r *CrawlRecords) complete(usual CrawlRecords) error {
 		}
 	}
 	r.Table.Name = cmp.Or(r.Table.Name, usual.Table.Name)
-	r.ID = cmp.Or(r.ID, "id")
 	r.Status = cmp.Or(r.Status, "crawl_status")
 	r.UpdatedAt = cmp.Or(r.UpdatedAt, "updated_at")
 	r.Mall = cmp.Or(r.Mall, usual.Mall)
@@ -271,7 +268,6 @@ func (r *CrawlRows) complete(usual CrawlRows) error {
 		return errors.New("analyzer.inputs and input_type do not apply to this data type; use analyzer.key")
 	}
 	r.Table.Name = cmp.Or(r.Table.Name, usual.Table.Name)
-	r.ID = cmp.Or(r.ID, "id")
 	r.CrawledAt = cmp.Or(r.CrawledAt, "crawl_created_at")
 	r.Mall = cmp.Or(r.Mall, "mall_id")
 	r.Key = cmp.Or(r.Key, usual.Key)

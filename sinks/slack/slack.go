@@ -1,0 +1,117 @@
+// Package slack reports to an incoming webhook: counts in a digest, errors at once.
+package slack
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"github.com/rs/zerolog"
+)
+
+const (
+	// pace is the rate that Slack allows a webhook.
+	pace = time.Second
+	// farewell is how long a stopping process spends on unsent messages.
+	farewell = 5 * time.Second
+)
+
+// Notifier collects news without ever blocking, and sends it in the background.
+// A nil Notifier discards everything.
+type Notifier struct {
+	webhook string
+	stop    func()
+
+	mu     sync.Mutex
+	outbox outbox
+}
+
+// Start returns a running Notifier, or nil if webhook is empty. Interval is the least
+// time between two digests, and between two messages about the same error.
+func Start(ctx context.Context, webhook string, interval time.Duration) *Notifier {
+	if webhook == "" {
+		return nil
+	}
+	n := &Notifier{webhook: webhook, outbox: outbox{interval: interval, counts: map[string]int{}}}
+	ctx, abandon := context.WithCancel(context.WithoutCancel(ctx))
+	closing, done := make(chan struct{}), make(chan struct{})
+	n.stop = sync.OnceFunc(func() {
+		close(closing)
+		defer abandon()
+		defer time.AfterFunc(farewell, abandon).Stop()
+		<-done
+	})
+	go func() {
+		defer close(done)
+		n.run(ctx, closing)
+	}()
+	return n
+}
+
+// Close sends what is due, giving up after a few seconds.
+func (n *Notifier) Close() {
+	if n != nil {
+		n.stop()
+	}
+}
+
+// Count adds to a line of the next digest.
+func (n *Notifier) Count(label string, count int) {
+	if n == nil || count == 0 {
+		return
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.outbox.counts[label] += count
+}
+
+// Alert reports an error. Neither text may hold personal data or secrets.
+func (n *Notifier) Alert(subject, message string) {
+	if n == nil {
+		return
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.outbox.alert(subject, message)
+}
+
+func (n *Notifier) run(ctx context.Context, closing <-chan struct{}) {
+	for {
+		select {
+		case <-time.After(pace):
+			n.sendNext(ctx)
+		case <-closing:
+			for ctx.Err() == nil && n.sendNext(ctx) {
+				continue
+			}
+			return
+		}
+	}
+}
+
+// sendNext reports whether a message was due. It outlasts any outage, while news piles up in the outbox.
+func (n *Notifier) sendNext(ctx context.Context) bool {
+	n.mu.Lock()
+	text := n.outbox.take(time.Now())
+	n.mu.Unlock()
+	if text == "" {
+		return false
+	}
+
+	log := zerolog.Ctx(ctx)
+	delays := backoff.NewExponentialBackOff()
+	delays.InitialInterval, delays.Multiplier = 2*pace, 2
+	_, err := backoff.Retry(ctx, func() (struct{}, error) { return struct{}{}, post(ctx, n.webhook, text) },
+		backoff.WithBackOff(delays), backoff.WithMaxElapsedTime(0),
+		backoff.WithNotify(func(err error, delay time.Duration) {
+			log.Warn().Err(err).Stringer("after", delay).Msg("retrying a Slack message")
+		}))
+	if err != nil {
+		log.Error().Err(err).Msg("a Slack message was not delivered; check crawl.slack_webhook")
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.outbox.delivered(time.Now())
+	return true
+}

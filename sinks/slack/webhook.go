@@ -1,0 +1,79 @@
+package slack
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+)
+
+// longestText is the most characters of one message; Slack advises at most 4,000.
+const longestText = 3000
+
+var (
+	client = &http.Client{
+		Timeout: 10 * time.Second,
+		// A redirected POST turns into a GET, whose 200 would pass for delivery.
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
+	escaper   = strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;")
+	errorCode = regexp.MustCompile(`^[a-z_]{1,60}$`)
+)
+
+// post sends text once, as plain text that can neither mention, link nor format.
+// Its errors tell backoff.Retry what to do, and never contain the webhook.
+func post(ctx context.Context, webhook, text string) error {
+	if runes := []rune(text); len(runes) > longestText {
+		text = string(runes[:longestText]) + "…"
+	}
+	body, err := json.Marshal(struct {
+		Text     string `json:"text"`
+		Markdown bool   `json:"mrkdwn"`
+		Unfurl   bool   `json:"unfurl_links"`
+	}{Text: escaper.Replace(text)})
+	if err != nil {
+		return backoff.Permanent(err)
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, webhook, bytes.NewReader(body))
+	if err != nil {
+		return backoff.Permanent(errors.New("the webhook is not a URL"))
+	}
+	request.Header.Set("Content-Type", "application/json")
+
+	response, err := client.Do(request)
+	if failed, ok := errors.AsType[*url.Error](err); ok {
+		return failed.Err
+	}
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	return outcome(response)
+}
+
+func outcome(response *http.Response) error {
+	answer, _ := io.ReadAll(io.LimitReader(response.Body, 1024))
+	status := response.StatusCode
+	if status/100 == 2 {
+		return nil
+	}
+	// Slack names the cause in a word. Anything longer may be a proxy's page, quoting the URL.
+	err := fmt.Errorf("the webhook answered %d %s", status, errorCode.Find(answer))
+	if seconds, absent := strconv.Atoi(response.Header.Get("Retry-After")); absent == nil {
+		return errors.Join(err, backoff.RetryAfter(max(seconds, 1)))
+	}
+	if status == http.StatusTooManyRequests || status >= http.StatusInternalServerError {
+		return err
+	}
+	return backoff.Permanent(err)
+}
