@@ -1,0 +1,215 @@
+package crawl
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/config"
+	"github.com/tailrace/tailrace/internal/mysqldb"
+	"github.com/tailrace/tailrace/sinks/console"
+)
+
+const (
+	// lookUpSize is the most keys in one query.
+	lookUpSize = 1000
+	// scanSize is the range of ids in one query, kept short so that none holds up a schema change.
+	scanSize = 100_000
+	// lookUpCost is about how many rows a scan reads in the time of one look-up.
+	lookUpCost = 20
+)
+
+// analyzerTable reads the crawled rows of one data type. In its statements a is the row.
+type analyzerTable struct {
+	*mysqldb.Table
+	db        *mysqldb.DB
+	temporary bool
+
+	crawledAt, mall, inputType *mysqldb.Column
+	inputs                     []input
+	// selected lists the columns of every query: crawledAt, then those that keys are made of.
+	selected []*mysqldb.Column
+}
+
+// input says which column a record's value is compared with. Its inputType is folded,
+// and empty for the data types that have none.
+type input struct {
+	inputType string
+	column    *mysqldb.Column
+}
+
+// sighting receives a row's key and time. A row without an input type has a key for each.
+type sighting func(key console.Key, crawled mysqldb.Instant)
+
+func describeAnalyzer(ctx context.Context, db *mysqldb.DB, dataType *config.CrawlType) (*analyzerTable, error) {
+	names := dataType.Analyzer
+	described, err := db.Describe(ctx, names.Table, "crawl."+dataType.Section+".analyzer")
+	if err != nil {
+		return nil, err
+	}
+	t := &analyzerTable{Table: described, db: db, temporary: *names.Temporary}
+	t.crawledAt = t.Need("crawled_at", names.CrawledAt, mysqldb.Time)
+	t.mall = t.Need("mall", names.Mall, mysqldb.Label)
+	t.selected = []*mysqldb.Column{t.crawledAt, t.mall}
+	if t.inputType = t.Need("input_type", *names.InputType, mysqldb.Label); t.inputType != nil {
+		t.selected = append(t.selected, t.inputType)
+	}
+
+	if names.Key != "" {
+		t.inputs = []input{{column: t.Need("key", names.Key, mysqldb.Label)}}
+	}
+	for _, inputType := range slices.Sorted(maps.Keys(names.Inputs)) {
+		column := t.Need("inputs."+inputType, names.Inputs[inputType], mysqldb.Label)
+		t.inputs = append(t.inputs, input{console.FoldInputType(inputType), column})
+	}
+	for _, in := range t.inputs {
+		if !slices.Contains(t.selected, in.column) {
+			t.selected = append(t.selected, in.column)
+			t.WantIndex(t.mall, in.column)
+		}
+	}
+	return t, nil
+}
+
+// column returns what a record of this input type is compared with, or nil for an unknown type.
+func (t *analyzerTable) column(inputType string) *mysqldb.Column {
+	for _, in := range t.inputs {
+		if in.inputType == inputType {
+			return in.column
+		}
+	}
+	return nil
+}
+
+// keys visits the keys of a row, whose columns text reads.
+func (t *analyzerTable) keys(text func(*mysqldb.Column) (string, bool), crawled mysqldb.Instant, visit sighting) {
+	mall, ok := text(t.mall)
+	if !ok || crawled == mysqldb.NoTime {
+		return
+	}
+	var inputType string
+	if t.inputType != nil {
+		inputType, _ = text(t.inputType)
+		inputType = console.FoldInputType(inputType)
+	}
+	for _, in := range t.inputs {
+		if t.inputType != nil && in.inputType != inputType {
+			continue
+		}
+		if value, ok := text(in.column); ok {
+			visit(console.NewKey(mall, in.inputType, value), crawled)
+		}
+	}
+}
+
+// decode visits the keys of an event's row, which may be absent.
+func (t *analyzerTable) decode(row cdc.Row, visit sighting) error {
+	if row == "" {
+		return nil
+	}
+	image := mysqldb.Image{Row: row}
+	t.keys(image.Text, image.Instant(t.crawledAt), visit)
+	return image.Err
+}
+
+func (t *analyzerTable) query(ctx context.Context, where string, args []any, visit func(mysqldb.Row)) error {
+	columns := make([]string, len(t.selected))
+	for i, column := range t.selected {
+		columns[i] = column.Value("a")
+	}
+	query := fmt.Sprintf("SELECT %s FROM %s a WHERE %s", strings.Join(columns, ", "), t.SQL(), where)
+	if err := t.db.Each(ctx, query, args, visit); err != nil {
+		return fmt.Errorf("read %s: %w", t, err)
+	}
+	return nil
+}
+
+// textOf reads the columns of a row from query.
+func (t *analyzerTable) textOf(row mysqldb.Row) func(*mysqldb.Column) (string, bool) {
+	return func(column *mysqldb.Column) (string, bool) { return row.Text(slices.Index(t.selected, column)) }
+}
+
+// since visits the selected rows that may have been crawled after a time. The server's
+// comparison only saves traffic, so it allows for a clock that was put back.
+func (t *analyzerTable) since(ctx context.Context, earliest mysqldb.Instant, where string, args []any, visit sighting) error {
+	where = fmt.Sprintf("(%s) AND %s >= ?", where, t.crawledAt.Of("a"))
+	margin := t.crawledAt.Clock(earliest).Add(-2 * time.Hour)
+	return t.query(ctx, where, append(args, margin.Format(time.DateTime)), func(row mysqldb.Row) {
+		t.keys(t.textOf(row), row.Instant(0), visit)
+	})
+}
+
+// lookUp visits every row that verifies one of the records, and some that do not:
+// the server compares by collation.
+func (t *analyzerTable) lookUp(ctx context.Context, records []*entry, visit sighting) error {
+	for page := range slices.Chunk(records, lookUpSize) {
+		values := map[*mysqldb.Column]map[string][]any{}
+		for _, record := range page {
+			mall, inputType, value := record.Key.Parts()
+			column := t.column(inputType)
+			if column == nil {
+				continue
+			}
+			if values[column] == nil {
+				values[column] = map[string][]any{}
+			}
+			values[column][mall] = append(values[column][mall], value)
+		}
+		for column, byMall := range values {
+			where, args := t.among(column, byMall)
+			if err := t.since(ctx, earliest(page), where, args, visit); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// among returns a condition that selects, for each mall, the rows with one of its values.
+func (t *analyzerTable) among(column *mysqldb.Column, byMall map[string][]any) (where string, args []any) {
+	var terms []string
+	for mall, values := range byMall {
+		terms = append(terms, fmt.Sprintf("%s = %s AND %s IN (%s)",
+			t.mall.Of("a"), t.mall.Placeholder(), column.Of("a"), mysqldb.List(column.Placeholder(), len(values))))
+		args = append(append(args, mall), values...)
+	}
+	return strings.Join(terms, " OR "), args
+}
+
+// search is lookUp for any number of records. When they are many, it reads the whole table in order.
+func (t *analyzerTable) search(ctx context.Context, records []*entry, visit sighting) error {
+	if t.ID == nil || len(records) <= lookUpSize {
+		return t.lookUp(ctx, records, visit)
+	}
+	// A float takes ids of either signedness. Those it cannot hold exactly are left to look-ups.
+	var first, last sql.NullFloat64
+	bounds := fmt.Sprintf("SELECT MIN(%[1]s), MAX(%[1]s) FROM %s a", t.ID.Of("a"), t.SQL())
+	if err := t.db.QueryRowContext(ctx, bounds).Scan(&first, &last); err != nil {
+		return fmt.Errorf("read %s: %w", t, err)
+	}
+	const exact = 1 << 53
+	if last.Float64-first.Float64 > float64(len(records)*lookUpCost) || max(last.Float64, -first.Float64) >= exact {
+		return t.lookUp(ctx, records, visit)
+	}
+
+	after, where := earliest(records), t.ID.Of("a")+" BETWEEN ? AND ?"
+	for id := int64(first.Float64); id <= int64(last.Float64); id += scanSize {
+		if err := t.since(ctx, after, where, []any{id, id + scanSize - 1}, visit); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func earliest(records []*entry) mysqldb.Instant {
+	at := records[0].Queued
+	for _, record := range records {
+		at = min(at, record.Queued)
+	}
+	return at
+}

@@ -1,0 +1,163 @@
+package crawl
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/tailrace/tailrace/internal/mysqldb"
+	"github.com/tailrace/tailrace/sinks/console"
+)
+
+// mostMisses is how many analyzer rows an explanation shows.
+const mostMisses = 5
+
+// Explanation says why a record has its status.
+type Explanation struct {
+	DataType string
+	console.Stored
+	Verdict string
+	// Nearest holds the analyzer's rows with the same or a similar key, nearest first.
+	Nearest []Candidate
+}
+
+// Candidate is an analyzer row, and how it differs from what would verify the record.
+type Candidate struct {
+	Mall, Column, Value string
+	Crawled             mysqldb.Instant
+	// Differences is empty if the row verifies the record.
+	Differences []string
+	sameKey     bool
+}
+
+// Explain explains the record with this id, in one data type or, if that is "", in each that has one.
+func (j *Job) Explain(ctx context.Context, dataType string, id uint64) ([]Explanation, error) {
+	dataTypes, err := j.dataTypes(dataType)
+	if err != nil {
+		return nil, err
+	}
+	lanes, err := j.lanes(ctx, dataTypes)
+	if err != nil {
+		return nil, err
+	}
+	var explanations []Explanation
+	var searched []string
+	for _, l := range lanes {
+		searched = append(searched, l.records.String())
+		stored, err := l.records.Fetch(ctx, []uint64{id})
+		if err != nil {
+			return nil, err
+		}
+		record, ok := stored[id]
+		if !ok {
+			continue
+		}
+		nearest, err := l.rows.nearest(ctx, record.Record)
+		if err != nil {
+			return nil, err
+		}
+		explanations = append(explanations, Explanation{DataType: l.name, Stored: record, Nearest: nearest, Verdict: l.verdict(record, nearest)})
+	}
+	if len(explanations) == 0 {
+		return nil, fmt.Errorf("there is no record %d in %s", id, strings.Join(searched, ", "))
+	}
+	return explanations, nil
+}
+
+func (l *lane) verdict(record console.Stored, nearest []Candidate) string {
+	_, inputType, _ := record.Key.Parts()
+	switch {
+	case !record.Crawling:
+		return "it is not Crawling, so it is left alone"
+	case record.Key == "" && l.records.Products != nil:
+		return fmt.Sprintf("its product, %d, is missing or has a NULL in its key, so nothing can match", record.Parent)
+	case record.Key == "":
+		return "a part of its key is NULL, so nothing can match"
+	case record.Queued == mysqldb.NoTime:
+		return fmt.Sprintf("its %s is NULL, so nothing can match", l.records.UpdatedAt.Name)
+	case l.rows.column(inputType) == nil:
+		return fmt.Sprintf("the config names no analyzer column for the input type %q, so nothing can match", inputType)
+	case len(nearest) == 0 || !nearest[0].sameKey:
+		return fmt.Sprintf("%s has no row with exactly this key", l.rows)
+	case len(nearest[0].Differences) > 0:
+		return fmt.Sprintf("no row of %s with this key was crawled after the record was queued", l.rows)
+	}
+	return "a crawl verifies it, so it is due to become Success; `tailrace status` shows whether the verifier is behind"
+}
+
+// nearest looks for the record's value in every mall and key column, by the server's
+// collation, and also without padding or with one leading zero more or less.
+func (t *analyzerTable) nearest(ctx context.Context, record console.Record) ([]Candidate, error) {
+	if record.Key == "" {
+		return nil, nil
+	}
+	mall, _, value := record.Key.Parts()
+	spellings := []any{value, strings.TrimSpace(value), strings.TrimLeft(value, "0"), "0" + value}
+	similar := map[string][]any{mall: spellings}
+	err := t.db.Each(ctx, fmt.Sprintf("SELECT DISTINCT %s FROM %s a LIMIT 200", t.mall.Value("a"), t.SQL()), nil,
+		func(row mysqldb.Row) { similar[row.String(0)] = spellings })
+	if err != nil {
+		return nil, fmt.Errorf("read %s: %w", t, err)
+	}
+
+	var candidates []Candidate
+	for _, column := range t.selected {
+		if !slices.ContainsFunc(t.inputs, func(in input) bool { return in.column == column }) {
+			continue
+		}
+		where, args := t.among(column, similar)
+		err := t.query(ctx, where, args, func(row mysqldb.Row) {
+			candidates = append(candidates, t.compare(record, column, t.textOf(row), row.Instant(0)))
+			slices.SortStableFunc(candidates, nearer)
+			candidates = candidates[:min(len(candidates), mostMisses)]
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return candidates, nil
+}
+
+func nearer(a, b Candidate) int {
+	distance := func(c Candidate) int {
+		if c.sameKey {
+			return len(c.Differences)
+		}
+		return len(c.Differences) + 1
+	}
+	return cmp.Or(cmp.Compare(distance(a), distance(b)), cmp.Compare(b.Crawled, a.Crawled))
+}
+
+// compare lists how a row, found by its value in column, differs from one that verifies the record.
+func (t *analyzerTable) compare(record console.Record, column *mysqldb.Column, text func(*mysqldb.Column) (string, bool), crawled mysqldb.Instant) Candidate {
+	mall, inputType, value := record.Key.Parts()
+	c := Candidate{Column: column.Name, Crawled: crawled}
+	c.Mall, _ = text(t.mall)
+	c.Value, _ = text(column)
+	note := func(differs bool, format string, args ...any) {
+		if differs {
+			c.Differences = append(c.Differences, fmt.Sprintf(format, args...))
+		}
+	}
+
+	note(c.Mall != mall, "another mall")
+	note(c.Value != value, "spelled differently")
+	note(column != t.column(inputType), "%s is not the column for %s", column.Name, inputType)
+	if t.inputType != nil {
+		theirs, _ := text(t.inputType)
+		note(console.FoldInputType(theirs) != inputType, "its input type is %q", theirs)
+	}
+	c.sameKey = len(c.Differences) == 0
+
+	switch {
+	case crawled == mysqldb.NoTime || record.Queued == mysqldb.NoTime:
+		note(true, "a time is NULL")
+	case crawled == record.Queued:
+		note(true, "crawled at the very time the record was queued, not after it")
+	default:
+		note(crawled < record.Queued, "crawled %s before the record was queued", record.Queued.Time().Sub(crawled.Time()))
+	}
+	return c
+}

@@ -1,0 +1,118 @@
+package crawl
+
+import (
+	"maps"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/internal/mysqldb"
+	"github.com/tailrace/tailrace/sinks/console"
+)
+
+func TestIndexAgreesWithAList(t *testing.T) {
+	ids, parents := rapid.Uint64Range(0, 8), rapid.Uint64Range(1, 3)
+	keys := rapid.SampledFrom([]console.Key{"", "a", "b"})
+	times := rapid.SampledFrom([]mysqldb.Instant{mysqldb.NoTime, 1, 2, 3})
+	rapid.Check(t, func(t *rapid.T) {
+		x, list, seen := newIndex(), map[uint64]console.Record{}, map[uint64]bool{}
+		t.Repeat(map[string]func(*rapid.T){
+			"put": func(t *rapid.T) {
+				r := console.Record{ID: ids.Draw(t, "id"), Parent: parents.Draw(t, "parent"), Key: keys.Draw(t, "key"), Queued: times.Draw(t, "queued")}
+				x.put(r)
+				list[r.ID], seen[r.ID] = r, true
+			},
+			"remove": func(t *rapid.T) {
+				id := ids.Draw(t, "id")
+				x.remove(id)
+				delete(list, id)
+			},
+			"rekey": func(t *rapid.T) {
+				parent, key := parents.Draw(t, "parent"), keys.Draw(t, "key")
+				x.rekey(parent, key)
+				for id, r := range list {
+					if r.Parent == parent {
+						r.Key = key
+						list[id], seen[id] = r, true
+					}
+				}
+			},
+			"begin snapshot": func(*rapid.T) {
+				x.beginSnapshot()
+				clear(seen)
+			},
+			"end snapshot": func(*rapid.T) {
+				x.endSnapshot()
+				maps.DeleteFunc(list, func(id uint64, _ console.Record) bool { return !seen[id] })
+			},
+			"": func(t *rapid.T) {
+				key, crawled := keys.Draw(t, "key"), times.Draw(t, "crawled")
+				var want, got []console.Record
+				for _, r := range list {
+					if key != "" && r.Key == key && r.Queued > 0 && crawled > r.Queued {
+						want = append(want, r)
+					}
+				}
+				x.match(key, crawled, func(e *entry) { got, e.progress = append(got, e.Record), waiting })
+				require.ElementsMatch(t, want, got)
+				require.Len(t, x.byID, len(list))
+				require.LessOrEqual(t, max(len(x.byKey), len(x.byParent)), len(list))
+			},
+		})
+	})
+}
+
+func TestMemoryKeepsARowUntilItsTimeHasPassed(t *testing.T) {
+	noon := time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC)
+	at := func(d time.Duration) mysqldb.Instant { return mysqldb.Instant(noon.Add(d).UnixMicro()) }
+	m := memory{span: 10 * time.Minute, mostBytes: 1 << 30}
+	usual, ahead, absurd := laneKey{key: "usual"}, laneKey{key: "ahead"}, laneKey{key: "absurd"}
+	m.add(usual, at(0), noon, cdc.Cursor{Seq: 1})
+	m.add(usual, at(-time.Hour), noon, cdc.Cursor{Seq: 2})
+	m.add(ahead, at(9*time.Hour), noon.Add(5*time.Minute), cdc.Cursor{Seq: 3})
+	m.add(absurd, at(10_000*time.Hour), noon.Add(10*time.Minute), cdc.Cursor{Seq: 4})
+	applied := cdc.Cursor{Seq: 5}
+
+	m.forget(noon.Add(9 * time.Minute))
+	assert.Equal(t, at(0), m.latest(usual))
+	assert.EqualValues(t, 1, m.resume(applied).Seq)
+
+	m.forget(noon.Add(9 * time.Hour))
+	assert.Equal(t, mysqldb.NoTime, m.latest(usual))
+	assert.Equal(t, at(9*time.Hour), m.latest(ahead))
+	assert.EqualValues(t, 3, m.resume(applied).Seq)
+
+	m.forget(noon.Add(25 * time.Hour))
+	assert.Zero(t, m.size())
+	assert.Equal(t, applied, m.resume(applied))
+}
+
+func TestMemoryIsBounded(t *testing.T) {
+	now := time.Now()
+	m := memory{span: time.Hour, mostBytes: 1000}
+	for i := range mostRemembered + 1 {
+		m.add(laneKey{key: console.Key(strconv.Itoa(i))}, 1, now, cdc.Cursor{})
+	}
+	require.True(t, m.full())
+	m.makeRoom()
+	assert.False(t, m.full())
+	assert.Equal(t, mysqldb.NoTime, m.latest(laneKey{key: "0"}))
+	assert.EqualValues(t, 1, m.latest(laneKey{key: console.Key(strconv.Itoa(mostRemembered))}))
+
+	m.read += 1001
+	assert.True(t, m.full(), "it keeps too much of the stream")
+}
+
+func TestBatchesAreComparedWithTheStreamsEnd(t *testing.T) {
+	f := feed{end: cdc.Cursor{Seq: 50, Stored: 500}}
+	old := cdc.Cursor{Seq: 10, Stored: 100}
+	assert.EqualValues(t, 50, f.loaded(old, cdc.Cursor{Seq: 20, Stored: 200}))
+	assert.EqualValues(t, 50, f.loaded(old, cdc.Cursor{Seq: 60, Stored: 600}))
+	assert.Zero(t, f.loaded(old, cdc.Cursor{Seq: 20, Stored: 600}), "the tail was lost and written again")
+	assert.Zero(t, f.loaded(f.end, cdc.Cursor{Seq: 60, Stored: 600}))
+}

@@ -1,0 +1,201 @@
+package crawl
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/config"
+	"github.com/tailrace/tailrace/internal/mysqldb"
+	"github.com/tailrace/tailrace/sinks/console"
+	"github.com/tailrace/tailrace/sinks/slack"
+)
+
+// writers is how many batches are written side by side, so that the server can sync their commits together.
+const writers = mysqldb.Connections
+
+// join is the state that the live verifier, a single pass and a replay all work on.
+// One goroutine may apply console events while another applies analyzer events.
+type join struct {
+	lanes     []*lane
+	batchSize int
+	slack     *slack.Notifier
+	// write marks a batch of records, or pretends to, and returns how many it changed.
+	write func(context.Context, *lane, []console.Record) (int, error)
+	// shadow is set when verdicts are compared with another job's.
+	shadow *shadow
+
+	// mu guards the following and each lane's index and lastRows. It is never held during I/O.
+	mu     sync.Mutex
+	memory memory
+	// lastProducts holds the keys of the newest products, for the same reason as lastRows.
+	lastProducts recent[uint64, console.Key]
+}
+
+// hit is a record to be marked, and when the change that led to it was committed, if one did.
+type hit struct {
+	*entry
+	committed time.Time
+}
+
+// hits holds each lane's hits.
+type hits map[*lane][]hit
+
+// load indexes every Crawling record of the data types.
+func (j *Job) load(ctx context.Context, dataTypes []*config.CrawlType) (*join, error) {
+	lanes, err := j.lanes(ctx, dataTypes)
+	if err != nil {
+		return nil, err
+	}
+	for _, l := range lanes {
+		if err := l.records.EachCrawling(ctx, func(record console.Record) { l.index.put(record) }); err != nil {
+			return nil, err
+		}
+	}
+	loaded := &join{lanes: lanes, batchSize: j.cfg.BatchSize, slack: j.slack, memory: memory{span: j.cfg.Remember, mostBytes: j.streamBytes / 4}}
+	loaded.write = loaded.mark
+	return loaded, nil
+}
+
+func (j *join) mark(ctx context.Context, l *lane, records []console.Record) (int, error) {
+	changed, err := l.records.Mark(ctx, records)
+	l.tally.updated(changed)
+	j.slack.Count(l.name+" marked Success", changed)
+	return changed, err
+}
+
+// examineAll looks up every indexed record. Nothing else may use the join meanwhile.
+func (j *join) examineAll(ctx context.Context) error {
+	found := hits{}
+	for _, l := range j.lanes {
+		records := make([]*entry, 0, len(l.index.byID))
+		for _, e := range l.index.byID {
+			e.progress = waiting
+			if e.matchable() {
+				records = append(records, e)
+			}
+		}
+		l.tally.examined(len(l.index.byID))
+		err := l.rows.search(ctx, records, func(key console.Key, crawled mysqldb.Instant) {
+			l.index.match(key, crawled, func(e *entry) { found[l] = append(found[l], hit{entry: e}) })
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return j.settle(ctx, found)
+}
+
+// examine returns those of the candidates that the analyzer, or a row remembered from it, verifies.
+func (j *join) examine(ctx context.Context, l *lane, candidates []hit) ([]hit, error) {
+	latest := make(map[console.Key]mysqldb.Instant, len(candidates))
+	var unsure []*entry
+	j.mu.Lock()
+	for _, c := range candidates {
+		latest[c.Key] = j.recall(l, c.Key)
+		if c.matchable() && !latest[c.Key].After(c.Queued) {
+			unsure = append(unsure, c.entry)
+		}
+	}
+	j.mu.Unlock()
+
+	err := l.rows.lookUp(ctx, unsure, func(key console.Key, crawled mysqldb.Instant) {
+		if known, wanted := latest[key]; wanted && crawled > known {
+			latest[key] = crawled
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	var verified []hit
+	for _, c := range candidates {
+		if latest[c.Key].After(c.Queued) {
+			c.progress = matched
+			verified = append(verified, c)
+		} else if c.progress == fresh {
+			c.progress = waiting
+		}
+	}
+	return verified, nil
+}
+
+// recall returns the latest crawl of a key that is known without a query, or NoTime.
+func (j *join) recall(l *lane, key console.Key) mysqldb.Instant {
+	if l.rows.temporary {
+		return j.memory.latest(laneKey{l, key})
+	}
+	if crawled, ok := l.lastRows.get(key); ok {
+		return crawled
+	}
+	return mysqldb.NoTime
+}
+
+// settle writes the hits in batches. Its error is permanent if all that went wrong is that
+// the console rejects some records; the others have then been written.
+func (j *join) settle(ctx context.Context, found hits) error {
+	var rejected error
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(writers)
+	for l, all := range found {
+		slices.SortFunc(all, func(a, b hit) int { return cmp.Compare(a.ID, b.ID) })
+		for batch := range slices.Chunk(all, j.batchSize) {
+			group.Go(func() error {
+				err := j.settleBatch(ctx, l, batch)
+				if !errors.Is(err, console.ErrRejected) {
+					return err
+				}
+				j.mu.Lock()
+				defer j.mu.Unlock()
+				rejected = err
+				return nil
+			})
+		}
+	}
+	if err := group.Wait(); err != nil || rejected == nil {
+		return err
+	}
+	return cdc.Permanent(rejected)
+}
+
+func (j *join) settleBatch(ctx context.Context, l *lane, batch []hit) error {
+	records := make([]console.Record, len(batch))
+	for i, h := range batch {
+		records[i] = h.Record
+	}
+	changed, err := j.write(ctx, l, records)
+	if errors.Is(err, console.ErrRejected) && len(batch) > 1 {
+		first, second := j.settleBatch(ctx, l, batch[:len(batch)/2]), j.settleBatch(ctx, l, batch[len(batch)/2:])
+		if first == nil || second != nil && !errors.Is(second, console.ErrRejected) {
+			return second
+		}
+		return first
+	}
+	if err != nil {
+		j.release(batch)
+		return err
+	}
+	for _, h := range batch {
+		if changed > 0 && !h.committed.IsZero() {
+			latency.Observe(time.Since(h.committed).Seconds())
+		}
+	}
+	return nil
+}
+
+// release lets hits that were not written match again.
+func (j *join) release(unwritten []hit) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for _, h := range unwritten {
+		h.progress = fresh
+	}
+}

@@ -1,0 +1,242 @@
+package crawl
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/rs/zerolog"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tailrace/tailrace/cdc"
+)
+
+const (
+	upkeepEvery = time.Second
+	logEvery    = 10 * time.Second
+)
+
+// Run verifies crawls as the rows arrive, until ctx ends. Further copies stand by. One that
+// wrongly believes it leads does no harm, since every update is guarded.
+func (j *Job) Run(ctx context.Context, bus *cdc.Bus) error {
+	return bus.Lead(ctx, Name, func(ctx context.Context) error {
+		v, err := j.start(ctx, bus)
+		if err != nil {
+			return err
+		}
+		return v.run(ctx)
+	})
+}
+
+// verifier keeps a join up to date with the two streams, which may be one.
+type verifier struct {
+	*join
+	console, analyzer feed
+	oneStream         bool
+	// applied is the analyzer's cursor. Only that stream's follower uses it.
+	applied cdc.Cursor
+	grace   time.Duration
+}
+
+// feed is a stream, and where it ended just before the join was loaded.
+type feed struct {
+	*cdc.Stream
+	end cdc.Cursor
+}
+
+// catchUp waits until the verifier has applied all that the source has committed.
+func (f feed) catchUp(ctx context.Context) error {
+	seq, err := f.Sync(ctx)
+	if err != nil {
+		return err
+	}
+	return f.AwaitFollower(ctx, Name, seq)
+}
+
+// loaded returns the sequence up to which a batch's events predate the join.
+// A stream that has lost its tail since then uses those sequences again.
+func (f feed) loaded(from, to cdc.Cursor) uint64 {
+	if from.Stored >= f.end.Stored || to.Stored > f.end.Stored && to.Seq <= f.end.Seq {
+		return 0
+	}
+	return f.end.Seq
+}
+
+// start notes where the streams end, and then deals with all that the tables hold.
+func (j *Job) start(ctx context.Context, bus *cdc.Bus) (v *verifier, err error) {
+	v = &verifier{oneStream: j.cfg.Console == j.cfg.Analyzer, grace: j.cfg.ShadowGrace}
+	v.console.Stream, v.analyzer.Stream = bus.Stream(j.cfg.Console), bus.Stream(j.cfg.Analyzer)
+	if v.console.end, err = v.console.End(ctx); err != nil {
+		return nil, err
+	}
+	if v.analyzer.end, err = v.analyzer.End(ctx); err != nil {
+		return nil, err
+	}
+	if v.applied, err = v.analyzer.resume(ctx); err != nil {
+		return nil, err
+	}
+
+	if v.join, err = j.load(ctx, j.cfg.Types()); err != nil {
+		return nil, alert(ctx, j.slack, err)
+	}
+	if j.cfg.Shadow {
+		v.shadow = newShadow(j.slack)
+		v.write = v.shadow.write
+	}
+	err = v.examineAll(ctx)
+	v.logCounts(ctx)
+	if cdc.IsPermanent(err) {
+		// There is no message to set aside, and the other records must not wait for this one.
+		zerolog.Ctx(ctx).Error().Err(err).Msg("a verified record stays Crawling")
+		j.slack.Alert(alertSubject, err.Error())
+		return v, nil
+	}
+	return v, alert(ctx, j.slack, err)
+}
+
+// resume returns the saved cursor. A first start reads what history there is for
+// its temporary rows, unless that has expired: the look-ups make a snapshot needless.
+func (f feed) resume(ctx context.Context) (cdc.Cursor, error) {
+	saved, err := f.LoadCursor(ctx, Name)
+	if err != nil || saved.Seq > 0 || f.end.Seq == 0 {
+		return saved, err
+	}
+	if _, err = f.Range(ctx, cdc.Offset{Seq: 1}); errors.Is(err, cdc.ErrExpired) {
+		return f.end, nil
+	}
+	return saved, err
+}
+
+func (v *verifier) run(ctx context.Context) error {
+	defer v.logCounts(ctx)
+	ctx, reload := context.WithCancelCause(ctx)
+	defer reload(nil)
+	group, ctx := errgroup.WithContext(ctx)
+	follow := func(f feed, follower cdc.Follower) {
+		apply := follower.Apply
+		follower.Apply = func(ctx context.Context, events []cdc.Event, from, to cdc.Cursor) error {
+			err := apply(ctx, events, from, to)
+			if errors.Is(err, errAltered) {
+				reload(err)
+			} else if !cdc.IsPermanent(err) { // a dead letter is announced as such
+				err = alert(ctx, v.slack, err)
+			}
+			return err
+		}
+		group.Go(func() error { return f.Follow(ctx, follower) })
+	}
+
+	follow(v.analyzer, cdc.Follower{Name: Name, From: v.applied, Apply: v.applyAnalyzer, Saved: v.saved})
+	if !v.oneStream {
+		// The console's history does not matter: only a record's present state can be marked.
+		follow(v.console, cdc.Follower{Name: Name, From: v.console.end, Apply: v.applyConsole})
+	}
+	group.Go(func() error { return repeat(ctx, upkeepEvery, v.forget) })
+	group.Go(func() error { return v.report(ctx) })
+	if v.shadow != nil {
+		group.Go(func() error { return repeat(ctx, upkeepEvery, v.judge) })
+	}
+	_ = group.Wait()
+	return context.Cause(ctx)
+}
+
+func (v *verifier) applyConsole(ctx context.Context, events []cdc.Event, from, to cdc.Cursor) error {
+	return v.applyRecords(ctx, events, v.console.loaded(from, to))
+}
+
+func (v *verifier) applyAnalyzer(ctx context.Context, events []cdc.Event, from, to cdc.Cursor) error {
+	if v.oneStream {
+		if err := v.applyConsole(ctx, events, from, to); err != nil {
+			return err
+		}
+	}
+	if err := v.applyRows(ctx, events, from, v.analyzer.loaded(from, to)); err != nil {
+		return err
+	}
+	if err := v.makeRoom(ctx); err != nil {
+		return err
+	}
+	v.applied = to
+	return nil
+}
+
+func (v *verifier) saved() cdc.Cursor {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.memory.resume(v.applied)
+}
+
+// makeRoom holds the analyzer's stream back while the memory is full and the console's stream lags.
+func (v *verifier) makeRoom(ctx context.Context) error {
+	v.mu.Lock()
+	full := v.memory.full()
+	v.mu.Unlock()
+	if !full {
+		return nil
+	}
+	if !v.oneStream {
+		if err := v.console.catchUp(ctx); err != nil {
+			return err
+		}
+	}
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.memory.makeRoom()
+	return nil
+}
+
+// forget drops the temporary rows that no record still to come can need.
+func (v *verifier) forget(ctx context.Context) error {
+	now := time.Now()
+	v.mu.Lock()
+	due := v.memory.anyDue(now)
+	v.mu.Unlock()
+	if !due {
+		return nil
+	}
+	if err := v.console.catchUp(ctx); err != nil {
+		return err
+	}
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.memory.forget(now)
+	return nil
+}
+
+// report keeps the gauges and the log's counts up to date until ctx ends.
+func (v *verifier) report(ctx context.Context) error {
+	defer indexed.Reset()
+	defer remembered.Set(0)
+	logged := time.Now()
+	return repeat(ctx, upkeepEvery, func(ctx context.Context) error {
+		v.measure()
+		if time.Since(logged) >= logEvery {
+			v.logCounts(ctx)
+			logged = time.Now()
+		}
+		return nil
+	})
+}
+
+func (v *verifier) measure() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	for _, l := range v.lanes {
+		indexed.WithLabelValues(l.name).Set(float64(len(l.index.byID)))
+	}
+	remembered.Set(float64(v.memory.size()))
+}
+
+// repeat calls do at once and then at intervals, until it fails or ctx ends.
+func repeat(ctx context.Context, interval time.Duration, do func(context.Context) error) error {
+	for {
+		if err := do(ctx); err != nil {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(interval):
+		}
+	}
+}
