@@ -94,11 +94,14 @@ func (x *index) unlink(e *entry) {
 // rekey gives a product's reviews its key, and returns those that have to be looked up.
 func (x *index) rekey(parent uint64, key console.Key) (due []uint64) {
 	for _, id := range slices.Clone(x.byParent[parent]) {
-		record := x.byID[id].Record
-		record.Key = key
-		if x.put(record) {
-			due = append(due, id)
+		e := x.byID[id]
+		if e.Key == key && e.progress != fresh {
+			continue
 		}
+		record := e.Record
+		record.Key = key
+		x.put(record)
+		due = append(due, id)
 	}
 	return due
 }

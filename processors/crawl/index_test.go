@@ -36,7 +36,7 @@ func TestIndexAgreesWithAList(t *testing.T) {
 				parent, key := parents.Draw(t, "parent"), keys.Draw(t, "key")
 				x.rekey(parent, key)
 				for id, r := range list {
-					if r.Parent == parent {
+					if r.Parent == parent && (r.Key != key || x.byID[id].progress == fresh) {
 						r.Key = key
 						list[id], seen[id] = r, true
 					}

@@ -51,9 +51,8 @@ func (j *Job) Audit(ctx context.Context, dataType string) ([]Outcome, error) {
 		return nil, err
 	}
 	if len(found) > 0 {
-		select {
-		case <-time.After(auditDelay):
-		case <-ctx.Done():
+		if err := sleep(ctx, auditDelay); err != nil {
+			return nil, err
 		}
 	}
 

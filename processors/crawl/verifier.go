@@ -44,6 +44,20 @@ type feed struct {
 	end cdc.Cursor
 }
 
+// openFeed waits for capture to have begun. A row committed between
+// the look-ups and that moment would otherwise be in neither.
+func openFeed(ctx context.Context, stream *cdc.Stream) (feed, error) {
+	for {
+		end, err := stream.End(ctx)
+		if err != nil || end.Seq > 0 {
+			return feed{stream, end}, err
+		}
+		if err := sleep(ctx, 50*time.Millisecond); err != nil {
+			return feed{}, err
+		}
+	}
+}
+
 // catchUp waits until the verifier has applied all that the source has committed.
 func (f feed) catchUp(ctx context.Context) error {
 	seq, err := f.Sync(ctx)
@@ -65,11 +79,10 @@ func (f feed) loaded(from, to cdc.Cursor) uint64 {
 // start notes where the streams end, and then deals with all that the tables hold.
 func (j *Job) start(ctx context.Context, bus *cdc.Bus) (v *verifier, err error) {
 	v = &verifier{oneStream: j.cfg.Console == j.cfg.Analyzer, grace: j.cfg.ShadowGrace}
-	v.console.Stream, v.analyzer.Stream = bus.Stream(j.cfg.Console), bus.Stream(j.cfg.Analyzer)
-	if v.console.end, err = v.console.End(ctx); err != nil {
+	if v.console, err = openFeed(ctx, bus.Stream(j.cfg.Console)); err != nil {
 		return nil, err
 	}
-	if v.analyzer.end, err = v.analyzer.End(ctx); err != nil {
+	if v.analyzer, err = openFeed(ctx, bus.Stream(j.cfg.Analyzer)); err != nil {
 		return nil, err
 	}
 	if v.applied, err = v.analyzer.resume(ctx); err != nil {
@@ -98,7 +111,7 @@ func (j *Job) start(ctx context.Context, bus *cdc.Bus) (v *verifier, err error) 
 // its temporary rows, unless that has expired: the look-ups make a snapshot needless.
 func (f feed) resume(ctx context.Context) (cdc.Cursor, error) {
 	saved, err := f.LoadCursor(ctx, Name)
-	if err != nil || saved.Seq > 0 || f.end.Seq == 0 {
+	if err != nil || saved.Seq > 0 {
 		return saved, err
 	}
 	if _, err = f.Range(ctx, cdc.Offset{Seq: 1}); errors.Is(err, cdc.ErrExpired) {
@@ -233,10 +246,17 @@ func repeat(ctx context.Context, interval time.Duration, do func(context.Context
 		if err := do(ctx); err != nil {
 			return err
 		}
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-time.After(interval):
+		if err := sleep(ctx, interval); err != nil {
+			return err
 		}
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(d):
+		return nil
 	}
 }
