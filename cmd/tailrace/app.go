@@ -10,6 +10,8 @@ import (
 	"github.com/tailrace/tailrace/cdc/postgres"
 	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/internal/broker"
+	"github.com/tailrace/tailrace/processors/crawl"
+	"github.com/tailrace/tailrace/sinks/slack"
 )
 
 // app holds what commands share: the config, and all that is built from it. Building connects to nothing.
@@ -17,6 +19,8 @@ type app struct {
 	path    string
 	config  *config.Config
 	sources map[string]cdc.Source
+	crawl   *crawl.Job
+	slack   *slack.Notifier
 	closers []func()
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 
@@ -11,6 +12,7 @@ import (
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/internal/broker"
+	"github.com/tailrace/tailrace/processors/crawl"
 )
 
 func checkCommand(a *app) *cobra.Command {
@@ -25,6 +27,9 @@ func checkCommand(a *app) *cobra.Command {
 				return broker.Check(ctx, a.config.NATS)
 			}}
 			results := examine(ctx, append([]subject{nats}, a.subjects()...))
+			if a.crawl != nil {
+				addCrawlCounts(ctx, a.crawl, results)
+			}
 			if asJSON {
 				if err := printJSON(results); err != nil {
 					return err
@@ -49,6 +54,20 @@ type checkResult struct {
 	Name     string        `json:"name"`
 	Findings []cdc.Finding `json:"findings"`
 	Error    string        `json:"error,omitempty"`
+	// Notes are facts for the reader to judge.
+	Notes []string `json:"notes,omitempty"`
+}
+
+// addCrawlCounts notes the records per status. They take a scan of each table, which `run` spares itself.
+func addCrawlCounts(ctx context.Context, job *crawl.Job, results []checkResult) {
+	result := &results[slices.IndexFunc(results, func(r checkResult) bool { return r.Name == crawl.Name })]
+	counts, err := job.Counts(ctx)
+	if err != nil && !result.failed() {
+		result.Error = err.Error()
+	}
+	for _, count := range counts {
+		result.Notes = append(result.Notes, count.String())
+	}
 }
 
 func (r checkResult) failed() bool { return r.Error != "" || cdc.Refusal(r.Findings) != nil }
@@ -78,6 +97,9 @@ func printResults(results []checkResult) {
 		fmt.Println(verdict, result.Name)
 		if result.Error != "" {
 			fmt.Println("     error:  ", strings.ReplaceAll(result.Error, "\n", "\n              "))
+		}
+		for _, note := range result.Notes {
+			fmt.Println("    ", note)
 		}
 		for _, finding := range result.Findings {
 			label := "problem:"

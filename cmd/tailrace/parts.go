@@ -4,12 +4,21 @@ import (
 	"context"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/processors/crawl"
+	"github.com/tailrace/tailrace/sinks/slack"
 )
 
 // This file is where the processors are joined to the commands.
 
 // loadProcessors builds the configured processors.
-func (a *app) loadProcessors(context.Context) error {
+func (a *app) loadProcessors(ctx context.Context) (err error) {
+	if settings := a.config.Crawl; settings != nil {
+		a.slack = slack.Start(ctx, settings.SlackWebhook, settings.SlackDigest)
+		if a.crawl, err = crawl.Open(a.config, a.slack); err != nil {
+			return err
+		}
+		a.closers = append(a.closers, a.slack.Close, func() { _ = a.crawl.Close() })
+	}
 	return nil
 }
 
@@ -27,6 +36,10 @@ func (a *app) parts(bus *cdc.Bus) []part {
 			return bus.Capture(ctx, a.config.Sources[name], source)
 		}})
 	}
+	if a.crawl != nil {
+		bus.OnAlert(a.slack.Alert)
+		parts = append(parts, part{crawl.Name, func(ctx context.Context) error { return a.crawl.Run(ctx, bus) }})
+	}
 	return parts
 }
 
@@ -42,6 +55,9 @@ func (a *app) subjects() []subject {
 	var subjects []subject
 	for _, name := range a.config.SourceNames() {
 		subjects = append(subjects, subject{"source " + name, []string{"capture"}, a.sources[name].Check})
+	}
+	if a.crawl != nil {
+		subjects = append(subjects, subject{crawl.Name, []string{crawl.Name}, a.crawl.Check})
 	}
 	return subjects
 }

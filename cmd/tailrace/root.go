@@ -40,6 +40,7 @@ func newRoot() *cobra.Command {
 		initCommand(a),
 		runCommand(a),
 		snapshotCommand(a),
+		syncCrawlSuccessCommand(a),
 		tailCommand(a),
 		teardownCommand(a),
 		versionCommand(),

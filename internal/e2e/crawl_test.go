@@ -295,6 +295,7 @@ func TestCrawlOneOffCommand(t *testing.T) {
 	assert.Equal(t, "2 1", site.statuses("search_queries"))
 	assert.Regexp(t, `(?s)"パパ".*no row with exactly this key.*"ハハ".*spelled differently`, app.Run("sync-crawl-success", "--explain", "2"))
 
+	assert.Contains(t, app.Run("check"), "SummarySearchQuery: 1 Crawling (1), 1 Success (2)")
 	assert.Contains(t, app.Try("sync-crawl-success", "--limit=0").Stderr, "from 1 to")
 	assert.NoDirExists(t, app.DataDir, "it needs no NATS")
 }

@@ -34,11 +34,8 @@ type Job struct {
 	replaying *join
 }
 
-// Open prepares the job without connecting. The notifier may be nil.
+// Open prepares the job of a config that has a crawl section, without connecting. The notifier may be nil.
 func Open(cfg *config.Config, notifier *slack.Notifier) (*Job, error) {
-	if cfg.Crawl == nil {
-		return nil, errors.New("the config has no crawl section; `tailrace init -c -` shows one")
-	}
 	analyzer, err := mysqldb.Open(cfg.Sources[cfg.Crawl.Analyzer].URL, cfg.Crawl.AnalyzerZone.Location)
 	if err != nil {
 		return nil, fmt.Errorf("sources.%s.url: %w", cfg.Crawl.Analyzer, err)

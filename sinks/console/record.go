@@ -2,6 +2,7 @@
 package console
 
 import (
+	"fmt"
 	"strings"
 
 	"github.com/tailrace/tailrace/internal/mysqldb"
@@ -33,6 +34,18 @@ func (k Key) Parts() (mall, inputType, value string) {
 	mall, rest, _ := strings.Cut(string(k), separator)
 	inputType, value, _ = strings.Cut(rest, separator)
 	return mall, inputType, value
+}
+
+// String shows the key to a person.
+func (k Key) String() string {
+	mall, inputType, value := k.Parts()
+	switch {
+	case k == "":
+		return "NULL"
+	case inputType == "":
+		return fmt.Sprintf("mall %s, %q", mall, value)
+	}
+	return fmt.Sprintf("mall %s, %s %q", mall, inputType, value)
 }
 
 // FoldInputType gives RakutenId, rakuten_id and RAKUTEN-ID one spelling.

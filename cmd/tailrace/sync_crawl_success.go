@@ -1,0 +1,96 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/rs/zerolog"
+	"github.com/spf13/cobra"
+
+	"github.com/tailrace/tailrace/config"
+	"github.com/tailrace/tailrace/processors/crawl"
+)
+
+func syncCrawlSuccessCommand(a *app) *cobra.Command {
+	var (
+		dataType string
+		limit    int
+		dryRun   bool
+		explain  uint64
+	)
+	cmd := &cobra.Command{
+		Use:     "sync-crawl-success",
+		Aliases: []string{"analyzerdb:sync-crawl-success-from-analyzer"},
+		Short:   "Check every Crawling record once, or explain one",
+		Long: `Makes one pass with the rule that run applies, and exits. It needs neither NATS nor binlog privileges.
+With --dry-run it is an audit: beside a running tailrace it finds nothing.`,
+		Args: cobra.NoArgs,
+	}
+	cmd.RunE = a.action(func(ctx context.Context, _ []string) error {
+		switch {
+		case a.crawl == nil:
+			return fmt.Errorf("%s has no crawl section; `tailrace init -c -` shows one", a.path)
+		case cmd.Flags().Changed("explain"):
+			explanations, err := a.crawl.Explain(ctx, dataType, explain)
+			printExplanations(explanations)
+			return err
+		case limit < 1 || limit > config.MaxCrawlBatch:
+			return fmt.Errorf("--limit is %d; it is the batch size, from 1 to %d", limit, config.MaxCrawlBatch)
+		case cmd.Flags().Changed("limit"):
+			a.config.Crawl.BatchSize = limit
+		}
+		if a.config.Crawl.Shadow && !dryRun {
+			zerolog.Ctx(ctx).Warn().Msg("crawl.shadow is set, so this is a dry run")
+			dryRun = true
+		}
+		if dryRun {
+			outcomes, err := a.crawl.Audit(ctx, dataType)
+			printAudit(outcomes)
+			return err
+		}
+		outcomes, err := a.crawl.Pass(ctx, dataType)
+		for _, outcome := range outcomes {
+			fmt.Printf("%s: %d examined, %d updated\n", outcome.DataType, outcome.Examined, outcome.Updated)
+		}
+		return err
+	})
+	cmd.Flags().StringVar(&dataType, "data-type", "", "SummaryProduct, SummaryProductReview, SummaryCategory or SummarySearchQuery (default all)")
+	cmd.Flags().IntVar(&limit, "limit", 100, "records per transaction, in place of crawl.batch_size")
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "list the records that would be marked, and change nothing")
+	cmd.Flags().Uint64Var(&explain, "explain", 0, "say why the record with this `ID` has its status, and change nothing")
+	return cmd
+}
+
+func printAudit(outcomes []crawl.Outcome) {
+	const mostIDs = 100
+	for _, outcome := range outcomes {
+		fmt.Printf("%s: %d examined, %d would be updated", outcome.DataType, outcome.Examined, len(outcome.Due))
+		separator := ": "
+		for _, id := range outcome.Due[:min(len(outcome.Due), mostIDs)] {
+			fmt.Print(separator, id)
+			separator = ", "
+		}
+		if len(outcome.Due) > mostIDs {
+			fmt.Printf(" and %d more", len(outcome.Due)-mostIDs)
+		}
+		fmt.Println()
+	}
+}
+
+func printExplanations(explanations []crawl.Explanation) {
+	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	defer out.Flush()
+	for _, e := range explanations {
+		fmt.Fprintf(out, "%s %d: %s\n  key\t%s\n  queued\t%s\n  verdict\t%s\n", e.DataType, e.ID, e.Status, e.Key, e.Queued, e.Verdict)
+		for _, row := range e.Nearest {
+			remark := "verifies it"
+			if len(row.Differences) > 0 {
+				remark = strings.Join(row.Differences, "; ")
+			}
+			fmt.Fprintf(out, "  row\tmall %s, %s %q, crawled %s: %s\n", row.Mall, row.Column, row.Value, row.Crawled, remark)
+		}
+	}
+}
