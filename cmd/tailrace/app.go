@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/mysql"
 	"github.com/tailrace/tailrace/cdc/postgres"
 	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/internal/broker"
@@ -49,6 +50,9 @@ func (a *app) load(ctx context.Context) (err error) {
 }
 
 func newSource(settings *config.Source) (cdc.Source, error) {
+	if settings.Engine() == config.MySQL {
+		return mysql.New(settings)
+	}
 	return postgres.New(settings)
 }
 
