@@ -27,7 +27,7 @@ const sessionSettings = `
 	SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_nestloop = off; SET enable_mergejoin = off;
 	SET work_mem = '32MB'; SET default_transaction_isolation = 'read committed'; SET timezone = 'UTC';
 	SET application_name = 'tailrace identity';
-	SET lock_timeout = '5s'; SET idle_in_transaction_session_timeout = '20s'`
+	SET lock_timeout = '5s'; SET idle_in_transaction_session_timeout = '15s'`
 
 // evictStalled ends what idle_in_transaction_session_timeout cannot: a session of ours whose
 // client froze halfway through sending a statement or reading a result.

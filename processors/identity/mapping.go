@@ -53,8 +53,17 @@ func (o sourceOrder) records(settings *config.Identity, orderID string) (records
 		return nil, 0
 	}
 	orderedAt := parseTime(o.row.Get(settings.Orders.OrderedAt).Str)
+	var (
+		previous person.Raw
+		p        person.Person
+		complete bool
+	)
 	add := func(id, role string, raw person.Raw) {
-		if p, complete := person.Normalize(raw); complete {
+		if raw != previous { // the orderer often comes again as payer and participant
+			previous = raw
+			p, complete = person.Normalize(raw)
+		}
+		if complete {
 			records = append(records, match.Record{PersonID: id, OrderID: orderID, Role: match.Role(role), OrderedAt: orderedAt, Person: p})
 		} else if raw != (person.Raw{}) {
 			skipped++

@@ -34,6 +34,8 @@ func (s Stage) String() string {
 const (
 	orderPrefix    = "order "
 	customerPrefix = "customer "
+	// tablesKey asks Analytics for nothing but its tables, which should exist before any order does.
+	tablesKey = "tables"
 )
 
 func orderKey(id string) string      { return orderPrefix + id }

@@ -2,6 +2,7 @@ package identity
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -80,7 +81,7 @@ func (p *Pipeline) Scan(ctx context.Context, bus *cdc.Bus) error {
 			return err
 		}
 		if remapped {
-			tolerate(ctx, p.announceAll(ctx, bus, Stage1))
+			tolerate(ctx, errors.Join(p.announceAll(ctx, bus, Stage1), p.announceAll(ctx, bus, Analytics)))
 		}
 		return bus.Stream(p.source.Name).Follow(ctx, cdc.Follower{Name: ScannerName, From: cursor, Apply: apply})
 	})

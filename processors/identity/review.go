@@ -90,7 +90,10 @@ func (s *Store) Reject(ctx context.Context, bus *cdc.Bus, id int64) error {
 	var owed debts
 	err := s.rule(ctx, id, Rejected, func(q *session, review storedReview) {
 		q.Queue(`DELETE FROM identity_reviews WHERE id = $1`, id)
-		q.Queue(`INSERT INTO identity_rejections (person_id, a, b) SELECT unnest($1::text[] || $2::text[]), $1, $2`, review.link.A, review.link.B)
+		q.Queue(`
+			INSERT INTO identity_rejections (person_id, review, side_a)
+			SELECT unnest($2::text[]), $1::bigint, true UNION ALL SELECT unnest($3::text[]), $1, false
+			ON CONFLICT DO NOTHING`, id, review.link.A, review.link.B)
 		owed = debts{{stage: Stage2, key: profileKey(review.profile)}}
 		q.owe(owed)
 	})
@@ -98,6 +101,25 @@ func (s *Store) Reject(ctx context.Context, bus *cdc.Bus, id int64) error {
 		tolerate(ctx, announce(ctx, bus, owed))
 	}
 	return err
+}
+
+// bequeathRejections passes the rejections of removed members to one who is still in their profile,
+// so that a rejection lasts as long as the people do, whichever of their orders remain.
+func (q *session) bequeathRejections(removed []member) {
+	c := columnsOf(removed)
+	q.Queue(`
+		INSERT INTO identity_rejections (person_id, review, side_a)
+		SELECT heir.person_id, r.review, r.side_a
+		FROM identity_rejections r JOIN unnest($1::text[], $2::bigint[]) gone (person_id, profile) USING (person_id),
+			LATERAL (SELECT person_id FROM identity_members m WHERE m.profile = gone.profile LIMIT 1) heir
+		WHERE r.person_id = ANY($1)
+		ON CONFLICT DO NOTHING`, c.personIDs, c.profiles)
+}
+
+// dropConfirmations forgets what a reviewer vouched for while these members had other names or birth dates.
+func (q *session) dropConfirmations(renamed []member) {
+	c := columnsOf(renamed)
+	q.Queue(`DELETE FROM identity_reviews WHERE profile = ANY($1) AND confirmed AND ((link->'a') || (link->'b')) ?| $2`, c.profiles, c.personIDs)
 }
 
 var errReviewMoved = errors.New("the review went to another profile")

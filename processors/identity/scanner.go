@@ -60,6 +60,7 @@ func (s *Store) beginScan(ctx context.Context) (cursor cdc.Cursor, remapped bool
 		}
 		q.Queue(`UPDATE identity_scanner SET mapping = $1`, string(mapping))
 		q.oweAll(Stage1)
+		q.owe(debts{{stage: Analytics, key: tablesKey}})
 		return nil
 	})
 	return cursor, remapped, err

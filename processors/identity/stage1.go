@@ -162,10 +162,11 @@ type identification struct {
 	locked map[int64]*profile
 	unused numbers
 
-	insert, delete, renamed []member
-	created                 []int64
-	owed                    debts
-	counts                  tally
+	insert, delete   []member
+	renamed, removed []member
+	created          []int64
+	owed             debts
+	counts           tally
 }
 
 // lock finds the profiles that the changes concern and waits for them.
@@ -221,7 +222,7 @@ func (r *identification) decide(change *orderChange) {
 	}
 	r.insert = append(append(r.insert, change.added...), change.changed...)
 	r.delete = append(append(r.delete, change.removed...), change.changed...)
-	r.renamed = append(r.renamed, change.renamed...)
+	r.renamed, r.removed = append(r.renamed, change.renamed...), append(r.removed, change.removed...)
 	r.counts[updated] += len(change.changed)
 	r.counts[removed] += len(change.removed)
 	r.counts[unchanged] += change.unchanged
@@ -271,9 +272,10 @@ func (r *identification) write(q *session) {
 			c.profiles, c.orderIDs, c.personIDs, c.roles, c.orderedAt, c.persons, c.fellows, c.fingerprints)
 	}
 	if len(r.renamed) > 0 {
-		// A reviewer vouched for these people under other names.
-		c := columnsOf(r.renamed)
-		q.Queue(`DELETE FROM identity_reviews WHERE profile = ANY($1) AND confirmed AND ((link->'a') || (link->'b')) ?| $2`, c.profiles, c.personIDs)
+		q.dropConfirmations(r.renamed)
+	}
+	if len(r.removed) > 0 {
+		q.bequeathRejections(r.removed)
 	}
 	q.owe(r.owed)
 }

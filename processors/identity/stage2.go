@@ -183,7 +183,11 @@ func (r *round) readEvidence(ctx context.Context, q *session, batch *match.Batch
 		return nil
 	})
 	var rejection match.Ruling
-	pgdb.Each(q.Queue(`SELECT DISTINCT a, b FROM identity_rejections WHERE person_id = ANY($1)`, persons), []any{&rejection.A, &rejection.B}, func() error {
+	query = q.Queue(`
+		SELECT array_agg(person_id) FILTER (WHERE side_a), array_agg(person_id) FILTER (WHERE NOT side_a)
+		FROM identity_rejections WHERE person_id = ANY($1)
+		GROUP BY review HAVING bool_or(side_a) AND NOT bool_and(side_a)`, persons)
+	pgdb.Each(query, []any{&rejection.A, &rejection.B}, func() error {
 		batch.Rulings = append(batch.Rulings, rejection)
 		return nil
 	})

@@ -227,6 +227,15 @@ func TestARejectionLasts(t *testing.T) {
 	r.settle()
 	r.replayEverything()
 	require.NotEqual(t, r.customerOf(1), r.customerOf(2))
+
+	// Both travel again, and the orders that the reviewer saw are deleted.
+	r.sell(3, a)
+	r.sell(4, b)
+	r.settle()
+	r.deleteOrder(1)
+	r.deleteOrder(2)
+	r.settle()
+	require.NotEqual(t, r.customerOf(3), r.customerOf(4))
 	r.requireConsistent()
 }
 

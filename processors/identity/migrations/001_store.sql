@@ -113,10 +113,11 @@ CREATE TABLE identity_reviews (
 );
 CREATE INDEX ON identity_reviews (profile);
 
--- A row for each person on either side. It outlives the profiles: a cancelled order may be sold again.
+-- The persons on the two sides of each rejected review. Rows outlive their persons: a cancelled
+-- order may be sold again, and a truncated table loaded again.
 CREATE TABLE identity_rejections (
     person_id text COLLATE "C" NOT NULL,
-    a         text[] NOT NULL,
-    b         text[] NOT NULL
+    review    bigint NOT NULL,
+    side_a    boolean NOT NULL,
+    PRIMARY KEY (person_id, review)
 );
-CREATE INDEX ON identity_rejections (person_id);
