@@ -56,10 +56,6 @@ func (c *census) shareOfOthers(term Term) float64 {
 	return (c.count(term) - 1) / (c.customers + 2000)
 }
 
-// population is the number of people that a record could belong to. A young store has met
-// only a few of them.
-func (c *census) population() float64 { return c.customers + 20_000 }
-
 // sloppiness runs from 0, for a source typed with ordinary care, to 1, for one in which most
 // returning customers come back with another name or birth date.
 func sloppiness(returned, varied int) float64 {

@@ -12,6 +12,7 @@ type group struct {
 	keys      []Key
 	active    bool // it seeks partners; other groups only wait to be found
 	links     []Link
+	unsettled bool // a refresh would split it
 
 	dossier *dossier // built when first compared
 	into    *group   // set once it has been absorbed

@@ -53,22 +53,19 @@ func (j *judge) plan(b Batch) Plan {
 	for _, g := range j.cluster(groups, j.thresholds.Review, j.merge) {
 		if len(g.customers) > 1 {
 			slices.SortFunc(g.records, newestFirst)
-			plan.Merges = append(plan.Merges, Merge{Customers: sortedSet(g.customers), Records: copyOf(g.records), Links: g.links})
+			plan.Merges = append(plan.Merges, Merge{
+				Customers: sortedSet(g.customers), Records: copyOf(g.records), Links: g.links, Again: g.unsettled,
+			})
 		}
 	}
 	return plan
 }
 
-// merge joins two customers, unless the next refresh would part them again. That is why merging
-// and detaching come to rest.
+// merge joins two customers, unless that could keep the pipeline from coming to rest.
 func (j *judge) merge(p *pair) bool {
-	const maxChecked = 64 // records; past it, checking at every step would be quadratic
-	if p.verdict.override.Bits == 0 && p.size <= maxChecked {
-		records := slices.Concat(p.a.records, p.b.records)
-		slices.SortFunc(records, newestFirst)
-		if j.parts(records, slack/2) != nil {
-			return false
-		}
+	lasts, progress := j.foresee(p)
+	if !lasts && !progress {
+		return false
 	}
 	a, b := j.open(p.a), j.open(p.b)
 	link := Link{Score: tenths(p.verdict.score), Review: p.verdict.needsReview(a, b, j.thresholds), Reasons: p.verdict.reasons()}
@@ -78,6 +75,30 @@ func (j *judge) merge(p *pair) bool {
 	}
 	link.A, link.B = a.personIDs(listed), b.personIDs(listed)
 	merged := j.absorb(p.a, p.b)
-	merged.links = append(merged.links, link)
+	merged.links, merged.unsettled = append(merged.links, link), !lasts
 	return true
+}
+
+// foresee reports whether a merge would last through the next refresh. One that would not is still
+// progress if it leaves fewer units or fewer parts: the refresh may then move a record from the
+// wrong namesake to the right one. Neither number can fall for ever.
+func (j *judge) foresee(p *pair) (lasts, progress bool) {
+	if p.size > largeCustomer {
+		return true, true // unchecked, as checking every step would be quadratic; it gets no further look
+	}
+	units, parts := j.pieces(p.a.records, p.b.records)
+	if parts == 1 {
+		return true, true
+	}
+	unitsA, partsA := j.pieces(p.a.records)
+	unitsB, partsB := j.pieces(p.b.records)
+	return false, units < unitsA+unitsB || parts < partsA+partsB || p.verdict.override.Bits > 0
+}
+
+// pieces counts the units in some records, and the parts into which a refresh would split them.
+func (j *judge) pieces(records ...[]*Record) (units, parts int) {
+	all := slices.Concat(records...)
+	slices.SortFunc(all, newestFirst)
+	groups := j.units(all)
+	return len(groups), len(j.recluster(groups))
 }

@@ -20,6 +20,9 @@ type dossier struct {
 	genders              set[person.Gender]
 	loyaltyIDs           set[string]
 	contacts             [contactKinds]set[Term]
+	// own is when each kind of contact was given as the person's own. A participant's row may
+	// just repeat the orderer's.
+	own [contactKinds]period
 
 	orders, seats set[int64]  // all orders, and those as a participant
 	selves        set[Fellow] // how these records appear among the fellows of others
@@ -44,6 +47,12 @@ func (d *dossier) add(r *Record, rulings *rulings) {
 	}
 	order := hash('o', 0, r.OrderID)
 	d.addPerson(&r.Person, order)
+	for kind, term := range contactTerms(&r.Person) {
+		d.contacts[kind].add(term)
+		if term != 0 && r.Role != Participant {
+			d.own[kind].include(r.OrderedAt.Unix())
+		}
+	}
 	d.orders.add(order)
 	if r.Role == Participant {
 		d.seats.add(order)
@@ -72,9 +81,6 @@ func (d *dossier) addPerson(v *person.Person, order int64) {
 	d.genders.add(v.Gender)
 	d.loyaltyIDs.add(v.LDE)
 	d.selves.add(fellowOf(v))
-	for kind, term := range contactTerms(v) {
-		d.contacts[kind].add(term)
-	}
 }
 
 // personIDs lists the newest records' ids, at most limit of them.
@@ -89,6 +95,21 @@ func (d *dossier) personIDs(limit int) []string {
 	}
 	return ids
 }
+
+// period is a stretch of time, in Unix seconds.
+type period struct {
+	known    bool
+	from, to int64
+}
+
+func (p *period) include(t int64) {
+	if !p.known {
+		*p = period{true, t, t}
+	}
+	p.from, p.to = min(p.from, t), max(p.to, t)
+}
+
+func (p period) overlaps(q period) bool { return p.from < q.to && q.from < p.to }
 
 // set is a sorted slice that never holds the zero value.
 type set[T cmp.Ordered] []T

@@ -43,6 +43,10 @@ func (s scales) rate(r rate) float64 {
 	return r.careful * math.Pow(r.sloppy/r.careful, s.sloppiness)
 }
 
+// population is the number of people that a record could belong to. A young store has met only
+// a few of them; without allowing for the rest it would merge what an older one would not.
+func (s scales) population() float64 { return s.customers + s.rate(rate{100_000, 10_000}) }
+
 // field says how to weigh the values of one field.
 type field[T cmp.Ordered] struct {
 	compare func(a, b T) evidence

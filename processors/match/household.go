@@ -40,9 +40,11 @@ func (s scales) household(a, b *dossier) tie {
 	return tie{"household", unlike(a, b, best.evidence)}
 }
 
+// largeFamily is the most customers that share a contact of their own.
+const largeFamily = 15
+
 // sharedContact fades from a family's contact to a travel agent's, which proves nothing.
 func (s scales) sharedContact(term Term) evidence {
-	const largeFamily = 15
 	count := s.count(term)
 	ratio := s.population() / count / (1 + count*count/(largeFamily*largeFamily))
 	if count > largeFamily {
@@ -51,16 +53,26 @@ func (s scales) sharedContact(term Term) evidence {
 	return evidence{ratio / 2, same}
 }
 
-// unlike counts what both groups have and do not share. People do change all of it.
+// unlike counts what both groups have and do not share. People do change all of it, but they
+// seldom go back and forth between two homes.
 func unlike(a, b *dossier, place evidence) evidence {
+	bothOwn := func(kind int) bool {
+		return a.own[kind].known && b.own[kind].known && !a.contacts[kind].meets(b.contacts[kind])
+	}
 	ratio := place.ratio
+	if a.party > 0 && !a.own[byAddress].known || b.party > 0 && !b.own[byAddress].known {
+		ratio = max(ratio, 0.5) // the address may be a companion's
+	}
+	if bothOwn(byAddress) && a.own[byAddress].overlaps(b.own[byAddress]) {
+		ratio *= 0.2
+	}
 	for _, kind := range [...]int{byEmail, byPhone} {
-		if len(a.contacts[kind]) > 0 && len(b.contacts[kind]) > 0 && !a.contacts[kind].meets(b.contacts[kind]) {
-			ratio *= 0.5
+		if bothOwn(kind) {
+			ratio *= 0.3
 		}
 	}
-	if len(a.fellows) > 0 && len(b.fellows) > 0 {
-		ratio *= 0.3
+	if a.party > 0 && b.party > 0 {
+		ratio *= 0.25
 	}
 	if ratio == 1 {
 		return noEvidence

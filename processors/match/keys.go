@@ -16,7 +16,7 @@ type Key int64
 // FanOut is the most customers that the store need load for one key. Which ones is up to it.
 const FanOut = 32
 
-// Keys gives the profile's keys, sorted and distinct: four or five for most customers.
+// Keys gives the profile's keys, sorted and distinct: about seven for most customers.
 func (p Profile) Keys() []Key { return keysOf(p.pointers()) }
 
 func keysOf(records []*Record) []Key {
@@ -33,16 +33,20 @@ func keysOf(records []*Record) []Key {
 		if r.isBare() {
 			keys = appendPlaceKeys(keys, v)
 		}
+		keys = appendHouseholdKeys(keys, r)
 		previous = v
 	}
 	return sortedSet(keys)
 }
 
 // appendNameKeys lets any one of first name, surname, year and birthday be wrong. First names
-// and surnames are hashed alike, so that swapping them changes nothing.
+// and surnames are hashed alike, so that swapping them changes nothing; nor does swapping
+// day and month.
 func appendNameKeys(keys []Key, v *person.Person) []Key {
 	first := person.Sound(person.Root(v.Keys.First))
-	keys = append(keys, Key(hash('b', int(v.Birth), first)))
+	birthday := min(v.Birth.Month(), v.Birth.Day())*100 + max(v.Birth.Month(), v.Birth.Day())
+	birth := v.Birth.Year()*10000 + birthday
+	keys = append(keys, Key(hash('b', birth, first)))
 	for _, part := range surnameParts(v.Keys.Last) {
 		if part == "" {
 			continue
@@ -50,9 +54,23 @@ func appendNameKeys(keys []Key, v *person.Person) []Key {
 		last := person.Sound(person.Root(part))
 		low, high := min(first, last), max(first, last)
 		keys = append(keys,
-			Key(hash('b', int(v.Birth), last)),
+			Key(hash('b', birth, last)),
 			Key(hash('y', v.Birth.Year(), low, high)),
-			Key(hash('d', v.Birth.Month()*100+v.Birth.Day(), low, high)))
+			Key(hash('d', birthday, low, high)))
+	}
+	return keys
+}
+
+// appendHouseholdKeys finds a person with two mistakes at once, through their address or a fellow
+// traveller. The initial keeps most of the family out of the result.
+func appendHouseholdKeys(keys []Key, r *Record) []Key {
+	v := &r.Person
+	initial := person.Root(v.Keys.First)[:1]
+	if v.Keys.House != "" && v.Keys.Street != "" {
+		keys = append(keys, Key(hash('a', 0, v.Keys.Street, v.Keys.House, v.PostalCode, initial, string(v.Gender))))
+	}
+	if len(r.Fellows) > 0 && len(r.Fellows) < MaxFellows {
+		keys = append(keys, Key(hash('t', int(r.Fellows[0]&^seated), initial, string(v.Gender))))
 	}
 	return keys
 }
@@ -74,7 +92,10 @@ func appendPlaceKeys(keys []Key, v *person.Person) []Key {
 		}
 	}
 	if v.PostalCode != "" {
-		keys = append(keys, Key(hash('p', 0, v.PostalCode, first)))
+		keys = append(keys, Key(hash('p', 0, v.PostalCode, first)), Key(hash('p', v.Birth.Year(), v.PostalCode)))
+	}
+	if v.Keys.City != "" {
+		keys = append(keys, Key(hash('p', v.Birth.Year(), v.Keys.City, first)))
 	}
 	return keys
 }

@@ -20,7 +20,7 @@ type slip struct {
 }
 
 var (
-	otherForm   = slip{formsOfOneName, rate{0.03, 0.08}, 2, 1e-5}
+	otherForm   = slip{formsOfOneName, rate{0.03, 0.08}, 1, 1e-5}
 	misheard    = slip{"sound alike", rate{0.01, 0.03}, 4, 2e-5}
 	oneError    = slip{"one typing error", rate{0.02, 0.15}, 60, 1e-4}
 	twoErrors   = slip{"two typing errors", rate{0.001, 0.05}, 1500, 5e-4}
@@ -72,7 +72,7 @@ func (s scales) weighSlip(k slip, shareA, shareB float64) evidence {
 func (s scales) firstNameShare(key string) float64 {
 	share := s.shareOfOthers(firstNameTerm(key))
 	if person.IsGivenName(key) {
-		share += 2e-4 + 10/(s.customers+2000)
+		share += 2e-4 + 20/(s.customers+2000)
 	}
 	return share
 }
@@ -95,7 +95,11 @@ func (s scales) compareFirstNames(a, b string) evidence {
 		return stronger(best, s.weighSlip(otherForm, shareA, shareB))
 	}
 	if k, ok := slipBetween(a, b); ok {
-		return stronger(best, s.weighSlip(k, shareA, shareB))
+		e := s.weighSlip(k, shareA, shareB)
+		if k != misheard && person.IsGivenName(a) && person.IsGivenName(b) {
+			e = evidence{min(e.ratio, s.rate(k.rate)/2), "similar, but two different names"} // as twins' often are
+		}
+		return stronger(best, e)
 	}
 	if person.MistypedForm(a, b) {
 		return stronger(best, s.weighSlip(mistypedForm, shareA, shareB))
@@ -181,13 +185,13 @@ func marriageChance(a, b *dossier) float64 {
 	latest := max(a.newest.OrderedAt.Year(), b.newest.OrderedAt.Year())
 	switch age := latest - a.birth[0].value.Year(); {
 	case age < 0 || age > 110: // the orders have no usable date
-		return 0.03
+		return 0.02
 	case age < 18:
 		return 0.002
 	case age < 50:
-		return 0.06
+		return 0.03
 	}
-	return 0.02
+	return 0.008
 }
 
 // nameEvidence weighs the names as they stand and, if they disagree, crosswise.

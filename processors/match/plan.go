@@ -28,7 +28,7 @@ type Thresholds struct {
 }
 
 // DefaultThresholds lean towards keeping people apart, as a wrong merge is the worse mistake.
-func DefaultThresholds() Thresholds { return Thresholds{Review: 1, Merge: 7} }
+func DefaultThresholds() Thresholds { return Thresholds{Review: 1, Merge: 5} }
 
 // Plan is what to change. A customer is in at most one Split or Merge; all others stay as they are.
 // Giving a look to those that the plan names for one always comes to an end.

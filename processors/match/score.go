@@ -18,6 +18,15 @@ const (
 	siblings        = 2     // same surname; spouses too
 )
 
+// doubles allows for names and birth dates not being independent: children are named by fashion
+// and after the saint of their birthday. It makes full namesakes likelier than frequencies say,
+// the more so the rarer the name.
+const doubles = 0.3
+
+// relativesPresent scales those numbers: a sloppy source of lone people is a register, not a
+// book of family holidays.
+var relativesPresent = rate{1, 0.2}
+
 // verdict is the comparison of two groups of records.
 type verdict struct {
 	score float64 // bits
@@ -46,10 +55,10 @@ func (s scales) compare(a, b *dossier, rulings *rulings) verdict {
 	v.first, v.last = s.nameEvidence(a, b)
 	v.gender = s.genderEvidence(a, b, v.first)
 	if len(a.loyaltyIDs) > 0 && len(b.loyaltyIDs) > 0 && !a.loyaltyIDs.meets(b.loyaltyIDs) {
-		v.loyalty = evidence{0.001, different}
+		v.loyalty = evidence{0.0005, different}
 	}
 	ratio := v.first.ratio * v.middle.ratio * v.last.ratio * v.birth.ratio * v.gender.ratio * v.loyalty.ratio
-	v.relative = v.relatives(a, b)
+	v.relative = v.relatives(a, b, s.rate(relativesPresent))
 	v.override = override(a, b, rulings)
 	v.score = math.Log2(ratio*v.household.ratio*v.prior*v.relative.ratio) + v.override.Bits
 	return v
@@ -69,7 +78,7 @@ func (s scales) genderEvidence(a, b *dossier, first evidence) evidence {
 
 // relatives gives the factor by which the odds against strangers must shrink to allow for the
 // people near a person, and names the likeliest of them.
-func (v *verdict) relatives(a, b *dossier) evidence {
+func (v *verdict) relatives(a, b *dossier, present float64) evidence {
 	otherName := 1.0
 	if v.first.ratio > 1 && v.first.finding != formsOfOneName {
 		otherName = 0.1 // parents avoid giving two children one name
@@ -82,10 +91,15 @@ func (v *verdict) relatives(a, b *dossier) evidence {
 		namesakes += namesakeParents
 	}
 	family := max(v.last.ratio, 0.3*min(v.last.ratio*100, 1))
+	double := 0.0
+	if v.first.ratio > 1 && v.last.ratio > 1 && v.birth.finding == same {
+		double = doubles * math.Sqrt(v.first.ratio*v.last.ratio) * v.birth.ratio * v.gender.ratio / v.household.ratio
+	}
 	kinds := [...]evidence{
-		{twins * otherName * family * v.birth.ratio, "could be twins"},
-		{namesakes * v.first.ratio * v.last.ratio * v.gender.ratio, "could be relatives of one name"},
-		{siblings * otherName * family, "could be siblings or spouses"},
+		{double, "could be strangers of one name and birth date"},
+		{present * twins * otherName * family * v.birth.ratio, "could be twins"},
+		{present * namesakes * v.first.ratio * v.last.ratio * v.gender.ratio, "could be relatives of one name"},
+		{present * siblings * otherName * family, "could be siblings or spouses"},
 		{1 + float64(max(a.party, b.party))/2, "could be travelling companions"},
 	}
 	var total float64
@@ -158,6 +172,8 @@ func (v *verdict) needsReview(a, b *dossier, t Thresholds) bool {
 		return false
 	case v.score < t.Merge || v.loyalty.finding == different:
 		return true
+	case v.birth.finding == oneDigit.finding && generationApart(a.birth[0].value, b.birth[0].value):
+		return true // a mistyped decade, or a son born on his father's birthday
 	}
 	return v.score < t.Merge+margin && !plainlyAlike(a, b)
 }

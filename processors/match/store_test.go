@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 	"strconv"
-	"testing"
 
 	"github.com/stretchr/testify/require"
 
@@ -16,7 +15,7 @@ import (
 
 // store keeps in memory what the package asks of a store, and feeds Decide as the stages do.
 type store struct {
-	tb         testing.TB
+	tb         require.TestingT
 	thresholds match.Thresholds
 	rulings    []match.Ruling
 
@@ -39,8 +38,7 @@ type customer struct {
 	owed  bool
 }
 
-func newStore(tb testing.TB) *store {
-	tb.Helper()
+func newStore(tb require.TestingT) *store {
 	return &store{
 		tb: tb, thresholds: match.DefaultThresholds(), customers: map[int64]*customer{}, owner: map[string]int64{},
 		identical: map[person.Person]string{}, byKey: map[match.Key][]int64{}, counts: map[match.Term]int{},

@@ -24,6 +24,25 @@ func phone(text string) string {
 	if text == "" {
 		return ""
 	}
+	if national, ok := plainPolishNumber(text); ok {
+		if isPlaceholderNumber(national) {
+			return ""
+		}
+		return "+48" + national
+	}
+	return anyPhone(text)
+}
+
+// plainPolishNumber spares the usual case the library, which costs more than all other fields together.
+func plainPolishNumber(text string) (national string, ok bool) {
+	digits := keepOnly(text, func(r rune) bool { return r != ' ' && r != '-' })
+	split := max(len(digits)-9, 0)
+	prefix, national := digits[:split], digits[split:]
+	return national, (prefix == "" || prefix == "+48" || prefix == "0048" || prefix == "48") &&
+		len(national) == 9 && national[0] >= '5' && strings.Trim(national, "0123456789") == ""
+}
+
+func anyPhone(text string) string {
 	number, err := phonenumbers.Parse(text, "PL")
 	if err != nil || isPlaceholderNumber(phonenumbers.GetNationalSignificantNumber(number)) {
 		return ""

@@ -64,7 +64,7 @@ func givenNames(text string, gender Gender) (display, first, middle string) {
 
 func surname(text string) (display, key string) {
 	key = words(text)
-	if isPlaceholder(key) {
+	if isPlaceholder(key) && text != "Null" { // a real surname, unlike NULL
 		return "", ""
 	}
 	if !strings.Contains(key, " ") {

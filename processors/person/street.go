@@ -15,6 +15,8 @@ var streetKinds = map[string]string{
 var streetFillers = set(`m lok lokal mieszk mieszkania mieszkanie nr apt apartment flat unit go
 	street st road rd avenue ave lane ln drive dr place pl court ct crescent close way strasse str rue via calle`)
 
+var romanNumerals = strings.NewReplacer(" Ii ", " II ", " Iii ", " III ", " Iv ", " IV ", " Xxiii ", " XXIII ")
+
 // street reduces "ul. B. Prusa 24 m. 51" and "Prusa 24/51" alike to "prusa" and "24/51".
 // The last word stands for the street, as titles and given names before it are often left out.
 func street(text string) (display, name, house string) {
@@ -28,7 +30,7 @@ func street(text string) (display, name, house string) {
 		}
 	}
 	name, house = streetAndHouse(words(text))
-	return strings.TrimSpace(kind + properCase(text)), name, house
+	return strings.TrimSpace(kind + romanNumerals.Replace(properCase(text)+" ")), name, house
 }
 
 // streetAndHouse takes the numbers after the name or, as in "12 High Street", those before it.
