@@ -78,7 +78,8 @@ func (s scales) firstNameShare(key string) float64 {
 }
 
 func (s scales) firstNames() field[string] {
-	return field[string]{compare: s.compareFirstNames, plausible: s.firstNameFrequency}
+	const unheardOf = 1e-7
+	return field[string]{compare: s.compareFirstNames, plausible: func(key string) float64 { return s.firstNameShare(key) + unheardOf }}
 }
 
 func (s scales) firstNameFrequency(key string) float64 {
