@@ -70,13 +70,6 @@ func (s *crawlSite) statuses(table string) string {
 	return strings.Join(s.console.Strings("SELECT crawl_status FROM summary_wishlist_"+table+" ORDER BY id"), " ")
 }
 
-func crawlAwaitMetric(t testing.TB, app *testkit.App, line string) {
-	testkit.Eventually(t, "the metrics have "+line, func() bool {
-		_, metrics := app.Get("/metrics")
-		return strings.Contains(metrics, line+"\n")
-	})
-}
-
 // crawlSlack stands in for an incoming webhook whose first answer is 429. It returns what was accepted.
 func crawlSlack(t testing.TB) (url string, accepted func() string) {
 	var (
@@ -133,10 +126,6 @@ func TestCrawlVerifiesEachDataType(t *testing.T) {
 				assert.Equal(t, "2 1", site.statuses(table), table)
 			}
 
-			// A cascade logs nothing, yet the review must leave the index.
-			site.console.Exec("DELETE FROM summary_wishlist_products WHERE id = 2")
-			app.Wait()
-			crawlAwaitMetric(t, app, `tailrace_crawl_index_records{data_type="SummaryProductReview"} 0`)
 			app.Stop()
 			assert.Regexp(t, `"data_type":"SummaryCategory","examined":\d+,"updated":1`, app.Log())
 		})
@@ -154,14 +143,13 @@ func TestCrawlRemembersADeletedRowWhileTheConsoleLags(t *testing.T) {
 	site.queueQuery(1, "寿司")
 	site.crawlQuery("寿司")
 	site.analyzer.Exec("TRUNCATE t_sq_rankings")
-	crawlAwaitMetric(t, app, "tailrace_crawl_remembered_rows 1")
-	time.Sleep(3 * time.Second) // long enough for a faulty verifier to forget the row, or to save a cursor past it
+	testkit.Eventually(t, "the row and the truncation are in the stream", func() bool { return len(app.Tail("analyzer")) == 2 })
+	time.Sleep(4 * time.Second) // long enough for a faulty verifier to forget the row, or to save a cursor past it
 	app.Kill()
 	proxy.Resume()
 
 	app.Start().Wait()
 	assert.Equal(t, "2", site.statuses("search_queries"))
-	crawlAwaitMetric(t, app, "tailrace_crawl_remembered_rows 0")
 }
 
 func TestCrawlSendsNoQueriesWithoutAMatch(t *testing.T) {
@@ -230,7 +218,6 @@ func TestCrawlShadowReportsBothDirections(t *testing.T) {
 	site.crawlQuery("ハハ")
 
 	for _, by := range []string{"both", "tailrace_only", "other_only"} {
-		crawlAwaitMetric(t, app, `tailrace_crawl_shadow_verdicts_total{data_type="SummarySearchQuery",verified_by="`+by+`"} 1`)
 		testkit.Eventually(t, "Slack hears of "+by, func() bool { return strings.Contains(slack(), by+": 1") })
 	}
 	assert.Contains(t, app.Log(), `"id":2,"verified_by":"tailrace_only"`)

@@ -26,14 +26,18 @@ func reference(t *testing.T, statements ...string) *testkit.DB {
 	return testkit.MySQL(t, append([]string{schemas.Analyzer, schemas.Console}, statements...)...)
 }
 
-// openJob takes further keys of the crawl section in YAML's flow style.
-func openJob(t *testing.T, url, tables, settings string) *Job {
+func loadConfig(t *testing.T, text string) *config.Config {
 	path := filepath.Join(t.TempDir(), "tailrace.yaml")
-	text := fmt.Sprintf("sources: {gb: {url: %q, tables: %s}}\ncrawl: {analyzer: gb, console: gb, %s}", url, tables, settings)
 	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
 	cfg, err := config.Load(path)
 	require.NoError(t, err)
-	job, err := Open(cfg, nil)
+	return cfg
+}
+
+// openJob takes further keys of the crawl section in YAML's flow style.
+func openJob(t *testing.T, url, tables, settings string) *Job {
+	text := fmt.Sprintf("sources: {gb: {url: %q, tables: %s}}\ncrawl: {analyzer: gb, console: gb, %s}", url, tables, settings)
+	job, err := Open(loadConfig(t, text), nil)
 	require.NoError(t, err)
 	t.Cleanup(func() { job.Close() })
 	return job
