@@ -1,0 +1,196 @@
+package e2e
+
+import (
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/tailrace/tailrace/internal/devdb"
+	"github.com/tailrace/tailrace/internal/testkit"
+)
+
+// requireRepairedBySnapshot requires that capture stops, says why and how, and is whole again after that.
+func (l *ledger) requireRepairedBySnapshot(app *testkit.App, cause string) {
+	l.t.Helper()
+	app.AwaitLog(cause)
+	testkit.Eventually(l.t, "wait names the repair", func() bool {
+		result := app.Try("wait", "--timeout", "500ms")
+		require.NotZero(l.t, result.Code)
+		return strings.Contains(result.Stderr, "tailrace snapshot db")
+	})
+	app.Run("snapshot", "db")
+	l.insert(1, 1)
+	l.requireConverged(app)
+}
+
+func TestSlotDropped(t *testing.T) {
+	t.Parallel()
+	l, other := newLedger(t, devdb.Postgres), newLedger(t, devdb.Postgres)
+	l.insert(10, 1)
+	app := testkit.NewApp(t, fmt.Sprintf("sources: {db: {url: %q, tables: [ledger]}, other: {url: %q, tables: [ledger]}}", l.URL, other.URL))
+	app.Start().Wait()
+	app.Stop()
+	l.Exec("SELECT pg_terminate_backend(active_pid, 5000) FROM pg_replication_slots WHERE database = current_database() AND active")
+	l.Exec("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE database = current_database()")
+	l.Exec("DELETE FROM ledger WHERE id < 4")
+
+	other.insert(1, 1)
+	app.Start()
+	testkit.Eventually(t, "the other source goes on", func() bool { return len(app.Tail("other")) == 1 })
+	l.requireRepairedBySnapshot(app, "is gone")
+}
+
+func TestSlotInvalidated(t *testing.T) {
+	t.Parallel()
+	l := privateLedger(t, devdb.Postgres, "--max_slot_wal_keep_size=1MB")
+	app := l.start("")
+	app.Stop()
+	for range 3 {
+		l.insert(1, 1)
+		l.Exec("SELECT pg_switch_wal()")
+	}
+	l.Exec("CHECKPOINT")
+	l.requireRepairedBySnapshot(app.Start(), "max_slot_wal_keep_size")
+}
+
+func TestSlotAheadOfTheStream(t *testing.T) {
+	t.Parallel()
+	l, server := newLedger(t, devdb.Postgres), testkit.StartNATS(t)
+	app := l.start("sync_interval: 1ms, url: " + server.URL) // a false promise
+	loseTail := powerLoss(t, server)
+	l.insert(10, 1)
+	l.awaitConfirmed()
+	loseTail()
+	l.requireRepairedBySnapshot(app, "has moved on")
+}
+
+// awaitConfirmed waits until the slot has been confirmed past all that is in the WAL now.
+func (l *ledger) awaitConfirmed() {
+	end := l.String("SELECT pg_current_wal_lsn()::text")
+	testkit.Eventually(l.t, "the slot is confirmed", func() bool {
+		return l.Int("SELECT count(*) FROM pg_replication_slots WHERE database = current_database() AND confirmed_flush_lsn >= $1::text::pg_lsn", end) == 1
+	})
+}
+
+func TestSlotFollowsTrafficThatIsNotCaptured(t *testing.T) {
+	t.Parallel()
+	l := newLedger(t, devdb.Postgres)
+	app := l.start("")
+	l.Exec("CREATE TABLE busy AS SELECT generate_series(1, 50000)")
+	testkit.Postgres(t, "CREATE TABLE busy AS SELECT generate_series(1, 50000)")
+	l.awaitConfirmed()
+	require.Empty(t, app.Tail("db"))
+}
+
+func TestSlotOfARecreatedTable(t *testing.T) {
+	t.Parallel()
+	l := newLedger(t, devdb.Postgres)
+	l.insert(3, 1)
+	app := l.start("")
+	l.Exec("DROP TABLE ledger;" + ledgerTable)
+	l.insert(2, 1)
+	l.requireRepairedBySnapshot(app, "no longer in publication")
+}
+
+func TestSlotAfterPromotion(t *testing.T) {
+	t.Parallel()
+	l := privateLedger(t, devdb.Postgres)
+	app := l.start("")
+	l.insert(3, 1)
+	app.Wait()
+	if l.Int("SELECT current_setting('server_version_num')::int") >= 17_00_00 {
+		require.Equal(t, "true", l.String("SELECT failover::text FROM pg_replication_slots"))
+	}
+	app.Stop()
+	l.insert(3, 1)
+
+	// The server becomes a standby of itself and is promoted: a new timeline that keeps the slot, as in a failover.
+	require.NoError(t, l.Server.Stop())
+	signal := filepath.Join(l.Server.DataDir(), "standby.signal")
+	require.NoError(t, os.WriteFile(signal, nil, 0o600))
+	require.NoError(t, l.Server.Own(signal))
+	require.NoError(t, l.Server.Restart(t.Context()))
+	require.Contains(t, app.Try("check").Stdout, "standby")
+	l.Exec("SELECT pg_promote()")
+	l.insert(3, 1)
+	l.requireExact(app.Start())
+	app.Kill()
+	l.insert(3, 1)
+	l.requireExact(app.Start())
+	events := app.Tail("db")
+	require.Contains(t, events[len(events)-1].Get("source.position").Str, "@2#")
+}
+
+func TestSlotSurvivesBackPressure(t *testing.T) {
+	t.Parallel()
+	l, server := newLedger(t, devdb.Postgres), testkit.StartNATS(t)
+	l.Exec("ALTER DATABASE " + l.Name + " SET wal_sender_timeout = '1s'")
+	app := l.start("url: " + server.URL)
+	server.Freeze()
+	l.insert(30_000, 500)
+	l.Exec("SELECT pg_sleep(2)")
+	server.Thaw()
+	l.requireExact(app)
+}
+
+// asRole returns the ledger's URL for a new role that has no privileges.
+func (l *ledger) asRole() (role, address string) {
+	role = "role_" + l.Name
+	l.Exec("CREATE ROLE " + role + " LOGIN PASSWORD 'sesame'")
+	parsed, err := url.Parse(l.URL)
+	require.NoError(l.t, err)
+	parsed.User = url.UserPassword(role, "sesame")
+	return role, parsed.String()
+}
+
+func TestSlotCheckPrintsStatementsThatWork(t *testing.T) {
+	t.Parallel()
+	l := newLedger(t, devdb.Postgres)
+	l.insert(3, 1)
+	l.Exec("ALTER TABLE ledger REPLICA IDENTITY NOTHING, ENABLE ROW LEVEL SECURITY")
+	_, address := l.asRole()
+	app := testkit.NewApp(t, ledgerConfig(address, ""))
+
+	refused := app.Try("run")
+	require.Equal(t, 1, refused.Code)
+	require.Contains(t, refused.Stderr, "REPLICA IDENTITY DEFAULT")
+	require.NotContains(t, refused.Stderr, "sesame")
+	l.Exec("UPDATE ledger SET version = 0") // nothing was published, so the application's updates still work
+
+	fixes := 0
+	for result := app.Try("check"); result.Code != 0; result = app.Try("check") {
+		require.Less(t, fixes, 10, result.Stdout)
+		for line := range strings.Lines(result.Stdout) {
+			if _, fix, ok := strings.Cut(line, "fix:"); ok {
+				l.Exec(fix)
+				fixes++
+			}
+		}
+	}
+	require.Equal(t, 5, fixes, "replication, identity, select, row security and publication")
+	app.Start().Wait()
+	l.insert(2, 1)
+	l.requireExact(app)
+}
+
+func TestSlotTeardown(t *testing.T) {
+	t.Parallel()
+	l := newLedger(t, devdb.Postgres)
+	l.insert(3, 1)
+	app := l.start("")
+	require.Contains(t, app.Try("teardown", "db", "--yes").Stderr, "stop it first")
+	app.Stop()
+	require.Contains(t, app.Try("teardown", "db").Stderr, "not confirmed")
+	require.Len(t, app.Tail("db"), 3)
+
+	app.Run("teardown", "db", "--yes")
+	require.Zero(t, l.Int("SELECT count(*) FROM pg_replication_slots WHERE database = current_database()"))
+	require.Zero(t, l.Int("SELECT count(*) FROM pg_publication"))
+	require.Contains(t, app.Try("tail", "db", "--no-follow").Stderr, "does not exist")
+	l.requireExact(app.Start())
+}
