@@ -37,8 +37,11 @@ func (r *reader) Chunk(ctx context.Context, chunk cdc.Chunk, emit func(*cdc.Tabl
 		}
 		return r.readChunk(ctx, conn, chunk, &rows)
 	})
+	if refusedWith(err, gomysql.ER_LOCK_WAIT_TIMEOUT) { // behind an ALTER TABLE, which the log must not wait for
+		return "", cdc.ErrNotVisible
+	}
 	if err != nil {
-		return "", fmt.Errorf("read %s: %w", chunk.Table, err)
+		return "", err
 	}
 	if rows.count > 0 {
 		r.chunkRows[chunk.Table] = max(chunkBytes/2*rows.count/len(rows.values), 1)

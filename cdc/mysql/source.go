@@ -50,7 +50,7 @@ func New(settings *config.Source) (*Source, error) {
 		"sql_mode":              "''",
 		"autocommit":            "1",
 		"sql_quote_show_create": "1",
-		"lock_wait_timeout":     "10",
+		"lock_wait_timeout":     "2",
 	}
 	if err := connection.Apply(driver.Charset("utf8mb4", "")); err != nil {
 		return nil, err
