@@ -37,6 +37,7 @@ func newRoot() *cobra.Command {
 	})
 	root.AddCommand(
 		checkCommand(a),
+		demoCommand(),
 		initCommand(a),
 		runCommand(a),
 		snapshotCommand(a),

@@ -1,0 +1,41 @@
+package demo
+
+import (
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	"github.com/tailrace/tailrace/internal/broker"
+)
+
+// guide tells the user how to reach everything. Its passwords are random and die with the demo.
+func (s *stage) guide() (string, error) {
+	secret, err := broker.Secret(s.config)
+	if err != nil {
+		return "", err
+	}
+	var text strings.Builder
+	text.WriteString("\n")
+	for _, entry := range [][2]string{
+		{"Dashboard", "http://" + s.HTTP + "/  (secret: " + secret + ")"},
+		{"Rainbow", s.Postgres.URL("rainbow")},
+		{"Analytics", s.Postgres.URL("analytics")},
+		{"Analyzer", s.MySQL.URL("gb_analyzer")},
+		{"Console", s.MySQL.URL("gb_console")},
+		{"Commands", s.program + " -c " + s.configPath() + " status"},
+	} {
+		fmt.Fprintf(&text, "  %s %s\n", s.screen.paint(bold, fmt.Sprintf("%-10s", entry[0])), entry[1])
+	}
+	fmt.Fprintf(&text, "\n  Jan Kowalski is a customer. Paste this into another terminal and watch him come back as JANEK:\n\n%s\n",
+		s.screen.paint(cyan, fmt.Sprintf("%s %s -c \"\n%s\"", s.psql(), s.Postgres.URL("rainbow"), janekKowalski)))
+	return text.String(), nil
+}
+
+// psql prefers the client beside the server, as a fetched server's is not on PATH.
+func (s *stage) psql() string {
+	if path, err := exec.LookPath(filepath.Join(filepath.Dir(s.Postgres.Program), "psql")); err == nil {
+		return path
+	}
+	return "psql"
+}
