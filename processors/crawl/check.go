@@ -1,9 +1,11 @@
 package crawl
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/config"
@@ -103,17 +105,11 @@ type Counts struct {
 }
 
 func (c Counts) String() string {
-	text := c.DataType + ":"
-	for i, count := range c.Statuses {
-		if i > 0 {
-			text += ","
-		}
-		text += fmt.Sprintf(" %d %s", count.Records, count.Status)
+	var counts []string
+	for _, count := range c.Statuses {
+		counts = append(counts, fmt.Sprintf("%d %s", count.Records, count.Status))
 	}
-	if len(c.Statuses) == 0 {
-		text += " no records"
-	}
-	return text
+	return c.DataType + ": " + cmp.Or(strings.Join(counts, ", "), "no records")
 }
 
 // Counts counts the records per status, which shows whether the configured numbers are right.

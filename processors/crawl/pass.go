@@ -115,4 +115,3 @@ func (j *Job) dataTypes(name string) ([]*config.CrawlType, error) {
 	}
 	return nil, fmt.Errorf("there is no data type %q; use one of %s", name, strings.Join(names, ", "))
 }
-

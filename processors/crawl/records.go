@@ -203,4 +203,3 @@ func (j *join) findKeys(ctx context.Context, reviews *lane, due map[uint64]time.
 	}
 	return nil
 }
-

@@ -81,9 +81,9 @@ func (t *Table) update(records []Record, pinned []*mysqldb.Column) (string, []an
 		tables += fmt.Sprintf(" STRAIGHT_JOIN %s p FORCE INDEX (PRIMARY) ON %s = %s",
 			t.Products.SQL(), t.Products.ID.Of("p"), t.parent.Of("r"))
 	}
-	assignments := fmt.Sprintf("%s = %d", t.status.Of("r"), *t.console.cfg.Statuses.Success)
+	assignments := []string{fmt.Sprintf("%s = %d", t.status.Of("r"), *t.console.cfg.Statuses.Success)}
 	for _, column := range pinned {
-		assignments += fmt.Sprintf(", %[1]s = %[1]s", column.Of("r"))
+		assignments = append(assignments, column.Of("r")+" = "+column.Of("r"))
 	}
 
 	owner, alias := t.keyOwner()
@@ -104,7 +104,7 @@ func (t *Table) update(records []Record, pinned []*mysqldb.Column) (string, []an
 	}
 	list := mysqldb.List("?", len(records))
 	return fmt.Sprintf("UPDATE %s SET %s WHERE %s IN (%s) AND %s = %s AND CONCAT(%s) IN (%s)",
-		tables, assignments, t.ID.Of("r"), list, t.status.Of("r"), t.crawling, state, list), args
+		tables, strings.Join(assignments, ", "), t.ID.Of("r"), list, t.status.Of("r"), t.crawling, state, list), args
 }
 
 // pinnedColumns are those declared ON UPDATE CURRENT_TIMESTAMP, which keep their values only
