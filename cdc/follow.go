@@ -248,5 +248,5 @@ func (f *following) await(ctx context.Context, question string) (uint64, error) 
 			return 0, context.DeadlineExceeded // the asker may be gone
 		}
 	}
-	return seq, err
+	return f.applied.Load(), err
 }

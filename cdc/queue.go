@@ -31,7 +31,10 @@ type Queue struct {
 func (b *Bus) Queue(name string) *Queue { return &Queue{bus: b, name: name} }
 
 // Name is the name of the queue's stream in JetStream.
-func (q *Queue) Name() string { return "WORK_" + q.name }
+func (q *Queue) Name() string { return QueueName(q.name) }
+
+// QueueName is the name in JetStream of a stage's queue.
+func QueueName(stage string) string { return "WORK_" + stage }
 
 func (q *Queue) subject() string { return "tailrace.work." + q.name }
 

@@ -33,6 +33,10 @@ type Report struct {
 	State  State     `json:"state"`
 	Since  time.Time `json:"since"`
 	Error  string    `json:"error,omitempty"`
+	// Rate is the events or keys handled a second of late, and Progressed when there last were any.
+	Rate       float64   `json:"rate,omitempty"`
+	Progressed time.Time `json:"progressed,omitzero"`
+	meter      meter
 
 	// The rest is for capture only.
 	Position string `json:"position,omitempty"`
@@ -63,7 +67,7 @@ func (b *Bus) updateReport(part string, update func(*Report)) Report {
 }
 
 func (b *Bus) encodeReport(part string) []byte {
-	body, _ := json.Marshal(b.report(part)) //nolint:errchkjson // its numbers are finite
+	body, _ := json.Marshal(b.updateReport(part, (*Report).measure)) //nolint:errchkjson // its numbers are finite
 	return body
 }
 

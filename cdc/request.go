@@ -28,6 +28,11 @@ func (s *Stream) gapKey() string     { return "gap." + s.source }
 // RequestSnapshot asks for the tables, or with none given for all, to be read afresh.
 // If the source has stopped at a gap, it starts again from the present and reads them all.
 func (s *Stream) RequestSnapshot(ctx context.Context, tables ...TableName) error {
+	if len(tables) == 0 {
+		if err := s.forgetLosses(ctx); err != nil {
+			return err
+		}
+	}
 	for {
 		earlier, err := s.loadRequest(ctx)
 		if err != nil {

@@ -52,6 +52,9 @@ func (s *Stream) discard(ctx context.Context) error {
 	if err != nil || keep == nil || keep.Sequence <= v.FirstSeq {
 		return err
 	}
+	if err := s.recordLosses(ctx, v, keep.Sequence); err != nil {
+		return err
+	}
 	return v.Purge(ctx, jetstream.WithPurgeSequence(keep.Sequence))
 }
 

@@ -28,7 +28,10 @@ type Stream struct {
 func (b *Bus) Stream(source string) *Stream { return &Stream{bus: b, source: source} }
 
 // Name is the stream's name in JetStream.
-func (s *Stream) Name() string { return "CDC_" + s.source }
+func (s *Stream) Name() string { return StreamName(s.source) }
+
+// StreamName is the name in JetStream of a source's stream.
+func StreamName(source string) string { return "CDC_" + source }
 
 func (s *Stream) subject(kind string) string { return "tailrace.log." + s.source + "." + kind }
 
@@ -82,7 +85,7 @@ func (s *Stream) Delete(ctx context.Context) error {
 			return err
 		}
 	}
-	return errors.Join(s.bus.state.Delete(ctx, s.requestKey()), s.bus.state.Delete(ctx, s.gapKey()))
+	return errors.Join(s.bus.state.Delete(ctx, s.requestKey()), s.bus.state.Delete(ctx, s.gapKey()), s.forgetLosses(ctx))
 }
 
 // ErrNoStream is returned for a stream that `run` has not created yet.

@@ -41,6 +41,7 @@ func newRoot() *cobra.Command {
 		initCommand(a),
 		runCommand(a),
 		snapshotCommand(a),
+		statusCommand(a),
 		syncCrawlSuccessCommand(a),
 		tailCommand(a),
 		teardownCommand(a),

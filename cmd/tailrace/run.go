@@ -46,6 +46,10 @@ func (a *app) run(ctx context.Context, only []string) error {
 	}
 	chosen := func(name string) bool { return len(only) == 0 || slices.Contains(only, name) }
 	zerolog.Ctx(ctx).Info().Str("version", buildVersion()).Msg("starting")
+	watcher, err := a.serve(ctx)
+	if err != nil {
+		return err
+	}
 	if err := a.preflight(ctx, chosen); err != nil {
 		return err
 	}
@@ -53,6 +57,7 @@ func (a *app) run(ctx context.Context, only []string) error {
 	if err != nil {
 		return err
 	}
+	watcher.Attach(bus, nil)
 	parts := slices.DeleteFunc(a.parts(bus), func(p part) bool { return !chosen(p.name) })
 	if len(parts) == 0 {
 		return fmt.Errorf("nothing to run: the config has no section for %s", strings.Join(only, ", "))

@@ -1,0 +1,106 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tailrace/tailrace/internal/broker"
+	"github.com/tailrace/tailrace/internal/monitor"
+	"github.com/tailrace/tailrace/processors/identity"
+)
+
+func statusCommand(a *app) *cobra.Command {
+	var asJSON, watch bool
+	cmd := &cobra.Command{
+		Use:   "status",
+		Short: "Show what is behind, why, and the command that repairs it",
+		Long: `Shows every source and every consumer of tailrace's streams, yours included, whether or not run is up.
+Exits 0 if all is healthy, 3 if dead letters are the only problem, and 2 for any other.`,
+		Args: cobra.NoArgs,
+		RunE: a.action(func(ctx context.Context, _ []string) error {
+			m, err := a.newMonitor()
+			if err != nil {
+				return err
+			}
+			if watch {
+				return a.watchStatus(ctx, m, asJSON)
+			}
+			return a.printStatus(ctx, m, asJSON)
+		}),
+	}
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON; with --watch, one object a line")
+	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "look again every second, until interrupted")
+	return cmd
+}
+
+// newMonitor returns a monitor whose suggested commands use the same config file as this one.
+func (a *app) newMonitor() (_ *monitor.Monitor, err error) {
+	var store *identity.Store
+	if a.config.Identity != nil { // connections of its own, so that it never queues behind the stages
+		if store, err = identity.OpenStore(a.config.Identity); err != nil {
+			return nil, err
+		}
+		a.closers = append(a.closers, store.Close)
+	}
+	program := "tailrace"
+	if a.path != "tailrace.yaml" {
+		program += " -c '" + strings.ReplaceAll(a.path, "'", `'\''`) + "'"
+	}
+	return monitor.New(a.config, store, program), nil
+}
+
+func (a *app) printStatus(ctx context.Context, m *monitor.Monitor, asJSON bool) error {
+	m.Attach(a.connect(ctx, broker.Guest))
+	status := m.Status(ctx)
+	if !asJSON {
+		fmt.Print(status.Text(statusStyle()))
+	} else if err := printJSON(status); err != nil {
+		return err
+	}
+	switch {
+	case status.Healthy:
+		return nil
+	case status.OnlyDeadLetters():
+		return exitError{exitDeadLetters, errors.New("there are dead letters")}
+	}
+	return exitError{exitBehind, errors.New("not healthy")}
+}
+
+func (a *app) watchStatus(ctx context.Context, m *monitor.Monitor, asJSON bool) error {
+	const clearScreen = "\x1b[H\x1b[J"
+	for connected := false; ; {
+		if !connected {
+			bus, err := a.connect(ctx, broker.Guest)
+			m.Attach(bus, err)
+			connected = err == nil
+		}
+		status := m.Status(ctx)
+		page := status.At.Format(time.DateTime) + "\n" + status.Text(statusStyle())
+		switch {
+		case asJSON:
+			if err := json.NewEncoder(os.Stdout).Encode(status); err != nil {
+				return err
+			}
+		case isTerminal(os.Stdout):
+			fmt.Print(clearScreen + page)
+		default:
+			fmt.Println(page)
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(time.Second):
+		}
+	}
+}
+
+func statusStyle() monitor.Style {
+	return monitor.Style(isTerminal(os.Stdout) && os.Getenv("NO_COLOR") == "")
+}

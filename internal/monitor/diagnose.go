@@ -1,0 +1,157 @@
+package monitor
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/tailrace/tailrace/cdc"
+)
+
+// behindAfter is the lag that counts as a problem, and the time that a part may take to start.
+const behindAfter = time.Minute
+
+type diagnosis struct {
+	Status
+	program string
+	// down holds the parts that no process runs, as --only names them, and up whether any part is run.
+	down []string
+	up   bool
+}
+
+// diagnose lists a status's problems, the most urgent first.
+func diagnose(s Status, program string) []Problem {
+	d := &diagnosis{Status: s, program: program}
+	d.Problems = []Problem{}
+	if s.storeErr != nil {
+		d.add(Problem{Kind: Unreachable, Summary: "the customer store does not answer", Cause: s.storeErr.Error(), Command: "check"})
+	}
+	if s.natsErr != nil {
+		d.add(Problem{Kind: Unreachable, Summary: "NATS does not answer", Cause: s.natsErr.Error(),
+			Advice: "Nothing moves until it is back; the sources keep their logs meanwhile.", Command: "check"})
+		return d.Problems
+	}
+	for _, source := range s.Sources {
+		d.source(source)
+	}
+	for _, consumer := range s.Consumers {
+		d.consumer(consumer)
+	}
+	switch {
+	case !d.up:
+		d.add(Problem{Kind: NotRunning, Summary: "tailrace is not running", Command: "run"})
+	case len(d.down) > 0:
+		d.add(Problem{Kind: NotRunning, Summary: "no copy runs " + english.WordSeries(d.down, "or"), Command: "run --only " + strings.Join(d.down, ",")})
+	}
+	slices.SortStableFunc(d.Problems, func(a, b Problem) int {
+		return cmp.Compare(slices.Index(urgency, a.Kind), slices.Index(urgency, b.Kind))
+	})
+	return d.Problems
+}
+
+// add passes over a repeat, which a consumer of two streams would cause.
+func (d *diagnosis) add(p Problem) {
+	if p.Command != "" {
+		p.Command = d.program + " " + p.Command
+	}
+	if !slices.Contains(d.Problems, p) {
+		d.Problems = append(d.Problems, p)
+	}
+}
+
+func (d *diagnosis) source(s Source) {
+	who := "source " + s.Name
+	d.activity(who, "capture", s.Activity)
+	if s.State == cdc.Running && s.LagSeconds > behindAfter.Seconds() {
+		d.add(Problem{Kind: Behind, Summary: fmt.Sprintf("%s is %s behind", who, span(s.LagSeconds)), Cause: "It is working through a backlog of changes."})
+	}
+}
+
+func (d *diagnosis) consumer(c Consumer) {
+	who := c.Name
+	if c.State == External {
+		who = fmt.Sprintf("your consumer %q", c.Name)
+	} else {
+		d.activity(who, c.Name, c.Activity)
+	}
+	if c.Lost > 0 && c.State != cdc.Stopped {
+		d.add(Problem{Kind: Lost, Summary: fmt.Sprintf("%s has lost %s of %s", who, plural(c.Lost, "message"), c.Stream),
+			Cause: "They expired before it read them.", Advice: "Send every row again:", Command: "snapshot " + c.Source})
+	}
+	if c.DeadLetters > 0 {
+		d.add(Problem{Kind: DeadLetters, Summary: fmt.Sprintf("%s has %s", who, plural(uint64(c.DeadLetters), "dead letter")),
+			Advice: "`dead-letters list` says why. Once that is put right:", Command: "dead-letters retry --all"})
+	}
+	if c.LagSeconds <= behindAfter.Seconds() {
+		return
+	}
+	behind := Problem{Kind: Behind, Summary: fmt.Sprintf("%s is %s behind, with %s pending", who, span(c.LagSeconds), count(c.Pending))}
+	switch {
+	case c.State == External:
+		behind.Warning, behind.Advice = true, "Events that it leaves unread for all of nats.history are lost to it."
+	case c.State != cdc.Running:
+		return // its state says why
+	case c.Source == "":
+		behind.Advice, behind.Command = "It is working. Further copies share a stage's work:", "run --only "+c.Name
+	default:
+		behind.Cause = "It is working through a backlog of " + c.Stream + "."
+	}
+	d.add(behind)
+}
+
+// activity reports a part that is not simply running.
+func (d *diagnosis) activity(who, part string, a Activity) {
+	if len(a.Copies) > 0 {
+		d.up = true
+	} else if !slices.Contains(d.down, part) {
+		d.down = append(d.down, part)
+	}
+	p := Problem{Kind: Failing, Cause: a.Error}
+	lasted := d.At.Sub(a.Since)
+	switch a.State {
+	case cdc.Starting:
+		p.Summary, p.Warning = fmt.Sprintf("%s has been starting for %s", who, span(lasted.Seconds())), lasted < behindAfter
+	case cdc.Retrying:
+		p.Summary = fmt.Sprintf("%s has been failing for %s", who, span(lasted.Seconds()))
+		p.Advice, p.Command = "It tries again by itself. To find what is wrong:", "check"
+	case cdc.Full:
+		p.Summary = who + " is held back by its full stream"
+		p.Advice = "Let the stream's slowest consumer catch up, or raise nats.max_bytes and restart."
+	case cdc.Stopped:
+		p.Summary, p.Advice = who+" has stopped at a gap", "Read the tables afresh:"
+		for _, source := range d.Sources {
+			if cause, found := strings.CutSuffix(a.Error, (&cdc.GapError{Source: source.Name}).Error()); found {
+				p.Cause, p.Command = cause, "snapshot "+source.Name
+			}
+		}
+	case Stalled:
+		p.Summary, p.Cause = who+" is stalled", "Work is waiting, and it has finished none and reported no error."
+		p.Advice, p.Command = "Look for a lock or a frozen server in the database that it writes to.", "check"
+	default:
+		return
+	}
+	d.add(p)
+}
+
+func count(n uint64) string { return humanize.Comma(int64(n)) }
+
+func plural(n uint64, noun string) string {
+	return count(n) + " " + english.PluralWord(int(n), noun, "")
+}
+
+// span writes seconds no more exactly than a reader cares about.
+func span(seconds float64) string {
+	switch d := time.Duration(seconds * float64(time.Second)); {
+	case d < time.Second:
+		return max(d, 0).Round(time.Millisecond).String()
+	case d < time.Hour:
+		return d.Round(time.Second).String()
+	default:
+		return strings.TrimSuffix(d.Round(time.Minute).String(), "0s")
+	}
+}

@@ -1,0 +1,60 @@
+package monitor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/tailrace/tailrace/cdc"
+)
+
+// The answers here are about this process alone, and anybody may ask for them:
+// they name parts and states, but leave the causes, with their addresses, to Status.
+
+var errNoNATS = errors.New("NATS does not answer")
+
+// Ready fails unless every part of this process is running or standing by. It asks no server.
+func (m *Monitor) Ready() error {
+	bus, err := m.Bus()
+	if err != nil {
+		return errNoNATS
+	}
+	reports := bus.LocalReports()
+	if len(reports) == 0 {
+		return errors.New("no part has started")
+	}
+	return faults(reports, cdc.Running, cdc.Standby)
+}
+
+// Health fails if NATS does not answer or a part of this process is failing, held back, stopped or stalled.
+func (m *Monitor) Health(ctx context.Context) error {
+	bus, err := m.Bus()
+	if err != nil {
+		return errNoNATS
+	}
+	status := m.Status(ctx)
+	if status.natsErr != nil {
+		return errNoNATS
+	}
+	reports := bus.LocalReports()
+	for i, report := range reports {
+		stalled := func(c Consumer) bool { return c.Name == report.Part && c.State == Stalled }
+		if report.State == cdc.Running && slices.ContainsFunc(status.Consumers, stalled) {
+			reports[i].State = Stalled
+		}
+	}
+	return faults(reports, cdc.Running, cdc.Standby, cdc.Starting)
+}
+
+func faults(reports []cdc.Report, fine ...cdc.State) error {
+	slices.SortFunc(reports, func(a, b cdc.Report) int { return strings.Compare(a.Part, b.Part) })
+	var faults []error
+	for _, report := range reports {
+		if !slices.Contains(fine, report.State) {
+			faults = append(faults, fmt.Errorf("%s is %s", report.Part, report.State))
+		}
+	}
+	return errors.Join(faults...)
+}

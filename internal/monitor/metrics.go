@@ -1,0 +1,124 @@
+package monitor
+
+import (
+	"context"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/tailrace/tailrace/cdc"
+)
+
+// These gauges describe the whole installation, so every copy gives the same values: take their max, not their sum.
+var (
+	healthy   = gauge("healthy", "Whether `tailrace status` finds no problem.")
+	natsUp    = gauge("nats_up", "Whether NATS answers this copy.")
+	partState = gauge("part_state", "1 for the state that a part is in, 0 for the others.", "part", "state")
+
+	sourceLag      = gauge("source_lag_seconds", "Age of the changes being read or, if none can be, the time since any could.", "source")
+	sourceRetained = gauge("source_retained_bytes", "WAL or binlog that the source holds for tailrace.", "source")
+	sourceSnapshot = gauge("source_snapshot_tables", "Tables whose snapshot is unfinished.", "source")
+	streamMessages = gauge("stream_messages", "Messages in a source's stream.", "source")
+	streamBytes    = gauge("stream_bytes", "Size of a source's stream.", "source")
+	streamMaxBytes = gauge("stream_max_bytes", "Size at which a source's stream holds capture back.", "source")
+
+	consumerPending     = gauge("consumer_pending", "Events or keys that a consumer has not finished.", "consumer", "stream")
+	consumerInFlight    = gauge("consumer_in_flight", "Messages delivered to a consumer and not finished.", "consumer", "stream")
+	consumerRedelivered = gauge("consumer_redelivered", "Unfinished messages that were delivered more than once.", "consumer", "stream")
+	consumerLag         = gauge("consumer_lag_seconds", "Age of the oldest work that a consumer has not finished.", "consumer", "stream")
+	consumerLost        = gauge("consumer_lost", "Messages that expired before a consumer read them.", "consumer", "stream")
+	consumerLetters     = gauge("consumer_dead_letters", "Dead letters that await a retry or a drop.", "consumer", "stream")
+
+	storeUp   = gauge("identity_store_up", "Whether the customer store answers this copy.")
+	customers = gauge("identity_customers", "Customers in the store.")
+	reviews   = gauge("identity_reviews", "Merges that await review.")
+)
+
+var (
+	descriptions []*prometheus.Desc
+	partStates   = []cdc.State{cdc.Running, cdc.Starting, cdc.Retrying, cdc.Full, cdc.Stopped, Stalled, Down}
+)
+
+func gauge(name, help string, labels ...string) *prometheus.Desc {
+	description := prometheus.NewDesc("tailrace_"+name, help, labels, nil)
+	descriptions = append(descriptions, description)
+	return description
+}
+
+// Describe implements prometheus.Collector.
+func (m *Monitor) Describe(out chan<- *prometheus.Desc) {
+	for _, description := range descriptions {
+		out <- description
+	}
+}
+
+// Collect implements prometheus.Collector. What is not known is left out, and never given as zero.
+func (m *Monitor) Collect(out chan<- prometheus.Metric) {
+	s, g := m.Status(context.Background()), gauges(out)
+	g.flag(healthy, s.Healthy)
+	g.flag(natsUp, s.natsErr == nil)
+	if m.store != nil {
+		g.flag(storeUp, s.storeErr == nil)
+	}
+	if s.Identity != nil {
+		g.set(customers, float64(s.Identity.Customers))
+		g.set(reviews, float64(s.Identity.Reviews))
+	}
+	if s.natsErr != nil {
+		return
+	}
+
+	states := map[string]cdc.State{}
+	for _, source := range s.Sources {
+		states[cdc.CapturePart(source.Name)] = source.State
+		g.source(source)
+	}
+	for _, consumer := range s.Consumers {
+		if consumer.State != External && states[consumer.Name] != Stalled {
+			states[consumer.Name] = consumer.State
+		}
+		g.consumer(consumer)
+	}
+	for part, actual := range states {
+		for _, state := range partStates {
+			g.flag(partState, state == actual, part, string(state))
+		}
+	}
+}
+
+type gauges chan<- prometheus.Metric
+
+func (g gauges) set(description *prometheus.Desc, value float64, labels ...string) {
+	metric, err := prometheus.NewConstMetric(description, prometheus.GaugeValue, value, labels...)
+	if err != nil {
+		metric = prometheus.NewInvalidMetric(description, err)
+	}
+	g <- metric
+}
+
+func (g gauges) flag(description *prometheus.Desc, on bool, labels ...string) {
+	var value float64
+	if on {
+		value = 1
+	}
+	g.set(description, value, labels...)
+}
+
+func (g gauges) source(s Source) {
+	g.set(sourceLag, s.LagSeconds, s.Name)
+	if s.RetainedBytes != nil {
+		g.set(sourceRetained, float64(*s.RetainedBytes), s.Name)
+	}
+	g.set(sourceSnapshot, float64(len(s.Snapshots)), s.Name)
+	g.set(streamMessages, float64(s.Stream.Messages), s.Name)
+	g.set(streamBytes, float64(s.Stream.Bytes), s.Name)
+	g.set(streamMaxBytes, float64(s.Stream.MaxBytes), s.Name)
+}
+
+func (g gauges) consumer(c Consumer) {
+	g.set(consumerPending, float64(c.Pending), c.Name, c.Stream)
+	g.set(consumerInFlight, float64(c.InFlight), c.Name, c.Stream)
+	g.set(consumerRedelivered, float64(c.Redelivered), c.Name, c.Stream)
+	g.set(consumerLag, c.LagSeconds, c.Name, c.Stream)
+	g.set(consumerLost, float64(c.Lost), c.Name, c.Stream)
+	g.set(consumerLetters, float64(c.DeadLetters), c.Name, c.Stream)
+}

@@ -1,0 +1,150 @@
+package monitor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/config"
+	"github.com/tailrace/tailrace/processors/identity"
+)
+
+const (
+	// patience is below the time-outs that probes and scrapes usually have.
+	patience = 4 * time.Second
+	// A status is reused for five times what it took to gather, within these bounds.
+	minShelfLife, maxShelfLife = 500 * time.Millisecond, 3 * time.Second
+)
+
+// Monitor watches the installation that a config describes. It is safe for concurrent use.
+type Monitor struct {
+	config *config.Config
+	store  *identity.Store
+	// program starts the commands that it suggests.
+	program string
+	link    atomic.Pointer[link]
+
+	mu      sync.Mutex
+	cached  Status
+	expires time.Time
+}
+
+// link is the connection to NATS, or why there is none.
+type link struct {
+	bus *cdc.Bus
+	err error
+}
+
+// New returns a monitor that has yet to be given NATS. The store is nil without an identity section.
+// Suggested commands start with program, such as "tailrace -c /etc/tailrace.yaml".
+func New(c *config.Config, store *identity.Store, program string) *Monitor {
+	m := &Monitor{config: c, store: store, program: program}
+	m.Attach(nil, errors.New("no connection has been made yet"))
+	return m
+}
+
+// Attach gives the monitor the outcome of connecting to NATS.
+func (m *Monitor) Attach(bus *cdc.Bus, err error) { m.link.Store(&link{bus, err}) }
+
+// Bus returns the connection to NATS, if that is up.
+func (m *Monitor) Bus() (*cdc.Bus, error) {
+	l := m.link.Load()
+	if l.err == nil && !l.bus.Connected() {
+		return nil, errors.New("the connection was lost")
+	}
+	return l.bus, l.err
+}
+
+// Status returns the present status, or one gathered a moment ago. What cannot be reached is one of
+// its problems. Callers share the result, and must not change it.
+func (m *Monitor) Status(ctx context.Context) Status {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if started := time.Now(); started.After(m.expires) {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+		defer cancel()
+		m.cached = assess(m.config, m.observe(ctx), m.program)
+		m.expires = time.Now().Add(min(max(5*time.Since(started), minShelfLife), maxShelfLife))
+	}
+	return m.cached
+}
+
+// Refresh makes the next Status look again, so that it shows what an action has just changed.
+func (m *Monitor) Refresh() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.expires = time.Time{}
+}
+
+// observation is the raw material of a Status. Streams and queues that do not exist yet are zero.
+type observation struct {
+	at time.Time
+
+	natsErr error
+	reports []cdc.Report
+	streams []cdc.StreamFacts   // in the order of Config.SourceNames
+	queues  []cdc.ConsumerFacts // in the order of identity.Stages
+	letters map[string]int
+
+	storeErr error
+	backlogs []identity.Backlog
+	totals   identity.Totals
+}
+
+func (m *Monitor) observe(ctx context.Context) observation {
+	o := observation{
+		at:      time.Now(),
+		streams: make([]cdc.StreamFacts, len(m.config.Sources)),
+		queues:  make([]cdc.ConsumerFacts, len(identity.Stages)),
+	}
+	var store sync.WaitGroup
+	if m.store != nil {
+		store.Go(func() {
+			if o.backlogs, o.storeErr = m.store.Backlogs(ctx); o.storeErr == nil {
+				o.totals, o.storeErr = m.store.Totals(ctx)
+			}
+		})
+	}
+	o.natsErr = m.observeNATS(ctx, &o)
+	store.Wait()
+	return o
+}
+
+func (m *Monitor) observeNATS(ctx context.Context, o *observation) error {
+	bus, err := m.Bus()
+	if err != nil {
+		return err
+	}
+	var group errgroup.Group
+	ask := func(question func() error) {
+		group.Go(func() error {
+			if err := question(); !errors.Is(err, cdc.ErrNoStream) {
+				return err
+			}
+			return nil
+		})
+	}
+	ask(func() (err error) { o.reports, err = bus.Reports(ctx); return err })
+	ask(func() (err error) { o.letters, err = bus.CountDeadLetters(ctx); return err })
+	for i, name := range m.config.SourceNames() {
+		ask(func() (err error) {
+			o.streams[i], err = bus.Stream(name).Inspect(ctx, m.config.Followers(name)...)
+			return err
+		})
+	}
+	if m.store != nil {
+		for i, stage := range identity.Stages {
+			ask(func() (err error) { o.queues[i], err = bus.Queue(stage.String()).Inspect(ctx); return err })
+		}
+	}
+	err = group.Wait()
+	slices.SortFunc(o.reports, func(a, b cdc.Report) int { return cmp.Compare(a.Holder, b.Holder) })
+	return err
+}

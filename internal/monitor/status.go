@@ -1,0 +1,114 @@
+// Package monitor tells what is behind, why, and what repairs it: for `tailrace status`, Prometheus,
+// health probes and the dashboard. It looks only when asked, and never at a source's tables.
+package monitor
+
+import (
+	"slices"
+	"time"
+
+	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/processors/identity"
+)
+
+// The states that the monitor adds to those that parts report.
+const (
+	// Down is a part that no process runs.
+	Down cdc.State = "down"
+	// Stalled is a part that says it is running, has work waiting, and gets nothing done.
+	Stalled cdc.State = "stalled"
+	// Unknown is any part while NATS cannot be asked.
+	Unknown cdc.State = "unknown"
+	// External is a consumer of the user's own.
+	External cdc.State = "external"
+)
+
+// Status is a whole installation, every copy included, at one moment. It holds no personal data.
+type Status struct {
+	At time.Time `json:"at"`
+	// Healthy says that there are no problems other than warnings.
+	Healthy   bool       `json:"healthy"`
+	Problems  []Problem  `json:"problems"`
+	Sources   []Source   `json:"sources"`
+	Consumers []Consumer `json:"consumers"`
+	// Identity is nil if it is not configured or its store does not answer.
+	Identity *identity.Totals `json:"identity,omitempty"`
+
+	natsErr, storeErr error
+}
+
+// Activity is what the copies that run a part say of it. Of several, the worst off gives the state.
+type Activity struct {
+	State cdc.State `json:"state"`
+	Since time.Time `json:"since,omitzero"`
+	Error string    `json:"error,omitempty"`
+	// Copies names the working processes, as host:pid:tag.
+	Copies []string `json:"copies"`
+	// Rate is in events or keys a second.
+	Rate float64 `json:"rate"`
+
+	progressed time.Time
+}
+
+// Source is a database's capture and its stream.
+type Source struct {
+	Name   string `json:"name"`
+	Engine string `json:"engine"`
+	Activity
+	Position string `json:"position"`
+	// LagSeconds is the age of the changes being read or, if none can be, the time since any could.
+	LagSeconds float64 `json:"lag_seconds"`
+	// RetainedBytes is the log that the server holds for tailrace. Only a running capture knows it.
+	RetainedBytes *int64                 `json:"retained_bytes"`
+	Snapshots     []cdc.SnapshotProgress `json:"snapshots,omitempty"`
+	Stream        Stream                 `json:"stream"`
+}
+
+// Stream is a source's stream in JetStream.
+type Stream struct {
+	Name string `json:"name"`
+	cdc.StreamFacts
+	MaxBytes int64 `json:"max_bytes"`
+}
+
+// Consumer is a reader of one stream. For a stage, Pending counts keys and LagSeconds
+// runs from when the oldest of them entered the pipeline.
+type Consumer struct {
+	cdc.ConsumerFacts
+	Stream string `json:"stream"`
+	// Source is empty for a stage.
+	Source string `json:"source,omitempty"`
+	Activity
+	DeadLetters int `json:"dead_letters"`
+}
+
+// Problem is something that needs attention.
+type Problem struct {
+	Kind Kind `json:"kind"`
+	// Warning marks what does not count against health.
+	Warning bool   `json:"warning"`
+	Summary string `json:"summary"`
+	Cause   string `json:"cause,omitempty"`
+	// Advice says what to do, and Command does it or, failing that, tells more.
+	Advice  string `json:"advice,omitempty"`
+	Command string `json:"command,omitempty"`
+}
+
+// Kind sorts problems, the most urgent first: one is often the cause of those after it.
+type Kind string
+
+// The kinds of problem.
+const (
+	Unreachable Kind = "unreachable"
+	NotRunning  Kind = "not_running"
+	Failing     Kind = "failing"
+	Lost        Kind = "lost"
+	DeadLetters Kind = "dead_letters"
+	Behind      Kind = "behind"
+)
+
+var urgency = []Kind{Unreachable, NotRunning, Failing, Lost, DeadLetters, Behind}
+
+// OnlyDeadLetters reports whether nothing else keeps the installation from being healthy.
+func (s Status) OnlyDeadLetters() bool {
+	return !s.Healthy && !slices.ContainsFunc(s.Problems, func(p Problem) bool { return !p.Warning && p.Kind != DeadLetters })
+}
