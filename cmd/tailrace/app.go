@@ -12,17 +12,19 @@ import (
 	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/internal/broker"
 	"github.com/tailrace/tailrace/processors/crawl"
+	"github.com/tailrace/tailrace/processors/identity"
 	"github.com/tailrace/tailrace/sinks/slack"
 )
 
 // app holds what commands share: the config, and all that is built from it. Building connects to nothing.
 type app struct {
-	path    string
-	config  *config.Config
-	sources map[string]cdc.Source
-	crawl   *crawl.Job
-	slack   *slack.Notifier
-	closers []func()
+	path     string
+	config   *config.Config
+	sources  map[string]cdc.Source
+	identity *identity.Pipeline
+	crawl    *crawl.Job
+	slack    *slack.Notifier
+	closers  []func()
 }
 
 // action returns a command's RunE, which loads the config first and closes everything afterwards.

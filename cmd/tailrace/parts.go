@@ -1,10 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/processors/crawl"
+	"github.com/tailrace/tailrace/processors/identity"
 	"github.com/tailrace/tailrace/sinks/slack"
 )
 
@@ -12,6 +16,12 @@ import (
 
 // loadProcessors builds the configured processors.
 func (a *app) loadProcessors(ctx context.Context) (err error) {
+	if settings := a.config.Identity; settings != nil {
+		if a.identity, err = identity.Open(a.config, a.sources[settings.Source]); err != nil {
+			return err
+		}
+		a.closers = append(a.closers, a.identity.Close)
+	}
 	if settings := a.config.Crawl; settings != nil {
 		a.slack = slack.Start(ctx, settings.SlackWebhook, settings.SlackDigest)
 		if a.crawl, err = crawl.Open(a.config, a.slack); err != nil {
@@ -36,6 +46,12 @@ func (a *app) parts(bus *cdc.Bus) []part {
 			return bus.Capture(ctx, a.config.Sources[name], source)
 		}})
 	}
+	if a.identity != nil {
+		parts = append(parts, part{identity.ScannerName, func(ctx context.Context) error { return a.identity.Scan(ctx, bus) }})
+		for _, stage := range identity.Stages {
+			parts = append(parts, part{stage.String(), func(ctx context.Context) error { return a.identity.Work(ctx, bus, stage) }})
+		}
+	}
 	if a.crawl != nil {
 		bus.OnAlert(a.slack.Alert)
 		parts = append(parts, part{crawl.Name, func(ctx context.Context) error { return a.crawl.Run(ctx, bus) }})
@@ -56,6 +72,9 @@ func (a *app) subjects() []subject {
 	for _, name := range a.config.SourceNames() {
 		subjects = append(subjects, subject{"source " + name, []string{"capture"}, a.sources[name].Check})
 	}
+	if a.identity != nil {
+		subjects = append(subjects, subject{"identity", []string{"scanner", "stage1", "stage2", "analytics"}, a.identity.Check})
+	}
 	if a.crawl != nil {
 		subjects = append(subjects, subject{crawl.Name, []string{crawl.Name}, a.crawl.Check})
 	}
@@ -63,7 +82,14 @@ func (a *app) subjects() []subject {
 }
 
 // awaitProcessors returns once the work that the followers passed on before the call is done.
-// synced holds the sequence up to which each source's stream has been followed.
-func (a *app) awaitProcessors(ctx context.Context, bus *cdc.Bus, synced map[string]uint64) error {
-	return nil
+func (a *app) awaitProcessors(ctx context.Context, bus *cdc.Bus) error {
+	if a.identity == nil {
+		return nil
+	}
+	behind, err := a.identity.Wait(ctx)
+	var reasons []error
+	for _, backlog := range behind {
+		reasons = append(reasons, fmt.Errorf("%s; %w", backlog, explainDelay(ctx, bus, backlog.Stage)))
+	}
+	return cmp.Or(errors.Join(reasons...), err)
 }

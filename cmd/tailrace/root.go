@@ -37,8 +37,10 @@ func newRoot() *cobra.Command {
 	})
 	root.AddCommand(
 		checkCommand(a),
+		customerCommand(a),
 		demoCommand(),
 		initCommand(a),
+		reviewCommand(a),
 		runCommand(a),
 		snapshotCommand(a),
 		statusCommand(a),

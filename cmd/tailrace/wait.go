@@ -50,34 +50,30 @@ func (a *app) wait(ctx context.Context, timeout time.Duration) error {
 
 func (a *app) awaitAll(ctx context.Context, bus *cdc.Bus) error {
 	names := a.config.SourceNames()
-	seqs, errs := make([]uint64, len(names)), make([]error, len(names))
+	errs := make([]error, len(names))
 	var streams sync.WaitGroup
 	for i, name := range names {
-		streams.Go(func() { seqs[i], errs[i] = a.awaitStream(ctx, bus, name) })
+		streams.Go(func() { errs[i] = a.awaitStream(ctx, bus, name) })
 	}
 	streams.Wait()
 	if err := errors.Join(errs...); err != nil {
 		return err
 	}
-	synced := map[string]uint64{}
-	for i, name := range names {
-		synced[name] = seqs[i]
-	}
-	return a.awaitProcessors(ctx, bus, synced)
+	return a.awaitProcessors(ctx, bus)
 }
 
-func (a *app) awaitStream(ctx context.Context, bus *cdc.Bus, source string) (uint64, error) {
+func (a *app) awaitStream(ctx context.Context, bus *cdc.Bus, source string) error {
 	stream := bus.Stream(source)
 	seq, err := stream.Sync(ctx)
 	if err != nil {
-		return 0, explainDelay(ctx, bus, cdc.CapturePart(source))
+		return explainDelay(ctx, bus, cdc.CapturePart(source))
 	}
 	for _, follower := range a.config.Followers(source) {
 		if err := stream.AwaitFollower(ctx, follower, seq); err != nil {
-			return 0, explainDelay(ctx, bus, follower)
+			return explainDelay(ctx, bus, follower)
 		}
 	}
-	return seq, nil
+	return nil
 }
 
 // explainDelay says why a part has not caught up, after ctx has ended.

@@ -126,7 +126,12 @@ func TestWaitingIgnoresLaterTraffic(t *testing.T) {
 		owes, err := r.owes(r.ctx, &moment)
 		require.NoError(t, err)
 		require.True(t, owes)
-		require.Contains(t, r.behind(r.ctx), stage.String()+" owes 1 ")
+		ended, end := context.WithCancel(r.ctx)
+		end()
+		behind, err := r.Wait(ended)
+		require.ErrorIs(t, err, context.Canceled)
+		require.Len(t, behind, 1)
+		require.Equal(t, stage.String(), behind[0].Stage)
 		r.step(stage, 1)
 	}
 	r.sell(2, maria)

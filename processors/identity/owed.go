@@ -203,7 +203,7 @@ type Backlog struct {
 }
 
 func (b Backlog) String() string {
-	return fmt.Sprintf("%s owes %d keys, the oldest for %s", b.Stage, b.Owed, b.Age.Round(time.Second))
+	return fmt.Sprintf("%s has %d keys to do (the oldest for %s)", b.Stage, b.Owed, b.Age.Round(time.Second))
 }
 
 // Backlogs returns an entry for each of Stages. Dead letters are not counted.

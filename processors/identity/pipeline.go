@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
+	"slices"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -143,39 +143,23 @@ func tolerate(ctx context.Context, err error) {
 	}
 }
 
-// Wait returns once the source's stream up to seq, and all work owed before the call, has been
-// through every stage. Later traffic does not hold it up. If ctx ends, the error says what is behind.
-func (p *Pipeline) Wait(ctx context.Context, bus *cdc.Bus, seq uint64) error {
-	if err := bus.Stream(p.source.Name).AwaitFollower(ctx, ScannerName, seq); err != nil {
-		return fmt.Errorf("%s has not reached sequence %d of source %s: %w", ScannerName, seq, p.source.Name, err)
-	}
+// Wait returns once all work that was owed before the call has been through every stage. Later
+// traffic does not hold it up, and outages are ridden out. If ctx ends first, it returns
+// an error, and the stages that owe work if the store answers.
+func (s *Store) Wait(ctx context.Context) ([]Backlog, error) {
 	var moment time.Time
-	for pause := pollEvery; ; pause = min(pause+pause/8, 20*pollEvery) {
-		owes, err := p.owes(ctx, &moment)
-		if err == nil && !owes {
-			return nil
+	for pause := pollEvery; ctx.Err() == nil; pause = min(pause+pause/8, 20*pollEvery) {
+		if owes, err := s.owes(ctx, &moment); err == nil && !owes {
+			return nil, nil
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return fmt.Errorf("%s: %w", p.behind(ctx), context.Cause(ctx))
-		}
+		time.Sleep(pause)
 	}
-}
 
-// behind says what is owed. It is called when ctx has ended.
-func (s *Store) behind(ctx context.Context) string {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 3*time.Second)
+	parting, cancel := context.WithTimeout(context.WithoutCancel(ctx), 3*time.Second)
 	defer cancel()
-	backlogs, err := s.Backlogs(ctx)
+	backlogs, err := s.Backlogs(parting)
 	if err != nil {
-		return "the customer store does not answer (" + err.Error() + ")"
+		return nil, fmt.Errorf("identity.store does not answer: %w", err)
 	}
-	parts := []string{"the customer pipeline is behind"}
-	for _, backlog := range backlogs {
-		if backlog.Owed > 0 {
-			parts = append(parts, backlog.String())
-		}
-	}
-	return strings.Join(parts, "; ")
+	return slices.DeleteFunc(backlogs, func(b Backlog) bool { return b.Owed == 0 }), context.Cause(ctx)
 }

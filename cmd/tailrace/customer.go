@@ -1,0 +1,167 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tailrace/tailrace/processors/identity"
+	"github.com/tailrace/tailrace/processors/match"
+	"github.com/tailrace/tailrace/sinks/analytics"
+)
+
+func customerCommand(a *app) *cobra.Command {
+	var (
+		asJSON bool
+		limit  uint16
+	)
+	show := &cobra.Command{
+		Use:   "show ID",
+		Short: "Show a customer, its orders, and every decision with its reasons",
+		Long:  "A retired id leads to the customer that it was merged into.",
+		Args:  cobra.ExactArgs(1),
+		RunE: a.identityAction(func(ctx context.Context, args []string) error {
+			id, err := parseID("customer", args[0])
+			if err != nil {
+				return err
+			}
+			customer, err := a.identity.Customer(ctx, id)
+			if err != nil {
+				return err
+			}
+			if asJSON {
+				return printJSON(customer)
+			}
+			printCustomer(customer)
+			return nil
+		}),
+	}
+	search := &cobra.Command{
+		Use:   "search WORDS...",
+		Short: "Find customers by name, birth date, city, contact, LDE id or order id",
+		Args:  cobra.MinimumNArgs(1),
+		RunE: a.identityAction(func(ctx context.Context, args []string) error {
+			found, err := a.identity.Search(ctx, strings.Join(args, " "), int(limit))
+			if err != nil {
+				return err
+			}
+			if asJSON {
+				return printJSON(found)
+			}
+			rows := [][]string{{"ID", "NAME", "BORN", "CITY", "E-MAILS"}}
+			for _, c := range found {
+				rows = append(rows, []string{fmt.Sprint(c.ID), c.FirstName + " " + c.LastName, c.BirthDate, c.City, strings.Join(c.Emails, " ")})
+			}
+			printColumns("", rows)
+			return nil
+		}),
+	}
+	search.Flags().Uint16Var(&limit, "limit", 50, "show at most this many")
+
+	cmd := &cobra.Command{Use: "customer", Short: "Look up customers", Args: cobra.NoArgs, RunE: showHelp}
+	cmd.PersistentFlags().BoolVar(&asJSON, "json", false, "print JSON")
+	cmd.AddCommand(show, search)
+	return cmd
+}
+
+// showHelp is the action of a command that only groups others. Without one, a mistyped subcommand would succeed.
+func showHelp(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+
+// identityAction is action for a command that needs the customer pipeline.
+func (a *app) identityAction(do func(context.Context, []string) error) func(*cobra.Command, []string) error {
+	return a.action(func(ctx context.Context, args []string) error {
+		if a.identity == nil {
+			return errors.New("the config has no identity section")
+		}
+		return do(ctx, args)
+	})
+}
+
+func parseID(of, typed string) (int64, error) {
+	id, err := strconv.ParseInt(typed, 10, 64)
+	if err != nil {
+		return 0, fmt.Errorf("%q is not a %s id, which is a number", typed, of)
+	}
+	return id, nil
+}
+
+// customerFields gives labels and values in the order in which they are shown.
+func customerFields(c analytics.Customer) [][]string {
+	return [][]string{
+		{"name", c.FirstName + " " + c.LastName},
+		{"gender", c.Gender},
+		{"born", c.BirthDate},
+		{"e-mails", strings.Join(c.Emails, ", ")},
+		{"phones", strings.Join(c.Phones, ", ")},
+		{"address", joinPresent(c.Street, c.PostalCode, c.City)},
+		{"LDE id", c.LDE},
+	}
+}
+
+func printCustomer(c identity.Customer) {
+	fmt.Println("Customer", c.ID)
+	fields := customerFields(c.Customer)
+	if len(c.RetiredIDs) > 0 {
+		fields = append(fields, []string{"retired ids", strings.Trim(fmt.Sprint(c.RetiredIDs), "[]")})
+	}
+	if len(c.Reviews) > 0 {
+		fields = append(fields, []string{"open reviews", strings.Trim(fmt.Sprint(c.Reviews), "[]")})
+	}
+	printColumns("  ", fields)
+
+	fmt.Println("\nOrders")
+	rows := [][]string{{"ORDER", "PLACED", "PERSON", "ROLE", "NAME", "BORN", "CONTACT"}}
+	for _, on := range c.Appearances {
+		placed := ""
+		if !on.OrderedAt.IsZero() {
+			placed = on.OrderedAt.Format(time.DateOnly)
+		}
+		rows = append(rows, []string{on.OrderID, placed, on.PersonID, on.Role, on.FirstName + " " + on.LastName, on.BirthDate, joinPresent(on.Email, on.Phone, on.City, on.LDE)})
+	}
+	printColumns("  ", rows)
+
+	for _, d := range c.History {
+		printColumns("\n", [][]string{{fmt.Sprintf("%s  %s: person %s and person %s, %+.1f bits", d.At.UTC().Format(time.RFC3339),
+			strings.ReplaceAll(string(d.Kind), "_", " "), strings.Join(d.A, ", "), strings.Join(d.B, ", "), d.Score)}})
+		printReasons(d.Reasons)
+	}
+}
+
+func printReasons(reasons []match.Reason) {
+	var rows [][]string
+	for _, reason := range reasons {
+		rows = append(rows, []string{fmt.Sprintf("%+6.1f", reason.Bits), reason.Field, reason.Finding})
+	}
+	printColumns("  ", rows)
+}
+
+func joinPresent(values ...string) string {
+	return strings.Join(slices.DeleteFunc(values, func(value string) bool { return value == "" }), ", ")
+}
+
+// printColumns aligns cells. They may come from the source, so none can send control characters to the terminal.
+func printColumns(indent string, rows [][]string) {
+	harmless := func(r rune) rune {
+		if unicode.IsControl(r) {
+			return unicode.ReplacementChar
+		}
+		return r
+	}
+	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		for i, cell := range row {
+			row[i] = strings.Map(harmless, cell)
+		}
+		fmt.Fprintln(out, indent+strings.Join(row, "\t"))
+	}
+	out.Flush()
+}
