@@ -12,8 +12,10 @@ import (
 
 // loadAll decodes the values of all keys that match a pattern.
 func loadAll[T any](ctx context.Context, bucket jetstream.KeyValue, pattern string) ([]T, error) {
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	silence := time.AfterFunc(ackTimeout, cancel)
+	defer silence.Stop()
 	watcher, err := bucket.Watch(ctx, pattern, jetstream.IgnoreDeletes())
 	if err != nil {
 		return nil, fmt.Errorf("read bucket %s: %w", bucket.Bucket(), err)
@@ -24,6 +26,7 @@ func loadAll[T any](ctx context.Context, bucket jetstream.KeyValue, pattern stri
 		if entry == nil {
 			return values, nil
 		}
+		silence.Reset(ackTimeout)
 		var value T
 		if err := json.Unmarshal(entry.Value(), &value); err != nil {
 			return nil, fmt.Errorf("read %s in bucket %s: %w", entry.Key(), bucket.Bucket(), err)

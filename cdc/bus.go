@@ -75,7 +75,7 @@ func (b *Bus) buckets() []jetstream.KeyValueConfig {
 	}
 }
 
-// Provision brings the buckets in line with the config, and back after NATS's storage was lost.
+// Provision brings the buckets in line with the config.
 func (b *Bus) Provision(ctx context.Context) error {
 	for _, bucket := range b.buckets() {
 		if _, err := b.js.CreateOrUpdateKeyValue(ctx, bucket); err != nil {
@@ -83,6 +83,13 @@ func (b *Bus) Provision(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// restoreBuckets is a brief try at bringing the buckets back, in case NATS's storage was lost.
+func (b *Bus) restoreBuckets(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	_ = b.Provision(ctx) // the caller has reported the fault, and will come again
 }
 
 // CheckServer reports a server that lacks what tailrace needs.
@@ -124,7 +131,7 @@ func (b *Bus) syncLag() time.Duration { return 2*b.settings.SyncInterval + 2*tim
 func explainCreate(name string, err error) error {
 	const noStorage = 10047
 	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && refusal.ErrorCode == noStorage {
-		return fmt.Errorf("NATS has no room for stream %s; lower nats.max_bytes, or raise the server's max_file_store: %w", name, err)
+		return Permanent(fmt.Errorf("NATS has no room for stream %s; lower nats.max_bytes, or raise the server's max_file_store: %w", name, err))
 	}
 	if err != nil {
 		return fmt.Errorf("create stream %s: %w", name, err)

@@ -43,7 +43,8 @@ func (b *Bus) Lead(ctx context.Context, part string, work func(context.Context) 
 			}
 			b.setState(ctx, part, Standby)
 		default:
-			b.setFault(ctx, part, errors.Join(err, b.Provision(ctx)))
+			b.setFault(ctx, part, err)
+			b.restoreBuckets(ctx)
 		}
 		if sleep(ctx, leasePoll) != nil {
 			return nil //nolint:nilerr // being told to stop is no failure

@@ -139,7 +139,17 @@ func settle[T any](ctx context.Context, b *Bus, name string, items []T, try func
 	return settle(ctx, b, name, items[half:], try, bury)
 }
 
+// retry is Retry for a part, which it reports as failing meanwhile.
 func (b *Bus) retry(ctx context.Context, name string, do func() error) error {
+	err := Retry(ctx, do, func(err error) { b.setFault(ctx, name, err) })
+	if err == nil {
+		b.setState(ctx, name, Running)
+	}
+	return err
+}
+
+// Retry calls do until it succeeds, fails for good or ctx ends. failed is told of each error that is retried.
+func Retry(ctx context.Context, do func() error, failed func(error)) error {
 	_, err := backoff.Retry(ctx, func() (struct{}, error) {
 		err := do()
 		if IsPermanent(err) || errors.Is(err, ErrCursorMoved) {
@@ -149,10 +159,7 @@ func (b *Bus) retry(ctx context.Context, name string, do func() error) error {
 	},
 		backoff.WithBackOff(newPauses()),
 		backoff.WithMaxElapsedTime(0),
-		backoff.WithNotify(func(err error, _ time.Duration) { b.setFault(ctx, name, err) }))
-	if err == nil {
-		b.setState(ctx, name, Running)
-	}
+		backoff.WithNotify(func(err error, _ time.Duration) { failed(err) }))
 	return err
 }
 

@@ -70,7 +70,7 @@ func (q *Queue) Send(ctx context.Context, keys []string) error {
 			}
 		}
 		if err != nil {
-			return fmt.Errorf("send to %s: %w", q.name, err)
+			return fmt.Errorf("send to %s: %s", q.name, err.Error()) // not wrapped: no key is to blame, even if it is permanent
 		}
 	}
 	return nil
@@ -131,7 +131,7 @@ func (q *Queue) keepReporting(ctx context.Context) {
 	key := q.name + "." + nuid.Next()
 	for err := error(nil); err == nil; err = sleep(ctx, leaseRenewal) {
 		if _, err := q.bus.leases.Put(ctx, key, q.bus.encodeReport(q.name)); errors.Is(err, jetstream.ErrNoStreamResponse) {
-			_ = q.bus.Provision(ctx) // tried again in a second
+			q.bus.restoreBuckets(ctx)
 		}
 	}
 	parting, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaseRenewal)

@@ -40,7 +40,12 @@ func (s *Stream) RequestSnapshot(ctx context.Context, tables ...TableName) error
 		}
 		var merged request
 		if len(tables) > 0 && (!earlier.pending() || len(earlier.Tables) > 0) {
-			merged.Tables = slices.Concat(earlier.Tables, tables)
+			merged.Tables = earlier.Tables
+			for _, table := range tables {
+				if !slices.Contains(merged.Tables, table) {
+					merged.Tables = append(merged.Tables, table)
+				}
+			}
 		}
 		if err := swap(ctx, s.bus.state, s.requestKey(), merged, earlier.revision); !conflict(err) {
 			return err

@@ -7,6 +7,8 @@ import (
 	"fmt"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/internal/broker"
+	"github.com/tailrace/tailrace/internal/repair"
 	"github.com/tailrace/tailrace/processors/crawl"
 	"github.com/tailrace/tailrace/processors/identity"
 	"github.com/tailrace/tailrace/sinks/slack"
@@ -92,4 +94,18 @@ func (a *app) awaitProcessors(ctx context.Context, bus *cdc.Bus) error {
 		reasons = append(reasons, fmt.Errorf("%s; %w", backlog, explainDelay(ctx, bus, backlog.Stage)))
 	}
 	return cmp.Or(errors.Join(reasons...), err)
+}
+
+// repairKit connects as a guest.
+func (a *app) repairKit(ctx context.Context) (repair.Kit, error) {
+	bus, err := a.connect(ctx, broker.Guest)
+	return a.repairs(bus), err
+}
+
+func (a *app) repairs(bus *cdc.Bus) repair.Kit {
+	kit := repair.Kit{Config: a.config, Bus: bus, Crawl: a.crawl}
+	if a.identity != nil {
+		kit.Store = a.identity.Store
+	}
+	return kit
 }

@@ -38,8 +38,10 @@ func newRoot() *cobra.Command {
 	root.AddCommand(
 		checkCommand(a),
 		customerCommand(a),
+		deadLettersCommand(a),
 		demoCommand(),
 		initCommand(a),
+		replayCommand(a),
 		reviewCommand(a),
 		runCommand(a),
 		snapshotCommand(a),

@@ -62,7 +62,8 @@ func (a *app) run(ctx context.Context, only []string) error {
 	if len(parts) == 0 {
 		return fmt.Errorf("nothing to run: the config has no section for %s", strings.Join(only, ", "))
 	}
-	if err := a.provision(ctx, bus); err != nil {
+	waiting := func(err error) { zerolog.Ctx(ctx).Warn().Err(err).Msg("waiting for NATS") }
+	if err := cdc.Retry(ctx, func() error { return a.provision(ctx, bus) }, waiting); err != nil {
 		return err
 	}
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -15,14 +16,23 @@ import (
 )
 
 func teardownCommand(a *app) *cobra.Command {
-	var yes bool
+	var (
+		yes      bool
+		consumer string
+	)
 	cmd := &cobra.Command{
 		Use:   "teardown SOURCE",
 		Short: "Remove the slot, publication and stream that tailrace made for a source",
 		Long:  "Capture of the source must be stopped. The source's own tables, the store and analytics stay as they are.",
 		Args:  cobra.ExactArgs(1),
-		RunE:  a.action(func(ctx context.Context, args []string) error { return a.teardown(ctx, args[0], yes) }),
+		RunE: a.action(func(ctx context.Context, args []string) error {
+			if consumer != "" {
+				return a.forgetConsumer(ctx, args[0], consumer)
+			}
+			return a.teardown(ctx, args[0], yes)
+		}),
 	}
+	cmd.Flags().StringVar(&consumer, "consumer", "", "only stop keeping history for scanner or crawl, after its section was removed from the config")
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
 	return cmd
 }
@@ -53,5 +63,23 @@ func (a *app) teardown(ctx context.Context, source string, confirmed bool) error
 		return err
 	}
 	fmt.Printf("Removed what tailrace made for %s.\n", source)
+	return nil
+}
+
+func (a *app) forgetConsumer(ctx context.Context, source, consumer string) error {
+	if consumer != "scanner" && consumer != "crawl" {
+		return fmt.Errorf("--consumer is %q; it must be scanner or crawl", consumer)
+	}
+	if slices.Contains(a.config.Followers(source), consumer) {
+		return fmt.Errorf("the config still has %s read source %s; remove its section first", consumer, source)
+	}
+	stream, err := a.stream(ctx, source)
+	if err != nil {
+		return err
+	}
+	if err := stream.Forget(ctx, consumer); err != nil {
+		return err
+	}
+	fmt.Printf("%s no longer keeps history for %s.\n", stream.Name(), consumer)
 	return nil
 }

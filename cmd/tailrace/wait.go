@@ -28,21 +28,26 @@ through every processor and sink. Exits 2 on time-out and 3 if there are dead le
 }
 
 func (a *app) wait(ctx context.Context, timeout time.Duration) error {
-	timed, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
+	// Not a deadline, which the NATS client would take as leave to wait that long for each lost reply.
+	timed, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	time.AfterFunc(timeout, func() { cancel(errors.New("timed out")) })
+
+	var letters []cdc.DeadLetter
 	bus, err := a.connect(timed, broker.Caller)
 	if err == nil {
 		err = a.awaitAll(timed, bus)
 	}
-	if err != nil && ctx.Err() == nil && timed.Err() != nil {
+	if err == nil {
+		err = cdc.Retry(timed, func() (err error) {
+			letters, err = bus.DeadLetters(timed)
+			return err
+		}, func(error) {})
+	}
+	switch {
+	case err != nil && ctx.Err() == nil && timed.Err() != nil:
 		return exitError{exitBehind, fmt.Errorf("still behind after %s: %w", timeout, err)}
-	}
-	if err != nil {
-		return err
-	}
-
-	letters, err := bus.DeadLetters(ctx)
-	if len(letters) > 0 {
+	case len(letters) > 0:
 		return exitError{exitDeadLetters, fmt.Errorf("caught up, except for %d dead letters; see `tailrace dead-letters list`", len(letters))}
 	}
 	return err

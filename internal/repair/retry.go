@@ -1,0 +1,43 @@
+package repair
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/processors/crawl"
+)
+
+// Retry gives a dead letter's work back to its consumer and removes the letter.
+// If the work fails again, the letter comes back.
+func (k Kit) Retry(ctx context.Context, letter cdc.DeadLetter) error {
+	if err := k.Check(letter.Consumer); err != nil {
+		return err
+	}
+	if err := k.resubmit(ctx, letter); err != nil {
+		return fmt.Errorf("retry %s: %w", letter.ID, err)
+	}
+	return k.Bus.DropDeadLetter(ctx, letter)
+}
+
+func (k Kit) resubmit(ctx context.Context, letter cdc.DeadLetter) error {
+	if stage, isStage := stageNamed(letter.Consumer); isStage {
+		return k.Store.ReplayKeys(ctx, k.Bus, stage, []string{letter.Key})
+	}
+	if letter.Table == (cdc.TableName{}) {
+		return fmt.Errorf("%s; drop it instead", letter.Error)
+	}
+	stream := k.Bus.Stream(letter.Source)
+	if letter.Consumer != crawl.Name {
+		// The row may have changed since, so the Scanner must get it from the source, not from the letter.
+		return stream.RequestSnapshot(ctx, letter.Table)
+	}
+	event, err := cdc.ParseEvent(letter.Seq, letter.Event)
+	if letter.Event == nil {
+		event, err = stream.Event(ctx, letter.Seq)
+	}
+	if err != nil {
+		return err
+	}
+	return k.Crawl.Replay(ctx, []cdc.Event{event})
+}
