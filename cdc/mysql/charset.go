@@ -137,12 +137,14 @@ func (c *charsets) load(ctx context.Context, collation int) (*charset, error) {
 	return set, set.fetchRunes(ctx, c.db)
 }
 
-// fetchRunes has the server convert every sequence of up to three bytes that could be a character.
+// fetchRunes has the server convert every sequence of up to three bytes that could be a character,
+// and the one of four bytes on which the editions of GB 18030 disagree.
 func (c *charset) fetchRunes(ctx context.Context, db *sql.DB) error {
 	query := fmt.Sprintf(`WITH RECURSIVE bytes (n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM bytes WHERE n < 255),
 		codes (code) AS (SELECT n FROM bytes
 			UNION ALL SELECT a.n << 8 | b.n FROM bytes a, bytes b WHERE %[1]d > 1 AND a.n > 128 AND b.n >= 64
-			UNION ALL SELECT 143 << 16 | a.n << 8 | b.n FROM bytes a, bytes b WHERE %[1]d = 3 AND a.n > 160 AND b.n > 160)
+			UNION ALL SELECT 143 << 16 | a.n << 8 | b.n FROM bytes a, bytes b WHERE %[1]d = 3 AND a.n > 160 AND b.n > 160
+			UNION ALL SELECT 0x8135f437 + 0 FROM DUAL WHERE %[1]d = 4)
 		SELECT code, CONVERT(CHAR(code USING %[2]s) USING utf8mb4) FROM codes`, c.longest, mysqlurl.Quote(c.name))
 	c.runes = map[uint32]rune{}
 	var code uint32

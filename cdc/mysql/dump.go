@@ -2,6 +2,7 @@ package mysql
 
 import (
 	"context"
+	"crypto/tls"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -55,7 +56,7 @@ func (d *dump) run(ctx context.Context) error {
 		Host:                    d.source.connection.Addr,
 		User:                    d.source.connection.User,
 		Password:                d.source.connection.Passwd,
-		TLSConfig:               d.source.connection.TLS,
+		TLSConfig:               d.tlsConfig(),
 		Localhost:               "tailrace",
 		Dialer:                  dialOnce(ctx),
 		Option:                  d.prepare,
@@ -85,6 +86,14 @@ func (d *dump) run(ctx context.Context) error {
 		return d.failure
 	}
 	return d.explain(err)
+}
+
+// tlsConfig follows the SQL driver where TLS is optional, since the syncer cannot fall back by itself.
+func (d *dump) tlsConfig() *tls.Config {
+	if d.source.connection.AllowFallbackToPlaintext && !d.server.encrypted {
+		return nil
+	}
+	return d.source.connection.TLS
 }
 
 // HandleEvent keeps the handler's error from being wrapped out of recognition.

@@ -8,6 +8,7 @@ import (
 
 	gomysql "github.com/go-mysql-org/go-mysql/mysql"
 	"github.com/go-mysql-org/go-mysql/replication"
+	"github.com/rs/zerolog"
 
 	"github.com/tailrace/tailrace/cdc"
 )
@@ -121,6 +122,11 @@ func (s *scanner) statement(ctx context.Context, q query) (err error) {
 	s.tx.steps++
 	parsed := statement{tokens: tokenize(set.string(q.text), q.mode), schema: string(q.schema)}
 	for _, effect := range parsed.effects() {
+		if effect.cause == causeStatement && !s.warned && len(s.tables.names) > 0 {
+			s.warned = true
+			zerolog.Ctx(ctx).Warn().Stringer("at", s.tx.start).
+				Msg("a session logs statements instead of rows; what they change through triggers, views or functions cannot be captured")
+		}
 		for _, table := range s.tables.matching(effect.table) {
 			if effect.cause != "" {
 				return cdc.Gap("at %s, table %s %s", s.tx.start, table, effect.cause)

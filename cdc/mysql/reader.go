@@ -23,7 +23,7 @@ type reader struct {
 	// These belong to Stream.
 	w    *cdc.Writer
 	rows rowsDecoder
-	// resumed is the transaction that must come first, until it has.
+	// resumed is the transaction that must be published first, until it has been.
 	resumed string
 	// unmarked is set while the stream's last checkpoint is of an earlier run.
 	unmarked bool
@@ -79,10 +79,13 @@ func (r *reader) finish(ctx context.Context, s *scanner, tx *transaction) error 
 	if err != nil {
 		return err
 	}
-	resumed := r.resumed != ""
-	r.resumed = ""
-	if !resumed && (work == nil || !work.hasChanges()) {
+	switch {
+	case id == r.resumed:
+		r.resumed = ""
+	case work == nil || !work.hasChanges(): // a promoted replica may have some of its own before the resumed one
 		return r.pass(s, r.w.Advance)
+	case r.resumed != "":
+		return cdc.Gap("the stream ends in transaction %s, but this server's binlog has %s in its place", r.resumed, id)
 	}
 	if err := r.markRun(); err != nil {
 		return err
@@ -102,9 +105,6 @@ func (r *reader) begin(tx *transaction) (string, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	id, newRun, err := r.progress.begin(tx)
-	if err == nil && r.resumed != "" && id != r.resumed {
-		return "", cdc.Gap("the stream ends in transaction %s, but this server's binlog has %s in its place", r.resumed, id)
-	}
 	r.latest = tx.gtid
 	r.unmarked = r.unmarked || newRun
 	return id, err

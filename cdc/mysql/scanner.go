@@ -39,6 +39,8 @@ type scanner struct {
 	sid      uuid.UUID
 	origin   string
 	unpacker *zstd.Decoder
+	// warned is set once the use of statement format has been reported.
+	warned bool
 }
 
 // scan takes the dump's next event.
@@ -70,7 +72,7 @@ func (s *scanner) scan(ctx context.Context, event *replication.BinlogEvent) erro
 func (s *scanner) move(header *replication.EventHeader) {
 	if header.LogPos != 0 {
 		s.at.moveTo(header.LogPos)
-	} else if s.tx != nil { // MariaDB 11.4 leaves the offset out inside a transaction
+	} else if s.tx != nil || s.at.before(s.skipTo) { // MariaDB 11.4 leaves the offset out inside a transaction
 		s.at.offset += uint64(header.EventSize)
 	}
 }

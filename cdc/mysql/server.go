@@ -65,6 +65,8 @@ type server struct {
 	variables    map[string]string
 	mariaDB      bool
 	major, minor int
+	// encrypted says that the connection uses TLS.
+	encrypted bool
 }
 
 func inspectServer(ctx context.Context, db querier) (server, error) {
@@ -75,7 +77,10 @@ func inspectServer(ctx context.Context, db querier) (server, error) {
 	if err != nil {
 		return server{}, fmt.Errorf("connect: %w", err)
 	}
-	return newServer(variables), nil
+	status, err := showValues(ctx, db, "SHOW SESSION STATUS LIKE 'Ssl_cipher'")
+	s := newServer(variables)
+	s.encrypted = status["ssl_cipher"] != ""
+	return s, err
 }
 
 func newServer(variables map[string]string) server {

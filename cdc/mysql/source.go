@@ -8,7 +8,6 @@ package mysql
 import (
 	"context"
 	"database/sql"
-	"errors"
 	"fmt"
 	"time"
 
@@ -147,40 +146,4 @@ func (s *Source) probe(ctx context.Context, srv server, from progress) error {
 		return errEnough
 	}
 	return d.run(ctx)
-}
-
-// sameHistory returns a Gap if the stream was read from a server whose past this one does not share.
-func sameHistory(ctx context.Context, db *sql.DB, srv server, from progress, tx string) error {
-	switch from := from.(type) {
-	case *fileProgress:
-		if from.server != srv.identity() {
-			return cdc.Gap("the stream was read from server %s and this is %s; only with GTIDs can capture move to another server", from.server, srv.identity())
-		}
-	case *gtidProgress:
-		if from.flavor != srv.flavor() {
-			return cdc.Gap("the stream was read from a %s server, and this is %s", from.flavor, srv.flavor())
-		}
-		if !srv.mariaDB { // MariaDB makes this check itself
-			return hasExecuted(ctx, db, from.set.String()+","+tx)
-		}
-	}
-	return nil
-}
-
-// hasExecuted covers the transactions of other servers too, where MySQL would check only its own.
-func hasExecuted(ctx context.Context, db *sql.DB, set string) error {
-	const grace = 2 // seconds for a newly promoted replica to catch up
-	var late bool
-	if err := db.QueryRowContext(ctx, "SELECT WAIT_FOR_EXECUTED_GTID_SET(?, ?)", set, grace).Scan(&late); err != nil || !late {
-		return err
-	}
-	var committing, missing string
-	err := db.QueryRowContext(ctx, "SELECT @@GLOBAL.gtid_owned, GTID_SUBTRACT(?, @@GLOBAL.gtid_executed)", set).Scan(&committing, &missing)
-	switch {
-	case err != nil || missing == "":
-		return err
-	case committing != "":
-		return errors.New("waiting for the server to commit transactions that the stream already has")
-	}
-	return cdc.Gap("the stream holds transactions that this server does not have (%s), as after a restore or a failover that lost them", missing)
 }

@@ -25,11 +25,14 @@ var parameters = []string{"tls", "tls-ca", "tls-cert", "tls-key", "tls-server-na
 //
 //	tls=true           require TLS, and verify the server's certificate and name
 //	tls=skip-verify    require TLS, and verify nothing
+//	tls=false          do not use TLS
 //	tls-ca=FILE        trust these authorities instead of the system's
 //	tls-cert=FILE      present this certificate, whose key is in tls-key=FILE
 //	tls-server-name=N  expect this name in the certificate instead of the host
 //
-// Any tls- parameter implies tls=true. Errors quote no part of the URL that could belong to a password.
+// Any tls- parameter implies tls=true. With none at all, a connection to another
+// host uses TLS if the server offers it, unverified, as MySQL's own client does.
+// Errors quote no part of the URL that could belong to a password.
 func Config(rawURL string) (*mysql.Config, error) {
 	u, err := url.Parse(rawURL)
 	// An unescaped / ? or # in the password pushes the rest of it, and the @, out of the user part.
@@ -58,11 +61,17 @@ func Config(rawURL string) (*mysql.Config, error) {
 			return nil, fmt.Errorf("the URL has an unknown parameter; the known ones are %s", strings.Join(parameters, ", "))
 		}
 	}
+	if len(query) == 0 && !isLoopback(u.Hostname()) {
+		query.Set("tls", "skip-verify")
+		cfg.AllowFallbackToPlaintext = true
+	}
 	if cfg.TLS, err = tlsConfig(u.Hostname(), query); err != nil {
 		return nil, err
 	}
 	return cfg, nil
 }
+
+func isLoopback(host string) bool { return host == "localhost" || net.ParseIP(host).IsLoopback() }
 
 // tlsConfig returns nil for a connection without TLS.
 func tlsConfig(host string, query url.Values) (*tls.Config, error) {
@@ -79,7 +88,7 @@ func tlsConfig(host string, query url.Values) (*tls.Config, error) {
 	cfg := &tls.Config{
 		MinVersion:         tls.VersionTLS12,
 		ServerName:         cmp.Or(query.Get("tls-server-name"), host),
-		InsecureSkipVerify: mode == "skip-verify", //nolint:gosec // only when asked for by name
+		InsecureSkipVerify: mode == "skip-verify",
 	}
 	if file := query.Get("tls-ca"); file != "" {
 		pem, err := os.ReadFile(file)

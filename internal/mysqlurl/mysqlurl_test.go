@@ -28,6 +28,17 @@ func TestTLSVerifiesUnlessToldNotTo(t *testing.T) {
 	assert.True(t, cfg.TLS.InsecureSkipVerify)
 }
 
+func TestTLSIsPreferredBeyondLoopback(t *testing.T) {
+	cfg, err := mysqlurl.Config("mysql://app@db.example/shop")
+	require.NoError(t, err)
+	assert.NotNil(t, cfg.TLS)
+	assert.True(t, cfg.AllowFallbackToPlaintext)
+
+	cfg, err = mysqlurl.Config("mysql://app@db.example/shop?tls=true")
+	require.NoError(t, err)
+	assert.False(t, cfg.AllowFallbackToPlaintext)
+}
+
 func TestErrorsHideThePassword(t *testing.T) {
 	for url, want := range map[string]string{
 		"mysql://app:hunter2%@localhost/shop":                        "percent-encoded",
