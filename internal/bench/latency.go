@@ -1,0 +1,72 @@
+package main
+
+import (
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// writers is the most transactions that pace has open.
+const writers = 32
+
+// pace makes commits on a schedule, whether or not earlier ones have returned, and says when each did.
+func pace(count, perSecond int, commit func(i int)) []time.Time {
+	committed := make([]time.Time, count)
+	var group errgroup.Group
+	group.SetLimit(writers)
+	started := time.Now()
+	for i := range count {
+		time.Sleep(time.Until(started.Add(time.Duration(i) * time.Second / time.Duration(perSecond))))
+		group.Go(func() error {
+			err := attempt(func() { commit(i) })
+			committed[i] = time.Now()
+			return err
+		})
+	}
+	check(group.Wait())
+	return committed
+}
+
+// arrivals records when the rows of a destination were first seen, by id.
+type arrivals struct {
+	mu    sync.Mutex
+	times map[int]time.Time
+}
+
+func newArrivals() *arrivals { return &arrivals{times: map[int]time.Time{}} }
+
+func (a *arrivals) see(id int) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if _, seen := a.times[id]; !seen {
+		a.times[id] = time.Now()
+	}
+}
+
+// last waits for the rows and returns when the last of them arrived.
+func (a *arrivals) last(run *process, ids ...int) (last time.Time) {
+	for _, id := range ids {
+		run.await("every row is seen at the destination", func() bool {
+			a.mu.Lock()
+			defer a.mu.Unlock()
+			at, seen := a.times[id]
+			if at.After(last) {
+				last = at
+			}
+			return seen
+		})
+	}
+	return last
+}
+
+// latency sums up the delays of commits, and gives the rate at which they were really made.
+func latency(delays []time.Duration, committed []time.Time) result {
+	var values []float64
+	for _, delay := range delays {
+		values = append(values, milliseconds(delay).value)
+	}
+	achieved := rate(len(committed)-1, "commits", committed[len(committed)-1].Sub(committed[0]))
+	return result{value: quantile(values, 0.5), unit: "ms"}.notef("p99 %s ms, worst %s ms; %d commits at %s a second",
+		figure(quantile(values, 0.99)), figure(quantile(values, 1)), len(values), figure(achieved.value))
+}

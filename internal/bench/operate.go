@@ -1,0 +1,144 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// settledShop has taken its people to analytics. Getting there takes long, so scenarios share one.
+type settledShop struct {
+	*shop
+	running *process // during a scenario
+	// ordersTimed is how many of the unsold orders a round of orderLatency takes.
+	ordersTimed int
+}
+
+var settled *settledShop
+
+// onSettled gives a scenario the settled shop, running and caught up. The size is its number of persons.
+func onSettled(setUp func(*settledShop) race) func(*rig) race {
+	return func(r *rig) race {
+		if settled == nil {
+			own := &rig{size: r.size}
+			s := &settledShop{shop: newShop(own, own.embeddedNATS()), ordersTimed: max(r.size/300, 2)}
+			s.stock(own.people(), s.ordersTimed*cmp.Or(*roundsFlag, 1))
+			settled = s
+		}
+		settled.running = settled.run()
+		r.onClose(func() { _ = attempt(func() { settled.running.stop() }) })
+		settled.wait(settled.running)
+		settled.expectAllOrders()
+		return setUp(settled)
+	}
+}
+
+func closeSettled() {
+	if settled != nil {
+		settled.rig.close()
+	}
+}
+
+func (s *settledShop) persons() int {
+	return value[int](s.rainbow, "SELECT count(*) FROM order_persons")
+}
+
+// orderLatency sells 50 orders a second. One has arrived when all its persons have their customers.
+func orderLatency(s *settledShop) race {
+	return solo("tailrace", func() result {
+		stored, orders := s.persons(), s.unsold[:s.ordersTimed]
+		s.unsold, s.sold = s.unsold[len(orders):], s.sold+len(orders)
+		inserted, stop := s.watchPersons()
+		defer stop()
+		committed := pace(len(orders), 50, func(i int) { s.rainbow.exec(sell(orders[i : i+1])) })
+		s.wait(s.running)
+		s.expectAllOrders()
+
+		conn := must(pgx.Connect(ctx, s.analytics.url))
+		defer conn.Close(ctx) //nolint:errcheck // it only reads
+		var delays []time.Duration
+		for i, order := range orders {
+			persons := must(pgx.CollectRows(must(conn.Query(ctx, "SELECT id FROM order_persons WHERE order_id = $1", order)), pgx.RowTo[int]))
+			if len(persons) > 0 {
+				delays = append(delays, inserted.last(s.running, persons...).Sub(committed[i]))
+			}
+		}
+		measured := latency(delays, committed)
+		return measured.notef("%s; %d persons stored", measured.note, stored)
+	})
+}
+
+// watchPersons has analytics announce each person as its transaction commits.
+func (s *settledShop) watchPersons() (inserted *arrivals, stop func()) {
+	s.analytics.exec(`
+		CREATE FUNCTION announce() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_notify('persons', NEW.id::text); RETURN NULL; END $$;
+		CREATE TRIGGER announce AFTER INSERT ON order_persons FOR EACH ROW EXECUTE FUNCTION announce()`)
+	conn := must(pgx.Connect(ctx, s.analytics.url))
+	must(conn.Exec(ctx, "LISTEN persons"))
+	inserted = newArrivals()
+	go func() {
+		for notice, err := conn.WaitForNotification(ctx); err == nil; notice, err = conn.WaitForNotification(ctx) {
+			id, _ := strconv.Atoi(notice.Payload)
+			inserted.see(id)
+		}
+	}()
+	return inserted, func() {
+		_ = conn.PgConn().Conn().Close()
+		s.analytics.exec("DROP FUNCTION announce CASCADE")
+	}
+}
+
+type lineCounter int
+
+func (c *lineCounter) Write(text []byte) (int, error) {
+	*c += lineCounter(bytes.Count(text, []byte("\n")))
+	return len(text), nil
+}
+
+func tail(s *settledShop) race {
+	return solo("tailrace tail", func() result {
+		var lines lineCounter
+		elapsed, used := s.start(&lines, "tail", "rainbow", "--no-follow").finish()
+		if want := s.sold + s.persons(); int(lines) != want {
+			failf("tail printed %d events of %d", lines, want)
+		}
+		return rate(int(lines), "events", elapsed).using(used)
+	})
+}
+
+func status(s *settledShop) race {
+	return solo("tailrace status", func() result {
+		elapsed, used := s.start(nil, "status").finish()
+		return milliseconds(elapsed).using(usage{cpu: used.cpu})
+	})
+}
+
+func restart(s *settledShop) race {
+	return solo("tailrace run, until wait returns", func() result {
+		s.running.stop()
+		s.running = s.run()
+		return milliseconds(s.wait(s.running))
+	})
+}
+
+func identityIdle(s *settledShop) race { return solo("tailrace", s.running.idle) }
+
+// replay times each consumer's replay of all history, until the work that it causes is done.
+func replay(s *settledShop) race {
+	replays := race{unrelated: true}
+	for _, consumer := range []string{"scanner", "stage1", "stage2", "analytics"} {
+		replays.contenders = append(replays.contenders, unprepared(fmt.Sprint("tailrace replay ", consumer), func() result {
+			command := s.start(nil, "replay", consumer, "--from-seq", "1")
+			command.finish()
+			s.wait(s.running)
+			elapsed := time.Since(command.started)
+			s.expectAllOrders()
+			return rate(s.persons(), "persons", elapsed)
+		}))
+	}
+	return replays
+}
