@@ -155,5 +155,5 @@ func TestRepairReplayOfCrawlFindsADeletedRow(t *testing.T) {
 
 	app.Configure(s.config(""))
 	app.Run("replay", "crawl", "--from-seq", "1")
-	require.Equal(t, "2 1", s.statuses("summary_wishlist_search_queries"))
+	require.Equal(t, "2 1", s.statuses("search_queries"))
 }
