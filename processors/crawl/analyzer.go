@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -146,15 +147,17 @@ func (t *analyzerTable) since(ctx context.Context, earliest mysqldb.Instant, whe
 
 // lookUp visits every row that verifies one of the records, and some that do not:
 // the server compares by collation.
-func (t *analyzerTable) lookUp(ctx context.Context, records []*entry, visit sighting) error {
+func (t *analyzerTable) lookUp(ctx context.Context, records []console.Record, visit sighting) error {
 	for page := range slices.Chunk(records, lookUpSize) {
+		earliest := mysqldb.Instant(math.MaxInt64)
 		values := map[*mysqldb.Column]map[string][]any{}
 		for _, record := range page {
 			mall, inputType, value := record.Key.Parts()
 			column := t.column(inputType)
-			if column == nil {
+			if column == nil || !record.Matchable() {
 				continue
 			}
+			earliest = min(earliest, record.Queued)
 			if values[column] == nil {
 				values[column] = map[string][]any{}
 			}
@@ -162,7 +165,7 @@ func (t *analyzerTable) lookUp(ctx context.Context, records []*entry, visit sigh
 		}
 		for column, byMall := range values {
 			where, args := t.among(column, byMall)
-			if err := t.since(ctx, earliest(page), where, args, visit); err != nil {
+			if err := t.since(ctx, earliest, where, args, visit); err != nil {
 				return err
 			}
 		}
@@ -181,35 +184,29 @@ func (t *analyzerTable) among(column *mysqldb.Column, byMall map[string][]any) (
 	return strings.Join(terms, " OR "), args
 }
 
-// search is lookUp for any number of records. When they are many, it reads the whole table in order.
-func (t *analyzerTable) search(ctx context.Context, records []*entry, visit sighting) error {
-	if t.ID == nil || len(records) <= lookUpSize {
-		return t.lookUp(ctx, records, visit)
+// stretches divides the table's ids for scan, and returns where each stretch begins.
+// It returns none if looking up this many records is quicker than reading the whole table.
+func (t *analyzerTable) stretches(ctx context.Context, records int) (starts []int64, err error) {
+	if t.ID == nil || records <= lookUpSize {
+		return nil, nil
 	}
 	// A float takes ids of either signedness. Those it cannot hold exactly are left to look-ups.
+	const exact = 1 << 53
 	var first, last sql.NullFloat64
 	bounds := fmt.Sprintf("SELECT MIN(%[1]s), MAX(%[1]s) FROM %s a", t.ID.Of("a"), t.SQL())
 	if err := t.db.QueryRowContext(ctx, bounds).Scan(&first, &last); err != nil {
-		return fmt.Errorf("read %s: %w", t, err)
+		return nil, fmt.Errorf("read %s: %w", t, err)
 	}
-	const exact = 1 << 53
-	if last.Float64-first.Float64 > float64(len(records)*lookUpCost) || max(last.Float64, -first.Float64) >= exact {
-		return t.lookUp(ctx, records, visit)
+	if last.Float64-first.Float64 > float64(records*lookUpCost) || max(last.Float64, -first.Float64) >= exact {
+		return nil, nil
 	}
-
-	after, where := earliest(records), t.ID.Of("a")+" BETWEEN ? AND ?"
 	for id := int64(first.Float64); id <= int64(last.Float64); id += scanSize {
-		if err := t.since(ctx, after, where, []any{id, id + scanSize - 1}, visit); err != nil {
-			return err
-		}
+		starts = append(starts, id)
 	}
-	return nil
+	return starts, nil
 }
 
-func earliest(records []*entry) mysqldb.Instant {
-	at := records[0].Queued
-	for _, record := range records {
-		at = min(at, record.Queued)
-	}
-	return at
+// scan visits the rows of one stretch that may have been crawled after a time.
+func (t *analyzerTable) scan(ctx context.Context, start int64, earliest mysqldb.Instant, visit sighting) error {
+	return t.since(ctx, earliest, t.ID.Of("a")+" BETWEEN ? AND ?", []any{start, start + scanSize - 1}, visit)
 }

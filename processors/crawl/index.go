@@ -1,7 +1,9 @@
 package crawl
 
 import (
-	"slices"
+	"hash/maphash"
+	"iter"
+	"math"
 
 	"github.com/tailrace/tailrace/internal/mysqldb"
 	"github.com/tailrace/tailrace/sinks/console"
@@ -11,118 +13,193 @@ import (
 type progress uint8
 
 const (
-	fresh   progress = iota // still to be looked up in the analyzer
+	vacant  progress = iota // the slot holds no record
+	fresh                   // still to be looked up in the analyzer
 	waiting                 // looked up in vain, so only a new row can match it
 	matched                 // handed to the console; its own change will take it out of the index
 )
 
-// entry is a Crawling record in the index. Its Record never changes: a changed record is a new entry.
+// entry is a Crawling record with a hash in place of its key. A hash that matches by
+// chance costs an update that changes nothing, since the server compares the keys.
 type entry struct {
-	console.Record
-	next     *entry // with the same key
-	snapshot uint32
-	progress progress
+	id, parent, hash uint64
+	queued           mysqldb.Instant
+	snapshot         uint32
+	progress         progress
 }
 
-// matchable is false if a part of the key, or the time, is null.
-func (e *entry) matchable() bool { return e.Key != "" && e.Queued != mysqldb.NoTime }
+// noKey is the hash of the empty key.
+const noKey = 0
 
-// index holds the Crawling records of one data type.
+var seed = maphash.MakeSeed()
+
+func hashOf(key console.Key) uint64 {
+	if key == "" {
+		return noKey
+	}
+	return max(maphash.String(seed, string(key)), noKey+1)
+}
+
+func (e *entry) record(key console.Key) console.Record {
+	return console.Record{ID: e.id, Parent: e.parent, Key: key, Queued: e.queued}
+}
+
+// index holds the Crawling records of one data type. A record takes under 120 bytes
+// and no pointer, so that the garbage collector need not walk a million of them.
 type index struct {
-	byID     map[uint64]*entry
-	byKey    map[console.Key]*entry
-	byParent map[uint64][]uint64
+	entries               []entry
+	vacancies             []slot
+	byID, byKey, byParent chains
 	// snapshot counts the table's snapshots. An entry with a lower count has not been seen in this one.
 	snapshot uint32
 }
 
-func newIndex() *index {
-	return &index{byID: map[uint64]*entry{}, byKey: map[console.Key]*entry{}, byParent: map[uint64][]uint64{}}
+func newIndex() *index { return &index{entries: make([]entry, 1)} }
+
+func (x *index) size() int { return len(x.entries) - 1 - len(x.vacancies) }
+
+func (x *index) find(id uint64) slot {
+	for s := range x.byID.all(id) {
+		if x.entries[s].id == id {
+			return s
+		}
+	}
+	return 0
 }
 
-// put stores a record, and reports whether it has to be looked up.
-func (x *index) put(record console.Record) bool {
-	if e := x.byID[record.ID]; e != nil && e.Record == record {
-		e.snapshot = x.snapshot
-		return e.progress != waiting
-	}
-	x.remove(record.ID)
-	e := &entry{Record: record, snapshot: x.snapshot}
-	x.byID[e.ID] = e
-	if e.matchable() {
-		e.next, x.byKey[e.Key] = x.byKey[e.Key], e
-	}
-	if e.Parent != 0 {
-		x.byParent[e.Parent] = append(x.byParent[e.Parent], e.ID)
-	}
-	return true
-}
-
-// remove returns the entry that it took out, or nil.
-func (x *index) remove(id uint64) *entry {
-	e := x.byID[id]
-	if e == nil {
+// entryOf returns the entry that stands for this very state of a record, or nil.
+// It is valid until the next put.
+func (x *index) entryOf(record console.Record) *entry {
+	e := &x.entries[x.find(record.ID)]
+	if e.progress == vacant || e.record(record.Key) != record || e.hash != hashOf(record.Key) {
 		return nil
-	}
-	delete(x.byID, id)
-	if e.matchable() {
-		x.unlink(e)
-	}
-	if siblings := x.byParent[e.Parent]; len(siblings) > 1 {
-		x.byParent[e.Parent] = slices.DeleteFunc(siblings, func(other uint64) bool { return other == id })
-	} else {
-		delete(x.byParent, e.Parent)
 	}
 	return e
 }
 
-func (x *index) unlink(e *entry) {
-	previous := x.byKey[e.Key]
-	switch {
-	case previous != e:
-		for previous.next != e {
-			previous = previous.next
-		}
-		previous.next = e.next
-	case e.next != nil:
-		x.byKey[e.Key] = e.next
-	default:
-		delete(x.byKey, e.Key)
+// put stores a record, and reports whether it has to be looked up.
+func (x *index) put(record console.Record) bool {
+	if e := x.entryOf(record); e != nil {
+		e.snapshot = x.snapshot
+		return e.progress != waiting
+	}
+	x.remove(record.ID)
+
+	s := slot(len(x.entries))
+	if last := len(x.vacancies) - 1; last >= 0 {
+		s, x.vacancies = x.vacancies[last], x.vacancies[:last]
+	} else {
+		x.entries = append(x.entries, entry{})
+	}
+	e := entry{id: record.ID, parent: record.Parent, hash: hashOf(record.Key), queued: record.Queued, snapshot: x.snapshot, progress: fresh}
+	x.entries[s] = e
+	x.link(e, s, (*chains).add)
+	return true
+}
+
+// link adds an entry to the chains that it belongs in, or removes it from them.
+func (x *index) link(e entry, s slot, change func(*chains, uint64, slot)) {
+	change(&x.byID, e.id, s)
+	if e.hash != noKey {
+		change(&x.byKey, e.hash, s)
+	}
+	if e.parent != 0 {
+		change(&x.byParent, e.parent, s)
 	}
 }
 
-// rekey gives a product's reviews its key, and returns those that have to be looked up.
-func (x *index) rekey(parent uint64, key console.Key) (due []uint64) {
-	for _, id := range slices.Clone(x.byParent[parent]) {
-		e := x.byID[id]
-		if e.Key == key && e.progress != fresh {
-			continue
+// keep is put for a review whose key is not at hand. It succeeds only if there is nothing to do.
+func (x *index) keep(review console.Record) bool {
+	e := &x.entries[x.find(review.ID)]
+	if e.progress != waiting || e.record(review.Key) != review {
+		return false
+	}
+	e.snapshot = x.snapshot
+	return true
+}
+
+// remove returns the record that it took out, without its key.
+func (x *index) remove(id uint64) (console.Record, bool) {
+	s := x.find(id)
+	e := x.entries[s]
+	if s != 0 {
+		x.link(e, s, (*chains).remove)
+		x.entries[s], x.vacancies = entry{}, append(x.vacancies, s)
+	}
+	return e.record(""), s != 0
+}
+
+// advance sets a record's progress, unless the index has moved on to another state of it.
+func (x *index) advance(record console.Record, to progress) {
+	if e := x.entryOf(record); e != nil {
+		e.progress = to
+	}
+}
+
+func (x *index) all() iter.Seq[*entry] {
+	return func(yield func(*entry) bool) {
+		for s := range x.entries {
+			if e := &x.entries[s]; e.progress != vacant && !yield(e) {
+				return
+			}
 		}
-		record := e.Record
-		record.Key = key
-		x.put(record)
-		due = append(due, id)
+	}
+}
+
+// children returns a product's reviews.
+func (x *index) children(parent uint64) (children []entry) {
+	for s := range x.byParent.all(parent) {
+		if x.entries[s].parent == parent {
+			children = append(children, x.entries[s])
+		}
+	}
+	return children
+}
+
+// rekey gives a product's reviews its key, and returns those that have to be looked up.
+func (x *index) rekey(parent uint64, key console.Key) (due []console.Record) {
+	for _, e := range x.children(parent) {
+		if e.hash != hashOf(key) || e.progress == fresh {
+			x.put(e.record(key))
+			due = append(due, e.record(key))
+		}
 	}
 	return due
 }
 
 // match visits the records that a crawl verifies, each only once.
-func (x *index) match(key console.Key, crawled mysqldb.Instant, visit func(*entry)) {
-	for e := x.byKey[key]; e != nil; e = e.next {
-		if e.progress != matched && crawled.After(e.Queued) {
+func (x *index) match(key console.Key, crawled mysqldb.Instant, visit func(console.Record)) {
+	hash := hashOf(key)
+	for s := range x.byKey.all(hash) {
+		if e := &x.entries[s]; e.hash == hash && e.progress != matched && crawled.After(e.queued) {
 			e.progress = matched
-			visit(e)
+			visit(e.record(key))
 		}
 	}
+}
+
+// awaitAll sets every record to waiting, and returns the earliest time at which one was queued, or NoTime.
+func (x *index) awaitAll() mysqldb.Instant {
+	earliest := mysqldb.Instant(math.MaxInt64)
+	for e := range x.all() {
+		e.progress = waiting
+		if e.queued != mysqldb.NoTime {
+			earliest = min(earliest, e.queued)
+		}
+	}
+	if earliest == math.MaxInt64 {
+		return mysqldb.NoTime
+	}
+	return earliest
 }
 
 func (x *index) beginSnapshot() { x.snapshot++ }
 
 // endSnapshot drops the records that were not put since beginSnapshot.
 func (x *index) endSnapshot() {
-	for id, e := range x.byID {
+	for e := range x.all() {
 		if e.snapshot != x.snapshot {
-			x.remove(id)
+			x.remove(e.id)
 		}
 	}
 }

@@ -16,7 +16,7 @@ import (
 )
 
 func TestIndexAgreesWithAList(t *testing.T) {
-	ids, parents := rapid.Uint64Range(0, 8), rapid.Uint64Range(1, 3)
+	ids, parents := rapid.SampledFrom([]uint64{0, 1, 2, 3, 1<<32 + 1, 1<<63 + 1}), rapid.SampledFrom([]uint64{1, 2, 1<<32 + 1})
 	keys := rapid.SampledFrom([]console.Key{"", "a", "b"})
 	times := rapid.SampledFrom([]mysqldb.Instant{mysqldb.NoTime, 1, 2, 3})
 	rapid.Check(t, func(t *rapid.T) {
@@ -36,7 +36,7 @@ func TestIndexAgreesWithAList(t *testing.T) {
 				parent, key := parents.Draw(t, "parent"), keys.Draw(t, "key")
 				x.rekey(parent, key)
 				for id, r := range list {
-					if r.Parent == parent && (r.Key != key || x.byID[id].progress == fresh) {
+					if r.Parent == parent && (r.Key != key || x.entryOf(r).progress == fresh) {
 						r.Key = key
 						list[id], seen[id] = r, true
 					}
@@ -58,10 +58,13 @@ func TestIndexAgreesWithAList(t *testing.T) {
 						want = append(want, r)
 					}
 				}
-				x.match(key, crawled, func(e *entry) { got, e.progress = append(got, e.Record), waiting })
+				x.match(key, crawled, func(r console.Record) {
+					got = append(got, r)
+					x.advance(r, waiting)
+				})
 				require.ElementsMatch(t, want, got)
-				require.Len(t, x.byID, len(list))
-				require.LessOrEqual(t, max(len(x.byKey), len(x.byParent)), len(list))
+				require.Equal(t, len(list), x.size())
+				require.LessOrEqual(t, max(len(x.byID.first), len(x.byKey.first), len(x.byParent.first)), len(list))
 			},
 		})
 	})

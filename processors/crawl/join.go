@@ -40,12 +40,19 @@ type join struct {
 
 // hit is a record to be marked, and when the change that led to it was committed, if one did.
 type hit struct {
-	*entry
+	console.Record
 	committed time.Time
 }
 
 // hits holds each lane's hits.
 type hits map[*lane][]hit
+
+// collect returns a sighting that adds the records it verifies.
+func (h hits) collect(l *lane, committed time.Time) sighting {
+	return func(key console.Key, crawled mysqldb.Instant) {
+		l.index.match(key, crawled, func(record console.Record) { h[l] = append(h[l], hit{record, committed}) })
+	}
+}
 
 // load indexes every Crawling record of the data types.
 func (j *Job) load(ctx context.Context, dataTypes []*config.CrawlType) (*join, error) {
@@ -54,7 +61,13 @@ func (j *Job) load(ctx context.Context, dataTypes []*config.CrawlType) (*join, e
 		return nil, err
 	}
 	for _, l := range lanes {
-		if err := l.records.EachCrawling(ctx, func(record console.Record) { l.index.put(record) }); err != nil {
+		err := l.records.EachCrawling(ctx, func(page []console.Record) error {
+			for _, record := range page {
+				l.index.put(record)
+			}
+			return nil
+		})
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -71,36 +84,61 @@ func (j *join) mark(ctx context.Context, l *lane, records []console.Record) (int
 }
 
 // examineAll looks up every indexed record. Nothing else may use the join meanwhile.
+// Like settle, it does all the rest before it reports records that the console rejects.
 func (j *join) examineAll(ctx context.Context) error {
+	var rejected error
 	found := hits{}
-	for _, l := range j.lanes {
-		records := make([]*entry, 0, len(l.index.byID))
-		for _, e := range l.index.byID {
-			e.progress = waiting
-			if e.matchable() {
-				records = append(records, e)
-			}
+	flush := func(err error) error {
+		if err == nil {
+			err = j.settle(ctx, found)
 		}
-		l.tally.examined(len(l.index.byID))
-		err := l.rows.search(ctx, records, func(key console.Key, crawled mysqldb.Instant) {
-			l.index.match(key, crawled, func(e *entry) { found[l] = append(found[l], hit{entry: e}) })
-		})
-		if err != nil {
+		clear(found)
+		if cdc.IsPermanent(err) {
+			rejected, err = err, nil
+		}
+		return err
+	}
+	for _, l := range j.lanes {
+		if err := l.search(ctx, found.collect(l, time.Time{}), flush); err != nil {
 			return err
 		}
 	}
-	return j.settle(ctx, found)
+	return rejected
+}
+
+// search visits the analyzer's rows for every indexed record. It goes in steps, and hands
+// each one's error, or nil, to flush, which decides whether to go on.
+func (l *lane) search(ctx context.Context, visit sighting, flush func(error) error) error {
+	l.tally.examined(l.index.size())
+	earliest := l.index.awaitAll()
+	if earliest == mysqldb.NoTime {
+		return nil
+	}
+	stretches, err := l.rows.stretches(ctx, l.index.size())
+	if err != nil {
+		return err
+	}
+	for _, start := range stretches {
+		if err := flush(l.rows.scan(ctx, start, earliest, visit)); err != nil {
+			return err
+		}
+	}
+	if len(stretches) > 0 {
+		return nil
+	}
+	// The index has no keys to look up, so the records are read once more.
+	return l.records.EachCrawling(ctx, func(page []console.Record) error { return flush(l.rows.lookUp(ctx, page, visit)) })
 }
 
 // examine returns those of the candidates that the analyzer, or a row remembered from it, verifies.
 func (j *join) examine(ctx context.Context, l *lane, candidates []hit) ([]hit, error) {
 	latest := make(map[console.Key]mysqldb.Instant, len(candidates))
-	var unsure []*entry
+	var unsure []console.Record
 	j.mu.Lock()
 	for _, c := range candidates {
 		latest[c.Key] = j.recall(l, c.Key)
-		if c.matchable() && !latest[c.Key].After(c.Queued) {
-			unsure = append(unsure, c.entry)
+		if !latest[c.Key].After(c.Queued) {
+			unsure = append(unsure, c.Record)
 		}
 	}
 	j.mu.Unlock()
@@ -114,18 +152,7 @@ func (j *join) examine(ctx context.Context, l *lane, candidates []hit) ([]hit, e
 		return nil, err
 	}
 
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	var verified []hit
-	for _, c := range candidates {
-		if latest[c.Key].After(c.Queued) {
-			c.progress = matched
-			verified = append(verified, c)
-		} else if c.progress == fresh {
-			c.progress = waiting
-		}
-	}
-	return verified, nil
+	return slices.DeleteFunc(slices.Clone(candidates), func(c hit) bool { return !latest[c.Key].After(c.Queued) }), nil
 }
 
 // recall returns the latest crawl of a key that is known without a query, or NoTime.
@@ -179,23 +206,22 @@ func (j *join) settleBatch(ctx context.Context, l *lane, batch []hit) error {
 		}
 		return first
 	}
-	if err != nil {
-		j.release(batch)
-		return err
+	if changed < len(batch) {
+		j.release(l, batch)
 	}
 	for _, h := range batch {
 		if changed > 0 && !h.committed.IsZero() {
 			latency.Observe(time.Since(h.committed).Seconds())
 		}
 	}
-	return nil
+	return err
 }
 
-// release lets hits that were not written match again.
-func (j *join) release(unwritten []hit) {
+// release lets hits that may not have been written match again.
+func (j *join) release(l *lane, unwritten []hit) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	for _, h := range unwritten {
-		h.progress = fresh
+		l.index.advance(h.Record, fresh)
 	}
 }

@@ -45,7 +45,7 @@ func (j *Job) Audit(ctx context.Context, dataType string) ([]Outcome, error) {
 		join.mu.Lock()
 		defer join.mu.Unlock()
 		found[l] = append(found[l], records...)
-		return 0, nil
+		return len(records), nil
 	}
 	if err := join.examineAll(ctx); err != nil {
 		return nil, err

@@ -9,18 +9,18 @@ import (
 	"time"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/sinks/console"
 )
 
-// touched holds, for each lane, the ids of the records that have to be looked up,
-// and when the change that calls for it was committed.
-type touched map[*lane]map[uint64]time.Time
+// touched holds each lane's records that have to be looked up, by id.
+type touched map[*lane]map[uint64]hit
 
-func (t touched) add(l *lane, committed time.Time, ids ...uint64) {
-	for _, id := range ids {
+func (t touched) add(l *lane, committed time.Time, records ...console.Record) {
+	for _, record := range records {
 		if t[l] == nil {
-			t[l] = map[uint64]time.Time{}
+			t[l] = map[uint64]hit{}
 		}
-		t[l][id] = committed
+		t[l][record.ID] = hit{record, committed}
 	}
 }
 
@@ -43,25 +43,29 @@ func (j *join) applyRecords(ctx context.Context, events []cdc.Event, loaded uint
 // verify looks up the records that are still in the index, and marks those that are verified.
 func (j *join) verify(ctx context.Context, due touched) error {
 	found := hits{}
-	for l, ids := range due {
-		var candidates []hit
+	for l, records := range due {
 		j.mu.Lock()
-		for id, committed := range ids {
-			if e := l.index.byID[id]; e != nil {
-				candidates = append(candidates, hit{e, committed})
-			}
-		}
+		maps.DeleteFunc(records, func(_ uint64, h hit) bool { return l.index.entryOf(h.Record) == nil })
 		j.mu.Unlock()
-
-		l.tally.examined(len(candidates))
+		l.tally.examined(len(records))
 		var err error
-		if found[l], err = j.examine(ctx, l, candidates); err != nil {
-			for _, unwritten := range found {
-				j.release(unwritten)
-			}
+		if found[l], err = j.examine(ctx, l, slices.Collect(maps.Values(records))); err != nil {
 			return err
 		}
 	}
+
+	j.mu.Lock()
+	for l, records := range due {
+		for _, h := range records {
+			if e := l.index.entryOf(h.Record); e.progress == fresh {
+				e.progress = waiting
+			}
+		}
+		for _, h := range found[l] {
+			l.index.advance(h.Record, matched)
+		}
+	}
+	j.mu.Unlock()
 	return j.settle(ctx, found)
 }
 
@@ -116,21 +120,20 @@ func (j *join) indexRecord(l *lane, event *cdc.Event, due touched) error {
 		return err
 	}
 	if event.Op == cdc.Delete || !change.Crawling {
-		if e := l.index.remove(change.ID); e != nil && change.Success && j.shadow != nil {
-			j.shadow.sawSuccess(l, e.Record)
+		if record, ok := l.index.remove(change.ID); ok && change.Success && j.shadow != nil {
+			j.shadow.sawSuccess(l, record)
 		}
 		return nil
 	}
 
 	if l.records.Products != nil {
-		if key, ok := j.lastProducts.get(change.Parent); ok {
-			change.Key = key
-		} else if e := l.index.byID[change.ID]; e != nil && e.Parent == change.Parent {
-			change.Key = e.Key
+		if l.index.keep(change.Record) {
+			return nil
 		}
+		change.Key, _ = j.lastProducts.get(change.Parent)
 	}
-	if l.index.put(change.Record) || change.Key == "" {
-		due.add(l, event.Committed, change.ID)
+	if l.index.put(change.Record) {
+		due.add(l, event.Committed, change.Record)
 	}
 	return nil
 }
@@ -143,8 +146,8 @@ func (j *join) followProduct(reviews *lane, event *cdc.Event, due touched) error
 		return nil
 	case cdc.Truncate:
 		j.lastProducts.clear()
-		for _, parent := range slices.Collect(maps.Keys(reviews.index.byParent)) {
-			due.add(reviews, event.Committed, reviews.index.rekey(parent, "")...)
+		for e := range reviews.index.all() {
+			due.add(reviews, event.Committed, reviews.index.rekey(e.parent, "")...)
 		}
 		return nil
 	}
@@ -162,44 +165,44 @@ func (j *join) followProduct(reviews *lane, event *cdc.Event, due touched) error
 
 // findKeys asks the console about the reviews that have no key. Either their product has not come
 // by lately, or it was deleted; then they may be gone too, for a cascade leaves no trace in the binlog.
-func (j *join) findKeys(ctx context.Context, reviews *lane, due map[uint64]time.Time) error {
-	var parents, orphans []uint64
+func (j *join) findKeys(ctx context.Context, reviews *lane, due map[uint64]hit) error {
+	var keyless, parents, orphans []uint64
 	j.mu.Lock()
-	for id := range due {
-		if e := reviews.index.byID[id]; e != nil && e.Key == "" {
-			parents = append(parents, e.Parent)
+	for id, review := range due {
+		if review.Key == "" && reviews.index.entryOf(review.Record) != nil {
+			keyless, parents = append(keyless, id), append(parents, review.Parent)
 		}
 	}
 	j.mu.Unlock()
+
 	products, err := reviews.records.Products.Fetch(ctx, parents)
 	if err != nil {
 		return err
 	}
-
-	j.mu.Lock()
-	for _, parent := range parents {
-		if product, ok := products[parent]; ok {
-			for _, id := range reviews.index.rekey(parent, product.Key) {
-				due[id] = cmp.Or(due[id], time.Now())
-			}
-		} else {
-			orphans = append(orphans, reviews.index.byParent[parent]...)
+	for i, id := range keyless {
+		if _, ok := products[parents[i]]; !ok {
+			orphans = append(orphans, id)
 		}
 	}
-	j.mu.Unlock()
-	stored, err := reviews.records.Fetch(ctx, orphans)
+	surviving, err := reviews.records.Fetch(ctx, orphans)
 	if err != nil {
 		return err
 	}
 
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	for _, id := range orphans {
-		if review, ok := stored[id]; ok && review.Crawling {
-			reviews.index.put(review.Record)
-		} else if !ok {
+	for _, id := range keyless {
+		review := due[id]
+		if product, ok := products[review.Parent]; ok {
+			review.Key = product.Key
+		} else if stored, ok := surviving[id]; ok {
+			review.Parent, review.Key = stored.Parent, stored.Key // a cascade may have moved it
+		} else {
 			reviews.index.remove(id)
+			continue
 		}
+		reviews.index.put(review.Record)
+		due[id] = review
 	}
 	return nil
 }

@@ -3,6 +3,8 @@ package crawl
 import (
 	"cmp"
 	"context"
+	"errors"
+	"slices"
 	"time"
 
 	"github.com/tailrace/tailrace/cdc"
@@ -24,48 +26,49 @@ func (j *Job) Replay(ctx context.Context, events []cdc.Event) error {
 		}
 		j.replaying = loaded
 	}
-	join := j.replaying
-
 	due, found := touched{}, hits{}
-	for i := range events {
-		for _, l := range join.lanes {
-			l.replay(&events[i], due, found)
+	for _, l := range j.replaying.lanes {
+		var ids []uint64
+		for i := range events {
+			ids = append(ids, l.replay(&events[i], found)...)
+		}
+		slices.Sort(ids)
+		stored, err := l.records.Fetch(ctx, slices.Compact(ids))
+		if err != nil {
+			j.replaying = nil // it takes what was found for written
+			return err
+		}
+		for _, record := range stored {
+			if record.Crawling && l.index.put(record.Record) {
+				due.add(l, time.Time{}, record.Record)
+			}
 		}
 	}
-	if err := join.settle(ctx, found); err != nil {
-		return err
-	}
-	return join.verify(ctx, due)
+	return errors.Join(j.replaying.settle(ctx, found), j.replaying.verify(ctx, due))
 }
 
-// replay passes over events that lack a column, as those from before a migration may.
-func (l *lane) replay(event *cdc.Event, due touched, found hits) {
+// replay adds what a temporary row verifies to found, and returns the ids of records to look up.
+// It passes over events that lack a column, as those from before a migration may.
+func (l *lane) replay(event *cdc.Event, found hits) (ids []uint64) {
 	row := cmp.Or(event.After, event.Before)
-	if row == "" {
-		return
-	}
-	var ids []uint64
 	switch products := l.records.Products; {
 	case event.Table == l.records.Name:
-		change, _ := l.records.Decode(row)
-		ids = []uint64{change.ID}
+		if change, _ := l.records.Decode(row); l.index.find(change.ID) != 0 {
+			ids = append(ids, change.ID)
+		}
 	case products != nil && event.Table == products.Name:
 		product, _ := products.Decode(row)
-		ids = l.index.byParent[product.ID]
+		for _, review := range l.index.children(product.ID) {
+			ids = append(ids, review.id)
+		}
 	case event.Table == l.rows.Name && l.rows.temporary:
-		_ = l.rows.decode(row, func(key console.Key, crawled mysqldb.Instant) {
-			l.index.match(key, crawled, func(e *entry) { found[l] = append(found[l], hit{entry: e}) })
-		})
+		_ = l.rows.decode(row, found.collect(l, time.Time{}))
 	case event.Table == l.rows.Name:
 		_ = l.rows.decode(row, func(key console.Key, _ mysqldb.Instant) {
-			for e := l.index.byKey[key]; e != nil; e = e.next {
-				ids = append(ids, e.ID)
+			for s := range l.index.byKey.all(hashOf(key)) {
+				ids = append(ids, l.index.entries[s].id)
 			}
 		})
 	}
-	for _, id := range ids {
-		if e := l.index.byID[id]; e != nil && e.progress == fresh {
-			due.add(l, time.Time{}, id)
-		}
-	}
+	return ids
 }

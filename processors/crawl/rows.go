@@ -37,9 +37,7 @@ func (j *join) matchRows(events []cdc.Event, from cdc.Cursor, loaded uint64) (hi
 			if event.Table != l.rows.Name || event.Seq <= loaded && !l.rows.temporary {
 				continue
 			}
-			match := func(key console.Key, crawled mysqldb.Instant) {
-				l.index.match(key, crawled, func(e *entry) { found[l] = append(found[l], hit{e, event.Committed}) })
-			}
+			match := found.collect(l, event.Committed)
 			var err error
 			if l.rows.temporary {
 				err = j.seeTemporary(l, event, from, match)

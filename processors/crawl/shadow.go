@@ -2,11 +2,13 @@ package crawl
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/rs/zerolog"
 
+	"github.com/tailrace/tailrace/internal/mysqldb"
 	"github.com/tailrace/tailrace/sinks/console"
 	"github.com/tailrace/tailrace/sinks/slack"
 )
@@ -28,9 +30,11 @@ type shadow struct {
 	ours, theirs map[verdict]time.Time
 }
 
+// verdict is about a record as it was queued at one time.
 type verdict struct {
 	lane   *lane
-	record console.Record
+	id     uint64
+	queued mysqldb.Instant
 }
 
 func newShadow(notifier *slack.Notifier) *shadow {
@@ -41,14 +45,14 @@ func newShadow(notifier *slack.Notifier) *shadow {
 func (s *shadow) write(ctx context.Context, l *lane, records []console.Record) (int, error) {
 	due, err := l.unchanged(ctx, records)
 	for _, record := range due {
-		s.pair(verdict{l, record}, s.ours, s.theirs)
+		s.pair(verdict{l, record.ID, record.Queued}, s.ours, s.theirs)
 	}
-	return 0, err
+	return len(due), err
 }
 
 // sawSuccess notes that the other job marked a Crawling record.
 func (s *shadow) sawSuccess(l *lane, record console.Record) {
-	s.pair(verdict{l, record}, s.theirs, s.ours)
+	s.pair(verdict{l, record.ID, record.Queued}, s.theirs, s.ours)
 }
 
 func (s *shadow) pair(v verdict, side, otherSide map[verdict]time.Time) {
@@ -84,7 +88,7 @@ func (s *shadow) close(ctx context.Context, side map[verdict]time.Time, v verdic
 	delete(side, v)
 	s.count(v, verifiedBy)
 	if verifiedBy != byBoth {
-		zerolog.Ctx(ctx).Warn().Str("data_type", v.lane.name).Uint64("id", v.record.ID).Str("verified_by", verifiedBy).
+		zerolog.Ctx(ctx).Warn().Str("data_type", v.lane.name).Uint64("id", v.id).Str("verified_by", verifiedBy).
 			Msg("shadow mode disagrees with the other job")
 	}
 }
@@ -102,8 +106,10 @@ func (v *verifier) judge(ctx context.Context) error {
 		if err := v.analyzer.catchUp(ctx); err != nil {
 			return err
 		}
-		if err := v.judgeTheirs(ctx, theirs); err != nil {
-			return err
+		for _, l := range v.lanes {
+			if err := v.judgeTheirs(ctx, l, theirs); err != nil {
+				return err
+			}
 		}
 	}
 	if ours := s.before(s.ours, now.Add(-v.grace)); len(ours) > 0 {
@@ -117,22 +123,31 @@ func (v *verifier) judge(ctx context.Context) error {
 	return nil
 }
 
-func (v *verifier) judgeTheirs(ctx context.Context, theirs []verdict) error {
-	candidates := hits{}
-	for _, one := range theirs {
-		candidates[one.lane] = append(candidates[one.lane], hit{entry: &entry{Record: one.record}})
+// judgeTheirs applies the rule to the lane's records that the other job has marked.
+func (v *verifier) judgeTheirs(ctx context.Context, l *lane, theirs []verdict) error {
+	theirs = slices.DeleteFunc(slices.Clone(theirs), func(one verdict) bool { return one.lane != l })
+	ids := make([]uint64, len(theirs))
+	for i, one := range theirs {
+		ids[i] = one.id
 	}
-	for l, all := range candidates {
-		if _, err := v.examine(ctx, l, all); err != nil {
-			return err
-		}
-		for _, c := range all {
-			verifiedBy := byOther
-			if c.progress == matched {
-				verifiedBy = byBoth
-			}
-			v.shadow.close(ctx, v.shadow.theirs, verdict{l, c.Record}, verifiedBy)
-		}
+	stored, err := l.records.Fetch(ctx, ids)
+	if err != nil {
+		return err
+	}
+	candidates := make([]hit, len(theirs))
+	for i, one := range theirs {
+		// Their update may have changed the record's time.
+		candidates[i].Record = console.Record{ID: one.id, Key: stored[one.id].Key, Queued: one.queued}
+	}
+	verified, err := v.examine(ctx, l, candidates)
+	if err != nil {
+		return err
+	}
+	for _, h := range verified {
+		v.shadow.close(ctx, v.shadow.theirs, verdict{l, h.ID, h.Queued}, byBoth)
+	}
+	for _, one := range theirs {
+		v.shadow.close(ctx, v.shadow.theirs, one, byOther)
 	}
 	return nil
 }

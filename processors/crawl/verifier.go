@@ -235,7 +235,7 @@ func (v *verifier) measure() {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	for _, l := range v.lanes {
-		indexed.WithLabelValues(l.name).Set(float64(len(l.index.byID)))
+		indexed.WithLabelValues(l.name).Set(float64(l.index.size()))
 	}
 	remembered.Set(float64(v.memory.size()))
 }

@@ -42,7 +42,10 @@ crawl: {analyzer: gb, console: gb}`, db.URL), 0o600))
 }
 
 func crawling(t *testing.T, table *Table) (records []Record) {
-	require.NoError(t, table.EachCrawling(t.Context(), func(record Record) { records = append(records, record) }))
+	require.NoError(t, table.EachCrawling(t.Context(), func(page []Record) error {
+		records = append(records, page...)
+		return nil
+	}))
 	return records
 }
 

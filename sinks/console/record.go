@@ -18,6 +18,9 @@ type Record struct {
 	Queued mysqldb.Instant
 }
 
+// Matchable is false if a part of the key, or the time, is null.
+func (r Record) Matchable() bool { return r.Key != "" && r.Queued != mysqldb.NoTime }
+
 // Key is what a record and an analyzer row must share, byte for byte.
 // A key with a null part is empty, and matches nothing.
 type Key string

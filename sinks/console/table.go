@@ -156,20 +156,19 @@ func (t *Table) each(ctx context.Context, where string, args []any, visit func(r
 	return nil
 }
 
-// EachCrawling visits every Crawling record.
-func (t *Table) EachCrawling(ctx context.Context, visit func(Record)) error {
+// EachCrawling visits the Crawling records, a page at a time.
+func (t *Table) EachCrawling(ctx context.Context, visit func(page []Record) error) error {
 	where := fmt.Sprintf("%s = %s AND %s >= ? ORDER BY %[3]s LIMIT %d", t.status.Of("r"), t.crawling, t.ID.Of("r"), pageSize)
-	for next, read := uint64(0), pageSize; read == pageSize; {
-		read = 0
-		err := t.each(ctx, where, []any{next}, func(record Record, _ string) {
-			next, read = record.ID+1, read+1
-			visit(record)
-		})
-		if err != nil {
+	var page []Record
+	for next := uint64(0); ; next = page[pageSize-1].ID + 1 {
+		page = page[:0]
+		if err := t.each(ctx, where, []any{next}, func(record Record, _ string) { page = append(page, record) }); err != nil {
+			return err
+		}
+		if err := visit(page); err != nil || len(page) < pageSize {
 			return err
 		}
 	}
-	return nil
 }
 
 // Stored is a record as the table holds it now.
