@@ -22,11 +22,11 @@ const allTables = `[products, reviews, t_category_rankings, t_sq_rankings, summa
   summary_wishlist_product_reviews, summary_wishlist_categories, summary_wishlist_search_queries]`
 
 // reference returns one database with the tables of both.
-func reference(t *testing.T, statements ...string) *testkit.DB {
+func reference(t testing.TB, statements ...string) *testkit.DB {
 	return testkit.MySQL(t, append([]string{schemas.Analyzer, schemas.Console}, statements...)...)
 }
 
-func loadConfig(t *testing.T, text string) *config.Config {
+func loadConfig(t testing.TB, text string) *config.Config {
 	path := filepath.Join(t.TempDir(), "tailrace.yaml")
 	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
 	cfg, err := config.Load(path)
@@ -35,7 +35,7 @@ func loadConfig(t *testing.T, text string) *config.Config {
 }
 
 // openJob takes further keys of the crawl section in YAML's flow style.
-func openJob(t *testing.T, url, tables, settings string) *Job {
+func openJob(t testing.TB, url, tables, settings string) *Job {
 	text := fmt.Sprintf("sources: {gb: {url: %q, tables: %s}}\ncrawl: {analyzer: gb, console: gb, %s}", url, tables, settings)
 	job, err := Open(loadConfig(t, text), nil)
 	require.NoError(t, err)
