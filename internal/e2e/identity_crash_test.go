@@ -14,6 +14,13 @@ import (
 	"github.com/tailrace/tailrace/internal/testkit"
 )
 
+// newSpreadAgency keeps the store and analytics on a server of their own, and can run in several copies.
+func newSpreadAgency(t *testing.T, server *devdb.Server, nats *testkit.NATS) *agency {
+	a := &agency{t: t, rainbow: testkit.Postgres(t, schemas.Rainbow), store: testkit.NewDB(t, server), analytics: testkit.NewDB(t, server)}
+	a.App = testkit.NewApp(t, a.configWithNATS(nats.URL))
+	return a
+}
+
 func (a *agency) configWithNATS(url string) string {
 	return a.config("orders, order_persons", "") + fmt.Sprintf("nats: {url: %q}\n", url)
 }
@@ -22,14 +29,14 @@ func (a *agency) configWithNATS(url string) string {
 // It is killed there, and then again after its commit, when it can neither publish nor acknowledge.
 func TestIdentityLosesNothingAtAnyHandOver(t *testing.T) {
 	t.Parallel()
+	server := testkit.PrivateServer(t, devdb.Postgres) // on the shared one, an open transaction would hold up other tests' slots
 	parts := []string{"scanner", "stage1", "stage2", "analytics"}
 	for stage, part := range parts {
 		t.Run(part, func(t *testing.T) {
 			t.Parallel()
 			nats := testkit.StartNATS(t)
 			proxy := testkit.NewProxy(t, nats.URL)
-			a := newAgency(t)
-			a.Configure(a.configWithNATS(nats.URL))
+			a := newSpreadAgency(t, server, nats)
 			victim := testkit.NewApp(t, a.configWithNATS(proxy.URL))
 			a.Start("--only", "capture,"+strings.Join(slices.Delete(slices.Clone(parts), stage, stage+1), ","))
 			victim.Start("--only", part)
@@ -38,7 +45,7 @@ func TestIdentityLosesNothingAtAnyHandOver(t *testing.T) {
 			victim.Stop()
 
 			a.book(2, "Sprzedana", janekKowalski)
-			hold, left := `LOCK identity_orders`, `SELECT 2 - count(*) FROM identity_orders`
+			hold, left := `LOCK identity_orders IN EXCLUSIVE MODE`, `SELECT 2 - count(*) FROM identity_orders`
 			if part != "scanner" {
 				hold = fmt.Sprint(`SELECT FROM identity_owed WHERE stage = `, stage, ` FOR UPDATE`)
 				left = fmt.Sprint(`SELECT count(*) FROM identity_owed WHERE stage = `, stage)
@@ -88,8 +95,7 @@ func (a *agency) bookMany(from, to int) {
 func TestIdentityInSeveralCopiesThroughKillsAndACrashOfItsDatabases(t *testing.T) {
 	t.Parallel()
 	server := testkit.PrivateServer(t, devdb.Postgres)
-	a := &agency{t: t, rainbow: testkit.Postgres(t, schemas.Rainbow), store: testkit.NewDB(t, server), analytics: testkit.NewDB(t, server)}
-	a.App = testkit.NewApp(t, a.configWithNATS(testkit.StartNATS(t).URL))
+	a := newSpreadAgency(t, server, testkit.StartNATS(t))
 	const stages = "stage1,stage2,analytics"
 	copies := []*testkit.App{a.Copy().Start("--only", stages), a.Copy().Start("--only", stages)}
 	a.Start().Wait()

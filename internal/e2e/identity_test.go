@@ -20,9 +20,7 @@ type agency struct {
 }
 
 func newAgency(t *testing.T) *agency {
-	a := &agency{t: t, rainbow: testkit.Postgres(t, schemas.Rainbow), store: testkit.Postgres(t), analytics: testkit.Postgres(t)}
-	a.App = testkit.NewApp(t, a.config("orders, order_persons", ""))
-	return a
+	return newMappedAgency(t, testkit.Postgres(t, schemas.Rainbow), "orders, order_persons", "")
 }
 
 // newMappedAgency takes further keys of the identity section.
