@@ -47,7 +47,7 @@ func (b *Bus) Lead(ctx context.Context, part string, work func(context.Context) 
 			b.restoreBuckets(ctx)
 		}
 		if sleep(ctx, leasePoll) != nil {
-			return nil //nolint:nilerr // being told to stop is no failure
+			return nil
 		}
 	}
 }

@@ -25,7 +25,7 @@ const (
 // Every message names the sequence that it must follow. That is the fence: once a
 // successor has written anything, nothing from this publisher is stored.
 type publisher struct {
-	ctx  context.Context //nolint:containedctx // a publisher lives for one attempt
+	ctx  context.Context
 	fail context.CancelCauseFunc
 	js   jetstream.JetStream
 

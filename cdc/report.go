@@ -67,7 +67,7 @@ func (b *Bus) updateReport(part string, update func(*Report)) Report {
 }
 
 func (b *Bus) encodeReport(part string) []byte {
-	body, _ := json.Marshal(b.updateReport(part, (*Report).measure)) //nolint:errchkjson // its numbers are finite
+	body, _ := json.Marshal(b.updateReport(part, (*Report).measure))
 	return body
 }
 

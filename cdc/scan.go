@@ -34,7 +34,7 @@ type Offset struct {
 // ErrExpired says that an offset lies before the history that is kept.
 var ErrExpired = errors.New("the range has expired")
 
-// ErrStopScan, returned by a scan's callback, ends the scan without an error.
+// ErrStopScan ends a scan without an error, when its callback returns it.
 var ErrStopScan = errors.New("stop scanning")
 
 // Range returns the stream's present messages from an offset on.

@@ -118,7 +118,7 @@ func (r *reader) Stream(ctx context.Context, w *cdc.Writer) error {
 	d := &decoder{reader: r, w: w, relations: map[uint32]*relation{}}
 	for {
 		// A context that can end would cost an allocation for each message; keepReporting closes the connection instead.
-		message, err := r.conn.ReceiveMessage(context.Background()) //nolint:contextcheck // see above
+		message, err := r.conn.ReceiveMessage(context.Background())
 		switch message := message.(type) {
 		case *pgproto3.CopyData:
 			err = r.receive(ctx, d, message.Data)

@@ -68,7 +68,7 @@ func (s *Source) verifyPosition(ctx context.Context, slot *slot, position string
 	if err != nil {
 		return err
 	}
-	defer conn.Close(ctx) //nolint:errcheck // nothing is left to lose
+	defer conn.Close(ctx)
 	history, end, err := loadHistory(ctx, conn)
 	if err == nil && (lsn > end || history.position(lsn) != position) {
 		return cdc.Gap("the stream ends at %s, which this server's WAL does not contain: it was restored, or promoted while behind", position)

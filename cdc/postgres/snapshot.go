@@ -18,7 +18,7 @@ import (
 type cursor map[string]string
 
 func (c cursor) String() string {
-	text, _ := json.Marshal(c) //nolint:errchkjson // a map of strings
+	text, _ := json.Marshal(c)
 	return string(text)
 }
 

@@ -97,7 +97,7 @@ func (s *Source) briefly(ctx context.Context, do func(context.Context, querier) 
 	if err != nil {
 		return err
 	}
-	defer conn.Close(ctx) //nolint:errcheck // nothing is left to lose
+	defer conn.Close(ctx)
 	return do(ctx, conn)
 }
 

@@ -20,7 +20,7 @@ func deadLettersCommand(a *app) *cobra.Command {
 		Use:   "dead-letters",
 		Short: "List, show, retry or drop what a consumer could not handle",
 	}
-	drop := func(kit repair.Kit, ctx context.Context, letter cdc.DeadLetter) error { //nolint:revive // shaped like Kit.Retry
+	drop := func(kit repair.Kit, ctx context.Context, letter cdc.DeadLetter) error {
 		return kit.Bus.DropDeadLetter(ctx, letter)
 	}
 	cmd.AddCommand(

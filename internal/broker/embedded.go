@@ -80,7 +80,7 @@ func (e *embedded) InProcessConn() (net.Conn, error) {
 	if err != nil || !locked(e.storeLock) { // a stale address may be some other program's by now
 		return nil, errors.New("`tailrace run` is not up")
 	}
-	return net.DialTimeout("tcp", string(address), 2*time.Second) //nolint:noctx // the client gives none
+	return net.DialTimeout("tcp", string(address), 2*time.Second)
 }
 
 // standIn serves the store if nobody does and `run` is not starting.
@@ -108,7 +108,7 @@ func (e *embedded) standIn() error {
 // locked reports whether some process holds a lock.
 func locked(lock *flock.Flock) bool {
 	probe := flock.New(lock.Path())
-	defer probe.Close() //nolint:errcheck // closing releases it in any case
+	defer probe.Close()
 	free, err := probe.TryRLock()
 	return !free && err == nil
 }

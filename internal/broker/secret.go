@@ -46,7 +46,7 @@ func generateSecret(c *config.Config) error {
 	if err != nil {
 		return err
 	}
-	defer os.Remove(draft.Name()) //nolint:errcheck // only a name is left behind
+	defer os.Remove(draft.Name())
 	_, err = fmt.Fprintln(draft, rand.Text())
 	if err := errors.Join(err, draft.Sync(), draft.Close()); err != nil {
 		return err

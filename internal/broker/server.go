@@ -66,7 +66,7 @@ func syncRecent(store string) error {
 		if info, err := entry.Info(); err != nil || time.Since(info.ModTime()) > writtenBack {
 			return err
 		}
-		file, err := os.Open(path) //nolint:gosec // the store is ours
+		file, err := os.Open(path)
 		if err != nil {
 			return err
 		}
