@@ -8,7 +8,7 @@ import (
 )
 
 // rateWindow is the least time over which a rate is taken, once a part has run that long.
-const rateWindow = 3 * time.Second
+const rateWindow = 5 * time.Second
 
 // meter turns the running total of a part's work into a rate.
 type meter struct {

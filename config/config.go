@@ -28,6 +28,8 @@ type Config struct {
 // HTTP configures the dashboard, metrics and health listener.
 type HTTP struct {
 	Listen string `yaml:"listen"`
+	// Hosts are the names by which browsers reach the dashboard, besides localhost and IP addresses.
+	Hosts []string `yaml:"hosts"`
 }
 
 // NATS names an existing server, or configures the embedded one when URL is empty.

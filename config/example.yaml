@@ -6,6 +6,7 @@ data_dir: ./data              # the embedded NATS's storage and the generated se
 
 http:
   listen: 127.0.0.1:8080      # dashboard, /metrics, /healthz, /readyz
+  # hosts: [cdc.example.com]  # names for the dashboard, besides localhost and IP addresses
 
 # nats:
 #   listen: 127.0.0.1:4222    # of the embedded server

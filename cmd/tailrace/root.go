@@ -38,6 +38,7 @@ func newRoot() *cobra.Command {
 	root.AddCommand(
 		checkCommand(a),
 		customerCommand(a),
+		dashboardCommand(a),
 		deadLettersCommand(a),
 		demoCommand(),
 		initCommand(a),

@@ -2,10 +2,14 @@ package main
 
 import (
 	"context"
+	"fmt"
+	"os"
 	"sync"
 
 	"github.com/rs/zerolog"
+	"github.com/spf13/cobra"
 
+	"github.com/tailrace/tailrace/internal/broker"
 	"github.com/tailrace/tailrace/internal/monitor"
 	"github.com/tailrace/tailrace/internal/web"
 )
@@ -17,11 +21,15 @@ func (a *app) serve(ctx context.Context) (*monitor.Monitor, error) {
 	if err != nil {
 		return nil, err
 	}
+	secret, err := broker.Secret(a.config)
+	if err != nil {
+		return nil, err
+	}
 	listener, err := web.Listen(a.config.HTTP)
 	if err != nil {
 		return nil, err
 	}
-	server := &web.Server{Config: a.config, Monitor: m}
+	server := web.NewServer(m, a.repairs(nil), secret)
 	ctx, stop := context.WithCancel(ctx)
 	var serving sync.WaitGroup
 	serving.Go(func() {
@@ -30,5 +38,34 @@ func (a *app) serve(ctx context.Context) (*monitor.Monitor, error) {
 		}
 	})
 	a.closers = append(a.closers, serving.Wait, stop)
+	a.announce(ctx, listener.Addr().String(), secret)
 	return m, nil
+}
+
+// announce says how to sign in. Only a terminal gets a link: logs are read by more people than may enter.
+func (a *app) announce(ctx context.Context, addr, secret string) {
+	where := "the config's `secret`"
+	if a.config.Secret == "" {
+		where = "the secret in " + broker.SecretFile(a.config)
+	}
+	zerolog.Ctx(ctx).Info().Str("url", web.URL(addr)).Msgf("the dashboard is up; sign in with %s, or run `tailrace dashboard` for a link", where)
+	if isTerminal(os.Stderr) {
+		fmt.Fprintf(os.Stderr, "\n  Sign in, once: %s\n\n", web.SignInLink(addr, secret))
+	}
+}
+
+func dashboardCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "dashboard",
+		Short: "Print a link that signs one browser in to the dashboard",
+		Long:  "The link works once, within an hour, with a `run` that is already up. It does not hold the secret.",
+		Args:  cobra.NoArgs,
+		RunE: a.action(func(context.Context, []string) error {
+			secret, err := broker.Secret(a.config)
+			if err == nil {
+				fmt.Println(web.SignInLink(a.config.HTTP.Listen, secret))
+			}
+			return err
+		}),
+	}
 }

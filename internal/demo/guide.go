@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/tailrace/tailrace/internal/broker"
+	"github.com/tailrace/tailrace/internal/web"
 )
 
 // guide tells the user how to reach everything. Its passwords are random and die with the demo.
@@ -18,7 +19,8 @@ func (s *stage) guide() (string, error) {
 	var text strings.Builder
 	text.WriteString("\n")
 	for _, entry := range [][2]string{
-		{"Dashboard", "http://" + s.HTTP + "/  (secret: " + secret + ")"},
+		{"Dashboard", web.SignInLink(s.HTTP, secret)},
+		{"Secret", secret + "  (the link signs you in only once)"},
 		{"Rainbow", s.Postgres.URL("rainbow")},
 		{"Analytics", s.Postgres.URL("analytics")},
 		{"Analyzer", s.MySQL.URL("gb_analyzer")},

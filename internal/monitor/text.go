@@ -3,6 +3,7 @@ package monitor
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -108,13 +109,16 @@ func (p Problem) text(style Style) string {
 	return text
 }
 
+// serverUUID is most of a MySQL position, and says the least.
+var serverUUID = regexp.MustCompile(`(\w{8})(-\w{4}){3}-\w{12}`)
+
 func (s Source) row() []cell {
 	retained := cell{"-", dim}
 	if s.RetainedBytes != nil {
 		retained = cell{humanize.IBytes(uint64(max(*s.RetainedBytes, 0))), normal}
 	}
 	size := fmt.Sprintf("%s (%d%%)", humanize.IBytes(s.Stream.Bytes), s.Stream.Bytes*100/uint64(s.Stream.MaxBytes))
-	return []cell{{s.Name, bold}, s.stateCell(), s.rateCell(), lagCell(s.LagSeconds), retained, {size, normal}, {cmp.Or(s.Position, "-"), dim}}
+	return []cell{{s.Name, bold}, s.stateCell(), s.rateCell(), lagCell(s.LagSeconds), retained, {size, normal}, {cmp.Or(serverUUID.ReplaceAllString(s.Position, "$1…"), "-"), dim}}
 }
 
 func (c Consumer) row() []cell {

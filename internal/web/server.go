@@ -3,10 +3,13 @@ package web
 
 import (
 	"context"
+	"embed"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"net/http"
+	"sync"
 	"syscall"
 	"time"
 
@@ -15,13 +18,26 @@ import (
 
 	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/internal/monitor"
+	"github.com/tailrace/tailrace/internal/repair"
 )
 
 // Server is the one HTTP listener of `run`.
 type Server struct {
-	Config  *config.Config
-	Monitor *monitor.Monitor
+	monitor *monitor.Monitor
+	kit repair.Kit
+
+	gate *gate
+	// retrying keeps to one retry at a time, as on the command line.
+	retrying sync.Mutex
 }
+
+// NewServer returns a server that lets in those who know the secret. The kit needs no Bus: the monitor has it.
+func NewServer(m *monitor.Monitor, kit repair.Kit, secret string) *Server {
+	return &Server{monitor: m, kit: kit, gate: newGate(secret)}
+}
+
+//go:embed static
+var static embed.FS
 
 // Listen takes the address, so that a clash comes to light before anything has started.
 func Listen(settings config.HTTP) (net.Listener, error) {
@@ -39,7 +55,7 @@ func Listen(settings config.HTTP) (net.Listener, error) {
 // Serve answers requests until ctx ends.
 func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	server := &http.Server{
-		Handler:           s.handler(),
+		Handler:           s.handler(listener.Addr()),
 		BaseContext:       func(net.Listener) context.Context { return ctx },
 		ReadHeaderTimeout: 10 * time.Second,
 		ReadTimeout:       30 * time.Second,
@@ -54,16 +70,31 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	return nil
 }
 
-func (s *Server) handler() http.Handler {
+func (s *Server) handler(addr net.Addr) http.Handler {
+	files, _ := fs.Sub(static, "static") // the name is valid
+	dashboard := http.NewServeMux()
+	dashboard.Handle("/", http.FileServerFS(files))
+	dashboard.Handle("/api/", s.api())
+	dashboard.Handle("POST /api/session", answer(s.gate.signIn))
+
 	installation := prometheus.NewRegistry()
-	installation.MustRegister(s.Monitor)
+	installation.MustRegister(s.monitor)
 	metrics := prometheus.Gatherers{prometheus.DefaultGatherer, installation}
 
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError}))
-	mux.Handle("GET /livez", probe(func(context.Context) error { return nil }))
-	mux.Handle("GET /readyz", probe(func(context.Context) error { return s.Monitor.Ready() }))
-	mux.Handle("GET /healthz", probe(s.Monitor.Health))
+	mux.Handle("/", guard(s.kit.Config.HTTP, dashboard))
+	for pattern, open := range map[string]http.Handler{
+		"GET /metrics": promhttp.HandlerFor(metrics, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError}),
+		"GET /livez":   probe(func(context.Context) error { return nil }),
+		"GET /readyz":  probe(func(context.Context) error { return s.monitor.Ready() }),
+		"GET /healthz": probe(s.monitor.Health),
+	} {
+		// On a network, scrapers and probes come by whatever name service discovery gave them.
+		if tcp, ok := addr.(*net.TCPAddr); ok && tcp.IP.IsLoopback() {
+			open = guard(s.kit.Config.HTTP, open)
+		}
+		mux.Handle(pattern, open)
+	}
 	return mux
 }
 

@@ -1,0 +1,129 @@
+// The frame around the pages: sign-in, navigation, and the status that is fetched while the tab is in view.
+//
+// A page is a function of {args, query, draw} that returns {view(status), onkey(event)}.
+// It keeps its own state, and calls draw when that has changed.
+
+import * as api from './api.js';
+import { record } from './charts.js';
+import { customer, customers } from './customers.js';
+import { h, patch } from './dom.js';
+import { events } from './events.js';
+import { clock, compact, sum } from './format.js';
+import { letters } from './letters.js';
+import { overview } from './overview.js';
+import { review } from './review.js';
+import { failure, icon, prose } from './widgets.js';
+
+const sections = [
+  { path: '', title: 'Overview', icon: 'pulse', page: overview },
+  { path: 'events', title: 'Events', icon: 'list', page: events },
+  { path: 'dead-letters', title: 'Dead letters', icon: 'tray', page: letters, tone: 'bad', badge: (status) => sum(status.consumers, (c) => c.dead_letters) },
+  { path: 'customers', title: 'Customers', icon: 'people', page: customers, detail: customer, identity: true },
+  { path: 'review', title: 'Review', icon: 'merge', page: review, identity: true, tone: 'accent', badge: (status) => status.identity?.reviews },
+];
+
+let status, silence, refusal, section, page;
+
+function draw() {
+  document.title = `${status && (!status.healthy || silence) ? '⚠ ' : ''}tailrace`;
+  patch(document.getElementById('app'), api.signedIn() ? frame() : [signInForm()]);
+}
+
+function frame() {
+  const outdated = silence && failure({ message: `${silence.message}. ${status ? `This is how things stood at ${clock(status.at)}. ` : ''}Try \`tailrace status\` on its host.` });
+  return [
+    navigation(),
+    h('main', { 'data-key': section.path }, h('div.outdated', outdated), h(`div.page.${silence ? 'stale' : ''}`, status && page?.view(status))),
+  ];
+}
+
+const brand = () => h('a.brand', { href: '#/' }, h('img', { src: 'logo.svg', alt: '' }), 'tailrace');
+
+function navigation() {
+  const hasIdentity = status?.consumers.some((c) => c.stream.startsWith('WORK_'));
+  const link = (entry) => {
+    const badge = status && entry.badge?.(status);
+    return h('a', { href: `#/${entry.path}`, 'aria-current': entry === section && 'page' },
+      icon(entry.icon), entry.title, badge > 0 && h(`span.badge.${entry.tone}`, compact(badge)));
+  };
+  const [tone, health] = silence ? ['bad', 'No answer'] : status?.healthy ? ['good', 'Healthy'] : ['bad', 'Needs attention'];
+  return h('header.top', h('div',
+    brand(),
+    h('nav', sections.filter((entry) => hasIdentity || !entry.identity).map(link)),
+    h('div.tools',
+      status && h(`a.state.${tone}`, { href: '#/' }, health),
+      h('button.quiet', { onclick: switchTheme, title: 'Light or dark', 'aria-label': 'Light or dark' }, icon('contrast')),
+      h('button.quiet', { onclick: api.signOut, title: 'Sign out', 'aria-label': 'Sign out' }, icon('exit')))));
+}
+
+function switchTheme() {
+  const current = localStorage.getItem('theme') ?? (matchMedia('(prefers-color-scheme: dark)').matches ? 'dark' : 'light');
+  localStorage.setItem('theme', current === 'dark' ? 'light' : 'dark');
+  applyTheme();
+}
+
+function applyTheme() {
+  document.documentElement.dataset.theme = localStorage.getItem('theme') ?? '';
+}
+
+function signInForm() {
+  const onsubmit = (event) => {
+    event.preventDefault();
+    enter({ secret: event.target.elements.secret.value });
+  };
+  return h('form.card.sign-in', { onsubmit },
+    brand(),
+    h('label', 'Secret', h('input', { name: 'secret', type: 'password', autocomplete: 'current-password', required: true, autofocus: true })),
+    h('button.primary', 'Sign in'),
+    failure(refusal),
+    h('p.muted', prose('It is `secret` in the config or, if that is not set, in the file `secret` under `data_dir`. Or run `tailrace dashboard` for a link that signs you in.')));
+}
+
+async function enter(credentials) {
+  refusal = await api.signIn(credentials).catch((error) => error);
+  route();
+  await look();
+}
+
+function route() {
+  const [path, query] = location.hash.slice(2).split('?');
+  const [name, ...args] = path.split('/');
+  if (name === 'enter') {
+    history.replaceState(null, '', '#/');
+    return enter({ ticket: args[0] });
+  }
+  section = sections.find((entry) => entry.path === name) ?? sections[0];
+  const open = (args[0] && section.detail) || section.page;
+  page = api.signedIn() ? open({ args, query: new URLSearchParams(query), draw }) : null;
+  return draw();
+}
+
+async function look() {
+  if (!api.signedIn() || document.hidden) return;
+  try {
+    status = await api.get('status');
+    silence = null;
+    record(status);
+  } catch (error) {
+    silence = error;
+  }
+  draw();
+}
+
+function onkey(event) {
+  if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches('input, select')) return;
+  if (page?.onkey?.(event)) event.preventDefault();
+}
+
+if (JSON.rawJSON) {
+  addEventListener('hashchange', route);
+  addEventListener('keydown', onkey);
+  applyTheme();
+  await route();
+  (async function poll() {
+    await look();
+    setTimeout(poll, 1000);
+  })();
+} else {
+  document.body.append(failure({ message: 'This browser is too old to keep 64-bit ids exact. Update it, or use `tailrace status`.' }));
+}

@@ -1,0 +1,76 @@
+// The first page: problems, the pipeline, charts, and every stream and consumer.
+
+import { chart } from './charts.js';
+import { h } from './dom.js';
+import { bytes, compact, count, moment, plural, rate, sentence, span, sum } from './format.js';
+import { pipeline } from './pipeline.js';
+import { card, command, icon, prose, table, tone } from './widgets.js';
+
+export function overview({ draw }) {
+  const charts = [
+    chart({ title: 'Changes captured', measure: 'rate', format: rate, floor: 2, filled: true, draw }),
+    chart({ title: 'Lag', measure: 'lag', format: span, floor: 0.02, draw }),
+  ];
+  const view = (status) => [
+    h('div.problems', status.problems.map(problem)),
+    status.sources[0].state !== 'unknown' && [
+      tiles(status),
+      h('section.card.canvas', h('div.scroll', pipeline(status))),
+      h('div.pair', charts.map((view) => view())),
+      card('Sources and streams', table(['Source', 'State', '>Rate', '>Lag', '>Retained log', '>Stream size', '>Sequences', 'Position'], status.sources.map(sourceRows))),
+      status.consumers.length > 0 && card('Consumers',
+        table(['Consumer', 'State', 'Reads', '>Rate', '>Lag', '>Pending', '>In flight', '>Redelivered', '>Lost', '>Dead letters'], status.consumers.map(consumerRow))),
+    ],
+  ];
+  return { view };
+}
+
+function problem(p) {
+  return h(`section.notice.${p.warning ? 'warn' : 'bad'}`,
+    icon('alert'),
+    h('div', h('h2', p.summary), p.cause && h('p.cause', p.cause), p.advice && h('p.muted', prose(p.advice))),
+    p.command && command(p.command));
+}
+
+function tiles({ sources, consumers, identity }) {
+  const slowest = [...sources, ...consumers].reduce((a, b) => (b.lag_seconds > a.lag_seconds ? b : a));
+  const tile = (label, figure, note) => h('section.card.tile', h('h2', label), h('strong', figure), h('span.muted', note));
+  return h('div.tiles',
+    tile('Captured', rate(sum(sources, (source) => source.rate)), `changes from ${plural(sources.length, 'source')}`),
+    tile('Greatest lag', span(slowest.lag_seconds), slowest.lag_seconds > 0 ? `in ${slowest.name}` : 'all caught up'),
+    tile('Pending', compact(sum(consumers, (consumer) => consumer.pending)), 'events and keys'),
+    identity
+      ? tile('Customers', count(identity.customers), h('a', { href: '#/review' }, `${plural(identity.reviews, 'merge')} to review`))
+      : tile('Stored', bytes(sum(sources, (source) => source.stream.bytes)), `in ${plural(sources.length, 'stream')}`));
+}
+
+function stateCell(part) {
+  const title = [part.since && `Since ${moment(part.since)}`, ...part.copies].filter(Boolean).join('\n');
+  return h('td', h(`span.state.${tone(part.state)}`, { title }, sentence(part.state), part.copies.length > 1 && ` ×${part.copies.length}`));
+}
+
+const rateCell = (part) => (part.copies.length > 0 ? h('td.figure', rate(part.rate)) : h('td.figure.faint', '–'));
+const lagCell = (part) => h(`td.figure.${part.lag_seconds > 60 ? 'alarm' : ''}`, span(part.lag_seconds));
+const countCell = (n, ifAny = '') => h(`td.figure.${n > 0 ? ifAny : 'faint'}`, count(n));
+
+function sourceRows(source) {
+  const { stream } = source;
+  const snapshot = ({ table: name, rows, estimate }) => h('tr.snapshot', h('td', { colspan: 8 },
+    h('progress', { value: rows, max: Math.max(estimate, rows, 1) }), `Snapshot of ${name}: ${count(rows)} of about ${count(Math.max(estimate, rows))} rows`));
+  return [
+    h('tr',
+      h('td', h('a.name', { href: `#/events?${new URLSearchParams({ source: source.name })}` }, source.name)),
+      stateCell(source), rateCell(source), lagCell(source),
+      source.retained_bytes === null ? h('td.figure.faint', '–') : h('td.figure', bytes(source.retained_bytes)),
+      h('td.figure', bytes(stream.bytes), h('span.faint', ` of ${bytes(stream.max_bytes)}`)),
+      h('td.figure', { title: stream.oldest && `Since ${moment(stream.oldest)}` }, `${stream.first_seq} – ${stream.last_seq}`),
+      h('td.mono.muted.clipped', { title: source.position }, source.position.replace(/(\w{8})(-\w{4}){3}-\w{12}/g, '$1…'))),
+    source.snapshots?.slice(0, 4).map(snapshot),
+  ];
+}
+
+function consumerRow(c) {
+  return h('tr',
+    h('td.name.clipped', c.name), stateCell(c), h('td.mono.muted', c.stream), rateCell(c), lagCell(c),
+    countCell(c.pending), countCell(c.in_flight), countCell(c.redelivered), countCell(c.lost, 'alarm'), countCell(c.dead_letters, 'alarm'));
+}

@@ -1,0 +1,130 @@
+// The pipeline as a picture: databases on the left, then their streams, then whatever reads those.
+
+import { s } from './dom.js';
+import { bytes, compact, rate, span } from './format.js';
+import { outlines, tone } from './widgets.js';
+
+const box = { width: 164, height: 76 };
+const pitch = { x: 208, y: 92 };
+const columns = 6;
+
+const jobs = { scanner: 'Copies orders', stage1: 'Identifies people', stage2: 'Merges customers', analytics: 'Writes analytics', crawl: 'Marks crawls Success' };
+
+const isScanner = (consumer) => consumer.name === 'scanner' && consumer.state !== 'external';
+const isCrawl = (consumer) => consumer.name === 'crawl' && consumer.state !== 'external';
+
+/** Places the nodes on a grid, and says which are joined. */
+function layOut({ sources, consumers }) {
+  const nodes = [];
+  const wires = [];
+  const place = (column, row, view, from, flow) => {
+    const node = { column, row, view };
+    nodes.push(node);
+    if (from) wires.push({ from, to: node, ...flow });
+    return node;
+  };
+  const readers = (source) => consumers.filter((c) => c.source === source.name);
+  const rank = (source) => (readers(source).some(isScanner) ? 0 : readers(source).some(isCrawl) ? 1 : 2);
+
+  let row = 0;
+  let crawl;
+  for (const source of sources.toSorted((a, b) => rank(a) - rank(b))) {
+    const stream = place(1, row, streamView(source), place(0, row, sourceView(source)), source);
+    const first = row;
+    for (const reader of readers(source)) {
+      const flow = { state: reader.state, rate: reader.state === 'external' ? 0 : Math.min(reader.rate, source.rate || reader.pending) };
+      if (isCrawl(reader)) {
+        if (crawl) wires.push({ from: stream, to: crawl, ...flow });
+        else crawl = place(2, row++, consumerView(worstOf(consumers.filter(isCrawl))), stream, flow);
+        continue;
+      }
+      let last = place(2, row, consumerView(reader), stream, flow);
+      if (isScanner(reader)) {
+        for (const stage of consumers.filter((c) => !c.source)) last = place(last.column + 1, row, consumerView(stage), last, stage);
+      }
+      row++;
+    }
+    row = Math.max(row, first + 1);
+  }
+  centre(crawl, nodes, wires);
+  return { nodes, wires, rows: row };
+}
+
+/** Moves a node between the two that feed it, if there is room. */
+function centre(node, nodes, wires) {
+  const feeds = wires.filter((wire) => wire.to === node);
+  const below = (other) => other.row === node.row + 1;
+  if (feeds.length === 2 && below(feeds[1].from) && !nodes.some((other) => other.column === node.column && below(other))) node.row += 0.5;
+}
+
+const worstOf = (entries) => ({
+  ...entries.reduce((a, b) => (b.lag_seconds > a.lag_seconds ? b : a)),
+  pending: entries.reduce((total, c) => total + c.pending, 0),
+  dead_letters: entries[0].dead_letters,
+});
+
+export function pipeline(status) {
+  const { nodes, wires, rows } = layOut(status);
+  const size = [(columns - 1) * pitch.x + box.width + 4, (rows - 1) * pitch.y + box.height + 4];
+  const margin = ((columns - 1 - Math.max(...nodes.map((node) => node.column))) * pitch.x) / 2;
+  return s('svg.pipeline', { viewBox: `${-2 - margin} -2 ${size.join(' ')}`, role: 'img', 'aria-label': 'The pipeline; the tables below give the same figures' },
+    wires.map(wireView),
+    nodes.map((node) => s('g', { transform: `translate(${node.column * pitch.x} ${node.row * pitch.y})` }, node.view)));
+}
+
+function wireView({ from, to, state, rate: flow }) {
+  const [x1, y1] = [from.column * pitch.x + box.width, from.row * pitch.y + box.height / 2];
+  const [x2, y2] = [to.column * pitch.x, to.row * pitch.y + box.height / 2];
+  const d = `M${x1} ${y1}C${x1 + 30} ${y1} ${x2 - 30} ${y2} ${x2} ${y2}`;
+  const pace = flow > 200 ? 'fast' : flow > 0 ? 'flowing' : '';
+  return s(`g.wire.${tone(state)}.${pace}`, s('path.bed', { d }), s('path.water', { d }));
+}
+
+const clip = (text, length) => ([...text].length > length ? `${[...text].slice(0, length - 1).join('')}…` : text);
+
+function nodeView({ kind, title, glyph, figure, aside, note, extra }) {
+  return s(`g.node.${kind}`,
+    s('title', title),
+    s('rect.box', { ...box, rx: 10 }),
+    glyph ? s('path.glyph', { d: outlines[glyph], transform: 'translate(11 9.5) scale(.64)' }) : s('circle.lamp', { cx: 17, cy: 17.5, r: 4 }),
+    s('text.name', { x: glyph ? 32 : 28, y: 22 }, clip(title, 16)),
+    s('text.figure', { x: 12, y: 47 }, figure),
+    s('text.note', { x: box.width - 12, y: 47, 'text-anchor': 'end' }, aside),
+    s('text.note', { x: 12, y: 65 }, note),
+    extra);
+}
+
+const unit = (text) => s('tspan.note', { dx: 4 }, text);
+const headline = (part) => (part.state === 'running' ? rate(part.rate) : part.state);
+const lagOf = (part) => (part.state === 'running' || part.state === 'external' ? `lag ${span(part.lag_seconds)}` : '');
+
+function sourceView(source) {
+  const snapshot = source.snapshots?.[0];
+  return nodeView({
+    kind: tone(source.state), title: source.name, glyph: 'database', figure: headline(source), aside: lagOf(source),
+    note: snapshot ? `snapshot, ${compact(snapshot.rows)} rows` : { postgres: 'PostgreSQL', mysql: 'MySQL' }[source.engine],
+  });
+}
+
+function streamView({ stream, state }) {
+  const bar = { x: 12, y: 59, height: 5, rx: 2.5 };
+  const length = box.width - 24;
+  return nodeView({
+    kind: `stream.${state === 'full' ? 'bad' : ''}`, title: stream.name, glyph: 'waves', figure: [compact(stream.messages), unit('msgs')], aside: bytes(stream.bytes),
+    extra: [s('rect.track', { ...bar, width: length }), s('rect.fill', { ...bar, width: Math.max(5, length * Math.min(stream.bytes / stream.max_bytes, 1)) })],
+  });
+}
+
+function consumerView(consumer) {
+  const external = consumer.state === 'external';
+  const harm = (consumer.lost > 0 && `${compact(consumer.lost)} lost`) || (consumer.dead_letters > 0 && `${compact(consumer.dead_letters)} dead`);
+  const waiting = !external && consumer.pending > 0;
+  const troubled = harm || consumer.lag_seconds > 60;
+  return nodeView({
+    kind: `${troubled && tone(consumer.state) !== 'bad' ? 'warn' : tone(consumer.state)}.${external ? 'external' : ''}`,
+    title: consumer.name,
+    figure: external ? [compact(consumer.pending), unit('left')] : headline(consumer),
+    aside: lagOf(consumer),
+    note: [waiting && `${compact(consumer.pending)} pending`, harm].filter(Boolean).join(' · ') || (external ? 'Your consumer' : jobs[consumer.name]),
+  });
+}
