@@ -155,10 +155,14 @@ func (s *snapshotter) readNext(ctx context.Context, table *tableState) error {
 }
 
 // nextLimit sizes a chunk so that it takes about chunkTime and fits between two marks.
+//
+// On a slow link or a busy server, round trips alone can take longer than chunkTime. Smaller chunks would
+// be no quicker there, and the snapshot would never overtake the inserts, so time shrinks them only so far.
 func nextLimit(rows int, took time.Duration, bytes, maxBytes int) int {
-	growth := min(4, float64(chunkTime)/float64(took+1), float64(maxBytes)/float64(bytes+1))
-	const fewest = 8 // on a slow link, round trips rather than rows take the time
-	return min(max(int(float64(rows)*growth), fewest), maxChunkRows)
+	const fewestForTime, fewest = 1000, 8
+	byTime := max(float64(rows)*float64(chunkTime)/float64(took+1), fewestForTime)
+	bySize := float64(rows) * float64(maxBytes) / float64(bytes+1)
+	return max(int(min(byTime, bySize, 4*float64(rows), maxChunkRows)), fewest)
 }
 
 func (s *snapshotter) read(ctx context.Context, chunk Chunk) (next string, rows int64, err error) {
