@@ -6,9 +6,13 @@ import (
 	"net/url"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 )
+
+// refusalDelay paces clients, such as NATS's routes, that dial again at once if their connection was accepted.
+const refusalDelay = 100 * time.Millisecond
 
 // Proxy forwards loopback TCP connections to one server, and breaks them on demand.
 type Proxy struct {
@@ -90,11 +94,13 @@ func (p *Proxy) Resume() {
 func (p *Proxy) serve(client net.Conn) {
 	defer client.Close()
 	if !p.admit(client) {
+		time.Sleep(refusalDelay)
 		return
 	}
 	defer p.forget(client)
 	server, err := net.Dial("tcp", p.target)
 	if err != nil {
+		time.Sleep(refusalDelay)
 		return
 	}
 	go p.forward(server, client)
