@@ -130,6 +130,9 @@ func (w *crawlWorld) changeAnalyzer(kind crawlKind) {
 		w.analyzer.Exec("REPLACE INTO products VALUES (?, ?, ?, ?, ?, NULL, ?)", id, w.mall(), w.value(), w.pick(w.value(), nil), w.inputType(), w.moment())
 	}
 	w.seen[table] = append(w.seen[table], w.analyzer.Rows("SELECT "+kind.rowView+" FROM "+table+" WHERE id = ?", id)...)
+	if kind.temporary && w.IntN(2) == 0 {
+		w.analyzer.Exec("DELETE FROM "+table+" WHERE id = ?", id)
+	}
 }
 
 // logSuccesses has the server note each record at the moment that it is marked.

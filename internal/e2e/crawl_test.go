@@ -126,6 +126,13 @@ func TestCrawlVerifiesEachDataType(t *testing.T) {
 				assert.Equal(t, "2 1", site.statuses(table), table)
 			}
 
+
+			// Old crawls do nothing for a record that was queued again.
+			site.console.Exec("UPDATE summary_wishlist_search_queries SET crawl_status = 1, updated_at = ?", crawlLater)
+			app.Run("replay", "crawl", "--from-seq", "1")
+			app.Wait()
+			assert.Equal(t, "1 1", site.statuses("search_queries"))
+			assert.Equal(t, 4, strings.Count(app.Run("sync-crawl-success", "--dry-run"), " 0 would be updated"))
 			app.Stop()
 			assert.Regexp(t, `"data_type":"SummaryCategory","examined":\d+,"updated":1`, app.Log())
 		})
