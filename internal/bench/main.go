@@ -40,8 +40,9 @@ var scenarios = []scenario{
 
 	{"operate/tail", usualPersons, 3, onSettled(tail)},
 	{"operate/status", usualPersons, 5, onSettled(status)},
+	{"operate/dashboard", usualPersons, 5, onSettled(dashboard)},
 	{"operate/start-up", usualPersons, 5, onSettled(restart)},
-	{"operate/idle", usualPersons, 1, onSettled(identityIdle)},
+	{"operate/identity-idle", usualPersons, 1, onSettled(identityIdle)},
 	{"operate/replay", usualPersons, 1, onSettled(replay)},
 	{"operate/sweep", usualPersons, 1, sweep},
 	{"operate/crawl-idle", 10_000, 1, crawlIdle},

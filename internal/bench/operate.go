@@ -4,7 +4,10 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"io"
+	"net/http"
 	"strconv"
+	"syscall"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -29,8 +32,10 @@ func onSettled(setUp func(*settledShop) race) func(*rig) race {
 			s.stock(own.people(), s.ordersTimed*cmp.Or(*roundsFlag, 1))
 			settled = s
 		}
+		settled.rainbow.server.Thaw()
+		r.onClose(settled.rainbow.server.Freeze) // so that its vacuuming disturbs no other scenario
 		settled.running = settled.run()
-		r.onClose(func() { _ = attempt(func() { settled.running.stop() }) })
+		r.onClose(func() { _ = settled.running.Stop(syscall.SIGTERM) })
 		settled.wait(settled.running)
 		settled.expectAllOrders()
 		return setUp(settled)
@@ -39,6 +44,7 @@ func onSettled(setUp func(*settledShop) race) func(*rig) race {
 
 func closeSettled() {
 	if settled != nil {
+		settled.rainbow.server.Thaw()
 		settled.rig.close()
 	}
 }
@@ -117,6 +123,33 @@ func status(s *settledShop) race {
 	})
 }
 
+// dashboard times the requests behind its pages, and a scrape.
+func dashboard(s *settledShop) race {
+	customer := value[int](s.analytics, "SELECT max(id) FROM customers")
+	requests := race{unrelated: true}
+	for _, path := range []string{
+		"/", "/api/status", "/api/sources/rainbow/events", "/api/customers?q=kowalski",
+		fmt.Sprint("/api/customers/", customer), "/api/reviews", "/metrics",
+	} {
+		requests.contenders = append(requests.contenders, unprepared("GET "+path, func() result { return s.get(path) }))
+	}
+	return requests
+}
+
+func (a *app) get(path string) result {
+	request := must(http.NewRequest(http.MethodGet, "http://"+a.http+path, nil))
+	request.Header.Set("Authorization", "Bearer "+secret)
+	started := time.Now()
+	response, err := http.DefaultClient.Do(request)
+	check(err)
+	defer response.Body.Close()
+	body := must(io.ReadAll(response.Body))
+	if response.StatusCode != http.StatusOK {
+		failf("GET %s: %s: %s", path, response.Status, body)
+	}
+	return milliseconds(time.Since(started)).notef("%d bytes", len(body))
+}
+
 func restart(s *settledShop) race {
 	return solo("tailrace run, until wait returns", func() result {
 		s.running.stop()
@@ -131,7 +164,7 @@ func identityIdle(s *settledShop) race { return solo("tailrace", s.running.idle)
 func replay(s *settledShop) race {
 	replays := race{unrelated: true}
 	for _, consumer := range []string{"scanner", "stage1", "stage2", "analytics"} {
-		replays.contenders = append(replays.contenders, unprepared(fmt.Sprint("tailrace replay ", consumer), func() result {
+		replays.contenders = append(replays.contenders, unprepared("tailrace replay "+consumer, func() result {
 			command := s.start(nil, "replay", consumer, "--from-seq", "1")
 			command.finish()
 			s.wait(s.running)
