@@ -65,7 +65,7 @@ func orderLatency(s *settledShop) race {
 		s.expectAllOrders()
 
 		conn := must(pgx.Connect(ctx, s.analytics.url))
-		defer conn.Close(ctx) //nolint:errcheck // it only reads
+		defer conn.Close(ctx)
 		var delays []time.Duration
 		for i, order := range orders {
 			persons := must(pgx.CollectRows(must(conn.Query(ctx, "SELECT id FROM order_persons WHERE order_id = $1", order)), pgx.RowTo[int]))
@@ -128,7 +128,7 @@ func dashboard(s *settledShop) race {
 	customer := value[int](s.analytics, "SELECT max(id) FROM customers")
 	requests := race{unrelated: true}
 	for _, path := range []string{
-		"/", "/api/status", "/api/sources/rainbow/events", "/api/customers?q=kowalski",
+		"/", "/api/status", "/api/sources/rainbow/events", "/api/customers",
 		fmt.Sprint("/api/customers/", customer), "/api/reviews", "/metrics",
 	} {
 		requests.contenders = append(requests.contenders, unprepared("GET "+path, func() result { return s.get(path) }))
@@ -139,6 +139,7 @@ func dashboard(s *settledShop) race {
 func (a *app) get(path string) result {
 	request := must(http.NewRequest(http.MethodGet, "http://"+a.http+path, nil))
 	request.Header.Set("Authorization", "Bearer "+secret)
+	request.Header.Set("Search", "kowalski") // for /api/customers
 	started := time.Now()
 	response, err := http.DefaultClient.Do(request)
 	check(err)

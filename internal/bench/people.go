@@ -96,7 +96,7 @@ func (p people) stage(db *database) (orders []int) {
 	file := must(os.Open(p.path))
 	defer file.Close()
 	conn := must(pgx.Connect(ctx, db.url))
-	defer conn.Close(ctx) //nolint:errcheck // all is committed
+	defer conn.Close(ctx)
 	must(conn.PgConn().CopyFrom(ctx, file, "COPY people FROM STDIN (FORMAT csv, HEADER)"))
 	db.exec("CREATE INDEX ON people (order_id)", "VACUUM ANALYZE people")
 	return must(pgx.CollectRows(must(conn.Query(ctx, "SELECT DISTINCT order_id FROM people ORDER BY 1")), pgx.RowTo[int]))

@@ -57,11 +57,11 @@ func (db *database) write(changes, transaction int, statement statement) {
 	exec(onEngine(db.server.Engine, "SET synchronous_commit = off", "SET GLOBAL sync_binlog = 0, GLOBAL innodb_flush_log_at_trx_commit = 2"))
 	for first := 0; first < changes; first += transaction {
 		end := min(first+transaction, changes)
-		text := "BEGIN;"
+		var statements []string
 		for from := first; from < end; from += longestStatement {
-			text += statement(from, min(longestStatement, end-from)) + ";"
+			statements = append(statements, statement(from, min(longestStatement, end-from)))
 		}
-		exec(text + "COMMIT")
+		exec("BEGIN;" + strings.Join(statements, ";") + ";COMMIT")
 	}
 	exec(onEngine(db.server.Engine, "RESET synchronous_commit", "SET GLOBAL sync_binlog = 1, GLOBAL innodb_flush_log_at_trx_commit = 1"))
 }
