@@ -4,7 +4,7 @@ TESTFLAGS ?=
 PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
 MATRIX    ?= postgresql-15+mariadb postgresql-18+mysql-8.4
 
-BUILD = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
+BUILD = go build -ldflags '-s -w -X main.version=$(VERSION)'
 TEST  = browser=$$(.ci/fetch chromium) && PATH="$$PATH:$$(dirname "$$browser")" \
         go test -count=1 -timeout 30m $(TESTFLAGS) $(PKG)
 
@@ -37,14 +37,15 @@ lint:
 
 check-deploy:
 	compose=$$(.ci/fetch docker-compose) && "$$compose" --project-directory deploy config --quiet
+	promtool=$$(.ci/fetch promtool) && "$$promtool" test rules deploy/prometheus/alerts_test.yaml
 
 dist:
 	rm -rf dist
 	@set -e; for platform in $(PLATFORMS); do \
 		name=tailrace-$(VERSION)-$$platform; \
 		echo "dist/$$name.tar.gz"; \
-		GOOS=$${platform%-*} GOARCH=$${platform#*-} $(BUILD) -o dist/$$name/tailrace ./cmd/tailrace; \
-		cp -R README.md docs dist/$$name/; \
+		CGO_ENABLED=0 GOOS=$${platform%-*} GOARCH=$${platform#*-} $(BUILD) -trimpath -o dist/$$name/tailrace ./cmd/tailrace; \
+		cp -R README.md docs deploy dist/$$name/; \
 		tar -C dist -czf dist/$$name.tar.gz $$name; \
 		rm -r dist/$$name; \
 	done

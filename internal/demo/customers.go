@@ -42,6 +42,11 @@ type arrival struct {
 	at                  time.Time
 }
 
+// alias gives the name as typed and, if it differs, another that the person goes by.
+func (a arrival) alias(first, last string) string {
+	return join(" = ", slices.Compact([]string{a.name, first + " " + last})...)
+}
+
 func openCustomers(settings *config.Identity, screen *screen) (*customers, error) {
 	analytics, err := sql.Open("pgx", settings.Analytics)
 	if err != nil {
@@ -133,10 +138,10 @@ func describe(customer identity.Customer, arrivals []arrival) (about topic, text
 			if decision.Review {
 				about = doubted
 			}
-			return about, fmt.Sprintf("%s = %s %s → %s", a.name, other.FirstName, other.LastName, outcome), strongest(decision.Reasons)
+			return about, a.alias(other.FirstName, other.LastName) + " → " + outcome, strongest(decision.Reasons)
 		}
 	}
-	return returning, arrivals[0].name, outcome
+	return returning, arrivals[0].alias(customer.FirstName, customer.LastName), outcome
 }
 
 // mergedWith returns the person of another order with whom the decision joined the arrival.
@@ -165,7 +170,7 @@ func strongest(reasons []match.Reason) string {
 			words = append(words, reason.Field+": "+reason.Finding)
 		}
 	}
-	return join(", ", words...)
+	return join(" · ", words...)
 }
 
 // join joins the parts that are not empty.

@@ -25,8 +25,8 @@ const (
 // janKowalski is seeded so that the user has a known customer to come back as janekKowalski.
 const (
 	janKowalski = `INSERT INTO orders (id, status, destination, ordered_at) VALUES (9000001, 'Sprzedana', 'Kreta', '2024-03-01') ON CONFLICT DO NOTHING;
-INSERT INTO order_persons (id, order_id, role, first_name, last_name, gender, birth_date, email)
-VALUES (9000001, 9000001, 'orderer', 'Jan', 'Kowalski', 'M', '1985-03-12', 'jan.kowalski@example.com') ON CONFLICT DO NOTHING`
+INSERT INTO order_persons (id, order_id, role, first_name, last_name, gender, birth_date, email, city)
+VALUES (9000001, 9000001, 'orderer', 'Jan', 'Kowalski', 'M', '1985-03-12', 'jan.kowalski@example.com', 'Łódź') ON CONFLICT DO NOTHING`
 
 	janekKowalski = `INSERT INTO orders (id, status, ordered_at) VALUES (9000002, 'Sprzedana', now());
 INSERT INTO order_persons (id, order_id, role, first_name, last_name, gender, birth_date, email)
@@ -88,7 +88,7 @@ func (a *Applications) ordersToCome(ctx context.Context) (iter.Seq[synth.Order],
 	var last int64
 	err := a.rainbow.QueryRowContext(ctx, `SELECT coalesce(max(id), 0) FROM orders WHERE product_code LIKE 'DEMO-%'`).Scan(&last)
 	return func(yield func(synth.Order) bool) {
-		for order := range synth.Orders(synth.Options{Seed: 1, Noise: 2}) {
+		for order := range synth.Orders(synth.Options{Seed: 1}) {
 			if order.ID > last && !yield(order) {
 				return
 			}

@@ -1,0 +1,26 @@
+# make check-deploy runs these with promtool.
+rule_files: [alerts.yaml]
+
+tests:
+  - name: down means that the last copy has gone
+    interval: 1m
+    input_series:
+      - {series: 'tailrace_healthy{job="t", instance="a"}', values: 1x5 stale}
+      - {series: 'tailrace_healthy{job="t", instance="b"}', values: 1x15 stale}
+    promql_expr_test:
+      - {eval_time: 15m, expr: ALERTS, exp_samples: []}
+      - eval_time: 20m
+        expr: count by (alertname) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="TailraceDown"}', value: 1}]
+
+  - name: a part that flaps between faults alerts once, however many copies say so
+    interval: 1m
+    input_series:
+      - {series: 'tailrace_part_state{job="t", instance="a", part="crawl", state="retrying"}', values: 1 0 1 0 1 0 1}
+      - {series: 'tailrace_part_state{job="t", instance="a", part="crawl", state="down"}', values: 0 1 0 1 0 1 0}
+      - {series: 'tailrace_part_state{job="t", instance="b", part="crawl", state="down"}', values: 0 1 0 1 0 1 0}
+      - {series: 'tailrace_part_state{job="t", instance="a", part="scanner", state="running"}', values: 1x6}
+    promql_expr_test:
+      - eval_time: 6m
+        expr: count by (alertname, part) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="TailracePartNotRunning", part="crawl"}', value: 1}]
