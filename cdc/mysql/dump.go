@@ -48,7 +48,7 @@ func (d *dump) run(ctx context.Context) error {
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
 	if d.id == 0 {
-		d.id = 1<<31 | rand.Uint32() //nolint:gosec // no secret
+		d.id = 1<<31 | rand.Uint32()
 	}
 	syncer := replication.NewBinlogSyncer(replication.BinlogSyncerConfig{
 		ServerID:                d.id,

@@ -44,7 +44,11 @@ func newSource(t testing.TB, url string, tables ...string) *Source {
 }
 
 func newPipe(t testing.TB, url string, tables ...string) *pipe {
-	conn := testkit.JetStream(t, testkit.InProcessNATS(t)).Conn()
+	return newPipeTo(t, testkit.InProcessNATS(t), url, tables...)
+}
+
+func newPipeTo(t testing.TB, natsURL, url string, tables ...string) *pipe {
+	conn := testkit.JetStream(t, natsURL).Conn()
 	bus, err := cdc.NewBus(t.Context(), conn, config.NATS{Replicas: 1, History: time.Hour, MaxBytes: 1 << 30, SyncInterval: time.Second})
 	require.NoError(t, err)
 	require.NoError(t, bus.Provision(t.Context()))

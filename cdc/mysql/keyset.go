@@ -44,7 +44,7 @@ func (k keyset) order() string {
 
 // keyExpression selects a key column in the form that it sorts by and that survives any character set.
 func (c declaredColumn) keyExpression() string {
-	switch c.kind { //nolint:exhaustive // the others are selected as they are published
+	switch c.kind {
 	case kindEnum, kindSet:
 		return "CAST(" + mysqlurl.Quote(c.name) + " AS UNSIGNED)"
 	case kindText, kindDocumentText:
@@ -121,7 +121,7 @@ var (
 
 // literal writes a cursor's value as SQL. Cursors come back from NATS, so none is trusted.
 func (c declaredColumn) literal(value string) (string, bool) {
-	switch c.kind { //nolint:exhaustive // the others are numbers
+	switch c.kind {
 	case kindText, kindDocumentText:
 		return fmt.Sprintf("_%s X'%s' COLLATE %s", c.charset, value, c.collation), plainLiteral.MatchString(value)
 	case kindBinary:

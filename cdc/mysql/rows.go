@@ -183,7 +183,7 @@ func (d *rowsDecoder) publish(w *cdc.Writer, c change) error {
 }
 
 func (d *rowsDecoder) write(w *cdc.Writer, table *cdc.Table) error {
-	switch d.format.op { //nolint:exhaustive // rows events have three kinds
+	switch d.format.op {
 	case cdc.Create:
 		return w.Insert(table, &d.first)
 	case cdc.Update:

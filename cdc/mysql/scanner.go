@@ -85,7 +85,7 @@ func (s *scanner) locate(err error) error {
 }
 
 func (s *scanner) event(ctx context.Context, header *replication.EventHeader, body []byte) error {
-	switch header.EventType { //nolint:exhaustive // the others belong in a transaction
+	switch header.EventType {
 	case replication.GTID_EVENT, replication.ANONYMOUS_GTID_EVENT, replication.GTID_TAGGED_LOG_EVENT:
 		return s.beginMySQL(header, body)
 	case replication.MARIADB_GTID_EVENT:
@@ -104,7 +104,7 @@ func (s *scanner) event(ctx context.Context, header *replication.EventHeader, bo
 }
 
 func (s *scanner) transactionEvent(ctx context.Context, header *replication.EventHeader, body []byte) error {
-	switch header.EventType { //nolint:exhaustive // the rest are rows, or unknown
+	switch header.EventType {
 	case replication.TABLE_MAP_EVENT:
 		return s.mapTable(ctx, body)
 	case replication.XID_EVENT:

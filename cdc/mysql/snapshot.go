@@ -69,7 +69,7 @@ func (r *reader) readChunk(ctx context.Context, conn *sql.Conn, chunk cdc.Chunk,
 	if err != nil {
 		return err
 	}
-	query := fmt.Sprintf("SELECT %s FROM %s WHERE %s ORDER BY %s LIMIT %d", //nolint:gosec // names are quoted, values checked
+	query := fmt.Sprintf("SELECT %s FROM %s WHERE %s ORDER BY %s LIMIT %d",
 		strings.Join(rows.selected, ", "), quoteTable(chunk.Table), condition, rows.keys.order(), chunk.Limit)
 	result, err := conn.QueryContext(ctx, query)
 	if err != nil {

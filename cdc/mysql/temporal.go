@@ -11,7 +11,7 @@ import (
 // temporalSize is the length of a stored value with scale digits of a second.
 func temporalSize(k kind, scale int) int {
 	whole := 3
-	switch k { //nolint:exhaustive // dates and times have three bytes
+	switch k {
 	case kindDatetime:
 		whole = 5
 	case kindTimestamp:
