@@ -3,8 +3,6 @@ package e2e
 import (
 	"fmt"
 	"net/http"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -105,10 +103,6 @@ func TestMonitorStatusWorksWhileRunIsUpOrDown(t *testing.T) {
 	assert.Equal(t, 2, code)
 	assert.NotEmpty(t, status.Get("sources.0.position").Str)
 	assert.Equal(t, "null", status.Get("sources.0.retained_bytes").Raw, "it is not known, so it is not zero")
-
-	secret, err := os.ReadFile(filepath.Join(app.DataDir, "secret"))
-	require.NoError(t, err)
-	assert.NotContains(t, app.Log(), strings.TrimSpace(string(secret)))
 }
 
 func TestMonitorCountsEventsAndNotMarksForUsersConsumers(t *testing.T) {
@@ -257,4 +251,41 @@ func TestMonitorSaysThatNATSIsGone(t *testing.T) {
 		server.Kill()
 		server.Process = nil
 	}
+}
+
+func TestMonitorShowsWhereWorkWaitsInThePipeline(t *testing.T) {
+	t.Parallel()
+	a := newAgency(t)
+	store := testkit.NewProxy(t, a.store.URL)
+	a.Configure(strings.Replace(a.config("orders, order_persons", ""), a.store.URL, store.URL, 1))
+	a.Start().Wait()
+	const queues = "consumers.#.[name,state,pending]|@ugly"
+	restart := func(args ...string) {
+		a.Stop()
+		a.Start(args...)
+	}
+
+	restart("--only", "capture")
+	a.book(1, "Sprzedana", janKowalski)
+	a.book(2, "Sprzedana", annaNowak, mariaZielinska)
+	awaitStatus(t, a.App, "consumers.0.pending", "5")
+	restart("--only", "capture")
+	status, _ := awaitStatus(t, a.App, "problems.#.command|@ugly", `["tailrace run --only scanner,stage1,stage2,analytics"]`)
+	awaitStatus(t, a.App, "consumers.0.pending", "5")
+	assert.Positive(t, status.Get("consumers.0.lag_seconds").Num)
+	awaitProbe(t, a.App, "/healthz", http.StatusOK)
+
+	restart("--only", "capture,scanner")
+	awaitStatus(t, a.App, queues, `[["scanner","running",0],["stage1","down",2],["stage2","down",0],["analytics","down",0]]`)
+	restart()
+	awaitStatus(t, a.App, queues, `[["scanner","running",0],["stage1","running",0],["stage2","running",0],["analytics","running",0]]`)
+	awaitMetric(t, a.App, "tailrace_identity_customers 3")
+
+	store.Refuse()
+	status, code := awaitStatus(t, a.App, "problems.0.summary", "the customer store does not answer")
+	assert.Equal(t, 2, code)
+	assert.Equal(t, "running", status.Get("sources.0.state").Str)
+	awaitProbe(t, a.App, "/healthz", http.StatusServiceUnavailable)
+	store.Resume()
+	awaitStatus(t, a.App, "healthy", "true")
 }

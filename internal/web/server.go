@@ -24,7 +24,7 @@ import (
 // Server is the one HTTP listener of `run`.
 type Server struct {
 	monitor *monitor.Monitor
-	kit repair.Kit
+	kit     repair.Kit
 
 	gate *gate
 	// retrying keeps to one retry at a time, as on the command line.

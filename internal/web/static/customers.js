@@ -71,8 +71,8 @@ function profile(c) {
       h('header', avatar(c), h('div', h('h1', fullName(c)), h('p.muted', `Customer ${c.id}${formerly}`)),
         h('div.tools', c.reviews?.map((id) => h('a.button', { href: `#/review/${id}` }, icon('merge'), `Review merge ${id}`)))),
       h('dl.facts', fact('Born', [c.birth_date]), fact('Gender', [c.gender]), fact('E-mail', c.emails), fact('Phone', c.phones), fact('Address', [address(c)]), fact('LDE id', [c.lde_id]))),
-    card(plural(c.appearances.length, 'appearance'), table(['Order', 'Ordered', 'Role', 'Person', 'Name', 'Born', 'Contact', 'Address'], c.appearances.map(appearanceRow))),
     card('History', c.history.length > 0 ? h('ol.timeline', c.history.toReversed().map(decision)) : h('p.muted', 'Nothing has been merged into this customer or taken from it.')),
+    card(plural(c.appearances.length, 'appearance'), table(['Order', 'Ordered', 'Role', 'Person', 'Name', 'Born', 'Contact', 'Address'], c.appearances.map(appearanceRow))),
   ];
 }
 
@@ -94,5 +94,5 @@ function decision({ kind, at, a, b, score, reasons }) {
   const [label, tone] = decisions[kind] ?? [kind, 'plain'];
   return h(`li.${tone}`,
     h('p', h('b', label), h('span.muted', `persons ${a?.[0]} and ${b?.[0]} · ${signed(score)} bits · ${moment(at)}`)),
-    h('ul.chips', reasons?.map((reason) => h(`li.${reason.bits < 0 ? 'bad' : 'good'}`, `${reason.field}: ${reason.finding}`, h('b', signed(reason.bits))))));
+    h('ul.chips', reasons?.filter((reason) => Math.abs(reason.bits) >= 0.05).map((reason) => h(`li.${reason.bits < 0 ? 'bad' : 'good'}`, `${reason.field}: ${reason.finding}`, h('b', signed(reason.bits))))));
 }

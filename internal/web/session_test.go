@@ -1,0 +1,66 @@
+package web
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/tailrace/tailrace/config"
+)
+
+func bearing(token string) *http.Request {
+	r := httptest.NewRequest(http.MethodGet, "/api/status", nil)
+	r.Header.Set("Authorization", "Bearer "+token)
+	return r
+}
+
+func TestSessionsAreBoundToSecretPurposeAndTime(t *testing.T) {
+	g, now := newGate("secret"), time.Now()
+	assert.NoError(t, g.admit(bearing(mint("secret", session, now))))
+	assert.NoError(t, g.admit(bearing("secret")))
+	assert.Error(t, g.admit(bearing("")))
+	assert.Error(t, g.admit(bearing(mint("another", session, now))))
+	assert.Error(t, g.admit(bearing(mint("secret", ticket, now))))
+	assert.Error(t, g.admit(bearing(mint("secret", session, now.Add(-sessionLife-time.Second)))))
+	assert.Error(t, g.admit(bearing("1"+mint("secret", session, now))), "a later date needs a new signature")
+}
+
+func TestALinkWorksOnce(t *testing.T) {
+	early := mint("secret", ticket, time.Now().Add(-time.Second))
+	g := newGate("secret")
+	token, found := strings.CutPrefix(SignInLink("0.0.0.0:8080", "secret"), "http://127.0.0.1:8080/#/enter/")
+	require.True(t, found)
+	assert.NoError(t, g.redeem(token))
+	assert.Error(t, g.redeem(token))
+	assert.Error(t, g.redeem(early), "an earlier process may have taken it")
+	assert.Error(t, g.redeem(mint("secret", session, time.Now())))
+
+	g.opened = g.opened.Add(-2 * ticketLife)
+	assert.Error(t, g.redeem(mint("secret", ticket, time.Now().Add(-ticketLife-time.Second))))
+}
+
+func TestGuessingLocksOutNeitherSessionsNorLinks(t *testing.T) {
+	g := newGate("secret")
+	g.guesses.SetLimit(1.0 / 3600)
+	for range g.guesses.Burst() {
+		require.ErrorIs(t, g.checkSecret("guess"), errWrongSecret)
+	}
+	assert.ErrorIs(t, g.checkSecret("secret"), errGuessing, "or the limit would not slow a guesser")
+	assert.NoError(t, g.admit(bearing(mint("secret", session, time.Now()))))
+	assert.NoError(t, g.redeem(mint("secret", ticket, time.Now())))
+}
+
+func TestKnownHosts(t *testing.T) {
+	settings := config.HTTP{Listen: "box.example:8080", Hosts: []string{"cdc.example"}}
+	for host, known := range map[string]bool{
+		"127.0.0.1": true, "::1": true, "LOCALHOST": true, "box.example": true, "cdc.example": true,
+		"localhost.example": false, "127.0.0.1.example": false, "a.cdc.example": false,
+	} {
+		assert.Equal(t, known, knownHost(settings, host), host)
+	}
+}
