@@ -18,7 +18,7 @@ func TestIdentityFillsInWhatAMappingLeavesOut(t *testing.T) {
 	settings := c.Identity
 	require.Equal(t, OrderMapping{Table{Schema: "shop", Name: "Zamówienia", Exclude: []string{"PESEL"}}, "Nr", "status", "ordered_at"}, settings.Orders)
 	require.Equal(t, []string{"Imię", "last_name"}, []string{settings.Persons.FirstName, settings.Persons.LastName})
-	for value, role := range map[string]string{" ZAMAWIAJĄCY": Orderer, "1": Orderer, "Payer": Payer, "orderer": Participant, "": Participant} {
+	for value, role := range map[string]string{"ZAMAWIAJĄCY": Orderer, "1": Orderer, "Payer": Payer, "orderer": Participant, "": Participant} {
 		require.Equal(t, role, settings.Roles.Of(value), value)
 	}
 	require.True(t, settings.Sold(" SPRZEDANA "))

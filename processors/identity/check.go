@@ -17,7 +17,7 @@ import (
 func (p *Pipeline) Check(ctx context.Context) ([]cdc.Finding, error) {
 	ofStore, storeErr := p.checkStore(ctx)
 	ofSink, sinkErr := p.sink.Check(ctx)
-	findings := append(ofStore, ofSink...)
+	findings := slices.Concat(ofStore, ofSink)
 	tables, sourceErr := p.describe(ctx)
 	if sourceErr == nil {
 		findings = append(findings, checkMapping(p.settings, tables)...)

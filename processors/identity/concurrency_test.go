@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tailrace/tailrace/internal/synth"
 	"github.com/tailrace/tailrace/internal/testkit"
 	"github.com/tailrace/tailrace/processors/match"
 	"github.com/tailrace/tailrace/processors/person"
@@ -47,6 +48,37 @@ func TestDuplicatesInTwoCopiesAtOnceStillMeet(t *testing.T) {
 
 	r.settle()
 	require.Equal(t, r.customerOf(1), r.customerOf(2))
+	r.requireConsistent()
+}
+
+func TestALargeBatchPutsOffOnlyWhatIsLocked(t *testing.T) {
+	r := newRig(t, "")
+	for order := range synth.Orders(synth.Options{Seed: 2, Persons: 1500}) {
+		r.sellGenerated(order)
+	}
+	r.sell(9001, jan)
+	r.settle()
+	r.putPerson(9001, 9001, "orderer", janek)
+	r.scan(1)
+	r.step(Stage1, 1)
+	r.sell(9002, janek)
+	r.scan(2)
+
+	gate, err := r.store.SQL.Begin()
+	require.NoError(t, err)
+	defer gate.Rollback()
+	_, err = gate.Exec(`SELECT FROM identity_profiles WHERE profile = (SELECT profile FROM identity_members WHERE order_id = '9001') FOR UPDATE`)
+	require.NoError(t, err)
+	for _, stage := range []Stage{Stage1, Stage2} {
+		r.oweEverything(stage)
+		r.step(stage, 5000)
+		left, err := r.overdue(r.ctx, stage)
+		require.NoError(t, err)
+		require.Len(t, left, 1)
+	}
+	require.NoError(t, gate.Rollback())
+	r.settle()
+	require.Equal(t, r.customerOf(9001), r.customerOf(9002))
 	r.requireConsistent()
 }
 

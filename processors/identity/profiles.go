@@ -102,6 +102,15 @@ const (
 	skipLocked   = ` FOR UPDATE SKIP LOCKED`
 )
 
+// lockingFor lets only a small batch wait. A large one always meets some lock, and
+// would rather put off a few keys than stand still with thousands.
+func lockingFor(keys int) string {
+	if keys > 200 {
+		return skipLocked
+	}
+	return waitForLocks
+}
+
 // readProfiles reads, and perhaps locks, those of the profiles that exist. It leaves out their members.
 func (q *session) readProfiles(numbers []int64, locking string, into map[int64]*profile) {
 	var (

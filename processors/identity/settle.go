@@ -307,7 +307,7 @@ func commonHome(link match.Link, homes map[string]int64) int64 {
 func (o *outcome) passOn() {
 	for _, d := range o.claimed {
 		switch {
-		case o.deferred[profileNumber(d.key)]:
+		case o.deferred[profileNumber(d.key)], o.busy[profileNumber(d.key)] != nil:
 			o.owed = append(o.owed, d)
 		case d.cause != "":
 			o.owed.add(Analytics, orderKey(d.cause), d.origin)

@@ -64,6 +64,10 @@ func (s *Store) readChanges(ctx context.Context, q *session, keys []string) ([]*
 	)
 	orders, known := map[string]sourceOrder{}, map[string][]knownMember{}
 	q.claim(Stage1, keys, &claimed)
+	if err := q.flush(ctx); err != nil || len(claimed) == 0 {
+		return nil, err
+	}
+	keys = claimed.keys(Stage1)
 	q.readOrders(keys, orders)
 	q.readPersons(keys, orders)
 	pgdb.Each(q.Queue(`
@@ -79,18 +83,13 @@ func (s *Store) readChanges(ctx context.Context, q *session, keys []string) ([]*
 	var changes []*orderChange
 	origins := claimed.origins()
 	for _, id := range keys {
-		from, owed := origins[id]
-		if !owed {
-			continue
-		}
-		delete(origins, id) // keys may repeat
 		records, skipped := orders[id].records(s.settings, id)
 		wanted := make([]member, len(records))
 		for i := range records {
 			wanted[i] = memberOf(&records[i])
 		}
 		change := compare(wanted, known[id])
-		change.id, change.from, change.skipped = id, from, skipped
+		change.id, change.from, change.skipped = id, origins[id], skipped
 		changes = append(changes, change)
 	}
 	return changes, nil
@@ -169,7 +168,7 @@ type identification struct {
 	counts           tally
 }
 
-// lock finds the profiles that the changes concern and waits for them.
+// lock finds and locks the profiles that the changes concern.
 func (r *identification) lock(ctx context.Context, q *session, changes []*orderChange) error {
 	var concerned []int64
 	for _, change := range changes {
@@ -193,13 +192,13 @@ func (r *identification) lock(ctx context.Context, q *session, changes []*orderC
 		return err
 	}
 	if len(concerned) > 0 {
-		q.readVersions(concerned, waitForLocks, r.locked)
+		q.readVersions(concerned, lockingFor(len(changes)), r.locked)
 	}
 	q.reserve("identity_profile_numbers", strangers, &r.unused)
 	return q.flush(ctx)
 }
 
-// overtaken reports whether Stage2 changed a profile of the order before its lock was had.
+// overtaken reports whether a profile of the order is not locked in the state in which it was read.
 func (r *identification) overtaken(change *orderChange) bool {
 	for number, version := range change.versions {
 		if p := r.locked[number]; p == nil || p.version != version {

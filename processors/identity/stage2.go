@@ -21,6 +21,8 @@ type round struct {
 	// look holds the locked profiles that are owed a look, and keysOf their present keys.
 	look   map[int64]*profile
 	keysOf map[int64][]match.Key
+	// busy holds those whose locks were not had. They stay owed, and play no part in this round.
+	busy map[int64]*profile
 	// holders lists the profiles indexed under each of those keys.
 	holders    map[match.Key][]int64
 	candidates map[int64]*profile
@@ -45,7 +47,7 @@ type storedReview struct {
 func (s *Store) resolve(ctx context.Context, keys []string) (debts, error) {
 	var result *outcome
 	err := s.write(ctx, func(q *session) error {
-		r := &round{look: map[int64]*profile{}, candidates: map[int64]*profile{}, locked: map[int64]*profile{}}
+		r := &round{look: map[int64]*profile{}, busy: map[int64]*profile{}, candidates: map[int64]*profile{}, locked: map[int64]*profile{}}
 		batch := match.Batch{Thresholds: s.thresholds}
 		if err := r.readLook(ctx, q, keys, &batch); err != nil {
 			return err
@@ -85,12 +87,14 @@ func (r *round) readLook(ctx context.Context, q *session, keys []string, batch *
 	for _, d := range r.claimed {
 		owed = append(owed, profileNumber(d.key))
 	}
-	q.readProfiles(owed, waitForLocks, r.look)
+	q.readVersions(owed, "", r.busy)
+	q.readProfiles(owed, lockingFor(len(owed)), r.look)
 	q.readMembers(owed, r.look)
 	pgdb.Scan(q.Queue(`SELECT rounds, customers FROM identity_totals`), &r.number, &batch.Customers)
 	if err := q.flush(ctx); err != nil {
 		return err
 	}
+	maps.DeleteFunc(r.busy, func(number int64, _ *profile) bool { return r.look[number] != nil })
 	batch.Look = inhabited(r.look)
 	r.keysOf = make(map[int64][]match.Key, len(batch.Look))
 	for _, p := range batch.Look {
@@ -136,7 +140,7 @@ func (r *round) readCandidates(ctx context.Context, q *session, batch *match.Bat
 	others := map[int64]bool{}
 	for _, holders := range r.holders {
 		for _, number := range holders {
-			if r.look[number] == nil {
+			if r.look[number] == nil && r.busy[number] == nil {
 				others[number] = true
 			}
 		}
@@ -257,7 +261,7 @@ func (r *round) missed(ctx context.Context, q *session, result *outcome) (debts,
 		return nil, err
 	}
 	unseen := func(number int64) bool {
-		if _, handled := result.successors[number]; handled || r.look[number] != nil {
+		if _, handled := result.successors[number]; handled || r.look[number] != nil || r.busy[number] != nil {
 			return false
 		}
 		seen := r.candidates[number]

@@ -196,12 +196,16 @@ func (r *rig) onlyReview() Review {
 
 func (r *rig) replayEverything() {
 	for _, stage := range Stages {
-		require.NoError(r.t, r.write(r.ctx, func(q *session) error {
-			q.oweAll(stage)
-			return nil
-		}))
+		r.oweEverything(stage)
 	}
 	r.settle()
+}
+
+func (r *rig) oweEverything(stage Stage) {
+	require.NoError(r.t, r.write(r.ctx, func(q *session) error {
+		q.oweAll(stage)
+		return nil
+	}))
 }
 
 func TestARejectionLasts(t *testing.T) {
