@@ -129,7 +129,7 @@ func (d dice) typo(text string) string {
 
 func (c clerk) birthDate(born time.Time) string {
 	switch {
-	case c.slips(0.012):
+	case c.slips(0.0125):
 		return pick(c.dice, "", "1900-01-01")
 	case c.slips(0.002):
 		return "1970-01-01"

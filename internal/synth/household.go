@@ -59,6 +59,12 @@ func newHousehold(seed uint64, number int64) *household {
 		return h
 	}
 	father := h.add(false, surname, h.day(born))
+	if number > 1 && h.chance(0.001) { // a stranger elsewhere has his very name and birth date
+		if double := newHousehold(seed, 1+h.Int64N(number-1)).members[0]; !double.female {
+			father.first, father.last, father.born = double.first, double.last, double.born
+			surname, born = double.last.before, double.born.Year()
+		}
+	}
 	mother := h.add(true, surname, h.day(min(born+h.between(-2, 6), 2000)))
 	h.marry(mother)
 	for range pick(h.dice, 0, 0, 1, 1, 2, 2, 3) {
@@ -129,7 +135,7 @@ func (d dice) phone() string {
 
 func (d dice) address() address {
 	a := address{street: pick(d, streets...), house: 1 + d.skewed(150)}
-	area := 0
+	var area int
 	if d.chance(0.55) {
 		city := d.skewed(len(cities))
 		a.city, a.flat, area = cities[city], d.between(1, 80), 1000+city*4000+d.IntN(600)

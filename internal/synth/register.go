@@ -101,7 +101,7 @@ func (c clerk) miscopy(r person.Raw) person.Raw {
 // garble mistypes a value once or twice, or puts somebody else's in its place.
 func (c clerk) garble(text, other string) string {
 	switch {
-	case c.slips(0.03):
+	case c.slips(0.028):
 		return other
 	case c.slips(0.12):
 		return c.typo(text)

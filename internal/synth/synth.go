@@ -45,7 +45,7 @@ const (
 )
 
 // Orders yields the orders of Polish households, oldest first. They include twins, sons named
-// after their fathers, married names, diminutives, typing errors, swapped names, travel agents'
+// after their fathers, full namesakes, married names, diminutives, typing errors, swapped names, travel agents'
 // contacts, placeholders and loyalty ids. About 2% of the rows are incomplete.
 func Orders(o Options) iter.Seq[Order] {
 	return o.generate(func(c clerk) func(time.Time) []Person {
@@ -91,8 +91,8 @@ func (o Options) generate(start func(clerk) func(time.Time) []Person) iter.Seq[O
 type dice struct{ *rand.Rand }
 
 func newDice(seed uint64, stream int64) dice {
-	const spread = 0x9e3779b97f4a7c15                               // so that neighbouring streams start far apart
-	return dice{rand.New(rand.NewPCG(seed, uint64(stream)*spread))} //nolint:gosec // made-up people need no secrecy
+	const spread = 0x9e3779b97f4a7c15 // so that neighbouring streams start far apart
+	return dice{rand.New(rand.NewPCG(seed, uint64(stream)*spread))}
 }
 
 func (d dice) chance(p float64) bool { return d.Float64() < p }

@@ -21,6 +21,9 @@ type group struct {
 
 func (g *group) root() *group {
 	for g.into != nil {
+		if g.into.into != nil {
+			g.into = g.into.into // keeps the way short for next time
+		}
 		g = g.into
 	}
 	return g
@@ -42,7 +45,7 @@ type judge struct {
 
 func (j *judge) open(g *group) *dossier {
 	if g.dossier == nil {
-		g.dossier = newDossier(g.records, j.rulings)
+		g.dossier = j.newDossier(g.records)
 	}
 	return g.dossier
 }
@@ -156,7 +159,7 @@ func (j *judge) absorb(a, b *group) *group {
 		a, b = b, a
 	}
 	for _, r := range b.records {
-		j.open(a).add(r, j.rulings)
+		j.file(j.open(a), r)
 	}
 	a.records = append(a.records, b.records...)
 	a.customers = append(a.customers, b.customers...)

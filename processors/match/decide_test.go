@@ -230,6 +230,7 @@ func TestSummary(t *testing.T) {
 		Emails: []string{"dom@example.com", "inny@example.com", "ola@example.com"}, Phones: []string{"+48509876123", "+48601234987"},
 		Street: "Długa5/2", PostalCode: "00-950", City: "Warszawa", LDE: "7",
 	}, p.Summary())
+	assert.Empty(t, match.Profile{}.Summary().FirstName)
 }
 
 func TestAccuracy(t *testing.T) {

@@ -21,7 +21,7 @@ type dossier struct {
 	loyaltyIDs           set[string]
 	contacts             [contactKinds]set[Term]
 	// own is when each kind of contact was given as the person's own. A participant's row may
-	// just repeat the orderer's.
+	// just repeat the orderer's, and an orderer's may have an agent's.
 	own [contactKinds]period
 
 	orders, seats set[int64]  // all orders, and those as a participant
@@ -32,15 +32,16 @@ type dossier struct {
 	sides         set[side]
 }
 
-func newDossier(records []*Record, rulings *rulings) *dossier {
+func (j *judge) newDossier(records []*Record) *dossier {
 	d := &dossier{records: make([]*Record, 0, len(records))}
 	for _, r := range records {
-		d.add(r, rulings)
+		j.file(d, r)
 	}
 	return d
 }
 
-func (d *dossier) add(r *Record, rulings *rulings) {
+// file adds a record to a dossier.
+func (j *judge) file(d *dossier, r *Record) {
 	d.records = append(d.records, r)
 	if d.newest == nil || newestFirst(r, d.newest) < 0 {
 		d.newest = r
@@ -49,7 +50,7 @@ func (d *dossier) add(r *Record, rulings *rulings) {
 	d.addPerson(&r.Person, order)
 	for kind, term := range contactTerms(&r.Person) {
 		d.contacts[kind].add(term)
-		if term != 0 && r.Role != Participant {
+		if term != 0 && r.Role != Participant && j.count(term) <= largeFamily {
 			d.own[kind].include(r.OrderedAt.Unix())
 		}
 	}
@@ -64,7 +65,7 @@ func (d *dossier) add(r *Record, rulings *rulings) {
 		}
 	}
 	d.party = max(d.party, len(r.Fellows))
-	for _, s := range rulings.sides[r.PersonID] {
+	for _, s := range j.rulings.sides[r.PersonID] {
 		d.sides.add(s)
 	}
 }

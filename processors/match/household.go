@@ -20,7 +20,7 @@ func (s scales) household(a, b *dossier) tie {
 	if a.orders.meets(b.orders) {
 		return tie{"order", evidence{s.population(), "both are on one order"}}
 	}
-	best := tie{"place", s.place(a, b)}
+	best := unshared(a, b, s.place(a, b))
 	consider := func(field string, e evidence) {
 		if e.ratio > max(best.ratio, 1) {
 			best = tie{field, e}
@@ -34,10 +34,7 @@ func (s scales) household(a, b *dossier) tie {
 	if a.fellows.meets(b.fellows) {
 		consider("fellow travellers", evidence{s.population() / 4, "some in common"})
 	}
-	if best.ratio > 1 {
-		return best
-	}
-	return tie{"household", unlike(a, b, best.evidence)}
+	return best
 }
 
 // largeFamily is the most customers that share a contact of their own.
@@ -53,37 +50,47 @@ func (s scales) sharedContact(term Term) evidence {
 	return evidence{ratio / 2, same}
 }
 
-// unlike counts what both groups have and do not share. People do change all of it, but they
-// seldom go back and forth between two homes.
-func unlike(a, b *dossier, place evidence) evidence {
-	bothOwn := func(kind int) bool {
-		return a.own[kind].known && b.own[kind].known && !a.contacts[kind].meets(b.contacts[kind])
-	}
+const otherContacts = "nothing in common, and each has contacts of their own"
+
+// unshared weighs the place along with what both groups have and do not share. People do change
+// all of it, but they seldom keep up two separate lives at once.
+func unshared(a, b *dossier, place evidence) tie {
 	ratio := place.ratio
 	if a.party > 0 && !a.own[byAddress].known || b.party > 0 && !b.own[byAddress].known {
 		ratio = max(ratio, 0.5) // the address may be a companion's
 	}
-	if bothOwn(byAddress) && a.own[byAddress].overlaps(b.own[byAddress]) {
-		ratio *= 0.2
-	}
-	for _, kind := range [...]int{byEmail, byPhone} {
-		if bothOwn(kind) {
-			ratio *= 0.3
-		}
-	}
 	if a.party > 0 && b.party > 0 {
 		ratio *= 0.25
 	}
-	if ratio == 1 {
-		return noEvidence
+	differing, atOnce := false, false
+	for kind := range contactKinds {
+		if a.own[kind].known && b.own[kind].known && !a.contacts[kind].meets(b.contacts[kind]) {
+			differing, atOnce = true, atOnce || a.own[kind].overlaps(b.own[kind])
+			if kind != byAddress { // which place has weighed
+				ratio *= 0.3
+			}
+		}
 	}
-	return evidence{ratio, "nothing in common"}
+	if differing && (a.party > 0 || b.party > 0) { // each further order was a chance to share something
+		ratio /= float64(min(len(a.orders), len(b.orders), maxSupport))
+	}
+	if atOnce {
+		ratio *= 0.2
+	}
+	switch {
+	case ratio == 1:
+		return tie{"household", noEvidence}
+	case place.ratio > 1:
+		return tie{"place", evidence{ratio, place.finding}}
+	case differing:
+		return tie{"household", evidence{ratio, otherContacts}}
+	}
+	return tie{"household", evidence{ratio, "nothing in common"}}
 }
 
 var (
-	moved        = rate{0.15, 0.1}
-	postalSlip   = rate{0.02, 0.15}
-	streetsAlike = evidence{50, "same street"}
+	moved      = rate{0.15, 0.1}
+	postalSlip = rate{0.02, 0.15}
 )
 
 // place weighs an address that is not the same in every part.
@@ -101,12 +108,16 @@ func (s scales) place(a, b *dossier) evidence {
 		area = stronger(postal, city)
 		area.ratio *= 0.5
 	}
-	if !sameStreet(a, b) {
+	var street evidence
+	switch alike := sameStreet(a, b); {
+	case alike && a.houses.meets(b.houses):
+		street = evidence{1000, "same street and house"}
+	case alike && area.ratio > 1: // every town has its Polna and its High Street
+		street = evidence{10, "same street"}
+	case len(a.street) > 0 && len(b.street) > 0 && area.ratio > 1:
+		return evidence{area.ratio * s.rate(moved), area.finding + ", but another street"}
+	default:
 		return area
-	}
-	street := streetsAlike
-	if a.houses.meets(b.houses) {
-		street = evidence{street.ratio * 20, "same street and house"}
 	}
 	// The whole address has a count of its own, which knows an agent's office.
 	for term := range a.contacts[byAddress].common(b.contacts[byAddress]) {

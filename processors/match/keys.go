@@ -113,7 +113,7 @@ func hash(kind byte, number int, texts ...string) int64 {
 	for _, text := range texts {
 		buffer = append(append(buffer, text...), 0)
 	}
-	return int64(xxhash.Sum64(buffer)) //nolint:gosec // any 64 bits will do
+	return int64(xxhash.Sum64(buffer))
 }
 
 func sortedSet[T ~int64 | ~int32 | ~string](values []T) []T {

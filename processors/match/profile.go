@@ -83,7 +83,7 @@ func SetFellows(order []Record) {
 }
 
 func fellowOf(p *person.Person) Fellow {
-	return Fellow(hash('f', int(p.Birth), p.Keys.First)>>32) &^ seated //nolint:gosec // half of a hash
+	return Fellow(hash('f', int(p.Birth), p.Keys.First)>>32) &^ seated
 }
 
 // newestFirst orders records by order time, then order id, then person id.

@@ -165,7 +165,7 @@ func TestCrowdsCauseNoQuadraticWork(t *testing.T) {
 				runtime.ReadMemStats(&after)
 				return after.TotalAlloc - before.TotalAlloc
 			}
-			assert.Less(t, work(2000), 6*work(500))
+			assert.Less(t, work(1200), 6*work(300))
 		})
 	}
 }

@@ -4,7 +4,7 @@ package match
 type side int32
 
 func sideOf(ruling int, second bool) side {
-	s := side(2 * (ruling + 1)) //nolint:gosec // a batch has few rulings
+	s := side(2 * (ruling + 1))
 	if second {
 		s++
 	}

@@ -18,11 +18,6 @@ const (
 	siblings        = 2     // same surname; spouses too
 )
 
-// doubles allows for names and birth dates not being independent: children are named by fashion
-// and after the saint of their birthday. It makes full namesakes likelier than frequencies say,
-// the more so the rarer the name.
-const doubles = 0.3
-
 // relativesPresent scales those numbers: a sloppy source of lone people is a register, not a
 // book of family holidays.
 var relativesPresent = rate{1, 0.2}
@@ -91,9 +86,11 @@ func (v *verdict) relatives(a, b *dossier, present float64) evidence {
 		namesakes += namesakeParents
 	}
 	family := max(v.last.ratio, 0.3*min(v.last.ratio*100, 1))
+	// Names and birth dates are not independent: children are named by fashion, and after the saint
+	// of their birthday. So against a stranger who has both, a name proves half as many bits.
 	double := 0.0
 	if v.first.ratio > 1 && v.last.ratio > 1 && v.birth.finding == same {
-		double = doubles * math.Sqrt(v.first.ratio*v.last.ratio) * v.birth.ratio * v.gender.ratio / v.household.ratio
+		double = math.Sqrt(v.first.ratio*v.last.ratio) * v.birth.ratio * v.gender.ratio / v.household.ratio
 	}
 	kinds := [...]evidence{
 		{double, "could be strangers of one name and birth date"},
@@ -175,7 +172,7 @@ func (v *verdict) needsReview(a, b *dossier, t Thresholds) bool {
 	case v.birth.finding == oneDigit.finding && generationApart(a.birth[0].value, b.birth[0].value):
 		return true // a mistyped decade, or a son born on his father's birthday
 	}
-	return v.score < t.Merge+margin && !plainlyAlike(a, b)
+	return v.score < t.Merge+margin && (v.household.finding == otherContacts || !plainlyAlike(a, b))
 }
 
 // plainlyAlike reports similar-sounding names with the same gender and year of birth.

@@ -46,7 +46,7 @@ func bestNames(newest []*Record) (first, last string) {
 	var firstKey string
 	for _, r := range newest {
 		v := &r.Person
-		if len(newest) > 1 && v.Swapped() {
+		if v.Swapped() {
 			continue
 		}
 		if first == "" || person.IsDiminutive(firstKey, v.Gender) && person.SameName(firstKey, v.Keys.First) {
@@ -54,7 +54,10 @@ func bestNames(newest []*Record) (first, last string) {
 		}
 		first, last = bestSpelling(first, v.FirstName), bestSpelling(last, v.LastName)
 	}
-	return cmp.Or(first, newest[0].Person.FirstName), cmp.Or(last, newest[0].Person.LastName)
+	if first == "" && len(newest) > 0 {
+		return newest[0].Person.FirstName, newest[0].Person.LastName
+	}
+	return first, last
 }
 
 // bestSpelling relies on a letter with a diacritic taking more bytes than one without.

@@ -84,6 +84,9 @@ func (p Profile) Terms() []Term {
 
 // variation compares the two newest orders only, so that the answer does not grow with their number.
 func (p Profile) variation() (returned, varied bool) {
+	if len(p.Records) < 2 {
+		return false, false
+	}
 	newest := p.latest()
 	var before *Record
 	for i := range p.Records {

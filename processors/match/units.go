@@ -5,8 +5,8 @@ import (
 	"slices"
 )
 
-// largeCustomer is the number of records past which a customer is examined more coarsely, so
-// that the work stays in proportion to its size.
+// largeCustomer is the number of records or units past which a customer is examined more
+// coarsely, so that the work stays in proportion to its size.
 const largeCustomer = 64
 
 // kind is what records have in common when their own data cannot tell them apart.
@@ -21,6 +21,14 @@ type kind struct {
 // one kind that are tied by an order, a contact or a fellow traveller. Most customers have one or two.
 func (j *judge) units(records []*Record) []*group {
 	kinds := j.kinds(records)
+	if units := tiedGroups(records, kinds, j.appendTies); len(units) <= largeCustomer {
+		return units
+	}
+	return tiedGroups(records, kinds, func(tokens []int64, _ *Record) []int64 { return append(tokens, 0) })
+}
+
+// tiedGroups joins the records of one kind that have a token in common.
+func tiedGroups(records []*Record, kinds []int, appendTokens func([]int64, *Record) []int64) []*group {
 	type tie struct {
 		kind  int
 		token int64
@@ -29,12 +37,7 @@ func (j *judge) units(records []*Record) []*group {
 	units := make([]group, len(records))
 	var tokens []int64
 	for i, r := range records {
-		tokens = tokens[:0]
-		if len(records) <= largeCustomer {
-			tokens = j.appendTies(tokens, r)
-		} else {
-			tokens = append(tokens, 0)
-		}
+		tokens = appendTokens(tokens[:0], r)
 		for _, token := range tokens {
 			holder, held := holders[tie{kinds[i], token}]
 			if !held {

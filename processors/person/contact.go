@@ -21,7 +21,7 @@ func email(text string) string {
 }
 
 func phone(text string) string {
-	if text == "" {
+	if text == "" || IsRounded(text) {
 		return ""
 	}
 	if national, ok := plainPolishNumber(text); ok {
@@ -51,9 +51,16 @@ func anyPhone(text string) string {
 }
 
 func isPlaceholderNumber(digits string) bool {
-	const shortest = 7
+	const shortest, countingUp, countingDown = 7, "01234567890", "9876543210"
 	return len(digits) < shortest || strings.Trim(digits[1:], digits[1:2]) == "" ||
-		strings.Contains("01234567890", digits) || strings.Contains("9876543210", digits)
+		strings.Contains(countingUp, digits) || strings.Contains(countingDown, digits)
+}
+
+// IsRounded reports whether a spreadsheet has turned a long number into one such as 4,86E+10,
+// which many different numbers become.
+func IsRounded(text string) bool {
+	digits, exponent, found := strings.Cut(text, "E+")
+	return found && strings.Trim(digits+exponent, "0123456789.,") == ""
 }
 
 // loyaltyID drops ids such as "0", "LDE000" and "brak": an equal id merges with certainty, so
@@ -61,7 +68,7 @@ func isPlaceholderNumber(digits string) bool {
 func loyaltyID(text string) string {
 	id := strings.ToUpper(keepOnly(text, isAlphanumeric))
 	if isPlaceholder(words(text)) || strings.Trim(strings.TrimPrefix(id, "LDE"), "0") == "" ||
-		text == "-1" || id == "NIE" || id == "TAK" || id == "NA" {
+		IsRounded(text) || text == "-1" || id == "NIE" || id == "TAK" || id == "NA" {
 		return ""
 	}
 	return id

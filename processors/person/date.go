@@ -11,7 +11,7 @@ type Date int32
 // DateOf is the day on which t falls in its own location.
 func DateOf(t time.Time) Date {
 	year, month, day := t.Date()
-	return Date(year*10000 + int(month)*100 + day) //nolint:gosec // years have four digits
+	return Date(year*10000 + int(month)*100 + day)
 }
 
 // Year is the year of the date.
@@ -39,21 +39,22 @@ func (d Date) String() string {
 // Where the year comes last the day comes first, as in Poland.
 var dateLayouts = []string{time.DateOnly, "2.1.2006", "2-1-2006", "2/1/2006", "2006-1-2", "2006.1.2", "2006/1/2", "20060102"}
 
-// parseDate ignores a time of day after the date.
-func parseDate(text string) Date {
+// ParseDate reads a date written in digits, and ignores a time of day after it.
+func ParseDate(text string) (Date, bool) {
 	if end := strings.IndexAny(text, "T r"); end >= 0 { // "r" as in "5.03.1980r."
 		text = text[:end]
 	}
 	for _, layout := range dateLayouts {
 		if t, err := time.Parse(layout, text); err == nil {
-			return unlessPlaceholder(DateOf(t))
+			return DateOf(t), true
 		}
 	}
-	return 0
+	return 0, false
 }
 
-// unlessPlaceholder drops the dates that forms, spreadsheets and databases use for "unknown".
-func unlessPlaceholder(d Date) Date {
+// birthDate drops the dates that forms, spreadsheets and databases use for "unknown".
+func birthDate(text string) Date {
+	d, _ := ParseDate(text)
 	if d == 1900_01_01 || d == 1899_12_30 || d == 1899_12_31 || d == 1753_01_01 || d <= 1000_01_01 || d.Year() > 2999 {
 		return 0
 	}

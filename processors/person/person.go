@@ -52,8 +52,8 @@ const (
 // Normalize cleans every field. A person is complete, and so can be identified, when first name,
 // last name, gender and birth date are all present. Text past 200 bytes in a field is ignored.
 func Normalize(raw Raw) (p Person, complete bool) {
-	p.Gender = parseGender(raw.Gender)
-	p.Birth = parseDate(tidy(raw.BirthDate))
+	p.Gender = ParseGender(raw.Gender)
+	p.Birth = birthDate(tidy(raw.BirthDate))
 	p.setNames(tidy(raw.FirstName), tidy(raw.LastName))
 	p.Email = email(tidy(raw.Email))
 	p.Phone = phone(tidy(raw.Phone))
@@ -64,7 +64,8 @@ func Normalize(raw Raw) (p Person, complete bool) {
 	return p, p.Keys.First != "" && p.Keys.Last != "" && p.Gender != "" && p.Birth != 0
 }
 
-func parseGender(text string) Gender {
+// ParseGender reads a gender written in Polish or English.
+func ParseGender(text string) Gender {
 	switch words(tidy(text)) {
 	case "k", "f", "w", "kobieta", "female", "woman", "pani", "mrs", "ms", "miss", "zenska", "dziewczynka":
 		return Female

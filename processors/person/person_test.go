@@ -118,14 +118,14 @@ func TestContacts(t *testing.T) {
 		{phone, "+48601234987", "601234987|601 234 987|+48 601-234-987|(+48) 601234987|0048601234987|48601234987|tel. 601234987"},
 		{phone, "+48226543210", "22 654 32 10|(22) 654-32-10"},
 		{phone, "+442079460958", "+44 20 7946 0958"},
-		{phone, "", "000000000|0|999 999 999|123456789|+48111111111|500000000|brak"},
+		{phone, "", "000000000|0|999 999 999|123456789|+48111111111|500000000|brak|4,86012E+10"},
 		{email, "jan@example.com", "Jan@Example.com|jan @example.com|<jan@example.com>|jan@example,com"},
 		{email, "", "brak@brak.pl|brak|-|test@example.com|jan@|@example.com"},
 		{postalCode, "00-950", "00-950|00950|00 950"},
 		{postalCode, "SW1A1AA", "sw1a 1aa"},
 		{postalCode, "", "00-000|brak|-"},
 		{loyaltyID, "LDE123", "LDE123|lde-123|LDE 123"},
-		{loyaltyID, "", "0|000|LDE0000|brak|-|-1|n/a|NULL|nie"},
+		{loyaltyID, "", "0|000|LDE0000|brak|-|-1|n/a|NULL|nie|1,23E+11"},
 	} {
 		for typed := range strings.SplitSeq(c.spellings, "|") {
 			assert.Equal(t, c.want, c.field(typed), typed)
