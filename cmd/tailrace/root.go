@@ -47,6 +47,7 @@ func newRoot() *cobra.Command {
 		runCommand(a),
 		snapshotCommand(a),
 		statusCommand(a),
+		sweepCommand(a),
 		syncCrawlSuccessCommand(a),
 		tailCommand(a),
 		teardownCommand(a),
