@@ -165,7 +165,8 @@ func TestCrowdsCauseNoQuadraticWork(t *testing.T) {
 				runtime.ReadMemStats(&after)
 				return after.TotalAlloc - before.TotalAlloc
 			}
-			assert.Less(t, work(1200), 6*work(300))
+			// Work per person grows until the crowded keys are full, which takes about a thousand.
+			assert.Less(t, work(2000), 5*work(1000)/2)
 		})
 	}
 }
