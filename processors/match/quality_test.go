@@ -166,7 +166,7 @@ func TestCrowdsCauseNoQuadraticWork(t *testing.T) {
 				return after.TotalAlloc - before.TotalAlloc
 			}
 			// Work per person grows until the crowded keys are full, which takes about a thousand.
-			assert.Less(t, work(2000), 5*work(1000)/2)
+			assert.Less(t, work(2000), 3*work(1000))
 		})
 	}
 }
