@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgconn"
+
 	"github.com/tailrace/tailrace/cdc"
 )
 
@@ -69,7 +71,13 @@ func (s *scan) writeRows(m *mirror) {
 	orderIDs, docs := make([]string, len(ids)), make([]string, len(ids))
 	for i, id := range ids {
 		orderIDs[i], docs[i] = m.written[id], string(m.latest[id])
-		s.touched[orderIDs[i]] = true
+		if m == s.persons || !s.early[id] {
+			s.touched[orderIDs[i]] = true
+		}
+	}
+	if m == s.orders && len(s.early) > 0 {
+		s.touch(`SELECT order_id FROM identity_persons WHERE order_id = ANY($1)`, slices.Collect(maps.Keys(s.early)))
+		clear(s.early)
 	}
 	if m == s.persons && s.keeps() {
 		// When the last person moves away, those removed earlier must not pass for pruned: see travelling.
@@ -114,9 +122,16 @@ func (s *scan) dropWhere(m *mirror, condition string, event *cdc.Event) {
 	case s.cascades && m == s.orders && event.Op == cdc.SnapshotEnd:
 		s.Queue(`DELETE FROM identity_persons WHERE order_id = ANY(ARRAY(SELECT id FROM identity_orders WHERE ` + condition + `))`)
 	}
+	s.oweResult(change+` RETURNING `+m.order+` AS id`, event)
+}
+
+// oweResult owes Stage1 the orders whose ids a statement returns. In it, $2 is the event's time.
+func (s *scan) oweResult(statement string, event *cdc.Event) {
 	s.Queue(`
-		WITH dropped AS (`+change+` RETURNING `+m.order+` AS id)
-		INSERT INTO identity_owed (stage, key, since, committed) SELECT DISTINCT $1::smallint, id, now(), $2::timestamptz FROM dropped WHERE id <> ''`,
-		int16(Stage1), event.Committed)
-	s.wholesale = true
+		WITH result AS (`+statement+`)
+		INSERT INTO identity_owed (stage, key, since, committed) SELECT DISTINCT $1::smallint, id, now(), $2::timestamptz FROM result WHERE id <> ''`,
+		int16(Stage1), event.Committed).Exec(func(inserted pgconn.CommandTag) error {
+		s.wholesale = s.wholesale || inserted.RowsAffected() > 0
+		return nil
+	})
 }

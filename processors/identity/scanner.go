@@ -19,6 +19,10 @@ type scan struct {
 	orders, persons *mirror
 	// cascades is set where the source deletes and renumbers an order's persons without logging it.
 	cascades bool
+	// While readingPersons, a snapshot of the persons is under way. An order from a snapshot then
+	// waits for its first person, or for the end, rather than pass through the stages twice.
+	readingPersons bool
+	early          map[string]bool
 
 	from    origin
 	touched map[string]bool
@@ -28,7 +32,7 @@ type scan struct {
 
 func newScan(q *session, settings *config.Identity) *scan {
 	return &scan{
-		session: q, settings: settings, touched: map[string]bool{},
+		session: q, settings: settings, touched: map[string]bool{}, early: map[string]bool{},
 		orders:  newMirror("identity_orders", "id", "orders_snapshot"),
 		persons: newMirror("identity_persons", "order_id", "persons_snapshot"),
 	}
@@ -84,10 +88,11 @@ func moveCursor[C comparable](ctx context.Context, q *session, from, to C) error
 // With wholesale set, more is owed than it returns.
 func (s *Store) scanEvents(ctx context.Context, events []cdc.Event, from, to cdc.Cursor, cascades bool) (owed debts, wholesale bool, err error) {
 	err = s.write(ctx, func(q *session) error {
+		scan := newScan(q, s.settings)
+		pgdb.Scan(q.Queue(`SELECT reading_persons FROM identity_scanner FOR UPDATE`), &scan.readingPersons)
 		if err := moveCursor(ctx, q, from, to); err != nil || len(events) == 0 {
 			return err
 		}
-		scan := newScan(q, s.settings)
 		scan.cascades, scan.from.committed = cascades, nullable(events[0].Committed)
 		if err := scan.readUnchanged(ctx, events); err != nil {
 			return err
@@ -176,10 +181,22 @@ func (s *scan) fold(m *mirror, event *cdc.Event) {
 	case cdc.SnapshotBegin:
 		s.writeFolded()
 		s.Queue(`UPDATE identity_scanner SET ` + m.snapshot + ` = ` + m.snapshot + ` + 1`)
+		if m == s.persons {
+			s.setReadingPersons(true)
+		}
 	case cdc.SnapshotEnd:
 		s.writeFolded()
 		s.dropWhere(m, `seen < (SELECT `+m.snapshot+` FROM identity_scanner)`, event)
+		if m == s.persons {
+			s.setReadingPersons(false)
+			s.oweResult(`SELECT id FROM identity_orders o WHERE NOT EXISTS (SELECT FROM identity_persons WHERE order_id = o.id)`, event)
+		}
 	}
+}
+
+func (s *scan) setReadingPersons(reading bool) {
+	s.readingPersons = reading
+	s.Queue(`UPDATE identity_scanner SET reading_persons = $1`, reading)
 }
 
 func (s *scan) put(m *mirror, event *cdc.Event) {
@@ -190,6 +207,8 @@ func (s *scan) put(m *mirror, event *cdc.Event) {
 	orderID := id
 	if m == s.persons {
 		orderID = textOf(row.Get(s.settings.Persons.OrderID))
+	} else if s.readingPersons && event.Op == cdc.Read {
+		s.early[id] = true
 	}
 	if _, deleted := s.orders.deleted[orderID]; deleted && s.cascades {
 		s.writeFolded() // the cascade must not take what comes after it

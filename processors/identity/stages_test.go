@@ -90,6 +90,27 @@ func TestValuesThatTheLogLeavesOutAreKept(t *testing.T) {
 	r.requireConsistent()
 }
 
+func TestASnapshotsOrdersWaitForTheirPersons(t *testing.T) {
+	r := newRig(t, "")
+	r.putPerson(3, 3, "orderer", maria)
+	r.settle()
+	r.emit(cdc.SnapshotBegin, ordersTable, 0, nil)
+	r.emit(cdc.SnapshotBegin, personsTable, 0, nil)
+	r.settle()
+	for id := range int64(3) {
+		r.putOrder(id+1, "Sprzedana").Op = cdc.Read
+	}
+	r.emit(cdc.SnapshotEnd, ordersTable, 0, nil)
+	r.settle()
+	require.Equal(t, []string{"3"}, r.analytics.Strings(`SELECT id FROM orders`))
+
+	r.putPerson(1, 1, "orderer", jan).Op = cdc.Read
+	r.putPerson(3, 3, "orderer", maria).Op = cdc.Read
+	r.emit(cdc.SnapshotEnd, personsTable, 0, nil)
+	r.settle()
+	r.requireConsistent()
+}
+
 func TestKeepTellsPruningFromLeavingAnOrder(t *testing.T) {
 	r := newRig(t, "on_delete: keep")
 	for id := int64(1); id <= 3; id++ {

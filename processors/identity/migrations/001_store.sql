@@ -6,7 +6,8 @@ CREATE TABLE identity_scanner (
     cursor           jsonb NOT NULL DEFAULT '{}',
     mapping          text NOT NULL DEFAULT '',
     orders_snapshot  bigint NOT NULL DEFAULT 0,
-    persons_snapshot bigint NOT NULL DEFAULT 0
+    persons_snapshot bigint NOT NULL DEFAULT 0,
+    reading_persons  boolean NOT NULL DEFAULT false
 );
 INSERT INTO identity_scanner DEFAULT VALUES;
 
