@@ -47,7 +47,7 @@ func (p *documentPrinter) value(tag byte, data []byte, depth int) error {
 	case replication.JSONB_DOUBLE:
 		return p.double(math.Float64frombits(littleEndian(in.take(8))), in.failed)
 	case replication.JSONB_STRING:
-		p.string(p.sized(&in))
+		p.out = appendDocumentString(p.out, p.sized(&in))
 	case replication.JSONB_OPAQUE:
 		sqlType := byte(in.int(1))
 		if err := p.opaque(sqlType, p.sized(&in)); err != nil {
@@ -118,8 +118,7 @@ func (p *documentPrinter) key(container []byte, keys *input, word int) error {
 	if p.unread -= len(key); p.unread < 0 {
 		return errMalformed
 	}
-	p.string(key)
-	p.out = append(p.out, ':')
+	p.out = append(appendDocumentString(p.out, key), ':')
 	return in.err()
 }
 
@@ -129,10 +128,10 @@ func inlined(tag byte, word int) bool {
 	return tag == replication.JSONB_LITERAL || isInteger && integerSize(tag) <= word
 }
 
-// string escapes as MySQL does, which has more short forms than cdc.AppendString.
-func (p *documentPrinter) string(text []byte) {
+// appendDocumentString escapes as MySQL does, which has more short forms than cdc.AppendString.
+func appendDocumentString(out, text []byte) []byte {
 	const escaped, letters, hexDigits = "\"\\\b\f\n\r\t", `"\bfnrt`, "0123456789abcdef"
-	out := append(p.out, '"')
+	out = append(out, '"')
 	for _, b := range text {
 		if b >= ' ' && b != '"' && b != '\\' {
 			out = append(out, b)
@@ -142,7 +141,7 @@ func (p *documentPrinter) string(text []byte) {
 			out = append(out, '\\', 'u', '0', '0', hexDigits[b>>4], hexDigits[b&15])
 		}
 	}
-	p.out = append(out, '"')
+	return append(out, '"')
 }
 
 // double follows MySQL's choice between 100.0 and 1e20.
@@ -177,15 +176,15 @@ func (p *documentPrinter) opaque(sqlType byte, data []byte) error {
 		}
 		p.out = appendDecimal(p.out, in.rest, precision, scale)
 	case gomysql.MYSQL_TYPE_DATE, gomysql.MYSQL_TYPE_TIME, gomysql.MYSQL_TYPE_DATETIME, gomysql.MYSQL_TYPE_TIMESTAMP:
-		p.temporal(sqlType, signed(in.take(8)))
+		p.out = appendOpaqueTime(p.out, sqlType, signed(in.take(8)))
 	default:
-		p.binary(sqlType, data)
+		p.out = appendOpaqueBytes(p.out, sqlType, data)
 	}
 	return in.err()
 }
 
-func (p *documentPrinter) temporal(sqlType byte, packed int64) {
-	out := append(p.out, '"')
+func appendOpaqueTime(out []byte, sqlType byte, packed int64) []byte {
+	out = append(out, '"')
 	if packed < 0 {
 		out, packed = append(out, '-'), -packed
 	}
@@ -198,16 +197,16 @@ func (p *documentPrinter) temporal(sqlType byte, packed int64) {
 	default:
 		out = appendFraction(appendPackedDatetime(out, whole), micros, 6)
 	}
-	p.out = append(out, '"')
+	return append(out, '"')
 }
 
-// binary writes base64 in lines of 76 characters.
-func (p *documentPrinter) binary(sqlType byte, data []byte) {
+// appendOpaqueBytes writes base64 in lines of 76 characters.
+func appendOpaqueBytes(out []byte, sqlType byte, data []byte) []byte {
 	const lineBytes = 57
-	out := strconv.AppendUint(append(p.out, `"base64:type`...), uint64(sqlType), 10)
+	out = strconv.AppendUint(append(out, `"base64:type`...), uint64(sqlType), 10)
 	out = append(out, ':')
 	for ; len(data) > lineBytes; data = data[lineBytes:] {
 		out = append(base64.StdEncoding.AppendEncode(out, data[:lineBytes]), `\n`...)
 	}
-	p.out = append(base64.StdEncoding.AppendEncode(out, data), '"')
+	return append(base64.StdEncoding.AppendEncode(out, data), '"')
 }

@@ -31,7 +31,7 @@ func (r *reader) Chunk(ctx context.Context, chunk cdc.Chunk, emit func(*cdc.Tabl
 	}
 	var rows chunkRows
 	err := r.withConn(ctx, func(conn *sql.Conn) error {
-		defer conn.ExecContext(context.WithoutCancel(ctx), "ROLLBACK") //nolint:errcheck // it fails only with the connection
+		defer conn.ExecContext(ctx, "ROLLBACK") //nolint:errcheck // it fails only with the connection or the reader
 		if err := r.beginVisible(ctx, conn); err != nil {
 			return err
 		}

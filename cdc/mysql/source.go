@@ -64,6 +64,7 @@ func (s *Source) connect(ctx context.Context) (*sql.DB, server, error) {
 		return nil, server{}, err
 	}
 	db := sql.OpenDB(connector)
+	db.SetConnMaxIdleTime(time.Minute) // before a firewall forgets it
 	// The driver's own timeout covers only the dial, and a frozen server still accepts that.
 	ctx, cancel := context.WithTimeout(ctx, s.silence)
 	defer cancel()
