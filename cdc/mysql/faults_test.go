@@ -2,6 +2,7 @@ package mysql
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"strconv"
@@ -270,6 +271,27 @@ func TestSilentServer(t *testing.T) {
 	p.awaitFailure("time")
 	proxy.Resume()
 	assert.Equal(t, []string{"c1"}, p.changes())
+}
+
+// An ALTER TABLE needs every transaction on its table to end.
+func TestChunkHoldsNothingWhileTheStreamIsFull(t *testing.T) {
+	t.Parallel()
+	db := testkit.MySQL(t, simpleTable, "INSERT INTO t VALUES (1, 1)")
+	r, err := newSource(t, db.URL, "t").Open(t.Context(), cdc.Resume{})
+	require.NoError(t, err)
+	defer r.Close()
+	altered := false
+	testkit.Eventually(t, "the table is altered during a chunk", func() bool {
+		_, err := r.Chunk(t.Context(), cdc.Chunk{Table: cdc.TableName{Schema: db.Name, Name: "t"}, Limit: 10}, func(*cdc.Table, *cdc.Image) error {
+			altered = true
+			_, err := db.SQL.Exec("SET lock_wait_timeout = 60; ALTER TABLE t ADD later int")
+			return err
+		})
+		if !errors.Is(err, cdc.ErrNotVisible) {
+			require.NoError(t, err)
+		}
+		return altered
+	})
 }
 
 func TestServerIDs(t *testing.T) {

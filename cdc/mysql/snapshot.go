@@ -1,6 +1,7 @@
 package mysql
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"strings"
 
 	gomysql "github.com/go-mysql-org/go-mysql/mysql"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/internal/mysqlurl"
@@ -17,36 +19,45 @@ import (
 const (
 	// chunkBytes is the JSON at which a chunk ends early. Later chunks aim at half of it.
 	chunkBytes = 8 << 20
+	// batchBytes is how much of a chunk is passed on at a time.
+	batchBytes = 32 << 10
 	// firstChunkRows are read while the size of a table's rows is unknown.
 	firstChunkRows = 256
 )
 
-// Chunk reads its rows into memory and ends the transaction before it emits any. Were it open while
-// a full stream held emit back, an ALTER TABLE could queue behind it, and all writes behind that.
+// Chunk queries and emits side by side, but the query never waits for emit: there is room for the whole
+// chunk between them. Were its transaction open while a full stream held emit back,
+// an ALTER TABLE could queue behind it, and all the application's writes behind that.
 func (r *reader) Chunk(ctx context.Context, chunk cdc.Chunk, emit func(*cdc.Table, *cdc.Image) error) (string, error) {
-	if known, ok := r.chunkRows[chunk.Table]; ok {
-		chunk.Limit = min(chunk.Limit, known)
-	} else {
-		chunk.Limit = min(chunk.Limit, firstChunkRows)
-	}
-	var rows chunkRows
-	err := r.withConn(ctx, func(conn *sql.Conn) error {
-		defer conn.ExecContext(ctx, "ROLLBACK") //nolint:errcheck // it fails only with the connection or the reader
-		if err := r.beginVisible(ctx, conn); err != nil {
-			return err
-		}
-		return r.readChunk(ctx, conn, chunk, &rows)
+	chunk.Limit = min(chunk.Limit, cmp.Or(r.chunkRows[chunk.Table], firstChunkRows))
+	rows := chunkRows{batches: make(chan batch, chunkBytes/batchBytes+1)}
+	tasks, ctx := errgroup.WithContext(ctx)
+	tasks.Go(func() error {
+		defer close(rows.batches)
+		return r.withConn(ctx, func(conn *sql.Conn) error {
+			defer conn.ExecContext(ctx, "ROLLBACK") //nolint:errcheck // it fails only with the connection or the reader
+			if err := r.beginVisible(ctx, conn); err != nil {
+				return err
+			}
+			return r.readChunk(ctx, conn, chunk, &rows)
+		})
 	})
-	if refusedWith(err, gomysql.ER_LOCK_WAIT_TIMEOUT) { // behind an ALTER TABLE, which the log must not wait for
+	tasks.Go(func() error {
+		for b := range rows.batches {
+			if err := b.emit(emit); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	err := tasks.Wait()
+	if refusedWith(err, gomysql.ER_LOCK_WAIT_TIMEOUT) && rows.count == 0 { // behind an ALTER TABLE, which the log must not wait for
 		return "", cdc.ErrNotVisible
 	}
-	if err != nil {
-		return "", err
-	}
 	if rows.count > 0 {
-		r.chunkRows[chunk.Table] = max(chunkBytes/2*rows.count/len(rows.values), 1)
+		r.chunkRows[chunk.Table] = max(chunkBytes/2*rows.count/rows.bytes, 1)
 	}
-	return rows.next, rows.emit(emit)
+	return rows.next, err
 }
 
 func (r *reader) readChunk(ctx context.Context, conn *sql.Conn, chunk cdc.Chunk, rows *chunkRows) error {
@@ -101,11 +112,11 @@ type chunkRows struct {
 	selected []string
 	keyAt    []int
 
-	count int
-	// values holds every column of every row, and ends their limits.
-	values []byte
-	ends   []int
-	next   string
+	count, bytes int
+	filling      batch
+	batches      chan batch
+	// next is the cursor after the last row, unless the table has ended.
+	next string
 }
 
 func (c *chunkRows) plan(source *Source, declared declaredTable) (err error) {
@@ -137,6 +148,7 @@ func (c *chunkRows) plan(source *Source, declared declaredTable) (err error) {
 }
 
 func (c *chunkRows) read(result *sql.Rows, limit int) (err error) {
+	defer c.flush()
 	fields := make([]sql.RawBytes, len(c.selected))
 	dest := make([]any, len(fields))
 	for i := range fields {
@@ -147,9 +159,10 @@ func (c *chunkRows) read(result *sql.Rows, limit int) (err error) {
 			return err
 		}
 		if err := c.add(fields); err != nil {
+			c.filling = batch{} // its last row is incomplete
 			return err
 		}
-		if c.count < limit && len(c.values) < chunkBytes {
+		if c.count < limit && c.bytes < chunkBytes {
 			continue
 		}
 		key := make([][]byte, len(c.keyAt))
@@ -163,32 +176,52 @@ func (c *chunkRows) read(result *sql.Rows, limit int) (err error) {
 }
 
 func (c *chunkRows) add(fields []sql.RawBytes) (err error) {
+	b := &c.filling
+	if b.values == nil {
+		*b = batch{table: c.table, width: len(c.keys.columns), values: make([]byte, 0, batchBytes+batchBytes/8), ends: make([]int, 0, len(b.ends))}
+	}
+	start := len(b.values)
 	for i := range c.keys.columns {
 		if c.table.Wants(i) {
-			if c.values, err = appendSelected(c.values, c.keys.columns[i].kind, fields[0]); err != nil {
+			if b.values, err = appendSelected(b.values, c.keys.columns[i].kind, fields[0]); err != nil {
 				return fmt.Errorf("column %s: %w", c.keys.columns[i].name, err)
 			}
 			fields = fields[1:]
 		}
-		c.ends = append(c.ends, len(c.values))
+		b.ends = append(b.ends, len(b.values))
 	}
-	c.count++
+	c.count, c.bytes = c.count+1, c.bytes+len(b.values)-start
+	if len(b.values) >= batchBytes {
+		c.flush()
+	}
 	return nil
 }
 
-func (c *chunkRows) emit(emit func(*cdc.Table, *cdc.Image) error) error {
-	if c.count == 0 {
-		return nil
+func (c *chunkRows) flush() {
+	if c.filling.values != nil {
+		c.batches <- c.filling
+		c.filling.values = nil
 	}
+}
+
+// batch holds the values of some rows of width columns, and where each ends.
+type batch struct {
+	table  *cdc.Table
+	width  int
+	values []byte
+	ends   []int
+}
+
+func (b batch) emit(emit func(*cdc.Table, *cdc.Image) error) error {
 	var image cdc.Image
 	start := 0
-	for row := range slices.Chunk(c.ends, len(c.keys.columns)) {
+	for row := range slices.Chunk(b.ends, b.width) {
 		image.Reset()
 		for _, end := range row {
-			image.Buf, start = append(image.Buf, c.values[start:end]...), end
+			image.Buf, start = append(image.Buf, b.values[start:end]...), end
 			image.Next()
 		}
-		if err := emit(c.table, &image); err != nil {
+		if err := emit(b.table, &image); err != nil {
 			return err
 		}
 	}

@@ -79,10 +79,12 @@ func serverTraits(t *testing.T, server *devdb.Server) []string {
 		return []string{"postgres-before-18"}
 	case server.MariaDB:
 		return []string{"mariadb", "mixed-engines"}
-	case db.String("SELECT @@gtid_mode") == "ON":
+	case db.String("SELECT @@gtid_mode") != "ON":
+		return []string{"mysql", "mixed-engines"}
+	case strings.HasPrefix(db.String("SELECT @@version"), "8.0."):
 		return []string{"mysql", "gtid"}
 	}
-	return []string{"mysql", "mixed-engines"}
+	return []string{"mysql", "gtid", "gtid-tags"}
 }
 
 // loadHazards sets up the hazards that suit a server. TAILRACE_HAZARD picks some by a file name pattern.

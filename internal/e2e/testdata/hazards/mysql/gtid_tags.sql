@@ -1,4 +1,4 @@
--- only: gtid
+-- only: gtid-tags
 CREATE TABLE t (id int PRIMARY KEY);
 SET gtid_next = 'AUTOMATIC:batch';
 -- running
