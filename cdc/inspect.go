@@ -170,8 +170,11 @@ func (s *Stream) inspectOthers(ctx context.Context, v view, consumers []*jetstre
 
 func (s *Stream) inspectOther(ctx context.Context, v view, consumer *jetstream.ConsumerInfo) (ConsumerFacts, error) {
 	facts, events := ConsumerFacts{Name: consumer.Name}, s.eventFilters(consumer)
+	if factsOf(consumer).Pending == 0 {
+		return facts, nil
+	}
 	oldest, err := v.first(ctx, events, firstUnsettled(consumer))
-	if oldest == nil || consumer.NumPending == 0 && consumer.NumAckPending == 0 {
+	if oldest == nil {
 		return facts, err
 	}
 	facts = factsOf(consumer)
@@ -270,16 +273,31 @@ func (q *Queue) Inspect(ctx context.Context) (ConsumerFacts, error) {
 	return facts, err
 }
 
-// CountDeadLetters returns how many each consumer has, without reading them.
-func (b *Bus) CountDeadLetters(ctx context.Context) (map[string]int, error) {
+// LetterFacts sums up one consumer's dead letters. Error is that of one of them.
+type LetterFacts struct {
+	Count int
+	Error string
+}
+
+// InspectDeadLetters sums up each consumer's dead letters, and reads only one of each.
+func (b *Bus) InspectDeadLetters(ctx context.Context) (map[string]LetterFacts, error) {
 	ids, err := b.letters.Keys(ctx)
 	if err != nil && !errors.Is(err, jetstream.ErrNoKeysFound) {
 		return nil, fmt.Errorf("list dead letters: %w", err)
 	}
-	counts := map[string]int{}
+	all := map[string]LetterFacts{}
 	for _, id := range ids {
 		consumer, _, _ := strings.Cut(id, "-")
-		counts[consumer]++
+		facts := all[consumer]
+		if facts.Count == 0 {
+			letter, _, err := load[DeadLetter](ctx, b.letters, id)
+			if err != nil {
+				return nil, err
+			}
+			facts.Error = letter.Error
+		}
+		facts.Count++
+		all[consumer] = facts
 	}
-	return counts, ctx.Err() // a listing that is cut short ends without an error
+	return all, ctx.Err() // a listing that is cut short ends without an error
 }

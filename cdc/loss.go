@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/rs/zerolog"
@@ -56,12 +57,15 @@ func (s *Stream) recordLosses(ctx context.Context, v view, keep uint64) error {
 }
 
 func (s *Stream) countMissed(ctx context.Context, consumer *jetstream.ConsumerInfo, span Range) (missed uint64, err error) {
-	if span.Len() == 0 || consumer.NumPending == 0 && consumer.NumAckPending == 0 {
+	if span.Len() == 0 || factsOf(consumer).Pending == 0 {
 		return 0, nil
 	}
+	// Another copy may purge the span meanwhile. The scan then runs past its end, or waits for what never comes.
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
+	defer cancel()
 	for _, subject := range s.eventFilters(consumer) {
 		err := s.bus.scan(ctx, s.Name(), subject, span, func(seq uint64, _ []byte, _ bool) error {
-			if seq <= span.To { // another copy may have purged the span meanwhile
+			if seq <= span.To {
 				missed++
 			}
 			return nil

@@ -154,6 +154,7 @@ func TestDashboardInABrowser(t *testing.T) {
 	assert.Equal(t, 3, a.Try("status").Code)
 	b.click(`nav a[href="#/"]`)
 	b.expect(".notice h2, .notice .command code", "analytics has 2 dead letters|tailrace dead-letters retry --all")
+	b.see(".notice .cause", "unlucky")
 	a.analytics.Exec("ALTER TABLE orders DROP CONSTRAINT unlucky")
 	b.click(`nav a[href="#/dead-letters"]`)
 	b.see(".letter", "unlucky")

@@ -127,9 +127,9 @@ func (o observation) consumer(facts cdc.ConsumerFacts) Consumer {
 
 // countLetters gives a consumer of two streams its dead letters once, so that they add up.
 func (o observation) countLetters(ours []Consumer) {
-	for name, count := range o.letters {
+	for name, letters := range o.letters {
 		if i := slices.IndexFunc(ours, func(c Consumer) bool { return c.Name == name }); i >= 0 {
-			ours[i].DeadLetters = count
+			ours[i].DeadLetters, ours[i].letterError = letters.Count, letters.Error
 		}
 	}
 }

@@ -144,7 +144,7 @@ func TestNoFaultGoesUnreported(t *testing.T) {
 		}
 		worse := broken
 		if happens("dead letter") {
-			o.letters = map[string]int{rapid.SampledFrom(pipelineOrder[:4]).Draw(t, "consumer"): 1}
+			o.letters = map[string]cdc.LetterFacts{rapid.SampledFrom(pipelineOrder[:4]).Draw(t, "consumer"): {Count: 1}}
 		}
 
 		status := assess(shop, o, "tailrace")

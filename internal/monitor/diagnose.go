@@ -85,7 +85,7 @@ func (d *diagnosis) consumer(c Consumer) {
 	}
 	if c.DeadLetters > 0 {
 		d.add(Problem{Kind: DeadLetters, Summary: fmt.Sprintf("%s has %s", who, plural(uint64(c.DeadLetters), "dead letter")),
-			Advice: "`dead-letters list` says why. Once that is put right:", Command: "dead-letters retry --all"})
+			Cause: c.letterError, Advice: "`dead-letters list` shows them all. Once the cause is put right:", Command: "dead-letters retry --all"})
 	}
 	if c.LagSeconds <= behindAfter.Seconds() {
 		return

@@ -91,7 +91,7 @@ type observation struct {
 	reports []cdc.Report
 	streams []cdc.StreamFacts   // in the order of Config.SourceNames
 	queues  []cdc.ConsumerFacts // in the order of identity.Stages
-	letters map[string]int
+	letters map[string]cdc.LetterFacts
 
 	storeErr error
 	backlogs []identity.Backlog
@@ -132,7 +132,7 @@ func (m *Monitor) observeNATS(ctx context.Context, o *observation) error {
 		})
 	}
 	ask(func() (err error) { o.reports, err = bus.Reports(ctx); return err })
-	ask(func() (err error) { o.letters, err = bus.CountDeadLetters(ctx); return err })
+	ask(func() (err error) { o.letters, err = bus.InspectDeadLetters(ctx); return err })
 	for i, name := range m.config.SourceNames() {
 		ask(func() (err error) {
 			o.streams[i], err = bus.Stream(name).Inspect(ctx, m.config.Followers(name)...)

@@ -79,6 +79,8 @@ type Consumer struct {
 	Source string `json:"source,omitempty"`
 	Activity
 	DeadLetters int `json:"dead_letters"`
+
+	letterError string
 }
 
 // Problem is something that needs attention.

@@ -41,8 +41,9 @@ export function letters({ draw }) {
       load();
     }
     const shown = page?.letters ?? [];
+    const retryAll = status.problems.find((problem) => problem.kind === 'dead_letters')?.command;
     return [
-      heading('Dead letters', 'What a consumer could never handle. Everything else has gone on without it.', shown.length > 1 && command('tailrace dead-letters retry --all')),
+      heading('Dead letters', 'What a consumer could never handle. Everything else has gone on without it.', shown.length > 1 && retryAll && command(retryAll)),
       failure(error),
       page?.total === 0 && empty('check', 'No dead letters', 'No event or key has been set aside.'),
       shown.map(letterCard),
@@ -53,6 +54,6 @@ export function letters({ draw }) {
 }
 
 function subject({ source, table, seq, key }) {
-  if (!source) return `Key ${key}`;
+  if (!source) return h('span', h('span.muted', 'Key '), key);
   return h('a', { href: `#/events?${new URLSearchParams({ source, from: seq })}` }, `${table ? `${table.schema}.${table.name}` : source}, sequence ${seq}`);
 }

@@ -96,7 +96,7 @@ function nodeView({ kind, title, glyph, figure, aside, note, extra }) {
 
 const unit = (text) => s('tspan.note', { dx: 4 }, text);
 const headline = (part) => (part.state === 'running' ? rate(part.rate) : part.state);
-const lagOf = (part) => (part.state === 'running' || part.state === 'external' ? `lag ${span(part.lag_seconds)}` : '');
+const lagOf = (part) => `lag ${span(part.lag_seconds)}`;
 
 function sourceView(source) {
   const snapshot = source.snapshots?.[0];
