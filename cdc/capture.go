@@ -39,8 +39,8 @@ type capture struct {
 	w        *Writer
 	// wake tells the snapshot loop that there may be work.
 	wake chan struct{}
-	// requests keeps one snapshot request from being taken up twice.
-	requests sync.Mutex
+	// Taking up a request and inspecting are each done both by the clock and for a waiting caller.
+	requests, inspecting sync.Mutex
 
 	mu        sync.Mutex
 	unsynced  []storedMark // oldest first
@@ -59,7 +59,10 @@ func (c *capture) run(parent context.Context) error {
 		return err
 	}
 	defer out.close()
-	c.w = &Writer{stream: c.stream, out: out, turn: make(chan struct{}, 1), ended: ctx.Done(), onMark: c.marked}
+	c.w = &Writer{
+		stream: c.stream, out: out, turn: make(chan struct{}, 1), ended: ctx.Done(),
+		snapshots: c.settings.Snapshots(), onMark: c.marked,
+	}
 
 	from, err := c.claim(ctx)
 	if err != nil {

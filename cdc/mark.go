@@ -42,9 +42,11 @@ type tableState struct {
 	TableName
 	// Columns is the configured column list; a change calls for a new snapshot.
 	Columns string `json:"columns,omitempty"`
-	Phase   phase  `json:"phase,omitempty"`
-	Cursor  string `json:"cursor,omitempty"`
-	Rows    int64  `json:"rows,omitempty"`
+	// Note is the reader's own.
+	Note   string `json:"note,omitempty"`
+	Phase  phase  `json:"phase,omitempty"`
+	Cursor string `json:"cursor,omitempty"`
+	Rows   int64  `json:"rows,omitempty"`
 	// Reread holds the cursors of single rows that the snapshot still owes.
 	Reread []string `json:"reread,omitempty"`
 }
@@ -85,10 +87,10 @@ func (m *mark) table(name TableName) *tableState {
 
 // resume returns where a reader must start, naming the tables that the config still has.
 func (m *mark) resume(source *config.Source) Resume {
-	from := Resume{Checkpoint: m.Checkpoint, Tx: m.Last.Tx}
+	from := Resume{Checkpoint: m.Checkpoint, Tx: m.Last.Tx, Notes: map[TableName]string{}}
 	for _, name := range TableNames(source) {
-		if m.table(name) != nil {
-			from.Tables = append(from.Tables, name)
+		if table := m.table(name); table != nil {
+			from.Tables, from.Notes[name] = append(from.Tables, name), table.Note
 		}
 	}
 	return from
@@ -131,7 +133,7 @@ func (m *mark) snapshot(tables []TableName, first phase) {
 		if len(tables) > 0 && !slices.Contains(tables, table.TableName) {
 			continue
 		}
-		m.Tables[i] = tableState{TableName: table.TableName, Columns: table.Columns, Phase: first}
+		m.Tables[i] = tableState{TableName: table.TableName, Columns: table.Columns, Note: table.Note, Phase: first}
 		if table.Phase == clearing {
 			m.Tables[i].Phase = clearing
 		}

@@ -122,7 +122,6 @@ func (c *capture) takeRequest(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	signal(c.wake)
 	return c.stream.clearRequest(ctx, r)
 }
 

@@ -37,15 +37,13 @@ func (c *capture) readSnapshots(ctx context.Context) error {
 		return err
 	}
 	for {
-		if c.snapshotting() {
-			if err := s.finishAll(ctx); err != nil {
-				return err
-			}
-		}
 		select {
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		case <-c.wake:
+		}
+		if err := s.finishAll(ctx); err != nil {
+			return err
 		}
 	}
 }

@@ -38,9 +38,9 @@ type Reader interface {
 	Chunk(ctx context.Context, chunk Chunk, emit func(*Table, *Image) error) (next string, err error)
 	// Release tells the source that the log before checkpoint is no longer needed.
 	Release(checkpoint string)
-	// Inspect is called every few seconds. It returns the bytes of log that the server holds
-	// for this reader, and a Gap if changes are escaping capture.
-	Inspect(ctx context.Context) (retained int64, err error)
+	// Inspect is called every few seconds, and after a Barrier that somebody waits for. It returns the bytes
+	// of log that the server holds for this reader, and a Gap if changes are escaping capture.
+	Inspect(ctx context.Context, w *Writer) (retained int64, err error)
 	// Close releases the connections. Stream has returned by then.
 	Close()
 }
@@ -54,6 +54,8 @@ type Resume struct {
 	Tx string
 	// Tables were being captured at Checkpoint.
 	Tables []TableName
+	// Notes holds what Writer.Note recorded for them.
+	Notes map[TableName]string
 	// Unused is set when the stream has never held a message, so that anything
 	// tailrace finds of itself on the server belongs to another stream.
 	Unused bool

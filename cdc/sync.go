@@ -103,6 +103,9 @@ func (c *capture) sync(ctx context.Context) (seq uint64, err error) {
 	if err := c.reader.Barrier(ctx); err != nil {
 		return 0, err
 	}
+	if err := c.inspect(ctx); err != nil {
+		return 0, err
+	}
 	for c.snapshotting() {
 		if err := sleep(ctx, 10*time.Millisecond); err != nil {
 			return 0, err

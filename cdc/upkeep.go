@@ -34,6 +34,9 @@ func (c *capture) marked(m *mark) {
 		}
 	}
 	c.stream.bus.updateReport(c.part, func(r *Report) { r.Position, r.Snapshots = m.Checkpoint, snapshots })
+	if len(snapshots) > 0 {
+		signal(c.wake)
+	}
 }
 
 // keepFlushing brings to light a publish that was lost without a word.
@@ -77,17 +80,28 @@ func (c *capture) takeSynced() (checkpoint string) {
 }
 
 func (c *capture) keepInspecting(ctx context.Context) error {
+	if err := c.inspect(ctx); err != nil {
+		return err
+	}
 	forgetGap := true
 	return every(ctx, inspectEvery, func() error {
-		retained, err := c.reader.Inspect(ctx)
-		if err != nil {
+		if err := c.inspect(ctx); err != nil {
 			return err
 		}
-		c.stream.bus.updateReport(c.part, func(r *Report) { r.RetainedBytes = retained })
 		if forgetGap { // having come this far, whatever stopped an earlier attempt is over
 			forgetGap = false
 			return c.stream.clearGap(ctx)
 		}
 		return nil
 	})
+}
+
+func (c *capture) inspect(ctx context.Context) error {
+	c.inspecting.Lock()
+	defer c.inspecting.Unlock()
+	retained, err := c.reader.Inspect(ctx, c.w)
+	if err == nil {
+		c.stream.bus.updateReport(c.part, func(r *Report) { r.RetainedBytes = retained })
+	}
+	return err
 }

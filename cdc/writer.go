@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+	"github.com/rs/zerolog"
 )
 
 // MaxEventBytes is the size of the largest event, as JSON, that tailrace carries.
@@ -25,6 +26,8 @@ type Writer struct {
 	turn   chan struct{}
 	// ended is closed when the attempt is over, which frees whoever waits for the turn.
 	ended <-chan struct{}
+	// snapshots is false for a source whose tables are read only on request.
+	snapshots bool
 
 	// The fields below belong to the holder of the turn.
 	state       mark
@@ -129,6 +132,29 @@ func (w *Writer) Reread(name TableName, cursor string) error {
 		table.Reread = append(table.Reread, cursor)
 	}
 	return w.mark()
+}
+
+// Resync, within a transaction, has a table cleared and read again, because a statement
+// such as DROP PARTITION changed its rows without logging them.
+func (w *Writer) Resync(ctx context.Context, name TableName) error {
+	zerolog.Ctx(ctx).Warn().Stringer("table", name).Bool("snapshot", w.snapshots).Msg("rows came or went without being logged")
+	if !w.snapshots {
+		return w.mark() // the stream never claimed to hold the whole table
+	}
+	w.state.snapshot([]TableName{name}, clearing)
+	return w.markStart(w.out.last)
+}
+
+// Note, outside transactions, keeps a short text about a table for the readers to come.
+// With stale set it also does what Resync does, in the same mark.
+func (w *Writer) Note(ctx context.Context, name TableName, note string, stale bool) error {
+	return w.between(func() error {
+		w.state.table(name).Note = note
+		if stale {
+			return w.Resync(ctx, name)
+		}
+		return w.mark()
+	})
 }
 
 // Commit closes the transaction. checkpoint is the point in the log just after it.

@@ -128,10 +128,11 @@ func (s *scanner) statement(ctx context.Context, q query) (err error) {
 				Msg("a session logs statements instead of rows; what they change through triggers, views or functions cannot be captured")
 		}
 		for _, table := range s.tables.matching(effect.table) {
-			if effect.cause != "" {
+			stale := effect.cause == causeAltered // routine where partitions rotate, so capture mends it by itself
+			if effect.cause != "" && !stale {
 				return cdc.Gap("at %s, table %s %s", s.tx.start, table, effect.cause)
 			}
-			if err := s.onChange(s.tx, change{step: s.tx.steps, emptied: table}); err != nil {
+			if err := s.onChange(s.tx, change{step: s.tx.steps, emptied: table, stale: stale}); err != nil {
 				return err
 			}
 		}

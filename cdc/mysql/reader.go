@@ -152,6 +152,8 @@ func (r *reader) publish(ctx context.Context, tx *transaction) error {
 		switch {
 		case tx.isUndone(c.step):
 			return nil
+		case c.stale:
+			return r.w.Resync(ctx, c.emptied)
 		case c.layout == nil:
 			return r.w.Truncate(c.emptied)
 		}
@@ -228,7 +230,7 @@ func (r *reader) watch(target place) <-chan struct{} {
 }
 
 // Inspect returns the bytes of binlog that are still to be read.
-func (r *reader) Inspect(ctx context.Context) (unread int64, err error) {
+func (r *reader) Inspect(ctx context.Context, _ *cdc.Writer) (unread int64, err error) {
 	r.mu.Lock()
 	passed := r.passed
 	r.mu.Unlock()

@@ -50,6 +50,8 @@ type change struct {
 	format  rowsFormat
 	rows    []byte
 	emptied cdc.TableName
+	// stale says that only some rows of the table went or came, and the log does not say which.
+	stale bool
 }
 
 // changeOverhead is roughly the memory that a held change takes besides its rows.

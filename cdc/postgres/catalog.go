@@ -42,6 +42,8 @@ type member struct {
 	// Identity is d (default), f (full), n (nothing) or i (an index other than the primary key).
 	Identity string `json:"identity"`
 	Logged   bool   `json:"logged"`
+	// File changes when the table is truncated or rewritten.
+	File uint32 `json:"file"`
 }
 
 func (t table) name() cdc.TableName { return cdc.TableName{Schema: t.Schema, Name: t.Name} }
@@ -71,9 +73,9 @@ SELECT c.oid, n.nspname, c.relname, c.relkind = 'p', tree.rows,
            SELECT inhrelid FROM family JOIN pg_inherits ON inhparent = family.oid WHERE c.relkind = 'p')
        SELECT coalesce(sum(greatest(reltuples, 0)) FILTER (WHERE relkind = 'r'), 0)::bigint AS rows,
               json_agg(json_build_object(
-                  'oid', oid::bigint, 'quoted', oid::regclass::text, 'logged', relpersistence = 'p',
+                  'oid', oid::bigint, 'quoted', oid::regclass::text, 'logged', relpersistence = 'p', 'file', relfilenode::bigint,
                   'identity', CASE WHEN EXISTS (SELECT FROM pg_index WHERE indrelid = m.oid AND indisprimary AND indisreplident)
-                                   THEN 'd' ELSE relreplident END)) AS members
+                                   THEN 'd' ELSE relreplident END) ORDER BY oid) AS members
          FROM family JOIN pg_class m USING (oid)) tree
  ORDER BY wanted.place`
 

@@ -76,6 +76,7 @@ func (d *decoder) truncate(relations []uint32) error {
 	for _, id := range relations {
 		d.w.Step()
 		if rel := d.relations[id]; rel != nil {
+			d.truncated.Store(rel.Name, true)
 			if err := d.w.Truncate(rel.Name); err != nil {
 				return err
 			}

@@ -83,16 +83,16 @@ func (s *Source) publish(ctx context.Context, db querier, srv server, tables []t
 	return nil
 }
 
-// stillPublished returns a Gap if a table that was being captured no longer is.
-func (s *Source) stillPublished(ctx context.Context, db querier, names []cdc.TableName) error {
+// loadPublished returns tables that were being captured, or a Gap if one of them no longer is.
+func (s *Source) loadPublished(ctx context.Context, db querier, names []cdc.TableName) ([]table, error) {
 	tables, err := loadTables(ctx, db, s.publication, names)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for _, name := range names {
 		if !slices.ContainsFunc(tables, func(t table) bool { return t.name() == name && t.Published }) {
-			return cdc.Gap("table %s is no longer in publication %s: it was dropped, replaced or taken out", name, s.publication)
+			return nil, cdc.Gap("table %s is no longer in publication %s: it was dropped, replaced or taken out", name, s.publication)
 		}
 	}
-	return nil
+	return tables, nil
 }

@@ -6,11 +6,11 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"maps"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/dustin/go-humanize"
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
@@ -31,6 +31,9 @@ type reader struct {
 	tables    map[uint32]table
 	types     *types
 	unsettled unsettled
+	// notes holds each partitioned table's partitions as last seen, and truncated the tables that the log has emptied since.
+	notes     map[cdc.TableName]string
+	truncated sync.Map
 
 	// received is how far the server has sent, and passed how far all has been handed to the Writer.
 	received, passed atomic.Uint64
@@ -45,7 +48,8 @@ func (s *Source) Open(ctx context.Context, from cdc.Resume) (cdc.Reader, error) 
 	if err != nil {
 		return nil, err
 	}
-	r := &reader{Source: s, db: db, tables: map[uint32]table{}, types: newTypes(db)}
+	r := &reader{Source: s, db: db, tables: map[uint32]table{}, types: newTypes(db), notes: map[cdc.TableName]string{}}
+	maps.Copy(r.notes, from.Notes)
 	if err := r.prepare(ctx, from); err != nil {
 		r.Close()
 		return nil, err
@@ -218,34 +222,11 @@ func (r *reader) Barrier(ctx context.Context) error {
 		case <-time.After(pause):
 		}
 	}
-	return r.stillPublished(ctx, r.db, cdc.TableNames(r.settings))
+	return nil
 }
 
 // touchLog commits an empty message, which changes no table but flushes every earlier commit, asynchronous ones too.
 func (r *reader) touchLog(ctx context.Context) (lsn pglogrepl.LSN, err error) {
 	err = r.db.QueryRow(ctx, `SELECT pg_logical_emit_message(true, 'tailrace', '')::text`).Scan(&lsn)
 	return lsn, err
-}
-
-func (r *reader) Inspect(ctx context.Context) (int64, error) {
-	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
-	defer cancel()
-	slot, err := r.loadSlot(ctx, r.db)
-	if err != nil {
-		return 0, fmt.Errorf("look at the slot: %w", err)
-	}
-	if slot == nil || slot.Holder != r.conn.PID() {
-		return 0, errors.New("the server has dropped the replication connection")
-	}
-	// A slot lets go of confirmed WAL only at certain records, which an idle server stops writing.
-	if slot.Stale > 16*humanize.MiByte && time.Since(r.nudged) > 10*time.Second {
-		r.nudged = time.Now()
-		if _, err := r.touchLog(ctx); err != nil {
-			return 0, err
-		}
-	}
-	if _, err := r.unsettled.prune(ctx, r.db); err != nil {
-		return 0, err
-	}
-	return slot.Retained, r.stillPublished(ctx, r.db, cdc.TableNames(r.settings))
 }

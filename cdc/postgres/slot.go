@@ -50,7 +50,8 @@ func (s *Source) Verify(ctx context.Context, from cdc.Resume) error {
 		if err := s.verifyPosition(ctx, slot, cmp.Or(from.Tx, from.Checkpoint)); err != nil {
 			return err
 		}
-		return s.stillPublished(ctx, db, from.Tables)
+		_, err = s.loadPublished(ctx, db, from.Tables)
+		return err
 	})
 }
 

@@ -194,3 +194,24 @@ func TestSlotTeardown(t *testing.T) {
 	require.Contains(t, app.Try("tail", "db", "--no-follow").Stderr, "does not exist")
 	l.requireExact(app.Start())
 }
+
+func TestSlotReadsATableAgainWhenPartitionsComeAndGo(t *testing.T) {
+	t.Parallel()
+	l := &ledger{t: t, DB: testkit.Postgres(t, ledgerTable+` PARTITION BY RANGE (id);
+		CREATE TABLE a PARTITION OF ledger FOR VALUES FROM (1) TO (11);
+		CREATE TABLE b PARTITION OF ledger FOR VALUES FROM (11) TO (21)`)}
+	app := l.start("")
+	l.insert(5, 1)
+	l.Exec("TRUNCATE ledger; CREATE TABLE c PARTITION OF ledger FOR VALUES FROM (21) TO (31);" + l.insertStatement(25, 1))
+	l.requireExact(app)
+	require.Zero(t, countOps(app.Tail("db"), "r"), "all of that is logged")
+
+	l.Exec("TRUNCATE a")
+	l.requireConverged(app)
+	l.Exec(`CREATE TABLE d (LIKE ledger); INSERT INTO d VALUES (31, 0, '');
+		ALTER TABLE ledger ATTACH PARTITION d FOR VALUES FROM (31) TO (41)`)
+	l.requireConverged(app)
+	app.Stop()
+	l.Exec("DROP TABLE b")
+	l.requireConverged(app.Start())
+}
