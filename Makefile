@@ -5,8 +5,6 @@ PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
 MATRIX    ?= postgresql-15+mariadb postgresql-18+mysql-8.4
 
 BUILD = go build -ldflags '-s -w -X main.version=$(VERSION)'
-TEST  = browser=$$(.ci/fetch chromium) && PATH="$$PATH:$$(dirname "$$browser")" \
-        go test -count=1 -timeout 30m $(TESTFLAGS) $(PKG)
 
 .PHONY: build demo test test-matrix soak bench lint check-deploy dist servers clean
 
@@ -17,7 +15,7 @@ demo: build servers
 	@exec bin/tailrace demo
 
 test: servers
-	$(TEST)
+	browser=$$(.ci/fetch chromium) && TAILRACE_BROWSER=$$browser go test -count=1 -timeout 30m $(TESTFLAGS) $(PKG)
 
 test-matrix:
 	@set -e; for pair in $(MATRIX); do \

@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/signal"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 	"unicode"
 
@@ -78,6 +80,7 @@ func (s *screen) show(guide string, in io.Reader) {
 	s.mu.Unlock()
 	s.print(guide)
 	if s.terminal {
+		signal.Ignore(syscall.SIGTTIN) // In a background job, reading is to fail and not suspend the demo.
 		go func() {
 			for lines := bufio.NewScanner(in); lines.Scan(); {
 				s.print(guide)

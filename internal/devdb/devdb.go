@@ -189,6 +189,7 @@ func (s *Server) port() string {
 func (s *Server) command(ctx context.Context, program string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Dir = s.Dir
+	cmd.Env = append(cmd.Environ(), "LC_ALL=C") // On macOS, PostgreSQL does not start without a locale.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: s.account}
 	return cmd
 }

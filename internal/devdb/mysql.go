@@ -72,12 +72,9 @@ func (s *Server) storageFlags() []string {
 // in the user's cache, under a name that stands for the server's version.
 func (s *Server) copyTemplate(ctx context.Context, name string) error {
 	cache, err := os.UserCacheDir()
-	if err != nil {
-		return err
-	}
 	template := filepath.Join(cache, "tailrace", "templates", name)
-	if err := os.MkdirAll(filepath.Dir(template), 0o700); err != nil {
-		return err
+	if err != nil || os.MkdirAll(filepath.Dir(template), 0o700) != nil {
+		return s.initialiseMySQL(ctx) // The account has no home.
 	}
 	lock := flock.New(template + ".lock")
 	if err := lock.Lock(); err != nil {
