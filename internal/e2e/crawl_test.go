@@ -126,7 +126,6 @@ func TestCrawlVerifiesEachDataType(t *testing.T) {
 				assert.Equal(t, "2 1", site.statuses(table), table)
 			}
 
-
 			// Old crawls do nothing for a record that was queued again.
 			site.console.Exec("UPDATE summary_wishlist_search_queries SET crawl_status = 1, updated_at = ?", crawlLater)
 			app.Run("replay", "crawl", "--from-seq", "1")
