@@ -32,7 +32,7 @@ func (s *Stream) discard(ctx context.Context) error {
 
 	cutoff := now.Add(-history)
 	if crowded {
-		room, err := roomCutoff(ctx, v)
+		room, err := s.roomCutoff(ctx, v)
 		if err != nil {
 			return err
 		}
@@ -60,8 +60,14 @@ func (s *Stream) discard(ctx context.Context) error {
 
 // roomCutoff returns the time before which a crowded stream's messages may go early: the oldest
 // third of them, less what the users' durable consumers have yet to read. Those are owed the full history.
-func roomCutoff(ctx context.Context, v view) (time.Time, error) {
+func (s *Stream) roomCutoff(ctx context.Context, v view) (time.Time, error) {
+	// Up to the next mark: where small rows precede large ones, a third of the messages may not span two marks.
 	seq := v.LastSeq - v.Msgs*2/3
+	if mark, err := v.next(ctx, s.subject(anyMarkKind), seq); err != nil {
+		return time.Time{}, err
+	} else if mark != nil {
+		seq = mark.Sequence
+	}
 	consumers := v.ListConsumers(ctx)
 	for consumer := range consumers.Info() {
 		if consumer.Config.Durable != "" && !isOurs(consumer) && (consumer.NumPending > 0 || consumer.NumAckPending > 0) {

@@ -260,6 +260,14 @@ func TestFaultFullStreamHoldsCaptureBack(t *testing.T) {
 	})
 }
 
+func TestFaultFullStreamMakesRoomBehindSmallRows(t *testing.T) {
+	t.Parallel()
+	l := newLedger(t, devdb.Postgres)
+	app := l.start("max_bytes: 8MiB, sync_interval: 10ms")
+	l.Exec(l.insertStatement(1500, 1) + ";" + l.insertStatement(50, 200_000))
+	app.Wait()
+}
+
 func TestFaultForeignMessageInTheStream(t *testing.T) {
 	t.Parallel()
 	l, url := newLedger(t, devdb.Postgres), testkit.InProcessNATS(t)
