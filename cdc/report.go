@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/rs/zerolog"
 )
 
@@ -124,7 +125,11 @@ func (b *Bus) LocalReports() []Report {
 
 // Reports returns the reports of all working copies, in any process. Standbys make none.
 func (b *Bus) Reports(ctx context.Context) ([]Report, error) {
-	return loadAll[Report](ctx, b.leases, ">")
+	reports, err := loadAll[Report](ctx, b.leases, ">")
+	if errors.Is(err, nats.ErrStreamNotFound) { // the embedded server's leases end with the `run` that held them
+		return nil, nil
+	}
+	return reports, err
 }
 
 // report returns this process's report on a part.

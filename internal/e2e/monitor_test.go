@@ -1,10 +1,14 @@
 package e2e
 
 import (
+	"bufio"
+	"context"
 	"fmt"
 	"net/http"
+	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/assert"
@@ -288,4 +292,53 @@ func TestMonitorShowsWhereWorkWaitsInThePipeline(t *testing.T) {
 	awaitProbe(t, a.App, "/healthz", http.StatusServiceUnavailable)
 	store.Resume()
 	awaitStatus(t, a.App, "healthy", "true")
+}
+
+func TestMonitorDistrustsACursorBeyondTheEndOfTheStream(t *testing.T) {
+	t.Parallel()
+	a, natsURL := newAgency(t), testkit.InProcessNATS(t)
+	a.Configure(a.configWithNATS(natsURL))
+	a.Start().Wait()
+	a.Stop()
+	a.Start("--only", "capture")
+	a.book(1, "Sprzedana", janKowalski)
+	awaitStatus(t, a.App, "consumers.0.pending", "2")
+
+	// As if the scanner had read on into a tail that was then lost.
+	state, err := testkit.JetStream(t, natsURL).KeyValue(t.Context(), "tailrace_state")
+	require.NoError(t, err)
+	_, err = state.PutString(t.Context(), "cursor.rainbow.scanner", fmt.Sprintf(`{"cursor":{"seq":1000,"stored":%d}}`, time.Now().UnixNano()))
+	require.NoError(t, err)
+	awaitStatus(t, a.App, "consumers.0.pending", "0")
+	a.book(2, "Sprzedana", annaNowak, mariaZielinska)
+	awaitStatus(t, a.App, "consumers.0.pending", "3")
+}
+
+func TestMonitorWatchStepsAsideForRun(t *testing.T) {
+	t.Parallel()
+	app := testkit.NewApp(t, watchedConfig(testkit.Postgres(t, watchedTable).URL, ""))
+	testkit.Binary(t)
+	ctx, cancel := context.WithTimeout(t.Context(), testkit.Patience)
+	defer cancel()
+	watch := app.Command(ctx, "status", "--watch", "--json")
+	out, err := watch.StdoutPipe()
+	require.NoError(t, err)
+	require.NoError(t, watch.Start())
+	lines := bufio.NewScanner(out)
+	await := func(state string) {
+		for lines.Scan() {
+			if gjson.Get(lines.Text(), "sources.0.state").Str == state {
+				return
+			}
+		}
+		t.Fatalf("the watch ended without showing the source %s", state)
+	}
+
+	await("down")
+	app.Start()
+	await("running")
+	app.Stop()
+	await("down")
+	require.NoError(t, watch.Process.Signal(os.Interrupt))
+	assert.NoError(t, watch.Wait())
 }
