@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -83,7 +84,7 @@ type nativeCompose struct {
 // startDatabase applies the service's flags over the stock settings, then runs its init script.
 func (c *nativeCompose) startDatabase(engine devdb.Engine, address string, stock ...string) *devdb.Server {
 	service := c.services[string(engine)]
-	flags := append(stock, service.Command...)
+	flags := slices.Concat(stock, service.Command)
 	if engine == devdb.MySQL && testkit.MySQL(c.t).Server.MariaDB {
 		for i, flag := range flags {
 			flags[i] = "--loose" + flag[1:] // MariaDB has no GTID switches.
@@ -102,7 +103,7 @@ func (c *nativeCompose) startDatabase(engine devdb.Engine, address string, stock
 func (c *nativeCompose) startNATS() {
 	service := c.services["nats"]
 	// Of a flag given twice, the later wins.
-	args := append(service.Command, "--addr=127.0.0.1", "--port=-1", "--http_port=-1", "--store_dir="+c.t.TempDir())
+	args := slices.Concat(service.Command, []string{"--addr=127.0.0.1", "--port=-1", "--http_port=-1", "--store_dir="+c.t.TempDir()})
 	options, err := server.ConfigureOptions(flag.NewFlagSet("nats-server", flag.ContinueOnError), args, nil, nil, nil)
 	require.NoError(c.t, err)
 	options.NoSigs = true
