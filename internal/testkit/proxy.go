@@ -58,7 +58,7 @@ func NewProxy(t testing.TB, serverURL string) *Proxy {
 	return p
 }
 
-// Cut closes the open connections. New ones succeed.
+// Cut closes the open connections, and drops what Stall has held back. New ones succeed.
 func (p *Proxy) Cut() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -103,6 +103,11 @@ func (p *Proxy) serve(client net.Conn) {
 		time.Sleep(refusalDelay)
 		return
 	}
+	if !p.admit(server) {
+		server.Close()
+		return
+	}
+	defer p.forget(server)
 	go p.forward(server, client)
 	p.forward(client, server)
 }
@@ -127,17 +132,17 @@ func (p *Proxy) waitOutStall() {
 	}
 }
 
-func (p *Proxy) admit(client net.Conn) bool {
+func (p *Proxy) admit(conn net.Conn) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !p.refusing {
-		p.conns[client] = struct{}{}
+		p.conns[conn] = struct{}{}
 	}
 	return !p.refusing
 }
 
-func (p *Proxy) forget(client net.Conn) {
+func (p *Proxy) forget(conn net.Conn) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	delete(p.conns, client)
+	delete(p.conns, conn)
 }
