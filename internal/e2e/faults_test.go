@@ -205,6 +205,25 @@ func TestFaultStandbyTakesOverFromAFrozenReader(t *testing.T) {
 	})
 }
 
+// The network holds back what a reader has published, and delivers it after the successor has published the same.
+func TestFaultLateMessagesOfAnEarlierReader(t *testing.T) {
+	t.Parallel()
+	l, url := newLedger(t, devdb.Postgres), testkit.InProcessNATS(t)
+	proxy := testkit.NewProxy(t, url)
+	first := l.start("url: " + proxy.URL)
+	second := testkit.NewApp(t, l.config("url: "+url)).Start()
+	second.AwaitLog("standing by")
+
+	first.Wait()
+	proxy.Stall()
+	l.insert(20, 1)
+	second.AwaitLog("capturing")
+	second.Wait()
+	proxy.Resume()
+	first.Wait()
+	l.requireExact(second)
+}
+
 func TestFaultClusterLosesItsLeader(t *testing.T) {
 	onBothEngines(t, func(t *testing.T, engine devdb.Engine) {
 		l, cluster := newLedger(t, engine), testkit.StartCluster(t)
