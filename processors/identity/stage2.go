@@ -87,20 +87,21 @@ func (r *round) readLook(ctx context.Context, q *session, keys []string, batch *
 	for _, d := range r.claimed {
 		owed = append(owed, profileNumber(d.key))
 	}
-	q.readVersions(owed, "", r.busy)
 	q.readProfiles(owed, lockingFor(len(owed)), r.look)
 	q.readMembers(owed, r.look)
 	pgdb.Scan(q.Queue(`SELECT rounds, customers FROM identity_totals`), &r.number, &batch.Customers)
 	if err := q.flush(ctx); err != nil {
 		return err
 	}
-	maps.DeleteFunc(r.busy, func(number int64, _ *profile) bool { return r.look[number] != nil })
 	batch.Look = inhabited(r.look)
 	r.keysOf = make(map[int64][]match.Key, len(batch.Look))
 	for _, p := range batch.Look {
 		r.keysOf[p.ID] = p.Keys()
 	}
-	return nil
+	if missing := slices.DeleteFunc(owed, func(number int64) bool { return r.look[number] != nil }); len(missing) > 0 {
+		q.readVersions(missing, "", r.busy) // the others have been merged away
+	}
+	return q.flush(ctx)
 }
 
 // inhabited leaves out profiles that have lost their last member and are yet to be deleted.
