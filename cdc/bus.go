@@ -78,6 +78,10 @@ func (b *Bus) buckets() []jetstream.KeyValueConfig {
 // Provision brings the buckets in line with the config.
 func (b *Bus) Provision(ctx context.Context) error {
 	for _, bucket := range b.buckets() {
+		// Storage cannot change, and a copy that joins an embedded server by its URL would ask for another.
+		if present, err := b.js.Stream(ctx, "KV_"+bucket.Bucket); err == nil {
+			bucket.Storage = present.CachedInfo().Config.Storage
+		}
 		if _, err := b.js.CreateOrUpdateKeyValue(ctx, bucket); err != nil {
 			return fmt.Errorf("create NATS bucket %s: %w", bucket.Bucket, err)
 		}
