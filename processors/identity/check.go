@@ -16,7 +16,7 @@ import (
 // names what could not be reached; the findings about the rest hold all the same.
 func (p *Pipeline) Check(ctx context.Context) ([]cdc.Finding, error) {
 	ofStore, storeErr := p.checkStore(ctx)
-	ofSink, sinkErr := p.sink.Check(ctx)
+	ofSink, sinkErr := p.sink.Check(ctx, func() (analytics.Issuer, error) { return p.issuer(ctx) })
 	findings := slices.Concat(ofStore, ofSink)
 	tables, sourceErr := p.describe(ctx)
 	if sourceErr == nil {
@@ -48,6 +48,15 @@ func (s *Store) checkStore(ctx context.Context) ([]cdc.Finding, error) {
 		})
 	}
 	return findings, err
+}
+
+// issuer does not migrate the store. One without tables has given out no id.
+func (s *Store) issuer(ctx context.Context) (issuer analytics.Issuer, err error) {
+	var exists bool
+	if err = s.db.QueryRow(ctx, `SELECT to_regclass('identity_totals') IS NOT NULL`).Scan(&exists); exists {
+		err = s.db.QueryRow(ctx, selectIssuer).Scan(&issuer.Store, &issuer.LastID)
+	}
+	return issuer, err
 }
 
 // storeTables are those that the first migration creates.

@@ -2,6 +2,7 @@ package identity
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -301,6 +302,7 @@ func TestANewStoreLeavesAnOldOnesAnalyticsAlone(t *testing.T) {
 	before := old.dump()
 
 	r := newRigOn(t, newRig(t, "").store, old.analytics, "")
+	require.ErrorContains(t, r.refusal(), "another identity.store")
 	r.sell(2, maria)
 	r.scan(2)
 	require.ErrorContains(t, r.drain(r.ctx, r.handle), "TRUNCATE orders")
@@ -309,6 +311,23 @@ func TestANewStoreLeavesAnOldOnesAnalyticsAlone(t *testing.T) {
 	r.analytics.Exec(`TRUNCATE orders, order_persons, customers, customer_aliases`)
 	r.settle()
 	r.requireConsistent()
+}
+
+// refusal is what keeps `run` from starting. The rig's source has too few columns to count.
+func (r *rig) refusal() error {
+	findings, err := r.Check(r.ctx)
+	require.NoError(r.t, err)
+	return cdc.Refusal(slices.DeleteFunc(findings, func(f cdc.Finding) bool { return strings.Contains(f.Problem, "no captured column") }))
+}
+
+func TestAStoreThatIsBehindAnalyticsIsRefused(t *testing.T) {
+	r := newRig(t, "")
+	r.sell(1, jan)
+	r.sell(2, maria)
+	r.settle()
+	require.NoError(t, r.refusal())
+	r.store.Exec(`SELECT setval('identity_customer_ids', 1)`) // as a backup would have it
+	require.ErrorContains(t, r.refusal(), "replay analytics --all")
 }
 
 func TestScratchResumesAndSharesNothing(t *testing.T) {

@@ -45,6 +45,8 @@ func (s *Store) synchronize(ctx context.Context, sink *analytics.Sink, keys []st
 	})
 }
 
+const selectIssuer = `SELECT store::text, (SELECT CASE WHEN is_called THEN last_value ELSE 0 END FROM identity_customer_ids) FROM identity_totals`
+
 // state is what the store holds about some orders and customer ids.
 type state struct {
 	orders  map[string]sourceOrder
@@ -59,7 +61,7 @@ func (s *Store) readState(ctx context.Context, q *session, keys []string) (analy
 	var changes analytics.Changes
 	st := state{map[string]sourceOrder{}, map[string][]member{}, map[int64]int64{}, map[int64]int64{}}
 	orderIDs, customerIDs := splitKeys(keys)
-	pgdb.Scan(q.Queue(`SELECT store::text FROM identity_totals`), &changes.Store)
+	pgdb.Scan(q.Queue(selectIssuer), &changes.Issuer.Store, &changes.Issuer.LastID)
 	q.readOrders(orderIDs, st.orders)
 	var m member
 	query := q.Queue(`SELECT profile, order_id, person_id, role FROM identity_members WHERE order_id = ANY($1)`, orderIDs)

@@ -16,8 +16,7 @@ import (
 
 // Changes is the present state of some orders and customers.
 type Changes struct {
-	// Store identifies the store that issued the customer ids. Ids of two stores must never mix.
-	Store string
+	Issuer Issuer
 	// Orders replace what is there, persons included. Withdrawn holds the ids of orders to delete.
 	Orders    []Order
 	Withdrawn []string

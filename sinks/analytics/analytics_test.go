@@ -120,7 +120,7 @@ func TestWritingGoesOnWhileTheSourceIsDown(t *testing.T) {
 func TestSomebodyElsesTableIsLeftAlone(t *testing.T) {
 	b := newBench(t, config.Postgres)
 	b.db.Exec(`CREATE TABLE customers (id int); INSERT INTO customers VALUES (7)`)
-	findings, err := b.sink.Check(t.Context())
+	findings, err := b.sink.Check(t.Context(), func() (analytics.Issuer, error) { return analytics.Issuer{}, nil })
 	require.NoError(t, err)
 	require.ErrorContains(t, cdc.Refusal(findings), "table customers")
 	require.ErrorContains(t, b.write(`{"id":1}`), "?search_path=tailrace")

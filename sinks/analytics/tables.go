@@ -68,6 +68,7 @@ type table struct {
 
 type querier interface {
 	Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error)
+	QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
 }
 
 func readTables(ctx context.Context, db querier) (map[string]table, error) {
@@ -99,14 +100,20 @@ func clashes(tables map[string]table) []cdc.Finding {
 	return findings
 }
 
-// Check tests the connection, the privileges and the tables' names. It changes nothing.
-func (s *Sink) Check(ctx context.Context) ([]cdc.Finding, error) {
+// Check tests the connection, the privileges, the tables' names, and that their customers are
+// those of the store that issuer reads. It changes nothing.
+func (s *Sink) Check(ctx context.Context, issuer func() (Issuer, error)) ([]cdc.Finding, error) {
 	findings, err := s.db.CheckSchema(ctx, setting)
 	if err != nil {
 		return nil, err
 	}
 	tables, err := readTables(ctx, s.db)
-	return append(findings, clashes(tables)...), err
+	findings = append(findings, clashes(tables)...)
+	customers, exists := tables["customers"]
+	if len(findings) > 0 || !exists {
+		return findings, err
+	}
+	return checkIssuer(ctx, s.db, customers, issuer)
 }
 
 // layout is what statements need to know of the tables.
@@ -163,26 +170,7 @@ func (s *Sink) prepare(ctx context.Context, tx pgx.Tx, changes Changes) (*layout
 	}
 	l := newLayout(tables)
 	maps.Copy(l.types, l.unknown(changes.Orders))
-	return l, claim(ctx, tx, tables["customers"], changes.Store)
-}
-
-// claim ties the tables to one store. A new store counts from 1 again, and its
-// ids would give the orders already here to other people.
-func claim(ctx context.Context, tx pgx.Tx, customers table, store string) error {
-	mark := ownMark + " Store " + store
-	if customers.Comment == mark {
-		return nil
-	}
-	var used bool
-	if err := tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM customers)`).Scan(&used); err != nil {
-		return err
-	}
-	if used {
-		return errors.New("the tables hold the customers of another identity.store. If that store is gone for good, run " +
-			"TRUNCATE orders, order_persons, customers, customer_aliases; in analytics. Otherwise " + pgdb.OtherSchema(setting))
-	}
-	_, err := tx.Exec(ctx, `COMMENT ON TABLE customers IS '`+mark+`'`)
-	return err
+	return l, claim(ctx, tx, tables["customers"], changes.Issuer)
 }
 
 func newLayout(tables map[string]table) *layout {

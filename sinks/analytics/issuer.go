@@ -1,0 +1,56 @@
+package analytics
+
+import (
+	"context"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/internal/pgdb"
+)
+
+// Issuer is the store that gives out the customer ids. A new store, or one restored from a backup,
+// gives out some again, which would hand the orders already in analytics to other people.
+type Issuer struct {
+	// Store is the store's own id, and LastID the highest customer id that it has given out.
+	Store  string
+	LastID int64
+}
+
+func (i Issuer) mark() string { return ownMark + " Store " + i.Store }
+
+// checkIssuer reads analytics before the store, which meanwhile can only get further ahead.
+func checkIssuer(ctx context.Context, db querier, customers table, read func() (Issuer, error)) ([]cdc.Finding, error) {
+	var highest int64
+	if err := db.QueryRow(ctx, `SELECT coalesce(max(id), 0) FROM customers`).Scan(&highest); err != nil || highest == 0 {
+		return nil, err
+	}
+	const rebuild = "in analytics run TRUNCATE orders, order_persons, customers, customer_aliases; and then: tailrace replay analytics --all"
+	switch issuer, err := read(); {
+	case err != nil:
+		return nil, err
+	case customers.Comment != issuer.mark():
+		return []cdc.Finding{{
+			Problem: setting + " holds the customers of another identity.store",
+			Fix:     "if that store is gone for good, " + rebuild + ". Otherwise " + pgdb.OtherSchema(setting),
+		}}, nil
+	case highest > issuer.LastID:
+		return []cdc.Finding{{
+			Problem: setting + " holds customer ids that identity.store has not given out, as after the store is restored from a backup",
+			Fix:     rebuild,
+		}}, nil
+	}
+	return nil, nil
+}
+
+// claim ties the tables to a store, unless they hold ids that are not its own.
+func claim(ctx context.Context, tx pgx.Tx, customers table, issuer Issuer) error {
+	findings, err := checkIssuer(ctx, tx, customers, func() (Issuer, error) { return issuer, nil })
+	if err == nil {
+		err = cdc.Refusal(findings)
+	}
+	if err == nil && customers.Comment != issuer.mark() {
+		_, err = tx.Exec(ctx, `COMMENT ON TABLE customers IS '`+issuer.mark()+`'`)
+	}
+	return err
+}
