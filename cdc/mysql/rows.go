@@ -91,6 +91,9 @@ func (d *rowsDecoder) readPresence(p *presence) error {
 			return errColumnsMissing
 		}
 	}
+	if p.count == 0 { // such rows would take no bytes, and never end
+		return errMalformed
+	}
 	return nil
 }
 

@@ -145,14 +145,19 @@ func (s *scanner) begin(header *replication.EventHeader, id gtid) {
 	clear(s.mapped)
 }
 
+// decodeGTID reports false for a malformed body, on which go-mysql may panic.
+func decodeGTID(event *replication.GtidTaggedLogEvent, eventType replication.EventType, body []byte) (ok bool) {
+	defer func() { _ = recover() }()
+	if eventType == replication.GTID_TAGGED_LOG_EVENT {
+		return event.Decode(body) == nil && len(event.SID) == replication.SidLength
+	}
+	return event.GTIDEvent.Decode(body) == nil
+}
+
 func (s *scanner) beginMySQL(header *replication.EventHeader, body []byte) error {
 	var event replication.GtidTaggedLogEvent
-	decode := event.GTIDEvent.Decode
-	if header.EventType == replication.GTID_TAGGED_LOG_EVENT {
-		decode = event.Decode
-	}
-	if err := decode(body); err != nil {
-		return fmt.Errorf("%w: %w", errMalformed, err)
+	if !decodeGTID(&event, header.EventType, body) {
+		return errMalformed
 	}
 	if sid := uuid.UUID(event.SID); sid != s.sid || s.origin == "" {
 		s.sid, s.origin = sid, sid.String()+":"
@@ -215,6 +220,9 @@ func (s *scanner) rows(format rowsFormat, body []byte) error {
 	return errMalformed
 }
 
+// maxEventSize is the most that max_allowed_packet can be.
+const maxEventSize = 1 << 30
+
 // unpack reads a compressed transaction event by event, so that it is never whole in memory.
 func (s *scanner) unpack(ctx context.Context, body []byte) error {
 	events, err := s.payload(body)
@@ -224,7 +232,7 @@ func (s *scanner) unpack(ctx context.Context, body []byte) error {
 	var head [replication.EventHeaderSize]byte
 	for s.tx != nil {
 		var header replication.EventHeader
-		if _, err := io.ReadFull(events, head[:]); err != nil || header.Decode(head[:]) != nil {
+		if _, err := io.ReadFull(events, head[:]); err != nil || header.Decode(head[:]) != nil || header.EventSize > maxEventSize {
 			return errMalformed
 		}
 		inner := make([]byte, header.EventSize-replication.EventHeaderSize)
