@@ -209,13 +209,23 @@ func (b Backlog) String() string {
 // Backlogs returns an entry for each of Stages. Dead letters are not counted.
 func (s *Store) Backlogs(ctx context.Context) ([]Backlog, error) {
 	backlogs := make([]Backlog, len(Stages))
+	for i, stage := range Stages {
+		backlogs[i].Stage = stage.String()
+	}
 	err := s.read(ctx, func(q *session) error {
-		for i, stage := range Stages {
-			backlogs[i].Stage = stage.String()
-			pgdb.Scan(q.Queue(`
-				SELECT count(DISTINCT key), greatest(clock_timestamp() - min(since), '0') FROM identity_owed WHERE stage = $1 AND NOT parked`,
-				int16(stage)), &backlogs[i].Owed, &backlogs[i].Age)
-		}
+		var (
+			stage int16
+			owed  int64
+			age   time.Duration
+		)
+		pgdb.Each(q.Queue(`
+			SELECT stage, count(*), clock_timestamp() - min(since)
+			FROM (SELECT stage, min(since) AS since FROM identity_owed WHERE NOT parked GROUP BY key, stage) keys GROUP BY stage`),
+			[]any{&stage, &owed, &age}, func() error {
+				backlog := &backlogs[slices.Index(Stages, Stage(stage))]
+				backlog.Owed, backlog.Age = owed, age
+				return nil
+			})
 		return nil
 	})
 	return backlogs, err
@@ -224,10 +234,10 @@ func (s *Store) Backlogs(ctx context.Context) ([]Backlog, error) {
 // owes reports whether any work is left that stems from a moment or before; a zero moment is set
 // to the present. A transaction hands work on as it clears its own, so none is ever out of sight.
 func (s *Store) owes(ctx context.Context, moment *time.Time) (bool, error) {
-	var owes bool
+	var owes bool // the condition on key makes for an index scan, which skips deleted rows faster
 	err := s.read(ctx, func(q *session) error {
 		pgdb.Scan(q.Queue(`
-			SELECT at, EXISTS (SELECT FROM identity_owed WHERE stage > 0 AND since <= at AND NOT parked)
+			SELECT at, EXISTS (SELECT FROM identity_owed WHERE key >= '' AND since <= at AND NOT parked)
 			FROM coalesce($1, clock_timestamp()) at`, nullable(*moment)), moment, &owes)
 		return nil
 	})

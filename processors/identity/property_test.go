@@ -5,12 +5,14 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"strconv"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/internal/synth"
+	"github.com/tailrace/tailrace/internal/testkit"
 	"github.com/tailrace/tailrace/processors/person"
 )
 
@@ -141,4 +143,50 @@ func TestReplayChangesNothingAndRebuildsAnalytics(t *testing.T) {
 	r.analytics.Exec(`DROP TABLE orders; TRUNCATE order_persons, customers, customer_aliases`)
 	r.replayEverything()
 	require.Equal(t, before, r.dump())
+}
+
+// Plans are made while statistics say that every table is empty, and then serve hundreds of small
+// batches. A statement that read a whole table each time would read hundreds of rows per person.
+func TestWorkFollowsTheBatchAndNotTheTables(t *testing.T) {
+	const persons, batch = 2000, 4
+	r := newRig(t, "")
+	r.step(Analytics, 0)
+	for _, db := range []*testkit.DB{r.store, r.analytics} {
+		db.Exec(`VACUUM ANALYZE`)
+	}
+	var pass func(debts)
+	pass = func(owed debts) {
+		for _, stage := range Stages {
+			for keys := range slices.Chunk(owed.keys(stage), 4*batch) {
+				next, err := r.handle(r.ctx, stage, keys)
+				require.NoError(t, err)
+				pass(next)
+			}
+		}
+	}
+	for order := range synth.Orders(synth.Options{Seed: 3, Persons: persons}) {
+		if r.sellGenerated(order); order.ID%batch != 0 {
+			continue
+		}
+		r.deleteOrder(order.ID / 2)
+		r.putPerson(order.Persons[0].ID/2, order.ID-1, "participant", order.Persons[0].Raw)
+		pass(r.scan(len(r.events)))
+		if order.ID == 10*batch { // a backlog that nobody asks for
+			r.store.Exec(`INSERT INTO identity_owed (stage, key, since) SELECT 1 + n % 3, 'other ' || n, now() FROM generate_series(1, 3000) n`)
+		}
+	}
+
+	r.Close() // sessions report what they read as they end
+	for _, db := range []*testkit.DB{r.store, r.analytics} {
+		testkit.EventuallyEqual(t, 0, func() int {
+			return db.Int(`SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'tailrace identity'`)
+		})
+		read := db.Rows(`
+			SELECT relname, seq_tup_read + coalesce((SELECT sum(idx_tup_read) FROM pg_stat_user_indexes i WHERE i.relid = t.relid), 0) AS n
+			FROM pg_stat_user_tables t ORDER BY n DESC LIMIT 1`)[0]
+		rows, err := strconv.Atoi(read[1])
+		require.NoError(t, err)
+		require.Greater(t, rows, persons/10)
+		require.Less(t, rows, 15*persons, read[0])
+	}
 }

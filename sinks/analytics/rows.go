@@ -78,14 +78,16 @@ func (l *layout) queueOrders(batch *pgx.Batch, changes Changes) {
 	rows[len(rows)-1] = ']'
 	batch.Queue(upsert("orders", l.key, l.others), string(rows))
 
-	wanted := fmt.Sprintf(`unnest($2::text[]::%s[], $3::text[]::%s[], $4::text[], $5::bigint[]) w (id, order_id, role, customer_id)`, l.personIDType, l.orderIDType)
-	const same = `(t.id, t.order_id, t.role, t.customer_id) = (w.id, w.order_id, w.role, w.customer_id)`
-	batch.Queue(`DELETE FROM order_persons t WHERE order_id = ANY(`+orderIDs+`) AND NOT EXISTS (SELECT FROM `+wanted+` WHERE `+same+`)`,
-		ids, persons, orders, roles, customers)
-	batch.Queue(`
-		INSERT INTO order_persons (id, order_id, role, customer_id) SELECT * FROM `+wanted+`
-		WHERE NOT EXISTS (SELECT FROM order_persons t WHERE t.order_id = ANY(`+orderIDs+`) AND `+same+`)`,
-		ids, persons, orders, roles, customers)
+	// NOT IN is hashed. As a join, it would tempt the planner to walk the whole index of one of these columns.
+	const columns = `id, order_id, role, customer_id`
+	wanted := fmt.Sprintf(`SELECT * FROM unnest($2::text[]::%s[], $3::text[]::%s[], $4::text[], $5::bigint[]) w (`+columns+`)`, l.personIDType, l.orderIDType)
+	present := `FROM order_persons WHERE order_id = ANY(` + orderIDs + `)`
+	for _, statement := range []string{
+		`DELETE ` + present + ` AND (` + columns + `) NOT IN (` + wanted + `)`,
+		`INSERT INTO order_persons (` + columns + `) ` + wanted + ` WHERE (` + columns + `) NOT IN (SELECT ` + columns + ` ` + present + `)`,
+	} {
+		batch.Queue(statement, ids, persons, orders, roles, customers)
+	}
 }
 
 // appendOrder writes an order as the JSON object from which PostgreSQL fills its row.

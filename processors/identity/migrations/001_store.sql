@@ -36,7 +36,7 @@ CREATE TABLE identity_owed (
     key       text COLLATE "C" NOT NULL,
     cause     text NOT NULL DEFAULT ''
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000, autovacuum_vacuum_cost_delay = 0);
-CREATE INDEX ON identity_owed (stage, key);
+CREATE INDEX ON identity_owed (key, stage); -- before version 17, PostgreSQL may look up a list of keys only in the first column
 
 -- A profile's number never leaves the store. A merge gives the largest profile a new customer id
 -- and moves the others into it, so its cost does not grow with the history of a regular traveller.
