@@ -3,8 +3,6 @@ package crawl
 import (
 	"context"
 	"errors"
-	"os"
-	"runtime/debug"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -124,7 +122,6 @@ func (f feed) resume(ctx context.Context) (cdc.Cursor, error) {
 
 func (v *verifier) run(ctx context.Context) error {
 	defer v.logCounts(ctx)
-	defer v.tightenHeap()()
 	ctx, reload := context.WithCancelCause(ctx)
 	defer reload(nil)
 	group, ctx := errgroup.WithContext(ctx)
@@ -154,21 +151,6 @@ func (v *verifier) run(ctx context.Context) error {
 	}
 	_ = group.Wait()
 	return context.Cause(ctx)
-}
-
-// tightenHeap keeps a large index, which is never garbage, from doubling the process's
-// memory through the collector's headroom. It returns the function that undoes this.
-func (v *verifier) tightenHeap() (undo func()) {
-	const large, percent = 400_000, 40
-	records := 0
-	for _, l := range v.lanes {
-		records += l.index.size()
-	}
-	if records < large || os.Getenv("GOGC") != "" {
-		return func() {}
-	}
-	before := debug.SetGCPercent(percent)
-	return func() { debug.SetGCPercent(before) }
 }
 
 func (v *verifier) applyConsole(ctx context.Context, events []cdc.Event, from, to cdc.Cursor) error {
