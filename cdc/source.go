@@ -94,6 +94,8 @@ type ColumnInfo struct {
 // Finding is one thing that `tailrace check` reports. All but warnings keep `run` from starting.
 type Finding struct {
 	Warning bool `json:"warning"`
+	// Quiet marks a warning that most users need not act on, which `run` does not repeat at each start.
+	Quiet bool `json:"-"`
 	// Problem says what was found and what is needed.
 	Problem string `json:"problem"`
 	// Fix is the statement, or failing that the step, that repairs it.

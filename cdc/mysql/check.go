@@ -220,8 +220,12 @@ var (
 func (c *checker) checkDefinition(table declaredTable) {
 	alter := "ALTER TABLE " + quoteTable(table.name)
 	if action := cascade.FindStringSubmatch(table.definition); action != nil {
-		c.warn(fmt.Sprintf("table %s has a foreign key with %s, and the server does not log the rows that this changes", table.name, action[1]),
-			"make the foreign key RESTRICT, and have the application change those rows itself")
+		c.findings = append(c.findings, cdc.Finding{
+			Warning: true, Quiet: true,
+			Problem: fmt.Sprintf("table %s has a foreign key with %s, and the server does not log the rows that this changes", table.name, action[1]),
+			Fix: "none is needed for a review's key to its product or a person's to their order, which tailrace follows by itself. " +
+				"If a consumer of your own needs these changes, have the application make them",
+		})
 	}
 	switch engine := tableEngine.FindStringSubmatch(table.definition); {
 	case engine == nil:

@@ -80,7 +80,7 @@ func (a *app) preflight(ctx context.Context, chosen func(string) bool) error {
 	var refusals []error
 	for _, result := range examine(ctx, subjects) {
 		for _, finding := range result.Findings {
-			if finding.Warning {
+			if finding.Warning && !finding.Quiet {
 				zerolog.Ctx(ctx).Warn().Str("in", result.Name).Str("fix", finding.Fix).Msg(finding.Problem)
 			}
 		}

@@ -133,6 +133,7 @@ func TestCrawlVerifiesEachDataType(t *testing.T) {
 			assert.Equal(t, "1 1", site.statuses("search_queries"))
 			assert.Equal(t, 4, strings.Count(app.Run("sync-crawl-success", "--dry-run"), " 0 would be updated"))
 			app.Stop()
+			assert.NotContains(t, app.Log(), "CASCADE")
 			assert.Regexp(t, `"data_type":"SummaryCategory","examined":\d+,"updated":1`, app.Log())
 		})
 	}
@@ -288,7 +289,7 @@ func TestCrawlOneOffCommand(t *testing.T) {
 	assert.Equal(t, "2 1", site.statuses("search_queries"))
 	assert.Regexp(t, `(?s)"パパ".*no row with exactly this key.*"ハハ".*spelled differently`, app.Run("sync-crawl-success", "--explain", "2"))
 
-	assert.Contains(t, app.Run("check"), "SummarySearchQuery: 1 Crawling (1), 1 Success (2)")
+	assert.Regexp(t, `(?s)ON DELETE CASCADE.*SummarySearchQuery: 1 Crawling \(1\), 1 Success \(2\)`, app.Run("check"))
 	assert.Contains(t, app.Try("sync-crawl-success", "--limit=0").Stderr, "from 1 to")
 	assert.NoDirExists(t, app.DataDir, "it needs no NATS")
 }
