@@ -28,14 +28,14 @@ func (r *reader) beginVisible(ctx context.Context, conn *sql.Conn) error {
 		return err
 	}
 	if r.server.mariaDB {
-		return r.beginVisibleMariaDB(ctx, conn)
+		return r.server.beginVisibleMariaDB(ctx, conn)
 	}
 	set, byGTID, err := r.publishedGTIDs()
 	if err == nil && set != "" {
 		err = awaitExecuted(ctx, conn, set)
 	}
 	if err == nil && !byGTID {
-		err = r.awaitAnonymous(ctx, conn)
+		err = r.server.awaitAnonymous(ctx, conn)
 	}
 	if err != nil {
 		return err
@@ -68,8 +68,8 @@ func awaitExecuted(ctx context.Context, conn *sql.Conn, set string) error {
 }
 
 // beginVisibleMariaDB relies on the server telling which place in the log a snapshot corresponds to.
-func (r *reader) beginVisibleMariaDB(ctx context.Context, conn *sql.Conn) error {
-	end, err := r.server.logEnd(ctx, conn)
+func (s server) beginVisibleMariaDB(ctx context.Context, conn *sql.Conn) error {
+	end, err := s.logEnd(ctx, conn)
 	if err != nil {
 		return err
 	}
@@ -90,8 +90,8 @@ func (r *reader) beginVisibleMariaDB(ctx context.Context, conn *sql.Conn) error 
 //
 // The server counts the transactions that are logged but not yet committed, and commits them in
 // the log's order. So if no more are under way than were logged after a place, none is from before it.
-func (r *reader) awaitAnonymous(ctx context.Context, conn *sql.Conn) error {
-	end, err := r.server.logEnd(ctx, conn)
+func (s server) awaitAnonymous(ctx context.Context, conn *sql.Conn) error {
+	end, err := s.logEnd(ctx, conn)
 	if err != nil {
 		return err
 	}

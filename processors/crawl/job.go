@@ -68,9 +68,6 @@ type lane struct {
 	tally   *tally
 
 	index *index
-	// lastRows holds the newest rows of a permanent table. A server logs a commit before
-	// queries can see it, so a look-up may miss a row that the stream has already shown.
-	lastRows recent[console.Key, mysqldb.Instant]
 }
 
 func (j *Job) describe(ctx context.Context, dataType *config.CrawlType) (*lane, error) {

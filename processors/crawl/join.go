@@ -31,10 +31,12 @@ type join struct {
 	// shadow is set when verdicts are compared with another job's.
 	shadow *shadow
 
-	// mu guards the following and each lane's index and lastRows. It is never held during I/O.
+	consoleHorizon, analyzerHorizon horizon
+
+	// mu guards the following and each lane's index. It is never held during I/O.
 	mu     sync.Mutex
 	memory memory
-	// lastProducts holds the keys of the newest products, for the same reason as lastRows.
+	// lastProducts holds the keys of the newest products, which saves asking for those of new reviews.
 	lastProducts recent[uint64, console.Key]
 }
 
@@ -136,13 +138,18 @@ func (j *join) examine(ctx context.Context, l *lane, candidates []hit) ([]hit, e
 	var unsure []console.Record
 	j.mu.Lock()
 	for _, c := range candidates {
-		latest[c.Key] = j.recall(l, c.Key)
+		latest[c.Key] = j.memory.latest(laneKey{l, c.Key})
 		if !latest[c.Key].After(c.Queued) {
 			unsure = append(unsure, c.Record)
 		}
 	}
 	j.mu.Unlock()
 
+	if len(unsure) > 0 {
+		if err := j.analyzerHorizon.await(ctx); err != nil {
+			return nil, err
+		}
+	}
 	err := l.rows.lookUp(ctx, unsure, func(key console.Key, crawled mysqldb.Instant) {
 		if known, wanted := latest[key]; wanted && crawled > known {
 			latest[key] = crawled
@@ -153,17 +160,6 @@ func (j *join) examine(ctx context.Context, l *lane, candidates []hit) ([]hit, e
 	}
 
 	return slices.DeleteFunc(slices.Clone(candidates), func(c hit) bool { return !latest[c.Key].After(c.Queued) }), nil
-}
-
-// recall returns the latest crawl of a key that is known without a query, or NoTime.
-func (j *join) recall(l *lane, key console.Key) mysqldb.Instant {
-	if l.rows.temporary {
-		return j.memory.latest(laneKey{l, key})
-	}
-	if crawled, ok := l.lastRows.get(key); ok {
-		return crawled
-	}
-	return mysqldb.NoTime
 }
 
 // settle writes the hits in batches. Its error is permanent if all that went wrong is that

@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// recentSize is far more rows than a server commits between logging one and showing it.
+	// recentSize is how many products' keys are kept at hand.
 	recentSize = 8192
 	// mostRemembered bounds the keys of temporary rows, at some 100 bytes each.
 	mostRemembered = 400_000
@@ -40,11 +40,6 @@ func (r *recent[K, V]) get(key K) (V, bool) {
 		value, ok = r.old[key]
 	}
 	return value, ok
-}
-
-func (r *recent[K, V]) remove(key K) {
-	delete(r.young, key)
-	delete(r.old, key)
 }
 
 func (r *recent[K, V]) clear() { *r = recent[K, V]{} }

@@ -28,6 +28,7 @@ func (t touched) add(l *lane, committed time.Time, records ...console.Record) {
 // sequence loaded, and looks up the records that are new or have changed.
 // After an error it can be called again with the same events.
 func (j *join) applyRecords(ctx context.Context, events []cdc.Event, loaded uint64) error {
+	j.consoleHorizon.extend()
 	due, err := j.indexRecords(events, loaded)
 	if err != nil {
 		return err
@@ -175,6 +176,12 @@ func (j *join) findKeys(ctx context.Context, reviews *lane, due map[uint64]hit) 
 	}
 	j.mu.Unlock()
 
+	if len(keyless) == 0 {
+		return nil
+	}
+	if err := j.consoleHorizon.await(ctx); err != nil {
+		return err
+	}
 	products, err := reviews.records.Products.Fetch(ctx, parents)
 	if err != nil {
 		return err

@@ -17,6 +17,9 @@ var errAltered = errors.New("the table was altered")
 // Events up to the sequence loaded were in the stream when the join was loaded.
 // After an error it can be called again with the same events.
 func (j *join) applyRows(ctx context.Context, events []cdc.Event, from cdc.Cursor, loaded uint64) error {
+	if len(events) > 0 {
+		j.analyzerHorizon.extend()
+	}
 	found, err := j.matchRows(events, from, loaded)
 	for l, all := range found {
 		l.tally.examined(len(all))
@@ -42,7 +45,7 @@ func (j *join) matchRows(events []cdc.Event, from cdc.Cursor, loaded uint64) (hi
 			if l.rows.temporary {
 				err = j.seeTemporary(l, event, from, match)
 			} else {
-				err = l.seePermanent(event, match)
+				err = l.rows.decode(event.After, match)
 			}
 			if err != nil && event.Seq > loaded {
 				return found, fmt.Errorf("%s: %w: %w", l.rows, errAltered, err)
@@ -60,21 +63,4 @@ func (j *join) seeTemporary(l *lane, event *cdc.Event, from cdc.Cursor, match si
 		match(key, crawled)
 	}
 	return errors.Join(l.rows.decode(event.Before, see), l.rows.decode(event.After, see))
-}
-
-func (l *lane) seePermanent(event *cdc.Event, match sighting) error {
-	if event.Op == cdc.Truncate || event.Op == cdc.SnapshotBegin {
-		l.lastRows.clear()
-	}
-	gone := l.rows.decode(event.Before, func(key console.Key, crawled mysqldb.Instant) {
-		if known, ok := l.lastRows.get(key); ok && known == crawled {
-			l.lastRows.remove(key)
-		}
-	})
-	return errors.Join(gone, l.rows.decode(event.After, func(key console.Key, crawled mysqldb.Instant) {
-		if known, ok := l.lastRows.get(key); !ok || crawled > known {
-			l.lastRows.put(key, crawled)
-		}
-		match(key, crawled)
-	}))
 }

@@ -3,6 +3,7 @@ package crawl
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -89,7 +90,7 @@ func (j *Job) start(ctx context.Context, bus *cdc.Bus) (v *verifier, err error) 
 		return nil, err
 	}
 
-	if v.join, err = j.load(ctx, j.cfg.Types()); err != nil {
+	if v.join, err = j.loadVisible(ctx); err != nil {
 		return nil, alert(ctx, j.slack, err)
 	}
 	if j.cfg.Shadow {
@@ -105,6 +106,24 @@ func (j *Job) start(ctx context.Context, bus *cdc.Bus) (v *verifier, err error) 
 		return v, nil
 	}
 	return v, alert(ctx, j.slack, err)
+}
+
+// loadVisible loads a join once queries see all that the streams hold, for it will pass over those events.
+func (j *Job) loadVisible(ctx context.Context) (*join, error) {
+	records, err := openBarrier(ctx, j.console.Source().DB)
+	if err != nil {
+		return nil, fmt.Errorf("console: %w", err)
+	}
+	rows, err := openBarrier(ctx, j.analyzer.DB)
+	if err != nil {
+		return nil, fmt.Errorf("analyzer: %w", err)
+	}
+	loaded, err := j.load(ctx, j.cfg.Types())
+	if err != nil {
+		return nil, err
+	}
+	loaded.consoleHorizon.barrier, loaded.analyzerHorizon.barrier = records, rows
+	return loaded, nil
 }
 
 // resume returns the saved cursor. A first start reads what history there is for

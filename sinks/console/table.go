@@ -35,6 +35,9 @@ func Open(sourceURL string, cfg *config.Crawl) (*Console, error) {
 	return &Console{source: source, primary: primary, cfg: cfg}, nil
 }
 
+// Source returns the connections that records are read through.
+func (c *Console) Source() *mysqldb.DB { return c.source }
+
 // Close closes the connections.
 func (c *Console) Close() error { return errors.Join(c.source.Close(), c.primary.Close()) }
 

@@ -1,0 +1,79 @@
+package mysql
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/tailrace/tailrace/cdc"
+)
+
+// Barrier serves consumers that query a source about its events, which may be ahead of what queries see.
+type Barrier struct {
+	db     *sql.DB
+	server server
+}
+
+// NewBarrier takes connections of a user who may read the binlog.
+func NewBarrier(ctx context.Context, db *sql.DB) (*Barrier, error) {
+	server, err := inspectServer(ctx, db)
+	return &Barrier{db: db, server: server}, err
+}
+
+// Await returns once queries see all that the server had logged before the call. It reads no table.
+func (b *Barrier) Await(ctx context.Context) error {
+	conn, err := b.db.Conn(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	await := b.awaitMySQL
+	if b.server.mariaDB {
+		await = b.awaitMariaDB
+	}
+	for {
+		if err := await(ctx, conn); !errors.Is(err, cdc.ErrNotVisible) {
+			return err
+		}
+	}
+}
+
+func (b *Barrier) awaitMariaDB(ctx context.Context, conn *sql.Conn) error {
+	if _, err := conn.ExecContext(ctx, "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ"); err != nil {
+		return err
+	}
+	// The pool must not get the connection back with an old snapshot.
+	defer conn.ExecContext(context.WithoutCancel(ctx), "ROLLBACK") //nolint:errcheck // it fails only with the connection
+	return b.server.beginVisibleMariaDB(ctx, conn)
+}
+
+// ownedNumber finds the transactions in gtid_owned, which reads "uuid:number#thread:number#thread".
+var ownedNumber = regexp.MustCompile(`:\d+#`)
+
+// awaitMySQL relies on a transaction owning its GTID from before it is logged until it is visible.
+func (b *Barrier) awaitMySQL(ctx context.Context, conn *sql.Conn) error {
+	var mode, owned string
+	read := func() error {
+		return conn.QueryRowContext(ctx, "SELECT @@GLOBAL.gtid_mode, @@GLOBAL.gtid_owned").Scan(&mode, &owned)
+	}
+	if err := read(); err != nil {
+		return err
+	}
+	for committing := ownedNumber.FindAllString(owned, -1); len(committing) > 0; {
+		err := poll(ctx, func() (bool, error) {
+			err := read()
+			committing = slices.DeleteFunc(committing, func(number string) bool { return !strings.Contains(owned, number) })
+			return len(committing) == 0, err
+		})
+		if err != nil && !errors.Is(err, cdc.ErrNotVisible) {
+			return err
+		}
+	}
+	if mode == "ON" {
+		return nil
+	}
+	return b.server.awaitAnonymous(ctx, conn)
+}
