@@ -23,7 +23,7 @@ type DeadLetter struct {
 	Error    string    `json:"error"`
 	At       time.Time `json:"at"`
 
-	// Key is set for a queue's key.
+	// Key is set for a queue's key, and for work that SetAside was given.
 	Key string `json:"key,omitempty"`
 
 	// The rest is set for a stream's event. Event is left out if it is very large.
@@ -51,6 +51,12 @@ func eventLetter(consumer, source string, event Event, cause error) DeadLetter {
 		letter.Event = event.Raw
 	}
 	return letter
+}
+
+// SetAside stores a dead letter for work that no one message stands for. The key tells the consumer
+// what to retry. Neither it nor the cause may hold personal data.
+func (b *Bus) SetAside(ctx context.Context, consumer, key string, cause error) error {
+	return b.bury(ctx, keyLetter(consumer, key, cause))
 }
 
 func (b *Bus) bury(ctx context.Context, letter DeadLetter) error {

@@ -24,6 +24,9 @@ type Follower struct {
 	// Saved, if set, returns the cursor from which a restart would have to go on, where that is
 	// earlier than the last one applied. It is called between batches, and once a second when idle.
 	Saved func() Cursor
+	// Unfinished, if set, reports whether work that Apply has put off is still to be done.
+	// AwaitFollower waits for that too, and calls it from another goroutine.
+	Unfinished func() bool
 }
 
 // Follow applies the stream until ctx ends or the follower must load its cursor again. Call it inside Lead.
@@ -243,7 +246,8 @@ func (f *following) save(ctx context.Context) error {
 
 func (f *following) await(ctx context.Context, question string) (uint64, error) {
 	seq, err := strconv.ParseUint(question, 10, 64)
-	for started := time.Now(); err == nil && f.applied.Load() < seq; err = sleep(ctx, 2*time.Millisecond) {
+	behind := func() bool { return f.applied.Load() < seq || f.Unfinished != nil && f.Unfinished() }
+	for started := time.Now(); err == nil && behind(); err = sleep(ctx, 2*time.Millisecond) {
 		if time.Since(started) > askAgain {
 			return 0, context.DeadlineExceeded // the asker may be gone
 		}

@@ -40,7 +40,7 @@ func Open(url string, zone *time.Location) (*DB, error) {
 		"time_zone":  "'+00:00'",
 		"autocommit": "1",
 		// A statement that waits keeps the locks it has, and the application may need those.
-		"innodb_lock_wait_timeout": "2",
+		"innodb_lock_wait_timeout": "1",
 	}
 	connector, err := mysql.NewConnector(cfg)
 	if err != nil {

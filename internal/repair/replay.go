@@ -109,10 +109,11 @@ func (k Kit) Replay(ctx context.Context, leg Leg, reached func(seq uint64)) erro
 			return keys.add(0, some...)
 		}))
 	}
+	verifier := k.Crawl.Replayer()
 	events := batch[cdc.Event]{handle: func(events []cdc.Event) error {
 		defer reached(events[len(events)-1].Seq)
 		if leg.consumer == crawl.Name {
-			return k.Crawl.Replay(ctx, events)
+			return verifier.Replay(ctx, events)
 		}
 		return k.Store.ReplayEvents(ctx, k.Bus, events)
 	}}

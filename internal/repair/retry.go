@@ -24,6 +24,9 @@ func (k Kit) resubmit(ctx context.Context, letter cdc.DeadLetter) error {
 	if stage, isStage := stageNamed(letter.Consumer); isStage {
 		return k.Store.ReplayKeys(ctx, k.Bus, stage, []string{letter.Key})
 	}
+	if letter.Consumer == crawl.Name && letter.Key != "" {
+		return k.Crawl.Retry(ctx, letter.Key)
+	}
 	if letter.Table == (cdc.TableName{}) {
 		return fmt.Errorf("%s; drop it instead", letter.Error)
 	}
@@ -39,5 +42,5 @@ func (k Kit) resubmit(ctx context.Context, letter cdc.DeadLetter) error {
 	if err != nil {
 		return err
 	}
-	return k.Crawl.Replay(ctx, []cdc.Event{event})
+	return k.Crawl.Replayer().Replay(ctx, []cdc.Event{event})
 }

@@ -30,8 +30,6 @@ type Job struct {
 	slack    *slack.Notifier
 	// streamBytes is the size at which a stream holds capture back.
 	streamBytes int64
-	// replaying is loaded by the first Replay.
-	replaying *join
 }
 
 // Open prepares the job of a config that has a crawl section, without connecting. The notifier may be nil.

@@ -221,7 +221,7 @@ func TestReplayTrustsOnlyTemporaryRows(t *testing.T) {
 		return cdc.Event{Op: cdc.Create, Table: cdc.TableName{Schema: db.Name, Name: table}, After: cdc.Row(row)}
 	}
 	const after, before = `"crawl_created_at":"2026-01-03T00:00:00Z"}`, `"crawl_created_at":"2025-12-30T00:00:00Z"}`
-	require.NoError(t, openJob(t, db.URL, allTables, "").Replay(t.Context(), []cdc.Event{
+	require.NoError(t, openJob(t, db.URL, allTables, "").Replayer().Replay(t.Context(), []cdc.Event{
 		event("products", `{"mall_id":1,"input_type":"jan","jan_code":"0123",`+after),
 		event("products", `{"mall_id":1,"input_type":"jan","jan_code":"123",`+after),
 		event("t_sq_rankings", `{"mall_id":1,"keyword":"パパ",`+after),

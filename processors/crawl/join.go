@@ -1,24 +1,20 @@
 package crawl
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
-	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/internal/mysqldb"
 	"github.com/tailrace/tailrace/sinks/console"
 	"github.com/tailrace/tailrace/sinks/slack"
 )
 
-// writers is how many batches are written side by side, so that the server can sync their commits together.
-const writers = mysqldb.Connections
+// markedLabel follows a data type in Slack's digest.
+const markedLabel = " marked Success"
 
 // join is the state that the live verifier, a single pass and a replay all work on.
 // One goroutine may apply console events while another applies analyzer events.
@@ -28,6 +24,8 @@ type join struct {
 	slack     *slack.Notifier
 	// write marks a batch of records, or pretends to, and returns how many it changed.
 	write func(context.Context, *lane, []console.Record) (int, error)
+	// setAside takes a verified record whose update the console rejects.
+	setAside func(context.Context, *lane, console.Record, error) error
 	// shadow is set when verdicts are compared with another job's.
 	shadow *shadow
 
@@ -36,6 +34,10 @@ type join struct {
 	// mu guards the following and each lane's index. It is never held during I/O.
 	mu     sync.Mutex
 	memory memory
+	// locked holds the hits whose update timed out on a lock, until they have been tried again.
+	locked []lockedHit
+	// rejected is the last refusal, in a join that makes no dead letters.
+	rejected error
 	// lastProducts holds the keys of the newest products, which saves asking for those of new reviews.
 	lastProducts recent[uint64, console.Key]
 }
@@ -74,43 +76,34 @@ func (j *Job) load(ctx context.Context, dataTypes []*config.CrawlType) (*join, e
 		}
 	}
 	loaded := &join{lanes: lanes, batchSize: j.cfg.BatchSize, slack: j.slack, memory: memory{span: j.cfg.Remember, mostBytes: j.streamBytes / 4}}
-	loaded.write = loaded.mark
+	loaded.write, loaded.setAside = loaded.mark, loaded.noteRejection
 	return loaded, nil
 }
 
 func (j *join) mark(ctx context.Context, l *lane, records []console.Record) (int, error) {
 	changed, err := l.records.Mark(ctx, records)
 	l.tally.updated(changed)
-	j.slack.Count(l.name+" marked Success", changed)
+	j.slack.Count(l.name+markedLabel, changed)
 	return changed, err
 }
 
 // examineAll looks up every indexed record. Nothing else may use the join meanwhile.
-// Like settle, it does all the rest before it reports records that the console rejects.
 func (j *join) examineAll(ctx context.Context) error {
-	var rejected error
 	found := hits{}
-	flush := func(err error) error {
-		if err == nil {
-			err = j.settle(ctx, found)
-		}
-		clear(found)
-		if cdc.IsPermanent(err) {
-			rejected, err = err, nil
-		}
-		return err
+	flush := func() error {
+		defer clear(found)
+		return j.settle(ctx, found)
 	}
 	for _, l := range j.lanes {
 		if err := l.search(ctx, found.collect(l, time.Time{}), flush); err != nil {
 			return err
 		}
 	}
-	return rejected
+	return nil
 }
 
-// search visits the analyzer's rows for every indexed record. It goes in steps, and hands
-// each one's error, or nil, to flush, which decides whether to go on.
-func (l *lane) search(ctx context.Context, visit sighting, flush func(error) error) error {
+// search visits the analyzer's rows for every indexed record. It goes in steps, and calls flush after each.
+func (l *lane) search(ctx context.Context, visit sighting, flush func() error) error {
 	l.tally.examined(l.index.size())
 	earliest := l.index.awaitAll()
 	if earliest == mysqldb.NoTime {
@@ -121,7 +114,7 @@ func (l *lane) search(ctx context.Context, visit sighting, flush func(error) err
 		return err
 	}
 	for _, start := range stretches {
-		if err := flush(l.rows.scan(ctx, start, earliest, visit)); err != nil {
+		if err := errors.Join(l.rows.scan(ctx, start, earliest, visit), flush()); err != nil {
 			return err
 		}
 	}
@@ -129,7 +122,9 @@ func (l *lane) search(ctx context.Context, visit sighting, flush func(error) err
 		return nil
 	}
 	// The index has no keys to look up, so the records are read once more.
-	return l.records.EachCrawling(ctx, func(page []console.Record) error { return flush(l.rows.lookUp(ctx, page, visit)) })
+	return l.records.EachCrawling(ctx, func(page []console.Record) error {
+		return errors.Join(l.rows.lookUp(ctx, page, visit), flush())
+	})
 }
 
 // examine returns those of the candidates that the analyzer, or a row remembered from it, verifies.
@@ -160,64 +155,4 @@ func (j *join) examine(ctx context.Context, l *lane, candidates []hit) ([]hit, e
 	}
 
 	return slices.DeleteFunc(slices.Clone(candidates), func(c hit) bool { return !latest[c.Key].After(c.Queued) }), nil
-}
-
-// settle writes the hits in batches. Its error is permanent if all that went wrong is that
-// the console rejects some records; the others have then been written.
-func (j *join) settle(ctx context.Context, found hits) error {
-	var rejected error
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(writers)
-	for l, all := range found {
-		slices.SortFunc(all, func(a, b hit) int { return cmp.Compare(a.ID, b.ID) })
-		for batch := range slices.Chunk(all, j.batchSize) {
-			group.Go(func() error {
-				err := j.settleBatch(ctx, l, batch)
-				if !errors.Is(err, console.ErrRejected) {
-					return err
-				}
-				j.mu.Lock()
-				defer j.mu.Unlock()
-				rejected = err
-				return nil
-			})
-		}
-	}
-	if err := group.Wait(); err != nil || rejected == nil {
-		return err
-	}
-	return cdc.Permanent(rejected)
-}
-
-func (j *join) settleBatch(ctx context.Context, l *lane, batch []hit) error {
-	records := make([]console.Record, len(batch))
-	for i, h := range batch {
-		records[i] = h.Record
-	}
-	changed, err := j.write(ctx, l, records)
-	if errors.Is(err, console.ErrRejected) && len(batch) > 1 {
-		first, second := j.settleBatch(ctx, l, batch[:len(batch)/2]), j.settleBatch(ctx, l, batch[len(batch)/2:])
-		if first == nil || second != nil && !errors.Is(second, console.ErrRejected) {
-			return second
-		}
-		return first
-	}
-	if changed < len(batch) {
-		j.release(l, batch)
-	}
-	for _, h := range batch {
-		if changed > 0 && !h.committed.IsZero() {
-			latency.Observe(time.Since(h.committed).Seconds())
-		}
-	}
-	return err
-}
-
-// release lets hits that may not have been written match again.
-func (j *join) release(l *lane, unwritten []hit) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	for _, h := range unwritten {
-		l.index.advance(h.Record, fresh)
-	}
 }

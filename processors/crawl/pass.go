@@ -29,8 +29,16 @@ func (j *Job) Pass(ctx context.Context, dataType string) ([]Outcome, error) {
 	if err != nil {
 		return nil, alert(ctx, j.slack, err)
 	}
-	err = join.examineAll(ctx)
-	return join.logCounts(ctx), alert(ctx, j.slack, err)
+	// Slack gets the totals: a digest sent midway would be the only one before the process ends.
+	join.slack = nil
+	if err = join.examineAll(ctx); err == nil {
+		err = join.finish(ctx)
+	}
+	outcomes := join.logCounts(ctx)
+	for _, outcome := range outcomes {
+		j.slack.Count(outcome.DataType+markedLabel, int(outcome.Updated))
+	}
+	return outcomes, alert(ctx, j.slack, err)
 }
 
 // Audit is Pass without the updates. It leaves out records that change within

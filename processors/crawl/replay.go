@@ -12,22 +12,30 @@ import (
 	"github.com/tailrace/tailrace/sinks/console"
 )
 
+// Replayer serves one replay. It knows the records that were Crawling at its first call,
+// so it must not be kept for another.
+type Replayer struct {
+	job  *Job
+	join *join
+}
+
+// Replayer begins a replay, without connecting.
+func (j *Job) Replayer() *Replayer { return &Replayer{job: j} }
+
 // Replay checks again the records that past events of either stream bear on. It takes the records
 // from the console as they are now, and trusts an event only for a temporary row, which
-// counts once seen. It may run beside the verifier, but calls must not overlap.
-func (j *Job) Replay(ctx context.Context, events []cdc.Event) error {
-	if j.cfg.Shadow {
+// counts once seen. It may run beside the verifier, but calls must not overlap or follow an error.
+func (r *Replayer) Replay(ctx context.Context, events []cdc.Event) (err error) {
+	if r.job.cfg.Shadow {
 		return nil
 	}
-	if j.replaying == nil {
-		loaded, err := j.load(ctx, j.cfg.Types())
-		if err != nil {
+	if r.join == nil {
+		if r.join, err = r.job.load(ctx, r.job.cfg.Types()); err != nil {
 			return err
 		}
-		j.replaying = loaded
 	}
 	due, found := touched{}, hits{}
-	for _, l := range j.replaying.lanes {
+	for _, l := range r.join.lanes {
 		var ids []uint64
 		for i := range events {
 			ids = append(ids, l.replay(&events[i], found)...)
@@ -35,7 +43,6 @@ func (j *Job) Replay(ctx context.Context, events []cdc.Event) error {
 		slices.Sort(ids)
 		stored, err := l.records.Fetch(ctx, slices.Compact(ids))
 		if err != nil {
-			j.replaying = nil // it takes what was found for written
 			return err
 		}
 		for _, record := range stored {
@@ -44,7 +51,7 @@ func (j *Job) Replay(ctx context.Context, events []cdc.Event) error {
 			}
 		}
 	}
-	return errors.Join(j.replaying.settle(ctx, found), j.replaying.verify(ctx, due))
+	return errors.Join(r.join.settle(ctx, found), r.join.verify(ctx, due), r.join.finish(ctx))
 }
 
 // replay adds what a temporary row verifies to found, and returns the ids of records to look up.

@@ -10,10 +10,12 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/sinks/console"
 )
 
 const (
 	upkeepEvery = time.Second
+	lockedEvery = 200 * time.Millisecond
 	logEvery    = 10 * time.Second
 )
 
@@ -36,6 +38,8 @@ type verifier struct {
 	oneStream         bool
 	// applied is the analyzer's cursor. Only that stream's follower uses it.
 	applied cdc.Cursor
+	// restart is where a restart has to go on from. The same holds for it.
+	restart cdc.Cursor
 	grace   time.Duration
 }
 
@@ -97,14 +101,12 @@ func (j *Job) start(ctx context.Context, bus *cdc.Bus) (v *verifier, err error) 
 		v.shadow = newShadow(j.slack)
 		v.write = v.shadow.write
 	}
+	v.restart = v.applied
+	v.setAside = func(ctx context.Context, l *lane, record console.Record, cause error) error {
+		return bus.SetAside(ctx, Name, letterKey(l, record), cause)
+	}
 	err = v.examineAll(ctx)
 	v.logCounts(ctx)
-	if cdc.IsPermanent(err) {
-		// There is no message to set aside, and the other records must not wait for this one.
-		zerolog.Ctx(ctx).Error().Err(err).Msg("a verified record stays Crawling")
-		j.slack.Alert(alertSubject, err.Error())
-		return v, nil
-	}
 	return v, alert(ctx, j.slack, err)
 }
 
@@ -145,12 +147,13 @@ func (v *verifier) run(ctx context.Context) error {
 	defer reload(nil)
 	group, ctx := errgroup.WithContext(ctx)
 	follow := func(f feed, follower cdc.Follower) {
+		follower.Unfinished = v.anyLocked
 		apply := follower.Apply
 		follower.Apply = func(ctx context.Context, events []cdc.Event, from, to cdc.Cursor) error {
 			err := apply(ctx, events, from, to)
 			if errors.Is(err, errAltered) {
 				reload(err)
-			} else if !cdc.IsPermanent(err) { // a dead letter is announced as such
+			} else {
 				err = alert(ctx, v.slack, err)
 			}
 			return err
@@ -164,6 +167,7 @@ func (v *verifier) run(ctx context.Context) error {
 		follow(v.console, cdc.Follower{Name: Name, From: v.console.end, Apply: v.applyConsole})
 	}
 	group.Go(func() error { return repeat(ctx, upkeepEvery, v.forget) })
+	group.Go(func() error { return repeat(ctx, lockedEvery, v.writeLocked) })
 	group.Go(func() error { return v.report(ctx) })
 	if v.shadow != nil {
 		group.Go(func() error { return repeat(ctx, upkeepEvery, v.judge) })
@@ -192,10 +196,22 @@ func (v *verifier) applyAnalyzer(ctx context.Context, events []cdc.Event, from, 
 	return nil
 }
 
+// saved stands still while hits are put off, since a restart may need their temporary rows.
 func (v *verifier) saved() cdc.Cursor {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	return v.memory.resume(v.applied)
+	if len(v.locked) == 0 {
+		v.restart = v.memory.resume(v.applied)
+	}
+	return v.restart
+}
+
+// writeLocked reports a lock that outlasts its patience, and leaves the record to the next call.
+func (v *verifier) writeLocked(ctx context.Context) error {
+	if err := alert(ctx, v.slack, v.awaitLocked(ctx)); err != nil && ctx.Err() == nil {
+		zerolog.Ctx(ctx).Warn().Err(err).Msg("a verified record is still Crawling")
+	}
+	return nil
 }
 
 // makeRoom holds the analyzer's stream back while the memory is full and the console's stream lags.

@@ -1,6 +1,7 @@
 package console
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -93,6 +94,9 @@ func markBehind(t *testing.T, db *testkit.DB, table *Table, records []Record) (c
 	before := waits()
 	go func() {
 		n, err := table.Mark(t.Context(), records)
+		for errors.Is(err, ErrLocked) {
+			n, err = table.Mark(t.Context(), records)
+		}
 		assert.NoError(t, err)
 		changed <- n
 	}()
@@ -122,15 +126,16 @@ func TestDeadlockIsRetried(t *testing.T) {
 
 func TestRecordQueuedAgainDuringTheUpdateStaysCrawling(t *testing.T) {
 	db, products, _ := tables(t, 2)
-	records, retries := crawling(t, products), testutil.ToFloat64(lockRetries)
+	records := crawling(t, products)
 	app, err := db.SQL.Begin()
 	require.NoError(t, err)
 	defer app.Rollback()
 	_, err = app.Exec("UPDATE summary_wishlist_products SET updated_at = '2026-01-01 12:00:00' WHERE id = 2")
 	require.NoError(t, err)
 
+	_, err = products.Mark(t.Context(), records)
+	require.ErrorIs(t, err, ErrLocked)
 	changed := markBehind(t, db, products, records)
-	testkit.Eventually(t, "a lock time-out is retried", func() bool { return testutil.ToFloat64(lockRetries) > retries })
 	require.NoError(t, app.Commit())
 
 	assert.Equal(t, 1, <-changed)

@@ -26,19 +26,23 @@ var lockRetries = promauto.NewCounter(prometheus.CounterOpts{
 
 // The server's error numbers, by what they mean here.
 var (
-	contended = []uint16{1205, 1213, 1020}             // lock time-out, deadlock, MariaDB's snapshot conflict
-	rejected  = []uint16{1644, 1062, 3819, 4025}       // a trigger's SIGNAL, a unique key, either engine's CHECK
-	forbidden = []uint16{1142, 1143, 1044, 1146, 1054} // no privilege, or the table or a column is missing
+	timedOut  = []uint16{1205}                                           // a row's lock, or the table's
+	contended = []uint16{1213, 1020}                                     // deadlock, MariaDB's snapshot conflict
+	rejected  = []uint16{1644, 1062, 3819, 4025, 1048, 1406, 1451, 1452} // SIGNAL, unique key, CHECK, NOT NULL, length, foreign key
+	forbidden = []uint16{1142, 1143, 1044, 1146, 1054}                   // no privilege, or the table or a column is missing
 )
 
 // ErrRejected wraps a refusal by a trigger or a constraint, which trying again will not change.
 var ErrRejected = errors.New("the console rejects the update")
 
+// ErrLocked means that another transaction keeps one of the records locked. None has changed.
+var ErrLocked = errors.New("another transaction keeps a record locked")
+
 // Mark sets records to Success in one transaction, and returns how many changed. It leaves alone
 // any that is no longer Crawling or whose time or key is no longer the one given.
 //
 // The transaction is a single statement, so a process that freezes holds no locks.
-// Deadlocks and lock time-outs are retried for a minute.
+// Deadlocks are retried for a minute. A lock time-out gives ErrLocked, so that the caller can do other work first.
 func (t *Table) Mark(ctx context.Context, records []Record) (int, error) {
 	pinned, err := t.pinnedNow(ctx)
 	if err != nil {
@@ -62,6 +66,10 @@ func (t *Table) Mark(ctx context.Context, records []Record) (int, error) {
 		zerolog.Ctx(ctx).Warn().Err(err).Stringer("table", t).Stringer("after", delay).Msg("retrying the console update")
 	}))
 
+	if mysqldb.HasNumber(err, timedOut...) {
+		lockRetries.Inc()
+		return 0, fmt.Errorf("update %s, record %d: %w", t, records[0].ID, ErrLocked)
+	}
 	if mysqldb.HasNumber(err, rejected...) {
 		// The server's text is left out, as it may quote the row.
 		return 0, fmt.Errorf("%w of %s, record %d, by a trigger or a constraint", ErrRejected, t, records[0].ID)
