@@ -232,3 +232,33 @@ func TestReplayTrustsOnlyTemporaryRows(t *testing.T) {
 	assert.Equal(t, []string{"3"}, succeeded(db, "summary_wishlist_product_reviews"))
 	assert.Equal(t, []string{"2"}, succeeded(db, "summary_wishlist_search_queries"))
 }
+
+func TestEachReplaySeesNewRecords(t *testing.T) {
+	db := reference(t)
+	job := openJob(t, db.URL, allTables, "")
+	events := []cdc.Event{{Op: cdc.Create, Table: cdc.TableName{Schema: db.Name, Name: "t_sq_rankings"},
+		After: `{"mall_id":1,"keyword":"new","crawl_created_at":"2026-01-03T00:00:00Z"}`}}
+	require.NoError(t, job.Replayer().Replay(t.Context(), events))
+	db.Exec("INSERT INTO summary_wishlist_search_queries (id, mall_id, keyword, crawl_status, updated_at) VALUES (1, 1, 'new', 1, '2026-01-01')")
+	require.NoError(t, job.Replayer().Replay(t.Context(), events))
+	assert.Equal(t, []string{"1"}, succeeded(db, "summary_wishlist_search_queries"))
+}
+
+func TestPassOutwaitsALock(t *testing.T) {
+	db := reference(t, sample)
+	app, err := db.SQL.Begin()
+	require.NoError(t, err)
+	defer app.Rollback()
+	_, err = app.Exec("UPDATE summary_wishlist_search_queries SET status = 1 WHERE id = 3")
+	require.NoError(t, err)
+
+	job, done := openJob(t, db.URL, allTables, ""), make(chan error, 1)
+	go func() {
+		_, err := job.Pass(t.Context(), "")
+		done <- err
+	}()
+	testkit.EventuallyEqual(t, []string{"1", "5"}, func() []string { return succeeded(db, "summary_wishlist_search_queries") })
+	require.NoError(t, app.Commit())
+	require.NoError(t, <-done)
+	assert.Equal(t, []string{"1", "3", "5"}, succeeded(db, "summary_wishlist_search_queries"))
+}
