@@ -293,3 +293,21 @@ func TestCrawlOneOffCommand(t *testing.T) {
 	assert.Contains(t, app.Try("sync-crawl-success", "--limit=0").Stderr, "from 1 to")
 	assert.NoDirExists(t, app.DataDir, "it needs no NATS")
 }
+
+func TestCrawlNeedsNoZoneWhenBothSidesAreDatetimes(t *testing.T) {
+	t.Parallel()
+	datetimes := strings.NewReplacer(" timestamp NULL", " datetime NULL")
+	console := testkit.MySQL(t, datetimes.Replace(schemas.Console))
+	site := &crawlSite{analyzer: testkit.MySQL(t, datetimes.Replace(schemas.Analyzer)), console: console, consoleURL: console.URL}
+	site.queueQuery(1, "before")
+	site.crawlQuery("before")
+	app := site.start(t, "")
+	app.AwaitLog("taken to share one")
+
+	site.queueQuery(2, "after")
+	site.queueQuery(3, "same time")
+	site.crawlQuery("after")
+	site.analyzer.Exec("INSERT INTO t_sq_rankings (mall_id, keyword, crawl_created_at) VALUES (1, 'same time', ?)", crawlQueued)
+	app.Wait()
+	assert.Equal(t, "2 2 1", site.statuses("search_queries"))
+}

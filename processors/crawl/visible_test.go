@@ -40,19 +40,16 @@ func whileInvisible(t *testing.T, db *testkit.DB, statement string, work func() 
 }
 
 func TestLoggedButInvisibleCommitsAreNotMissed(t *testing.T) {
-	const plugin = "INSTALL PLUGIN rpl_semi_sync_source SONAME 'semisync_source.so'"
-	for name, server := range map[string]struct {
-		engine devdb.Engine
-		setUp  string
-		flags  []string
-	}{
-		"GTIDs":          {devdb.MySQL, plugin, nil},
-		"file positions": {devdb.MySQL, plugin, []string{"--gtid-mode=OFF"}},
-		"MariaDB":        {devdb.MariaDB, "SET GLOBAL rpl_semi_sync_master_wait_point = AFTER_SYNC", nil},
-	} {
+	for name, flags := range map[string][]string{"GTIDs": nil, "file positions": {"--loose-gtid-mode=OFF"}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			testInvisibleCommits(t, testkit.NewDB(t, testkit.PrivateServer(t, server.engine, server.flags...), schemas.Analyzer, schemas.Console, server.setUp))
+			db := testkit.NewDB(t, testkit.PrivateServer(t, devdb.MySQL, flags...), schemas.Analyzer, schemas.Console)
+			if db.Server.MariaDB {
+				db.Exec("SET GLOBAL rpl_semi_sync_master_wait_point = AFTER_SYNC")
+			} else {
+				db.Exec("INSTALL PLUGIN rpl_semi_sync_source SONAME 'semisync_source.so'")
+			}
+			testInvisibleCommits(t, db)
 		})
 	}
 }
