@@ -104,6 +104,7 @@ func (s *Source) briefly(ctx context.Context, do func(context.Context, querier) 
 func (s *Source) connectForReplication(ctx context.Context) (*pgconn.PgConn, error) {
 	settings := s.pool.ConnConfig.Config.Copy()
 	settings.RuntimeParams["replication"] = "database"
+	settings.BuildFrontend = pacedFrontend
 	return pgconn.ConnectConfig(ctx, settings)
 }
 

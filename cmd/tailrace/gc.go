@@ -1,0 +1,18 @@
+package main
+
+import (
+	"os"
+	"runtime/debug"
+)
+
+// ballast is never touched, so it takes no memory, but the collector counts it as live.
+var ballast []byte
+
+// tuneCollector lets the heap grow by 32 MB plus half of what is live, unless GOGC is set. By default
+// a reader's tiny heap is collected hundreds of times a second, and a large crawl index is doubled.
+func tuneCollector() {
+	if os.Getenv("GOGC") == "" {
+		ballast = make([]byte, 64<<20)
+		debug.SetGCPercent(50)
+	}
+}
