@@ -164,3 +164,6 @@ func every(ctx context.Context, interval time.Duration, do func() error) error {
 		}
 	}
 }
+
+// reconnects counts the times that NATS may have come back with less than it had.
+func (b *Bus) reconnects() uint64 { return b.js.Conn().Stats().Reconnects }

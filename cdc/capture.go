@@ -17,13 +17,21 @@ func (b *Bus) Capture(ctx context.Context, settings *config.Source, source Sourc
 	defer retention.Wait()
 	retention.Go(func() { stream.retain(withPart(ctx, part)) })
 
+	backstop := &backstop{}
 	return b.Lead(ctx, part, func(ctx context.Context) error {
-		c := &capture{stream: stream, part: part, settings: settings, source: source, wake: make(chan struct{}, 1)}
+		c := &capture{
+			stream: stream, part: part, settings: settings, source: source,
+			backstop: backstop, reconnects: b.reconnects(), wake: make(chan struct{}, 1),
+		}
 		err := c.run(ctx)
 		if gap, ok := errors.AsType[*GapError](err); ok {
 			gap = &GapError{Cause: gap.Cause, Source: settings.Name}
 			b.setFault(ctx, part, gap)
 			return stream.awaitRepair(ctx, gap)
+		}
+		if errors.Is(err, ErrStreamFull) {
+			b.setFault(ctx, part, err)
+			stream.awaitRoom(ctx)
 		}
 		return err
 	})
@@ -37,13 +45,17 @@ type capture struct {
 	source   Source
 	reader   Reader
 	w        *Writer
+
+	backstop   *backstop
+	reconnects uint64
+	// columns is the catalog as vet last read it.
+	columns map[TableName][]string
 	// wake tells the snapshot loop that there may be work.
 	wake chan struct{}
 	// Taking up a request and inspecting are each done both by the clock and for a waiting caller.
 	requests, inspecting sync.Mutex
 
 	mu        sync.Mutex
-	unsynced  []storedMark // oldest first
 	estimates map[TableName]int64
 }
 
@@ -61,7 +73,7 @@ func (c *capture) run(parent context.Context) error {
 	defer out.close()
 	c.w = &Writer{
 		stream: c.stream, out: out, turn: make(chan struct{}, 1), ended: ctx.Done(),
-		snapshots: c.settings.Snapshots(), onMark: c.marked,
+		snapshots: c.settings.Snapshots(), onMark: c.marked, vet: func(t *Table) error { return c.vet(ctx, t) },
 	}
 
 	from, err := c.claim(ctx)
@@ -120,13 +132,13 @@ func (c *capture) claim(ctx context.Context) (Resume, error) {
 		return from, err
 	}
 
+	c.backstop.confirm(tenure{e.state.Settled, e.LastSeq, c.reconnects}, !repair && e.sound == e.LastSeq)
 	state := e.state
 	state.adopt(c.settings, e.LastSeq > 0)
 	if repair {
 		zerolog.Ctx(ctx).Warn().Msg("starting afresh after a gap: every table is read again")
 		from, e.sound = Resume{}, e.LastSeq
-		state.Checkpoint, state.Last = "", position{}
-		state.snapshot(nil, clearing)
+		state.startOver()
 	} else if e.sound < e.LastSeq {
 		zerolog.Ctx(ctx).Warn().Uint64("after", e.sound).Msg("the stream is damaged; reading the rest from the source again")
 		if err := e.cut(ctx); err != nil {

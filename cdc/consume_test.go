@@ -316,3 +316,23 @@ func TestQueueOutlivesAWorkerThatHangs(t *testing.T) {
 	})
 	testkit.EventuallyEqual(t, nil, owed.list)
 }
+
+func TestFollowerGetsPastAHoleInALargeEvent(t *testing.T) {
+	t.Parallel()
+	server := testkit.StartNATS(t)
+	c, r := capture(t, newBus(t, server.URL, time.Hour)), &recorder{}
+	c.insert(1)
+	c.Exec("INSERT INTO t (note) VALUES (repeat('x', 3000000))")
+	c.insert(1)
+	c.await()
+	stream, err := testkit.JetStream(t, server.URL).Stream(t.Context(), c.stream.Name())
+	require.NoError(t, err)
+	part, err := stream.GetLastMsgForSubject(t.Context(), "tailrace.log.db.part")
+	require.NoError(t, err)
+	require.NoError(t, stream.DeleteMsg(t.Context(), part.Sequence))
+	server.Restart()
+
+	r.follow(c)
+	c.await("recorder")
+	require.Equal(t, numbered("c", 1, 3), r.events())
+}

@@ -71,8 +71,9 @@ func (s *Stream) seek(ctx context.Context, c Cursor) (start, repeats uint64, err
 	if err != nil {
 		return 0, 0, err
 	}
-	if straight, err := s.goesStraightOn(ctx, v, c); straight || err != nil {
-		return c.Seq + 1, c.Repeats, err
+	straight, err := s.goesStraightOn(ctx, v, c)
+	if err != nil || straight && c.Repeats == 0 {
+		return c.Seq + 1, 0, err
 	}
 
 	// The stream lost its tail, has a hole or has expired. Capture mends what it can before it answers.
@@ -89,7 +90,10 @@ func (s *Stream) seek(ctx context.Context, c Cursor) (start, repeats uint64, err
 	if err != nil {
 		return 0, 0, err
 	}
-	start, whole, err := s.findBridge(ctx, c)
+	start, whole := c.Seq+1, false
+	if !straight { // otherwise it is among repeats, which another lost tail may have shifted
+		start, whole, err = s.findBridge(ctx, c)
+	}
 	switch {
 	case err != nil:
 		return 0, 0, err
@@ -112,11 +116,12 @@ func (s *Stream) goesStraightOn(ctx context.Context, v view, c Cursor) (bool, er
 	if held, err := v.holds(ctx, c); !held || err != nil {
 		return false, err
 	}
-	next, err := v.next(ctx, ">", c.Seq+1)
-	if next == nil {
-		return c.Seq >= v.LastSeq, err
+	for seq := c.Seq + 1; seq <= v.LastSeq; seq++ {
+		if next, err := v.at(ctx, seq); next == nil || !s.isPart(next.Subject) {
+			return next != nil, err
+		}
 	}
-	return next.Sequence == c.Seq+1, nil
+	return true, nil
 }
 
 // findBridge returns the first start mark, later than the cursor, from which nothing is missing:

@@ -67,6 +67,7 @@ func (f *following) run(ctx context.Context) (err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 
+	reconnects := f.stream.bus.reconnects()
 	if f.next, f.repeats, err = f.stream.seek(ctx, f.cursor); err != nil {
 		return err
 	}
@@ -79,11 +80,17 @@ func (f *following) run(ctx context.Context) (err error) {
 	}
 	f.applied.Store(f.next - 1)
 	answering.Go(func() {
-		_ = f.stream.bus.answer(ctx, f.stream.awaitSubject(f.Name), func(seq string) (uint64, error) { return f.await(ctx, seq) })
+		_ = f.stream.bus.answer(ctx, f.stream.awaitSubject(f.Name), func(seq string) (uint64, error) {
+			applied, err := f.await(ctx, seq)
+			if f.stream.bus.reconnects() != reconnects {
+				return 0, errStartAgain // its sequences may be another stream's
+			}
+			return applied, err
+		})
 	})
 
 	l := &loop[entry]{
-		bus: f.stream.bus, name: f.Name,
+		bus: f.stream.bus, name: f.Name, reconnects: reconnects,
 		maxItems: 5000, maxWeight: 8 * humanize.MiByte, prefetch: jetstream.PullMaxBytes(4 * humanize.MiByte),
 		receive: func(msg jetstream.Msg) (entry, int) { return f.receive(ctx, msg) },
 		handle:  f.handle, pause: f.pause,
@@ -199,8 +206,12 @@ func digest(entries []entry, cursor Cursor, repeats uint64) ([]Event, Cursor) {
 }
 
 func (f *following) bury(ctx context.Context, e entry, cause error) error {
-	if e.mark != nil {
-		return errors.New(cause.Error()) // bookkeeping cannot be set aside, so the error is no longer permanent
+	if e.mark != nil { // bookkeeping cannot be set aside, so it is tried until the cause is mended
+		err := guard(ctx, func() error { return f.apply(ctx, []entry{e}, true) })
+		if IsPermanent(err) {
+			return errors.New(err.Error())
+		}
+		return err
 	}
 	if err := f.stream.bus.bury(ctx, eventLetter(f.Name, f.stream.source, e.event, cause)); err != nil {
 		return err

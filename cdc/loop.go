@@ -32,6 +32,8 @@ func (e *permanentError) Unwrap() error { return e.error }
 type loop[T any] struct {
 	bus  *Bus
 	name string
+	// reconnects is the bus's count from before the consumer was set up.
+	reconnects uint64
 	// receive turns a message into an item and its weight. It runs ahead of handle, on another goroutine.
 	receive func(jetstream.Msg) (T, int)
 	// A batch ends at maxWeight or maxItems. As much again may wait behind it.
@@ -54,8 +56,6 @@ const idleEvery = time.Second
 func (l *loop[T]) run(ctx context.Context, consumer jetstream.Consumer) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	conn := l.bus.js.Conn()
-	reconnects := conn.Stats().Reconnects
 	l.filled, l.emptied = make(chan struct{}, 1), make(chan struct{}, 1)
 	consuming, err := consumer.Consume(func(msg jetstream.Msg) { l.put(ctx, msg) }, l.prefetch, jetstream.PullExpiry(10*time.Second))
 	if err != nil {
@@ -73,7 +73,7 @@ func (l *loop[T]) run(ctx context.Context, consumer jetstream.Consumer) error {
 		case <-time.After(idleEvery):
 			idle = true
 		}
-		if conn.Stats().Reconnects != reconnects {
+		if l.bus.reconnects() != l.reconnects {
 			return errStartAgain
 		}
 		if batch := l.take(); len(batch) > 0 {

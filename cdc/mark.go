@@ -85,15 +85,24 @@ func (m *mark) table(name TableName) *tableState {
 	return nil
 }
 
-// resume returns where a reader must start, naming the tables that the config still has.
+// resume returns where a reader must start.
 func (m *mark) resume(source *config.Source) Resume {
 	from := Resume{Checkpoint: m.Checkpoint, Tx: m.Last.Tx, Notes: map[TableName]string{}}
 	for _, name := range TableNames(source) {
-		if table := m.table(name); table != nil {
-			from.Tables, from.Notes[name] = append(from.Tables, name), table.Note
+		if table := m.table(name); table != nil && table.Note != "" {
+			from.Notes[name] = table.Note
 		}
 	}
 	return from
+}
+
+// startOver gives up the place in the log, and all that rested on it.
+func (m *mark) startOver() {
+	m.Checkpoint, m.Last = "", position{}
+	m.snapshot(nil, clearing)
+	for i := range m.Tables {
+		m.Tables[i].Note = ""
+	}
 }
 
 // adopt brings the table list in line with the config. A table that is new, or whose column
@@ -103,10 +112,14 @@ func (m *mark) adopt(source *config.Source, used bool) {
 	m.Tables = nil
 	for i, name := range TableNames(source) {
 		table := tableState{TableName: name, Columns: columnList(source.Tables[i])}
-		switch known := old.table(name); {
+		known := old.table(name)
+		if known != nil {
+			table.Note = known.Note
+		}
+		switch {
 		case known != nil && known.Columns == table.Columns:
 			table = *known
-		case source.Snapshots() && known == nil && used:
+		case source.Snapshots() && used && (known == nil || known.Phase == clearing):
 			table.Phase = clearing
 		case source.Snapshots():
 			table.Phase = reading

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -32,6 +33,8 @@ type publisher struct {
 	last    uint64 // the sequence of the last message added
 	maxBody int
 
+	// mu lets flush be called while a slow transaction holds the Writer's turn.
+	mu         sync.Mutex
 	batch      jetstreamext.FastPublisher
 	batchBytes int
 	msg        nats.Msg
@@ -64,6 +67,8 @@ func (p *publisher) close() { p.js.Conn().Close() }
 
 // add sends a message at once, without waiting for it to be stored.
 func (p *publisher) add(subject string, body []byte) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	if err := p.prepare(subject, body); err != nil {
 		return err
 	}
@@ -71,13 +76,15 @@ func (p *publisher) add(subject string, body []byte) error {
 		return p.failed(err)
 	}
 	if p.batchBytes += len(body); p.batchBytes > maxBatchBytes {
-		return p.flush()
+		return p.finish(p.batch.Close(p.ctx))
 	}
 	return nil
 }
 
 // commit sends a message and waits until it is stored, with all before it.
 func (p *publisher) commit(subject string, body []byte) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	if err := p.prepare(subject, body); err != nil {
 		return err
 	}
@@ -87,6 +94,8 @@ func (p *publisher) commit(subject string, body []byte) error {
 // flush waits until everything added is stored. The server abandons
 // a batch that idles for ten seconds, so this must be called more often.
 func (p *publisher) flush() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	if p.batch == nil {
 		return context.Cause(p.ctx)
 	}

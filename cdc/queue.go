@@ -152,6 +152,7 @@ type job struct {
 }
 
 func (w *working) run(ctx context.Context) (err error) {
+	reconnects := w.queue.bus.reconnects()
 	if w.consumer, err = w.queue.Provision(ctx); err != nil {
 		return err
 	}
@@ -159,7 +160,7 @@ func (w *working) run(ctx context.Context) (err error) {
 		return err
 	}
 	l := &loop[job]{
-		bus: w.queue.bus, name: w.queue.name,
+		bus: w.queue.bus, name: w.queue.name, reconnects: reconnects,
 		maxItems: w.Batch, maxWeight: w.Batch, prefetch: jetstream.PullMaxMessages(16),
 		receive: func(msg jetstream.Msg) (job, int) {
 			keys := parseKeys(msg.Data())

@@ -23,20 +23,35 @@ func (s *Stream) readEnd(ctx context.Context) (end, error) {
 	if err != nil || v.LastSeq == 0 {
 		return e, err
 	}
-	if err := s.readState(ctx, &e); err != nil || v.NumDeleted == 0 {
+	if err := s.readState(ctx, &e); err != nil {
 		return e, err
 	}
+	if v.NumDeleted > 0 {
+		if err := s.findHole(ctx, &e); err != nil {
+			return e, err
+		}
+	}
+	// No follower's cursor rests on a piece of a large event, so a mended stream must not build on one.
+	for ; e.sound < e.LastSeq; e.sound-- {
+		if msg, err := e.at(ctx, e.sound); msg == nil || !s.isPart(msg.Subject) {
+			return e, err
+		}
+	}
+	return e, nil
+}
 
-	info, err := v.Info(ctx, jetstream.WithDeletedDetails(true))
+// findHole moves the end back to before the first message that is missing without explanation.
+func (s *Stream) findHole(ctx context.Context, e *end) error {
+	info, err := e.Info(ctx, jetstream.WithDeletedDetails(true))
 	if err != nil {
-		return e, err
+		return err
 	}
 	holes := slices.DeleteFunc(info.State.Deleted, func(seq uint64) bool { return seq <= e.state.Settled })
 	if len(holes) == 0 {
-		return e, nil
+		return nil
 	}
 	e.sound = slices.Min(holes) - 1
-	return e, s.readState(ctx, &e)
+	return s.readState(ctx, e)
 }
 
 // readState sets e.state from the messages up to e.sound, and lowers e.sound to one that exists.

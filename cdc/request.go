@@ -14,6 +14,8 @@ import (
 type request struct {
 	// Tables is empty for all of them.
 	Tables []TableName `json:"tables"`
+	// Clear puts a resync truncate before each table.
+	Clear bool `json:"clear,omitempty"`
 
 	revision uint64
 	// afterGap says that capture has stopped at a gap, which this request is then taken to repair.
@@ -28,17 +30,27 @@ func (s *Stream) gapKey() string     { return "gap." + s.source }
 // RequestSnapshot asks for the tables, or with none given for all, to be read afresh.
 // If the source has stopped at a gap, it starts again from the present and reads them all.
 func (s *Stream) RequestSnapshot(ctx context.Context, tables ...TableName) error {
-	if len(tables) == 0 {
-		if err := s.forgetLosses(ctx); err != nil {
-			return err
-		}
+	// Users' consumers that have missed events may have missed deletes, which a snapshot alone does not make up for.
+	losses, _, err := load[map[string]loss](ctx, s.bus.state, s.lossKey())
+	if err != nil {
+		return err
 	}
+	return s.request(ctx, tables, len(losses) > 0)
+}
+
+// RequestResync is RequestSnapshot with a resync truncate before each table,
+// so that the users' consumers too drop the rows that are gone.
+func (s *Stream) RequestResync(ctx context.Context, tables ...TableName) error {
+	return s.request(ctx, tables, true)
+}
+
+func (s *Stream) request(ctx context.Context, tables []TableName, resync bool) error {
 	for {
 		earlier, err := s.loadRequest(ctx)
 		if err != nil {
 			return err
 		}
-		var merged request
+		merged := request{Clear: resync || earlier.Clear}
 		if len(tables) > 0 && (!earlier.pending() || len(earlier.Tables) > 0) {
 			merged.Tables = earlier.Tables
 			for _, table := range tables {
@@ -47,7 +59,11 @@ func (s *Stream) RequestSnapshot(ctx context.Context, tables ...TableName) error
 				}
 			}
 		}
-		if err := swap(ctx, s.bus.state, s.requestKey(), merged, earlier.revision); !conflict(err) {
+		err = swap(ctx, s.bus.state, s.requestKey(), merged, earlier.revision)
+		if err == nil && resync && len(tables) == 0 {
+			return s.forgetLosses(ctx)
+		}
+		if !conflict(err) {
 			return err
 		}
 	}
@@ -115,8 +131,12 @@ func (c *capture) takeRequest(ctx context.Context) error {
 		return errors.New("starting over, to repair a gap")
 	}
 	zerolog.Ctx(ctx).Info().Msg("snapshot requested")
+	first := reading
+	if r.Clear {
+		first = clearing
+	}
 	err = c.w.between(func() error {
-		c.w.state.snapshot(r.Tables, reading)
+		c.w.state.snapshot(r.Tables, first)
 		return c.w.markStart(c.w.out.last)
 	})
 	if err != nil {

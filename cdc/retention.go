@@ -18,6 +18,19 @@ func (s *Stream) retain(ctx context.Context) {
 	})
 }
 
+func (v view) crowded() bool { return int64(v.Bytes) > v.CachedInfo().Config.MaxBytes*3/4 }
+
+// awaitRoom returns when a full stream is worth another try: once history has been discarded, or after a while.
+func (s *Stream) awaitRoom(ctx context.Context) {
+	const patience = 30 * time.Second
+	full, err := s.bus.open(ctx, s.Name())
+	for v, started := full, time.Now(); err == nil && v.crowded() && v.FirstSeq == full.FirstSeq && time.Since(started) < patience; {
+		if err = sleep(ctx, 100*time.Millisecond); err == nil {
+			v, err = s.bus.open(ctx, s.Name())
+		}
+	}
+}
+
 // discard purges up to a mark, so that what remains starts with a checkpoint and with whole events.
 func (s *Stream) discard(ctx context.Context) error {
 	v, err := s.bus.open(ctx, s.Name())
@@ -25,7 +38,7 @@ func (s *Stream) discard(ctx context.Context) error {
 		return err
 	}
 	now, history := v.CachedInfo().TimeStamp, s.bus.settings.History
-	crowded := v.Bytes > uint64(s.bus.settings.MaxBytes)*3/4
+	crowded := v.crowded()
 	if !crowded && now.Sub(v.FirstTime) < history+history/100 {
 		return nil
 	}
@@ -44,11 +57,14 @@ func (s *Stream) discard(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for _, place := range places {
-		cutoff = earliest(cutoff, time.Unix(0, place.Cursor.Stored))
+	read := v.LastSeq
+	for _, place := range places { // by time too, since a lost tail leaves a cursor's sequence too high
+		read, cutoff = min(read, place.Cursor.Seq), earliest(cutoff, time.Unix(0, place.Cursor.Stored))
 	}
 
-	keep, err := v.last(ctx, s.subject(anyMarkKind), func(msg *jetstream.RawStreamMsg) bool { return !msg.Time.After(cutoff) })
+	keep, err := v.last(ctx, s.subject(anyMarkKind), func(msg *jetstream.RawStreamMsg) bool {
+		return msg.Sequence <= read && !msg.Time.After(cutoff)
+	})
 	if err != nil || keep == nil || keep.Sequence <= v.FirstSeq {
 		return err
 	}

@@ -33,6 +33,10 @@ type snapshotter struct {
 
 func (c *capture) readSnapshots(ctx context.Context) error {
 	s := &snapshotter{capture: c, logged: time.Now()}
+	// What the reader notes of a table must be in the stream before any of its rows.
+	if err := c.inspect(ctx); err != nil {
+		return err
+	}
 	if err := c.takeRequest(ctx); err != nil {
 		return err
 	}
@@ -73,7 +77,7 @@ func (s *snapshotter) finishAll(ctx context.Context) error {
 		case err != nil:
 		case postpone:
 			s.progress(ctx, 0, "snapshot is waiting for open transactions to end")
-			err = sleep(ctx, 10*time.Millisecond)
+			err = sleep(ctx, max(10*time.Millisecond, time.Since(started)))
 		case toJoin != nil:
 			err = s.join(ctx, toJoin)
 		default:

@@ -52,9 +52,7 @@ type Resume struct {
 	// Tx, if not empty, is the last transaction after Checkpoint with a change in the stream.
 	// All before it are there in full; it may be there only in part.
 	Tx string
-	// Tables were being captured at Checkpoint.
-	Tables []TableName
-	// Notes holds what Writer.Note recorded for them.
+	// Notes holds what Writer.Note last recorded for the tables that are still configured.
 	Notes map[TableName]string
 	// Unused is set when the stream has never held a message, so that anything
 	// tailrace finds of itself on the server belongs to another stream.

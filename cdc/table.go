@@ -72,6 +72,10 @@ type Table struct {
 	wanted  []bool
 	columns []int // the wanted ones
 	key     []int
+
+	names []string
+	// lacksExcluded warns that an excluded column may be here under another name.
+	lacksExcluded bool
 }
 
 // NewTable lays out a configured table. key holds the indexes of the primary key's columns.
@@ -84,6 +88,10 @@ func NewTable(source *config.Source, name TableName, columns []string, key []int
 		return nil, Gap("table %s had no primary key at this point in the log", name)
 	}
 	t := &Table{Name: name, subject: Subject(source.Name, name), origin: origin(source.Name, name)}
+	t.names = columns
+	t.lacksExcluded = slices.ContainsFunc(settings.Exclude, func(excluded string) bool {
+		return !slices.ContainsFunc(columns, func(column string) bool { return strings.EqualFold(column, excluded) })
+	})
 	t.key = slices.Sorted(slices.Values(key)) // the log and the catalog may list them differently
 	for i, column := range columns {
 		wanted := settings.Wants(column)
@@ -184,49 +192,4 @@ func (t *Table) KeyChanged(before, after *Image) bool {
 // Complete reports whether the two images of an update carry every captured column between them.
 func (t *Table) Complete(before, after *Image) bool {
 	return !slices.ContainsFunc(t.columns, func(i int) bool { return len(after.valueOr(before, i)) == 0 })
-}
-
-// CheckTables reports, for any engine, configured tables that are missing
-// or have no key, and column lists that do not fit their table.
-func CheckTables(source *config.Source, found []TableInfo) []Finding {
-	var findings []Finding
-	for i, name := range TableNames(source) {
-		at := slices.IndexFunc(found, func(info TableInfo) bool { return info.Name == name })
-		if at < 0 {
-			findings = append(findings, Finding{
-				Problem: fmt.Sprintf("table %s does not exist, or this user cannot see it", name),
-				Fix:     fmt.Sprintf("correct sources.%s.tables (letter case matters), or grant SELECT on the table", source.Name),
-			})
-			continue
-		}
-		findings = append(findings, checkColumns(source.Tables[i], found[at])...)
-	}
-	return findings
-}
-
-func checkColumns(settings config.Table, table TableInfo) []Finding {
-	var findings []Finding
-	if len(table.Key) == 0 {
-		findings = append(findings, Finding{
-			Problem: fmt.Sprintf("table %s has no primary key, so its changes cannot be told apart", table.Name),
-			Fix:     fmt.Sprintf("ALTER TABLE %s ADD PRIMARY KEY (...);", table.Name),
-		})
-	}
-	for _, column := range table.Key {
-		if !settings.Wants(column) {
-			findings = append(findings, Finding{
-				Problem: fmt.Sprintf("column %s of %s is part of the primary key but is not captured", column, table.Name),
-				Fix:     "add it to include, or remove it from exclude",
-			})
-		}
-	}
-	for _, column := range slices.Concat(settings.Include, settings.Exclude) {
-		if !slices.ContainsFunc(table.Columns, func(c ColumnInfo) bool { return strings.EqualFold(c.Name, column) }) {
-			findings = append(findings, Finding{
-				Problem: fmt.Sprintf("the config lists column %s, which table %s does not have", column, table.Name),
-				Fix:     "correct its name in include or exclude",
-			})
-		}
-	}
-	return findings
 }

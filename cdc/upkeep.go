@@ -14,19 +14,11 @@ const (
 	inspectEvery = 3 * time.Second
 )
 
-// storedMark is a checkpoint that NATS has acknowledged, which does not mean that it is on disk.
-type storedMark struct {
-	checkpoint string
-	at         time.Time
-}
-
 // marked notes a stored mark for later release, and reports the progress that it records.
 func (c *capture) marked(m *mark) {
+	c.backstop.add(m.Checkpoint, tenure{m.Settled, c.w.out.last, c.reconnects})
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if m.Checkpoint != "" {
-		c.unsynced = append(c.unsynced, storedMark{m.Checkpoint, time.Now()})
-	}
 	var snapshots []SnapshotProgress
 	for _, table := range m.Tables {
 		if table.Phase != live {
@@ -41,7 +33,7 @@ func (c *capture) marked(m *mark) {
 
 // keepFlushing brings to light a publish that was lost without a word.
 func (c *capture) keepFlushing(ctx context.Context) error {
-	return every(ctx, flushEvery, func() error { return c.w.between(c.w.out.flush) })
+	return every(ctx, flushEvery, c.w.out.flush)
 }
 
 // keepMarking moves the checkpoint on even when nothing captured changes, so that the log can be released.
@@ -59,7 +51,7 @@ func (c *capture) keepAccounts(ctx context.Context) error {
 	events := capturedEvents.WithLabelValues(c.settings.Name)
 	defer func() { events.Add(float64(c.w.events.Swap(0))) }()
 	return every(ctx, flushEvery, func() error {
-		if checkpoint := c.takeSynced(); checkpoint != "" {
+		if checkpoint := c.backstop.takeSynced(c.stream.bus.syncLag()); checkpoint != "" {
 			c.reader.Release(checkpoint)
 		}
 		events.Add(float64(c.w.events.Swap(0)))
@@ -69,20 +61,7 @@ func (c *capture) keepAccounts(ctx context.Context) error {
 	})
 }
 
-// takeSynced returns the latest checkpoint that has become safe since the last call, or "".
-func (c *capture) takeSynced() (checkpoint string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for len(c.unsynced) > 0 && time.Since(c.unsynced[0].at) > c.stream.bus.syncLag() {
-		checkpoint, c.unsynced = c.unsynced[0].checkpoint, c.unsynced[1:]
-	}
-	return checkpoint
-}
-
 func (c *capture) keepInspecting(ctx context.Context) error {
-	if err := c.inspect(ctx); err != nil {
-		return err
-	}
 	forgetGap := true
 	return every(ctx, inspectEvery, func() error {
 		if err := c.inspect(ctx); err != nil {

@@ -39,6 +39,8 @@ type Writer struct {
 	body        []byte
 	// onMark is told of each mark that the server has stored.
 	onMark func(*mark)
+	// vet is given each table that lacks an excluded column, before its first event.
+	vet func(*Table) error
 
 	// Read by status reports without the turn.
 	events       atomic.Uint64
@@ -134,26 +136,27 @@ func (w *Writer) Reread(name TableName, cursor string) error {
 	return w.mark()
 }
 
-// Resync, within a transaction, has a table cleared and read again, because a statement
-// such as DROP PARTITION changed its rows without logging them.
-func (w *Writer) Resync(ctx context.Context, name TableName) error {
-	zerolog.Ctx(ctx).Warn().Stringer("table", name).Bool("snapshot", w.snapshots).Msg("rows came or went without being logged")
-	if !w.snapshots {
-		return w.mark() // the stream never claimed to hold the whole table
+// Resync has tables cleared and read again, because a statement such as DROP PARTITION
+// changed their rows without logging them. It is called within a transaction.
+func (w *Writer) Resync(ctx context.Context, tables ...TableName) error {
+	for _, name := range tables {
+		zerolog.Ctx(ctx).Warn().Stringer("table", name).Bool("snapshot", w.snapshots).Msg("rows came or went without being logged")
 	}
-	w.state.snapshot([]TableName{name}, clearing)
+	if len(tables) == 0 || !w.snapshots { // without snapshots, the stream never claimed to hold whole tables
+		return w.mark()
+	}
+	w.state.snapshot(tables, clearing)
 	return w.markStart(w.out.last)
 }
 
-// Note, outside transactions, keeps a short text about a table for the readers to come.
-// With stale set it also does what Resync does, in the same mark.
-func (w *Writer) Note(ctx context.Context, name TableName, note string, stale bool) error {
+// Note keeps a short text about each table for the readers to come, and in the
+// same mark resyncs the stale tables. It is called outside transactions.
+func (w *Writer) Note(ctx context.Context, notes map[TableName]string, stale []TableName) error {
 	return w.between(func() error {
-		w.state.table(name).Note = note
-		if stale {
-			return w.Resync(ctx, name)
+		for i, table := range w.state.Tables {
+			w.state.Tables[i].Note = notes[table.TableName]
 		}
-		return w.mark()
+		return w.Resync(ctx, stale...)
 	})
 }
 
@@ -219,6 +222,11 @@ func (w *Writer) unlogged(c change, startedMs int64) error {
 }
 
 func (w *Writer) publish(c change, at position, committedMs, nowMs int64) error {
+	if c.table.lacksExcluded {
+		if err := w.vet(c.table); err != nil {
+			return err
+		}
+	}
 	w.body = c.appendJSON(w.body[:0], at, committedMs, nowMs, 0)
 	w.unmarked += len(w.body)
 	if len(w.body) > w.out.maxBody {

@@ -25,7 +25,11 @@ type table struct {
 	Owned     bool
 	Reachable bool // the user may use its schema
 	Secured   bool // row security applies to the user
-	Published bool
+	// Membership changes whenever the table is replaced or published anew, or the publication's
+	// settings change. It is empty if the table is not published.
+	Membership string
+	// Operators is a search path with the operators of the key's types, if any is an extension's.
+	Operators string
 }
 
 type column struct {
@@ -60,8 +64,12 @@ SELECT c.oid, n.nspname, c.relname, c.relkind = 'p', tree.rows,
                JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = k.attnum ORDER BY place),
        coalesce(pk.condeferrable, false), tree.members,
        pg_has_role(c.relowner, 'USAGE'), has_schema_privilege(n.oid, 'USAGE'), row_security_active(c.oid),
-       EXISTS (SELECT FROM pg_publication p WHERE pubname = $1 AND (puballtables
-               OR EXISTS (SELECT FROM pg_publication_rel WHERE prpubid = p.oid AND prrelid = c.oid)))
+       coalesce((SELECT concat(c.oid, '/', r.oid, '/', p.xmin)
+                   FROM pg_publication p LEFT JOIN pg_publication_rel r ON prpubid = p.oid AND prrelid = c.oid
+                  WHERE pubname = $1 AND (puballtables OR r.oid IS NOT NULL)), ''),
+       coalesce((SELECT string_agg(DISTINCT opcnamespace::regnamespace::text, ', ')
+                   FROM pg_index JOIN pg_opclass o ON o.oid = ANY (indclass)
+                  WHERE indexrelid = pk.conindid AND opcnamespace <> 'pg_catalog'::regnamespace), '')
   FROM unnest($2::text[], $3::text[]) WITH ORDINALITY AS wanted (schema, name, place)
   JOIN pg_namespace n ON n.nspname = wanted.schema
   JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = wanted.name AND c.relkind IN ('r', 'p')

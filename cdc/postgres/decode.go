@@ -56,11 +56,11 @@ func (d *decoder) decode(ctx context.Context, data []byte) error {
 	switch message := message.(type) {
 	case *pglogrepl.BeginMessage:
 		d.inTx = true
-		err = d.w.Begin(d.history.position(message.FinalLSN), message.CommitTime)
+		err = d.w.Begin(d.history.transaction(message.FinalLSN), message.CommitTime)
 		d.unsettled.add(message.Xid)
 	case *pglogrepl.CommitMessage:
 		d.inTx = false
-		err = d.w.Commit(d.history.position(message.TransactionEndLSN))
+		err = d.w.Commit(d.history.checkpoint(message.TransactionEndLSN))
 		d.passed.Store(uint64(message.TransactionEndLSN))
 	case *pglogrepl.TypeMessage:
 		d.types.note(message)

@@ -4,6 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
@@ -15,12 +18,22 @@ import (
 // Inspect looks in the catalog for what the log does not tell.
 func (r *reader) Inspect(ctx context.Context, w *cdc.Writer) (int64, error) {
 	retained, tables, err := r.look(ctx)
-	for _, table := range tables {
-		if err == nil && table.Partitioned {
-			err = r.watchPartitions(ctx, w, table)
+	if err != nil {
+		return 0, err
+	}
+	var stale []cdc.TableName
+	for _, table := range slices.DeleteFunc(tables, func(t table) bool { return !t.Partitioned }) {
+		if moved, err := r.watchPartitions(ctx, table); err != nil {
+			return 0, err
+		} else if moved {
+			stale = append(stale, table.name())
 		}
 	}
-	return retained, err
+	if maps.Equal(r.notes, r.noted) {
+		return retained, nil
+	}
+	r.noted = maps.Clone(r.notes)
+	return retained, w.Note(ctx, r.noted, stale)
 }
 
 func (r *reader) look(ctx context.Context) (retained int64, tables []table, err error) {
@@ -43,8 +56,10 @@ func (r *reader) look(ctx context.Context) (retained int64, tables []table, err 
 	if _, err := r.unsettled.prune(ctx, r.db); err != nil {
 		return 0, nil, err
 	}
-	tables, err = r.loadPublished(ctx, r.db, cdc.TableNames(r.settings))
-	return slot.Retained, tables, err
+	if tables, err = loadTables(ctx, r.db, r.publication, cdc.TableNames(r.settings)); err != nil {
+		return 0, nil, err
+	}
+	return slot.Retained, tables, r.stillPublished(tables, r.notes)
 }
 
 // partitions is a digest of a table's partitions that stays small however many there are.
@@ -67,25 +82,16 @@ func digestPartitions(members []member, newest uint32) partitions {
 	return partitions{newest, xxhash.Sum64(oids), xxhash.Sum64(files)}
 }
 
-// watchPartitions has a table read again when a partition was dropped, detached,
-// truncated or attached with rows in it. The log carries none of those.
-func (r *reader) watchPartitions(ctx context.Context, w *cdc.Writer, t table) error {
-	now := digestPartitions(t.Members, t.Members[len(t.Members)-1].OID)
-	note := fmt.Sprintf(partitionsFormat, now.newest, now.oids, now.files)
-	if note == r.notes[t.name()] {
-		return nil
+// watchPartitions brings a table's note up to date, and reports whether a partition was dropped,
+// detached, truncated or attached with rows in it. The log carries none of those.
+func (r *reader) watchPartitions(ctx context.Context, t table) (moved bool, err error) {
+	_, earlier, _ := strings.Cut(r.notes[t.name()], " ")
+	now, then := digestPartitions(t.Members, t.Members[len(t.Members)-1].OID), partitions{}
+	r.notes[t.name()] = t.Membership + " " + fmt.Sprintf(partitionsFormat, now.newest, now.oids, now.files)
+	if n, _ := fmt.Sscanf(earlier, partitionsFormat, &then.newest, &then.oids, &then.files); n == 0 || now == then {
+		return false, nil
 	}
-	var (
-		then  partitions
-		stale bool
-	)
-	if _, err := fmt.Sscanf(r.notes[t.name()], partitionsFormat, &then.newest, &then.oids, &then.files); err == nil {
-		if stale, err = r.rowsMoved(ctx, t, then); err != nil {
-			return err
-		}
-	}
-	r.notes[t.name()] = note
-	return w.Note(ctx, t.name(), note, stale)
+	return r.rowsMoved(ctx, t, then)
 }
 
 func (r *reader) rowsMoved(ctx context.Context, t table, then partitions) (moved bool, err error) {

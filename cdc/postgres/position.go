@@ -23,11 +23,15 @@ type fork struct {
 	end      pglogrepl.LSN
 }
 
-// position writes an LSN as checkpoints and transaction ids hold it: 16/B374D848, or 16/B374D848@2 on timeline 2.
-func (h history) position(lsn pglogrepl.LSN) string {
+// checkpoint names the end of a record, and transaction the start of a commit record. At a fork they differ.
+func (h history) checkpoint(end pglogrepl.LSN) string    { return h.position(end, end) }
+func (h history) transaction(start pglogrepl.LSN) string { return h.position(start, start+1) }
+
+// position writes an LSN with the timeline whose WAL reaches to another: 16/B374D848, or on timeline 2, 16/B374D848@2.
+func (h history) position(lsn, reach pglogrepl.LSN) string {
 	timeline := h.current
 	for _, fork := range h.forks {
-		if lsn <= fork.end {
+		if reach <= fork.end {
 			timeline = fork.timeline
 			break
 		}

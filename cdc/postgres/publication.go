@@ -48,7 +48,7 @@ func (s *Source) publishStatement(srv server, pub *publication, tables []table) 
 	var missing []string
 	permitted = pub == nil && srv.Creates || pub != nil && pub.Owned
 	for _, table := range tables {
-		if !table.Published {
+		if table.Membership == "" {
 			missing, permitted = append(missing, "ONLY "+quote(table.name())), permitted && table.Owned
 		}
 	}
@@ -83,16 +83,18 @@ func (s *Source) publish(ctx context.Context, db querier, srv server, tables []t
 	return nil
 }
 
-// loadPublished returns tables that were being captured, or a Gap if one of them no longer is.
-func (s *Source) loadPublished(ctx context.Context, db querier, names []cdc.TableName) ([]table, error) {
-	tables, err := loadTables(ctx, db, s.publication, names)
-	if err != nil {
-		return nil, err
+// stillPublished returns a Gap if a table is not published just as it was when its note was
+// taken. Its changes may have gone unseen for a time, even if it is in the publication again.
+func (s *Source) stillPublished(tables []table, notes map[cdc.TableName]string) error {
+	memberships := map[cdc.TableName]string{}
+	for _, table := range tables {
+		memberships[table.name()] = table.Membership
 	}
-	for _, name := range names {
-		if !slices.ContainsFunc(tables, func(t table) bool { return t.name() == name && t.Published }) {
-			return nil, cdc.Gap("table %s is no longer in publication %s: it was dropped, replaced or taken out", name, s.publication)
+	for _, name := range cdc.TableNames(s.settings) {
+		if then, _, _ := strings.Cut(notes[name], " "); then != "" && then != memberships[name] {
+			return cdc.Gap("table %s is no longer in publication %s as it was: it was dropped, replaced or taken out, or the publication was altered",
+				name, s.publication)
 		}
 	}
-	return tables, nil
+	return nil
 }

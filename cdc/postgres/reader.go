@@ -6,7 +6,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"maps"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -31,8 +30,9 @@ type reader struct {
 	tables    map[uint32]table
 	types     *types
 	unsettled unsettled
-	// notes holds each partitioned table's partitions as last seen, and truncated the tables that the log has emptied since.
-	notes     map[cdc.TableName]string
+	// notes holds each table's membership and partitions as last seen, and noted what the stream has of that.
+	notes, noted map[cdc.TableName]string
+	// truncated holds the tables that the log has emptied since their partitions were last seen to change.
 	truncated sync.Map
 
 	// received is how far the server has sent, and passed how far all has been handed to the Writer.
@@ -48,8 +48,7 @@ func (s *Source) Open(ctx context.Context, from cdc.Resume) (cdc.Reader, error) 
 	if err != nil {
 		return nil, err
 	}
-	r := &reader{Source: s, db: db, tables: map[uint32]table{}, types: newTypes(db), notes: map[cdc.TableName]string{}}
-	maps.Copy(r.notes, from.Notes)
+	r := &reader{Source: s, db: db, tables: map[uint32]table{}, types: newTypes(db), notes: map[cdc.TableName]string{}, noted: from.Notes}
 	if err := r.prepare(ctx, from); err != nil {
 		r.Close()
 		return nil, err
@@ -70,11 +69,15 @@ func (r *reader) prepare(ctx context.Context, from cdc.Resume) (err error) {
 	if err != nil {
 		return err
 	}
-	for _, table := range tables {
-		r.tables[table.OID] = table
-	}
 	if err := r.publish(ctx, r.db, r.server, tables); err != nil {
 		return err
+	}
+	if tables, err = loadTables(ctx, r.db, r.publication, cdc.TableNames(r.settings)); err != nil {
+		return err
+	}
+	for _, table := range tables {
+		r.tables[table.OID] = table
+		r.notes[table.name()] = cmp.Or(from.Notes[table.name()], table.Membership)
 	}
 
 	if from.Checkpoint == "" {
@@ -105,7 +108,7 @@ func (r *reader) startReplication(ctx context.Context) (err error) {
 	})
 }
 
-func (r *reader) Checkpoint() string { return r.history.position(r.start) }
+func (r *reader) Checkpoint() string { return r.history.checkpoint(r.start) }
 
 func (r *reader) Close() {
 	if r.conn != nil {
@@ -163,7 +166,7 @@ func (r *reader) receive(ctx context.Context, d *decoder, data []byte) error {
 	if d.inTx || uint64(end) <= r.passed.Load() {
 		return nil
 	}
-	if err := d.w.Advance(r.history.position(end)); err != nil {
+	if err := d.w.Advance(r.history.checkpoint(end)); err != nil {
 		return err
 	}
 	r.passed.Store(uint64(end))

@@ -47,16 +47,20 @@ func (s *Source) Verify(ctx context.Context, from cdc.Resume) error {
 		case slot.Lost:
 			return cdc.Gap("the server has given up slot %s and removed its WAL, most likely at max_slot_wal_keep_size", s.slot)
 		}
-		if err := s.verifyPosition(ctx, slot, cmp.Or(from.Tx, from.Checkpoint)); err != nil {
+		if err := s.verifyPosition(ctx, slot, from); err != nil {
 			return err
 		}
-		_, err = s.loadPublished(ctx, db, from.Tables)
-		return err
+		tables, err := loadTables(ctx, db, s.publication, cdc.TableNames(s.settings))
+		if err != nil {
+			return err
+		}
+		return s.stillPublished(tables, from.Notes)
 	})
 }
 
 // verifyPosition catches what the server would pass over in silence: it starts from wherever it can.
-func (s *Source) verifyPosition(ctx context.Context, slot *slot, position string) error {
+func (s *Source) verifyPosition(ctx context.Context, slot *slot, from cdc.Resume) error {
+	position := cmp.Or(from.Tx, from.Checkpoint)
 	lsn, err := parsePosition(position)
 	if err != nil {
 		return cdc.Gap("the stream ends at %q, which is not a PostgreSQL position", position)
@@ -71,7 +75,11 @@ func (s *Source) verifyPosition(ctx context.Context, slot *slot, position string
 	}
 	defer conn.Close(ctx)
 	history, end, err := loadHistory(ctx, conn)
-	if err == nil && (lsn > end || history.position(lsn) != position) {
+	here := history.checkpoint(lsn)
+	if from.Tx != "" {
+		here = history.transaction(lsn)
+	}
+	if err == nil && (lsn > end || here != position) {
 		return cdc.Gap("the stream ends at %s, which this server's WAL does not contain: it was restored, or promoted while behind", position)
 	}
 	return err

@@ -40,12 +40,8 @@ func keyValues(text string, key []string) (values [][]byte) {
 
 // Chunk reads by one statement, which holds no lock beyond what any SELECT does, and only briefly.
 func (r *reader) Chunk(ctx context.Context, chunk cdc.Chunk, emit func(*cdc.Table, *cdc.Image) error) (next string, err error) {
-	settled, err := r.unsettled.prune(ctx, r.db)
-	if err != nil {
+	if err := r.unsettled.await(ctx, r.db); err != nil {
 		return "", err
-	}
-	if !settled {
-		return "", cdc.ErrNotVisible
 	}
 	err = pgx.BeginFunc(ctx, r.db, func(tx pgx.Tx) error {
 		// The log waits for this chunk, so it must not queue behind a long ALTER TABLE.
@@ -78,6 +74,11 @@ func (r *reader) readChunk(ctx context.Context, tx pgx.Tx, chunk cdc.Chunk, emit
 		}
 	}
 
+	if t.Operators != "" { // otherwise a citext key, say, would be ordered as citext but compared as text
+		if _, err := tx.Exec(ctx, "SET LOCAL search_path = pg_catalog, "+t.Operators); err != nil {
+			return "", err
+		}
+	}
 	sql, args := chunkQuery(t, columns, chunk)
 	result := tx.Conn().PgConn().ExecParams(ctx, sql, args, nil, nil, nil)
 	last, rows, err := r.emitRows(ctx, t, result, emit)

@@ -5,8 +5,11 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/tailrace/tailrace/cdc"
 )
 
 // unsettled holds the transactions that a snapshot must wait for: those whose changes
@@ -66,4 +69,16 @@ func (u *unsettled) prune(ctx context.Context, db querier) (settled bool, err er
 		return int32(xid-next) < 0 && !slices.Contains(running, xid) // ids wrap around
 	})
 	return len(u.xids) == 0, nil
+}
+
+// await gives the transactions a moment to end. The log is held meanwhile, so none is added:
+// with a synchronous standby, a busy primary always has some that are logged but not yet visible.
+func (u *unsettled) await(ctx context.Context, db querier) error {
+	const patience = 250 * time.Millisecond
+	for started := time.Now(); time.Since(started) < patience; time.Sleep(5 * time.Millisecond) {
+		if settled, err := u.prune(ctx, db); settled || err != nil {
+			return err
+		}
+	}
+	return cdc.ErrNotVisible
 }

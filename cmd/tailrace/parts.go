@@ -67,18 +67,20 @@ type subject struct {
 	// parts are those that cannot work without it.
 	parts []string
 	check func(context.Context) ([]cdc.Finding, error)
+	// source is set if it is one.
+	source string
 }
 
 func (a *app) subjects() []subject {
 	var subjects []subject
 	for _, name := range a.config.SourceNames() {
-		subjects = append(subjects, subject{"source " + name, []string{"capture"}, a.sources[name].Check})
+		subjects = append(subjects, subject{"source " + name, []string{"capture"}, a.sources[name].Check, name})
 	}
 	if a.identity != nil {
-		subjects = append(subjects, subject{"identity", []string{"scanner", "stage1", "stage2", "analytics"}, a.identity.Check})
+		subjects = append(subjects, subject{"identity", []string{"scanner", "stage1", "stage2", "analytics"}, a.identity.Check, ""})
 	}
 	if a.crawl != nil {
-		subjects = append(subjects, subject{crawl.Name, []string{crawl.Name}, a.crawl.Check})
+		subjects = append(subjects, subject{crawl.Name, []string{crawl.Name}, a.crawl.Check, ""})
 	}
 	return subjects
 }

@@ -50,11 +50,11 @@ func (a *app) run(ctx context.Context, only []string) error {
 	if err != nil {
 		return err
 	}
-	if err := a.preflight(ctx, chosen); err != nil {
-		return err
-	}
 	bus, err := a.connect(ctx, broker.Host)
 	if err != nil {
+		return err
+	}
+	if err := a.preflight(ctx, bus, chosen); err != nil {
 		return err
 	}
 	watcher.Attach(bus, nil)
@@ -75,20 +75,30 @@ func (a *app) run(ctx context.Context, only []string) error {
 }
 
 // preflight refuses to start on a finding. What cannot be reached is left to the parts, which retry.
-func (a *app) preflight(ctx context.Context, chosen func(string) bool) error {
+func (a *app) preflight(ctx context.Context, bus *cdc.Bus, chosen func(string) bool) error {
 	subjects := slices.DeleteFunc(a.subjects(), func(s subject) bool { return !slices.ContainsFunc(s.parts, chosen) })
 	var refusals []error
-	for _, result := range examine(ctx, subjects) {
+	for i, result := range examine(ctx, subjects) {
 		for _, finding := range result.Findings {
 			if finding.Warning && !finding.Quiet {
 				zerolog.Ctx(ctx).Warn().Str("in", result.Name).Str("fix", finding.Fix).Msg(finding.Problem)
 			}
 		}
-		if refusal := cdc.Refusal(result.Findings); refusal != nil {
+		if refusal := cdc.Refusal(result.Findings); refusal != nil && !a.failsAlone(ctx, bus, subjects[i].source) {
 			refusals = append(refusals, fmt.Errorf("%s: %w", result.Name, refusal))
 		}
 	}
 	return errors.Join(refusals...)
+}
+
+// failsAlone reports whether a refused source has been captured before and has others beside it.
+// Its capture then waits for the fix, and is no reason to keep those from running.
+func (a *app) failsAlone(ctx context.Context, bus *cdc.Bus, source string) bool {
+	if source == "" || len(a.sources) == 1 {
+		return false
+	}
+	kept, err := bus.Stream(source).Range(ctx, cdc.Offset{})
+	return err == nil && kept.To > 0
 }
 
 // provision creates the streams before any part starts, so that history is kept

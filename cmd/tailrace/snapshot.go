@@ -13,8 +13,8 @@ import (
 
 func snapshotCommand(a *app) *cobra.Command {
 	var (
-		typed  []string
-		noWait bool
+		typed          []string
+		noWait, resync bool
 	)
 	cmd := &cobra.Command{
 		Use:   "snapshot SOURCE",
@@ -36,7 +36,11 @@ If capture is down, the request waits for it.`,
 			if err != nil {
 				return err
 			}
-			if err := bus.Stream(source).RequestSnapshot(ctx, tables...); err != nil {
+			request := bus.Stream(source).RequestSnapshot
+			if resync {
+				request = bus.Stream(source).RequestResync
+			}
+			if err := request(ctx, tables...); err != nil {
 				return err
 			}
 			if noWait {
@@ -47,6 +51,7 @@ If capture is down, the request waits for it.`,
 		}),
 	}
 	cmd.Flags().StringArrayVar(&typed, "table", nil, "read only this table; may be repeated")
+	cmd.Flags().BoolVar(&resync, "resync", false, "put a truncate first, so that consumers of your own also drop the rows that are gone")
 	cmd.Flags().BoolVar(&noWait, "no-wait", false, "return once the request is stored")
 	return cmd
 }

@@ -103,7 +103,7 @@ func (c *nativeCompose) startDatabase(engine devdb.Engine, address string, stock
 func (c *nativeCompose) startNATS() {
 	service := c.services["nats"]
 	// Of a flag given twice, the later wins.
-	args := slices.Concat(service.Command, []string{"--addr=127.0.0.1", "--port=-1", "--http_port=-1", "--store_dir="+c.t.TempDir()})
+	args := slices.Concat(service.Command, []string{"--addr=127.0.0.1", "--port=-1", "--http_port=-1", "--store_dir=" + c.t.TempDir()})
 	options, err := server.ConfigureOptions(flag.NewFlagSet("nats-server", flag.ContinueOnError), args, nil, nil, nil)
 	require.NoError(c.t, err)
 	options.NoSigs = true

@@ -266,7 +266,9 @@ func TestFaultFullStreamHoldsCaptureBack(t *testing.T) {
 		const rows = 300
 		l.insert(rows, 10_000)
 		app.AwaitLog("the stream is full")
-		require.Contains(t, app.Try("wait", "--timeout", "1s").Stderr, "the stream is full")
+		testkit.Eventually(t, "wait says why", func() bool {
+			return strings.Contains(app.Try("wait", "--timeout", "1s").Stderr, "the stream is full")
+		})
 
 		for id := 1; id <= rows; id++ {
 			msg, err := consumer.Next(jetstream.FetchMaxWait(testkit.Patience))

@@ -215,3 +215,28 @@ func TestSlotReadsATableAgainWhenPartitionsComeAndGo(t *testing.T) {
 	l.Exec("DROP TABLE b")
 	l.requireConverged(app.Start())
 }
+
+func TestSlotOfATableThatWasUnpublishedForAWhile(t *testing.T) {
+	t.Parallel()
+	for _, lapse := range [][2]string{{"DROP TABLE ledger", "ADD TABLE ledger"}, {"SET (publish = 'delete')", "SET (publish = 'insert, update, delete, truncate')"}} {
+		l := newLedger(t, devdb.Postgres)
+		app := l.start("")
+		app.Stop()
+		l.Exec("ALTER PUBLICATION tailrace_db " + lapse[0])
+		l.insert(2, 1)
+		l.Exec("ALTER PUBLICATION tailrace_db " + lapse[1])
+		l.requireRepairedBySnapshot(app.Start(), "no longer in publication")
+	}
+}
+
+func TestSlotWithADroppedTableDoesNotKeepOtherSourcesFromStarting(t *testing.T) {
+	t.Parallel()
+	l, other := newLedger(t, devdb.Postgres), newLedger(t, devdb.Postgres)
+	app := testkit.NewApp(t, fmt.Sprintf("sources: {db: {url: %q, tables: [ledger]}, other: {url: %q, tables: [ledger]}}", l.URL, other.URL))
+	app.Start().Wait()
+	app.Stop()
+	l.Exec("DROP TABLE ledger")
+	other.insert(1, 1)
+	app.Start().AwaitLog("does not exist")
+	testkit.Eventually(t, "the other source goes on", func() bool { return len(app.Tail("other")) == 1 })
+}

@@ -124,6 +124,9 @@ func TestSnapshotFindsARowThatMovesBehindIt(t *testing.T) {
 func TestLargeRowsArriveWhole(t *testing.T) {
 	onBothEngines(t, func(t *testing.T, engine devdb.Engine) {
 		l := newLedger(t, engine)
+		if engine == devdb.MySQL {
+			l.Exec("ALTER TABLE ledger MODIFY note longtext")
+		}
 		l.insert(1, 2_500_000)
 		app := l.start("")
 		l.insert(1, 3_000_000)
@@ -148,4 +151,39 @@ func TestLargeRowBeyondTheLimitStopsCapture(t *testing.T) {
 	app.Stop()
 	app.Configure(strings.Replace(l.config("max_bytes: 4MiB"), "[ledger]", "[{name: ledger, exclude: [note]}]", 1))
 	l.requireConverged(app.Start())
+}
+
+func TestSnapshotByAKeyOfAnExtensionsType(t *testing.T) {
+	t.Parallel()
+	db := testkit.Postgres(t, `CREATE EXTENSION citext; CREATE TABLE ledger (id citext PRIMARY KEY);
+		INSERT INTO ledger SELECT CASE WHEN n % 2 = 0 THEN 'K' ELSE 'k' END || n FROM generate_series(1000, 1999) n`)
+	app := testkit.NewApp(t, ledgerConfig(db.URL, "")).Start()
+	app.Wait()
+	require.Len(t, app.Tail("db"), 1000)
+	app.Run("snapshot", "db", "--resync")
+	require.True(t, app.Tail("db")[1000].Get("resync").Bool())
+}
+
+func TestExcludedColumnStaysOutUnderAnotherName(t *testing.T) {
+	onBothEngines(t, func(t *testing.T, engine devdb.Engine) {
+		l := newLedger(t, engine)
+		excluding := func(column string) string {
+			return strings.Replace(l.config(""), "[ledger]", "[{name: ledger, exclude: ["+column+"]}]", 1)
+		}
+		app := testkit.NewApp(t, excluding("note")).Start()
+		app.Wait()
+		app.Stop()
+		l.insert(1, 20)
+		l.Exec("ALTER TABLE ledger RENAME COLUMN note TO pin")
+		app.Configure(excluding("pin"))
+		app.Start().Wait()
+
+		l.Exec("ALTER TABLE ledger RENAME COLUMN pin TO code")
+		l.Exec("UPDATE ledger SET version = 1")
+		app.AwaitLog("the config lists column pin")
+		app.Stop()
+		app.Configure(excluding("code"))
+		l.requireConverged(app.Start())
+		require.NotContains(t, app.Run("tail", "db", "--no-follow"), "xxx")
+	})
 }
