@@ -29,7 +29,7 @@ type join struct {
 	// shadow is set when verdicts are compared with another job's.
 	shadow *shadow
 
-	consoleHorizon, analyzerHorizon horizon
+	consoleHorizon, analyzerHorizon *mysqldb.Horizon
 
 	// mu guards the following and each lane's index. It is never held during I/O.
 	mu     sync.Mutex
@@ -77,6 +77,7 @@ func (j *Job) load(ctx context.Context, dataTypes []*config.CrawlType) (*join, e
 	}
 	loaded := &join{lanes: lanes, batchSize: j.cfg.BatchSize, slack: j.slack, memory: memory{span: j.cfg.Remember, mostBytes: j.streamBytes / 4}}
 	loaded.write, loaded.setAside = loaded.mark, loaded.noteRejection
+	loaded.consoleHorizon, loaded.analyzerHorizon = new(mysqldb.Horizon), new(mysqldb.Horizon)
 	return loaded, nil
 }
 
@@ -141,7 +142,7 @@ func (j *join) examine(ctx context.Context, l *lane, candidates []hit) ([]hit, e
 	j.mu.Unlock()
 
 	if len(unsure) > 0 {
-		if err := j.analyzerHorizon.await(ctx); err != nil {
+		if err := j.analyzerHorizon.Await(ctx); err != nil {
 			return nil, err
 		}
 	}

@@ -28,7 +28,7 @@ func (t touched) add(l *lane, committed time.Time, records ...console.Record) {
 // sequence loaded, and looks up the records that are new or have changed.
 // After an error it can be called again with the same events.
 func (j *join) applyRecords(ctx context.Context, events []cdc.Event, loaded uint64) error {
-	j.consoleHorizon.extend()
+	j.consoleHorizon.Extend()
 	due, err := j.indexRecords(events, loaded)
 	if err != nil {
 		return err
@@ -179,7 +179,7 @@ func (j *join) findKeys(ctx context.Context, reviews *lane, due map[uint64]hit) 
 	if len(keyless) == 0 {
 		return nil
 	}
-	if err := j.consoleHorizon.await(ctx); err != nil {
+	if err := j.consoleHorizon.Await(ctx); err != nil {
 		return err
 	}
 	products, err := reviews.records.Products.Fetch(ctx, parents)

@@ -18,7 +18,7 @@ var errAltered = errors.New("the table was altered")
 // After an error it can be called again with the same events.
 func (j *join) applyRows(ctx context.Context, events []cdc.Event, from cdc.Cursor, loaded uint64) error {
 	if len(events) > 0 {
-		j.analyzerHorizon.extend()
+		j.analyzerHorizon.Extend()
 	}
 	found, err := j.matchRows(events, from, loaded)
 	for l, all := range found {

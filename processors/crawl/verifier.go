@@ -112,11 +112,11 @@ func (j *Job) start(ctx context.Context, bus *cdc.Bus) (v *verifier, err error) 
 
 // loadVisible loads a join once queries see all that the streams hold, for it will pass over those events.
 func (j *Job) loadVisible(ctx context.Context) (*join, error) {
-	records, err := openBarrier(ctx, j.console.Source().DB)
+	records, err := j.console.Source().Horizon(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("console: %w", err)
 	}
-	rows, err := openBarrier(ctx, j.analyzer.DB)
+	rows, err := j.analyzer.Horizon(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("analyzer: %w", err)
 	}
@@ -124,7 +124,7 @@ func (j *Job) loadVisible(ctx context.Context) (*join, error) {
 	if err != nil {
 		return nil, err
 	}
-	loaded.consoleHorizon.barrier, loaded.analyzerHorizon.barrier = records, rows
+	loaded.consoleHorizon, loaded.analyzerHorizon = records, rows
 	return loaded, nil
 }
 
