@@ -67,7 +67,7 @@ func appearances(records []match.Record) []Appearance {
 		}
 	}
 	slices.SortFunc(list, func(a, b Appearance) int {
-		return cmp.Or(b.OrderedAt.Compare(a.OrderedAt), compareIDs(b.OrderID, a.OrderID), compareIDs(a.PersonID, b.PersonID))
+		return cmp.Or(b.OrderedAt.Compare(a.OrderedAt), match.CompareIDs(b.OrderID, a.OrderID), match.CompareIDs(a.PersonID, b.PersonID))
 	})
 	return list
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/processors/match"
 )
 
 // mirror is the store's copy of a source's table, with the changes that wait to be written to it.
@@ -67,7 +68,7 @@ func (s *scan) writeRows(m *mirror) {
 	if len(m.written) == 0 {
 		return
 	}
-	ids := slices.SortedFunc(maps.Keys(m.written), compareIDs)
+	ids := slices.SortedFunc(maps.Keys(m.written), match.CompareIDs)
 	orderIDs, docs := make([]string, len(ids)), make([]string, len(ids))
 	for i, id := range ids {
 		orderIDs[i], docs[i] = m.written[id], string(m.latest[id])

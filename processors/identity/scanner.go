@@ -8,6 +8,7 @@ import (
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/internal/pgdb"
+	"github.com/tailrace/tailrace/processors/match"
 )
 
 // scan is one transaction of the Scanner. It folds events into one write for each row, and
@@ -122,7 +123,7 @@ func (s *scan) finish(ctx context.Context) (debts, error) {
 		owed.add(Stage1, id, s.from)
 	}
 	// Orders that arrived together stay together, and are matched roughly in the order they were placed.
-	slices.SortFunc(owed, func(a, b debt) int { return compareIDs(a.key, b.key) })
+	slices.SortFunc(owed, func(a, b debt) int { return match.CompareIDs(a.key, b.key) })
 	s.owe(owed)
 	return owed, nil
 }

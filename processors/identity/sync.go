@@ -11,6 +11,7 @@ import (
 
 	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/internal/pgdb"
+	"github.com/tailrace/tailrace/processors/match"
 	"github.com/tailrace/tailrace/sinks/analytics"
 )
 
@@ -114,7 +115,7 @@ func splitKeys(keys []string) (orderIDs []string, customerIDs []int64) {
 // Of several orderers, the one with the lowest id gives the order its customer.
 func (st state) order(id string) analytics.Order {
 	order, members := analytics.Order{ID: id, Row: st.orders[id].row}, st.members[id]
-	slices.SortFunc(members, func(a, b member) int { return compareIDs(a.personID, b.personID) })
+	slices.SortFunc(members, func(a, b member) int { return match.CompareIDs(a.personID, b.personID) })
 	for _, m := range members {
 		customer := st.customerOf[m.profile]
 		if customer == 0 {
@@ -127,9 +128,6 @@ func (st state) order(id string) analytics.Order {
 	}
 	return order
 }
-
-// compareIDs puts shorter ids first, which orders integers by value.
-func compareIDs(a, b string) int { return cmp.Or(cmp.Compare(len(a), len(b)), strings.Compare(a, b)) }
 
 func (st state) retired(ids []int64) (aliases map[int64]int64, erased []int64) {
 	aliases = map[int64]int64{}

@@ -91,11 +91,11 @@ func newestFirst(a, b *Record) int {
 	if c := b.OrderedAt.Compare(a.OrderedAt); c != 0 {
 		return c
 	}
-	return cmp.Or(compareIDs(b.OrderID, a.OrderID), compareIDs(b.PersonID, a.PersonID))
+	return cmp.Or(CompareIDs(b.OrderID, a.OrderID), CompareIDs(b.PersonID, a.PersonID))
 }
 
-// compareIDs puts shorter ids first, which orders integers by value.
-func compareIDs(a, b string) int {
+// CompareIDs puts shorter ids first, which orders integers by value.
+func CompareIDs(a, b string) int {
 	return cmp.Or(cmp.Compare(len(a), len(b)), strings.Compare(a, b))
 }
 
