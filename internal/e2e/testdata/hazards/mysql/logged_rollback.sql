@@ -1,4 +1,4 @@
--- Once a transaction has done what cannot be undone, the server logs rows that it then rolls back.
+-- Once a transaction has done what cannot be undone, MariaDB logs rows that it then rolls back.
 -- only: mixed-engines
 -- tables: [t, plain]
 CREATE TABLE t (id int PRIMARY KEY);
