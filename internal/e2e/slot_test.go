@@ -240,3 +240,11 @@ func TestSlotWithADroppedTableDoesNotKeepOtherSourcesFromStarting(t *testing.T) 
 	app.Start().AwaitLog("does not exist")
 	testkit.Eventually(t, "the other source goes on", func() bool { return len(app.Tail("other")) == 1 })
 }
+
+func TestSlotRefusesAKeylessTableBeforePublishingIt(t *testing.T) {
+	t.Parallel()
+	db := testkit.Postgres(t, "CREATE TABLE ledger (v int); INSERT INTO ledger VALUES (1)")
+	require.Contains(t, testkit.NewApp(t, ledgerConfig(db.URL, "")).Try("run").Stderr, "ADD PRIMARY KEY")
+	db.Exec("UPDATE ledger SET v = 2")
+	require.Zero(t, db.Int("SELECT count(*) FROM pg_publication"))
+}
