@@ -20,7 +20,11 @@ const (
 	giveWayAfter = 30 * time.Second
 )
 
-var errLeaseLost = errors.New("the lease ran out")
+var (
+	errLeaseLost = errors.New("the lease ran out")
+	// errLeaseTaken is the conflict with another copy. A holder can also conflict with a late renewal of its own.
+	errLeaseTaken = fmt.Errorf("another copy holds the lease: %w", jetstream.ErrKeyExists)
+)
 
 // Lead runs work in one process at a time, and again after each error, until ctx ends.
 //
@@ -69,7 +73,7 @@ func (b *Bus) acquire(ctx context.Context, part string) (revision uint64, err er
 	case holder.Holder == b.instance:
 		return b.leases.Update(ctx, part, b.encodeReport(part), revision)
 	}
-	return 0, jetstream.ErrKeyExists
+	return 0, errLeaseTaken
 }
 
 // hold runs work while renewing the lease, and gives the lease up afterwards.
@@ -83,7 +87,7 @@ func (b *Bus) hold(ctx context.Context, part string, revision uint64, work func(
 			next, err := b.renew(ctx, part, revision)
 			if err == nil {
 				revision, renewed = next, time.Now()
-			} else if conflict(err) || time.Since(renewed) > leaseTTL {
+			} else if errors.Is(err, errLeaseTaken) || time.Since(renewed) > leaseTTL {
 				return errLeaseLost
 			}
 			return nil
