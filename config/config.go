@@ -8,9 +8,13 @@ import (
 	"maps"
 	"slices"
 	"time"
+	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
 )
+
+// minSecret keeps a chosen secret from being guessed.
+const minSecret = 16
 
 // Config is the whole file. Load fills in every default.
 type Config struct {
@@ -90,6 +94,9 @@ func (c *Config) Source(name string) (*Source, error) {
 }
 
 func (c *Config) complete() error {
+	if length := utf8.RuneCountInString(c.Secret); length > 0 && length < minSecret {
+		return fmt.Errorf("secret has %d characters; it needs at least %d, or leave it out to have one generated", length, minSecret)
+	}
 	c.DataDir = cmp.Or(c.DataDir, "./data")
 	c.HTTP.Listen = cmp.Or(c.HTTP.Listen, "127.0.0.1:8080")
 	if err := c.NATS.complete(); err != nil {

@@ -51,6 +51,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		"":                                 "sources: none is given",
 		oneSource + "data_dri: x":          "unknown key data_dri",
 		oneSource + "secret: ${NOT_SET}":   "NOT_SET",
+		oneSource + "secret: sesame":       "at least 16",
 		oneSource + "nats: {history: 7}":   "written with a unit",
 		oneSource + "nats: {history: 7d}":  "nats.history",
 		oneSource + "nats: {replicas: 3}":  "needs a cluster",

@@ -2,12 +2,14 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/tailrace/tailrace/internal/repair"
+	"github.com/tailrace/tailrace/processors/identity"
 )
 
 func replayCommand(a *app) *cobra.Command {
@@ -15,6 +17,7 @@ func replayCommand(a *app) *cobra.Command {
 		from        offsetFlags
 		source      string
 		all, dryRun bool
+		decide      bool
 	)
 	cmd := &cobra.Command{
 		Use:   "replay CONSUMER (--from-seq N | --from-time T | --all)",
@@ -24,6 +27,9 @@ applied over new, so a replay changes no correct result and no customer id. It w
 		Args:      cobra.ExactArgs(1),
 		ValidArgs: repair.Consumers,
 		RunE: a.action(func(ctx context.Context, args []string) error {
+			if decide && (!all || args[0] != identity.Stage2.String()) {
+				return errors.New("--decide works only as: tailrace replay stage2 --all --decide")
+			}
 			offset, err := from.offset()
 			if err != nil {
 				return err
@@ -31,6 +37,9 @@ applied over new, so a replay changes no correct result and no customer id. It w
 			kit, err := a.repairKit(ctx)
 			if err != nil {
 				return err
+			}
+			if decide {
+				return decideAll(ctx, kit, dryRun)
 			}
 			if all {
 				return replayAll(ctx, kit, args[0], dryRun)
@@ -44,6 +53,7 @@ applied over new, so a replay changes no correct result and no customer id. It w
 	}
 	from.register(cmd)
 	cmd.Flags().BoolVar(&all, "all", false, "look at everything there is now; needs no history")
+	cmd.Flags().BoolVar(&decide, "decide", false, "with stage2 --all, judge every customer anew; this may split and merge customers")
 	cmd.Flags().StringVar(&source, "source", "", "for crawl, replay only this source's stream; a sequence means the analyzer's by default")
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "say what would be replayed")
 	cmd.MarkFlagsOneRequired("from-seq", "from-time", "all")
@@ -62,6 +72,21 @@ func replayAll(ctx context.Context, kit repair.Kit, consumer string, dryRun bool
 		return err
 	}
 	fmt.Printf("Handed everything to %s again. %s\n", consumer, replayed)
+	return nil
+}
+
+func decideAll(ctx context.Context, kit repair.Kit, dryRun bool) error {
+	if err := kit.Check(identity.Stage2.String()); err != nil {
+		return err
+	}
+	if dryRun {
+		fmt.Println("Would have stage2 judge every customer anew.")
+		return nil
+	}
+	if err := kit.Store.DecideAll(ctx, kit.Bus); err != nil {
+		return err
+	}
+	fmt.Println("Handed every customer to stage2 to be judged anew.", replayed)
 	return nil
 }
 

@@ -29,6 +29,9 @@ const sessionSettings = `
 	SET application_name = 'tailrace identity';
 	SET lock_timeout = '5s'; SET idle_in_transaction_session_timeout = '15s'`
 
+// IdleLimit is how long a transaction may wait for its next statement, as sessionSettings have it.
+const IdleLimit = 15 * time.Second
+
 // evictStalled ends what idle_in_transaction_session_timeout cannot: a session of ours whose
 // client froze halfway through sending a statement or reading a result.
 const evictStalled = `

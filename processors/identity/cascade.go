@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/go-sql-driver/mysql"
@@ -16,22 +17,25 @@ import (
 )
 
 // cascade finds out whether an order takes its persons along unlogged when it is deleted or
-// renumbered. MySQL does that wherever a foreign key lets the change through at all. Without a
-// foreign key the persons stay in the source, and count again should the order come back.
+// renumbered. That takes a foreign key with such an action. Without
+// one the persons stay in the source, and count again should the order come back.
 type cascade struct {
 	source   *config.Source
 	settings *config.Identity
-	found    bool
+	found    cascades
 	asked    time.Time
 }
 
+// cascades says which changes of an order reach its persons unlogged.
+type cascades struct{ deletes, renumbers bool }
+
 // applies reads the source's catalog, and only for a batch to which the answer matters.
-func (c *cascade) applies(ctx context.Context, events []cdc.Event) (bool, error) {
+func (c *cascade) applies(ctx context.Context, events []cdc.Event) (cascades, error) {
 	matters := func(e cdc.Event) bool {
 		return isOrders(c.settings, e.Table) && (e.Op == cdc.Delete || e.Op == cdc.SnapshotEnd || e.OldKey != "")
 	}
 	if c.source.Engine() != config.MySQL || c.settings.Persons == nil || !slices.ContainsFunc(events, matters) {
-		return false, nil
+		return cascades{}, nil
 	}
 	if time.Since(c.asked) < time.Minute {
 		return c.found, nil
@@ -41,20 +45,20 @@ func (c *cascade) applies(ctx context.Context, events []cdc.Event) (bool, error)
 	case err == nil:
 		c.found, c.asked = found, time.Now()
 	case c.asked.IsZero():
-		return false, fmt.Errorf("read the foreign keys of %s: %w", c.settings.Persons.Table, err)
+		return cascades{}, fmt.Errorf("read the foreign keys of %s: %w", c.settings.Persons.Table, err)
 	}
 	return c.found, nil // while the source is down, the last answer stands
 }
 
 // ask uses SHOW CREATE TABLE, since MariaDB hides constraints in information_schema from a user who can only read.
-func (c *cascade) ask(ctx context.Context) (bool, error) {
+func (c *cascade) ask(ctx context.Context) (cascades, error) {
 	settings, err := mysqlurl.Config(c.source.URL)
 	if err != nil {
-		return false, err
+		return cascades{}, err
 	}
 	connector, err := mysql.NewConnector(settings)
 	if err != nil {
-		return false, err
+		return cascades{}, err
 	}
 	db := sql.OpenDB(connector)
 	defer db.Close()
@@ -64,7 +68,18 @@ func (c *cascade) ask(ctx context.Context) (bool, error) {
 	var name, definition string
 	persons := c.settings.Persons.Table
 	err = db.QueryRowContext(ctx, "SHOW CREATE TABLE "+mysqlurl.Quote(persons.Schema)+"."+mysqlurl.Quote(persons.Name)).Scan(&name, &definition)
+	return cascadesIn(definition, c.settings.Orders.Table.Name), err
+}
+
+// cascadesIn reads the actions of a table's foreign keys to the orders. ON DELETE SET NULL
+// counts as deleting, since a person without an order is nothing to the pipeline.
+func cascadesIn(definition, orders string) (found cascades) {
 	const quote = "[`\"]?"
-	reference := regexp.MustCompile(`REFERENCES (.+\.)?` + quote + regexp.QuoteMeta(c.settings.Orders.Table.Name) + quote + ` \(`)
-	return reference.MatchString(definition), err
+	reference := regexp.MustCompile(`REFERENCES (?:.+\.)?` + quote + regexp.QuoteMeta(orders) + quote + ` \(.*\)(.*)`)
+	for _, key := range reference.FindAllStringSubmatch(definition, -1) {
+		actions := key[1]
+		found.deletes = found.deletes || strings.Contains(actions, "ON DELETE CASCADE") || strings.Contains(actions, "ON DELETE SET NULL")
+		found.renumbers = found.renumbers || strings.Contains(actions, "ON UPDATE CASCADE")
+	}
+	return found
 }

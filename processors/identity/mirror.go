@@ -48,7 +48,7 @@ func (s *scan) writeFolded() {
 		orders := slices.Collect(maps.Keys(s.orders.deleted))
 		s.remove(s.orders, "id", orders)
 		s.remove(s.persons, "id", slices.Collect(maps.Keys(s.persons.deleted)))
-		if s.cascades {
+		if s.cascades.deletes {
 			s.remove(s.persons, "order_id", orders)
 		}
 	}
@@ -120,7 +120,7 @@ func (s *scan) dropWhere(m *mirror, condition string, event *cdc.Event) {
 		return
 	case s.keeps():
 		change = `UPDATE identity_persons SET removed = $2 WHERE removed IS NULL AND ` + condition
-	case s.cascades && m == s.orders && event.Op == cdc.SnapshotEnd:
+	case s.cascades.deletes && m == s.orders && event.Op == cdc.SnapshotEnd:
 		s.Queue(`DELETE FROM identity_persons WHERE order_id = ANY(ARRAY(SELECT id FROM identity_orders WHERE ` + condition + `))`)
 	}
 	s.oweResult(change+` RETURNING `+m.order+` AS id`, event)

@@ -76,6 +76,9 @@ func (p *Pipeline) Scan(ctx context.Context, bus *cdc.Bus) error {
 		return nil
 	}
 	return bus.Lead(ctx, ScannerName, func(ctx context.Context) error {
+		if err := p.followLayout(ctx, bus.Stream(p.source.Name).RequestSnapshot); err != nil {
+			return err
+		}
 		cursor, remapped, err := p.beginScan(ctx)
 		if err != nil {
 			return err

@@ -84,6 +84,17 @@ func (s *Store) Confirm(ctx context.Context, id int64) error {
 	})
 }
 
+// rejectTwins extends a rejection to the members that came after the merge with the very data of one
+// side. The split would otherwise be free to leave them with the other.
+const rejectTwins = `
+	WITH members AS (SELECT person_id, fingerprint FROM identity_members WHERE profile = $2),
+	sides AS (
+		SELECT fingerprint, bool_or(person_id = ANY($3::text[])) AS a, bool_or(person_id = ANY($4::text[])) AS b
+		FROM members GROUP BY fingerprint)
+	INSERT INTO identity_rejections (person_id, review, side_a)
+	SELECT person_id, $1::bigint, a FROM members JOIN sides USING (fingerprint) WHERE a <> b
+	ON CONFLICT DO NOTHING`
+
 // Reject has Stage2 undo a merge, and keeps its two sides apart for good. Without a bus,
 // Stage2 finds the work by itself within seconds.
 func (s *Store) Reject(ctx context.Context, bus *cdc.Bus, id int64) error {
@@ -94,6 +105,7 @@ func (s *Store) Reject(ctx context.Context, bus *cdc.Bus, id int64) error {
 			INSERT INTO identity_rejections (person_id, review, side_a)
 			SELECT unnest($2::text[]), $1::bigint, true UNION ALL SELECT unnest($3::text[]), $1, false
 			ON CONFLICT DO NOTHING`, id, review.link.A, review.link.B)
+		q.Queue(rejectTwins, id, review.profile, review.link.A, review.link.B)
 		owed = debts{{stage: Stage2, key: profileKey(review.profile)}}
 		q.owe(owed)
 	})
@@ -103,17 +115,14 @@ func (s *Store) Reject(ctx context.Context, bus *cdc.Bus, id int64) error {
 	return err
 }
 
-// bequeathRejections passes the rejections of removed members to one who is still in their profile,
-// so that a rejection lasts as long as the people do, whichever of their orders remain.
-func (q *session) bequeathRejections(removed []member) {
-	c := columnsOf(removed)
-	q.Queue(`
-		INSERT INTO identity_rejections (person_id, review, side_a)
-		SELECT heir.person_id, r.review, r.side_a
-		FROM identity_rejections r JOIN unnest($1::text[], $2::bigint[]) gone (person_id, profile) USING (person_id),
-			LATERAL (SELECT person_id FROM identity_members m WHERE m.profile = gone.profile LIMIT 1) heir
-		WHERE r.person_id = ANY($1)
-		ON CONFLICT DO NOTHING`, c.personIDs, c.profiles)
+func (q *session) readReviews(profiles []int64, visit func(storedReview)) {
+	var review storedReview
+	query := q.Queue(`SELECT id, profile, confirmed, link FROM identity_reviews WHERE profile = ANY($1)`, profiles)
+	pgdb.Each(query, []any{&review.id, &review.profile, &review.confirmed, &review.link}, func() error {
+		visit(review)
+		review = storedReview{}
+		return nil
+	})
 }
 
 // dropConfirmations forgets what a reviewer vouched for while these members had other names or birth dates.

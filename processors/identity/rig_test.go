@@ -159,7 +159,7 @@ func (r *rig) deleteOrder(id int64) {
 func (r *rig) scan(count int) debts {
 	count = min(count, len(r.events))
 	next := cdc.Cursor{Seq: r.cursor.Seq + 1}
-	owed, _, err := r.scanEvents(r.ctx, r.events[:count], r.cursor, next, r.cascades)
+	owed, _, err := r.scanEvents(r.ctx, r.events[:count], r.cursor, next, cascades{r.cascades, r.cascades})
 	require.NoError(r.t, err)
 	r.cursor, r.events = next, r.events[count:]
 	return owed

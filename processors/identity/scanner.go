@@ -2,7 +2,6 @@ package identity
 
 import (
 	"context"
-	"encoding/json"
 	"slices"
 
 	"github.com/tailrace/tailrace/cdc"
@@ -18,8 +17,7 @@ type scan struct {
 	*session
 	settings        *config.Identity
 	orders, persons *mirror
-	// cascades is set where the source deletes and renumbers an order's persons without logging it.
-	cascades bool
+	cascades        cascades
 	// While readingPersons, a snapshot of the persons is under way. An order from a snapshot then
 	// waits for its first person, or for the end, rather than pass through the stages twice.
 	readingPersons bool
@@ -51,26 +49,6 @@ func isPersons(settings *config.Identity, table cdc.TableName) bool {
 	return settings.Persons != nil && table == tableName(settings.Persons.Table)
 }
 
-// beginScan returns the Scanner's cursor. If the mapping is not the one that the
-// members were made with, every order is owed to Stage1 again, and it reports so.
-func (s *Store) beginScan(ctx context.Context) (cursor cdc.Cursor, remapped bool, err error) {
-	mapping, err := json.Marshal([]any{s.settings.SoldStatus, s.settings.Orders, s.settings.Persons, s.settings.PersonColumns, s.settings.Roles})
-	if err != nil {
-		return cursor, false, err
-	}
-	err = s.write(ctx, func(q *session) error {
-		pgdb.Scan(q.Queue(`SELECT cursor, mapping <> $1 FROM identity_scanner FOR UPDATE`, string(mapping)), &cursor, &remapped)
-		if err := q.flush(ctx); err != nil || !remapped {
-			return err
-		}
-		q.Queue(`UPDATE identity_scanner SET mapping = $1`, string(mapping))
-		q.oweAll(Stage1)
-		q.owe(debts{{stage: Analytics, key: tablesKey}})
-		return nil
-	})
-	return cursor, remapped, err
-}
-
 // moveCursor is the Scanner's fence: of two copies that start from one cursor, only one commits.
 func moveCursor[C comparable](ctx context.Context, q *session, from, to C) error {
 	var stored C
@@ -87,7 +65,7 @@ func moveCursor[C comparable](ctx context.Context, q *session, from, to C) error
 
 // scanEvents is the Scanner: it copies events into the store and moves the cursor over them.
 // With wholesale set, more is owed than it returns.
-func (s *Store) scanEvents(ctx context.Context, events []cdc.Event, from, to cdc.Cursor, cascades bool) (owed debts, wholesale bool, err error) {
+func (s *Store) scanEvents(ctx context.Context, events []cdc.Event, from, to cdc.Cursor, cascades cascades) (owed debts, wholesale bool, err error) {
 	err = s.write(ctx, func(q *session) error {
 		scan := newScan(q, s.settings)
 		pgdb.Scan(q.Queue(`SELECT reading_persons FROM identity_scanner FOR UPDATE`), &scan.readingPersons)
@@ -211,7 +189,7 @@ func (s *scan) put(m *mirror, event *cdc.Event) {
 	} else if s.readingPersons && event.Op == cdc.Read {
 		s.early[id] = true
 	}
-	if _, deleted := s.orders.deleted[orderID]; deleted && s.cascades {
+	if _, deleted := s.orders.deleted[orderID]; deleted && s.cascades.deletes {
 		s.writeFolded() // the cascade must not take what comes after it
 	}
 	if event.OldKey != "" {
@@ -233,7 +211,7 @@ func completed(row, older cdc.Row, columns []string) cdc.Row {
 
 // renumber removes a row that has taken another key. That is no deletion, so on_delete does not apply.
 func (s *scan) renumber(m *mirror, from, to string) {
-	if m == s.orders && s.cascades {
+	if m == s.orders && s.cascades.renumbers {
 		s.writeFolded()
 		s.Queue(`UPDATE identity_persons SET order_id = $2 WHERE order_id = $1`, from, to)
 	}

@@ -21,7 +21,7 @@ type outcome struct {
 	results    []match.Profile
 
 	saved                       []savedProfile
-	issued                      pairs // customer id, profile
+	issued, repointed           []issuedID
 	absorbed, absorbedPublished pairs // profile, successor
 	emptied                     []int64
 	moved                       []member
@@ -189,17 +189,20 @@ func (o *outcome) split(split match.Split) {
 	kept.summary = "" // saved even if it reads the same, for the version's sake
 	o.save(kept, split.Kept, split.Kept.Keys(), false)
 	o.owed.add(Stage2, profileKey(kept.ID), from)
+	homes := map[string]int64{}
 	for _, detachment := range split.Detached {
 		part := match.Profile{ID: o.profileNumbers.next(), Records: detachment.Records}
 		o.save(&profile{}, part, part.Keys(), true)
 		o.owed.add(Stage2, profileKey(part.ID), from)
 		for _, record := range part.Records {
+			homes[record.PersonID] = part.ID
 			o.moved = append(o.moved, member{profile: part.ID, orderID: record.OrderID, personID: record.PersonID})
 			o.owed.add(Analytics, orderKey(record.OrderID), from)
 		}
 		o.record(kept.ID, Detached, detachment.Link)
 		o.decisions = append(o.decisions, decision{part.ID, Detached, detachment.Link})
 	}
+	o.followAnchors(kept.customer, split.Kept, homes, from)
 }
 
 func (o *outcome) record(profile int64, kind Kind, link match.Link) {
@@ -216,7 +219,7 @@ func (o *outcome) save(before *profile, now match.Profile, keys []match.Key, new
 	}
 	if before.customer == 0 || newID {
 		after.customer = o.customerIDs.next()
-		o.issued.add(after.customer, now.ID)
+		o.issued = append(o.issued, issuedID{after.customer, now.ID, anchorOf(now)})
 	}
 	customer := customerOf(after.customer, now.Summary())
 	after.summary = customer.Encode()

@@ -69,9 +69,8 @@ func (o *outcome) writeProfiles(q *session) {
 				(t.version + 1, excluded.customer, excluded.summary, excluded.search, excluded.keys, excluded.terms)`,
 			profiles, customers, summaries, searches, keys, terms)
 	}
-	if len(o.issued.left) > 0 {
-		q.Queue(`INSERT INTO identity_ids (customer, profile) SELECT * FROM unnest($1::bigint[], $2::bigint[])`, o.issued.left, o.issued.right)
-	}
+	q.insertIDs(o.issued)
+	q.updateIDs(o.repointed)
 }
 
 func (o *outcome) writeKeys(q *session) {

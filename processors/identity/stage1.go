@@ -19,7 +19,7 @@ type orderChange struct {
 	from origin
 	// added have no profile yet. changed holds the new data of known members.
 	added, changed, removed []member
-	// renamed lists the changed members who have another name or birth date.
+	// renamed lists the changed members who have another name or birth date, as they were before.
 	renamed []member
 	// versions holds the versions at which the profiles of changed and removed were read.
 	versions           map[int64]int64
@@ -41,8 +41,7 @@ func (s *Store) identify(ctx context.Context, keys []string) (debts, error) {
 		for _, change := range changes {
 			round.decide(change)
 		}
-		round.write(q)
-		return nil
+		return round.write(ctx, q)
 	})
 	if err != nil {
 		return nil, err
@@ -61,6 +60,7 @@ func (s *Store) readChanges(ctx context.Context, q *session, keys []string) ([]*
 	var (
 		claimed debts
 		m       knownMember
+		mapping string
 	)
 	orders, known := map[string]sourceOrder{}, map[string][]knownMember{}
 	q.claim(Stage1, keys, &claimed)
@@ -68,6 +68,7 @@ func (s *Store) readChanges(ctx context.Context, q *session, keys []string) ([]*
 		return nil, err
 	}
 	keys = claimed.keys(Stage1)
+	pgdb.Scan(q.Queue(selectMapping), &mapping) // after the claim, so it is at least as new as the debts
 	q.readOrders(keys, orders)
 	q.readPersons(keys, orders)
 	pgdb.Each(q.Queue(`
@@ -77,6 +78,9 @@ func (s *Store) readChanges(ctx context.Context, q *session, keys []string) ([]*
 		return nil
 	})
 	if err := q.flush(ctx); err != nil {
+		return nil, err
+	}
+	if err := s.checkMapping(mapping); err != nil {
 		return nil, err
 	}
 
@@ -138,7 +142,7 @@ func compare(wanted []member, known []knownMember) *orderChange {
 			m.profile, change.versions[old.profile] = old.profile, old.version
 			change.changed = append(change.changed, m)
 			if renamed(old.person, m.person) {
-				change.renamed = append(change.renamed, m)
+				change.renamed = append(change.renamed, old.member)
 			}
 		}
 	}
@@ -249,7 +253,7 @@ func (r *identification) place(m *member) {
 	r.counts[created]++
 }
 
-func (r *identification) write(q *session) {
+func (r *identification) write(ctx context.Context, q *session) error {
 	if len(r.locked) > len(r.created) {
 		// This comes first, while the new profiles are not there to be updated.
 		q.Queue(`UPDATE identity_profiles SET version = version + 1 WHERE profile = ANY($1)`, slices.Collect(maps.Keys(r.locked)))
@@ -270,13 +274,16 @@ func (r *identification) write(q *session) {
 			SELECT * FROM unnest($1::bigint[], $2::text[], $3::text[], $4::text[], $5::timestamptz[], $6::text[], $7::bytea[], $8::bigint[])`,
 			c.profiles, c.orderIDs, c.personIDs, c.roles, c.orderedAt, c.persons, c.fellows, c.fingerprints)
 	}
+	if departed := slices.Concat(r.removed, r.renamed); len(departed) > 0 {
+		if err := q.bequeath(ctx, departed); err != nil {
+			return err
+		}
+	}
 	if len(r.renamed) > 0 {
 		q.dropConfirmations(r.renamed)
 	}
-	if len(r.removed) > 0 {
-		q.bequeathRejections(r.removed)
-	}
 	q.owe(r.owed)
+	return nil
 }
 
 // memberArrays holds members column by column, as unnest takes them.

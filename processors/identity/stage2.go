@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/tailrace/tailrace/internal/pgdb"
 	"github.com/tailrace/tailrace/processors/match"
@@ -30,6 +31,8 @@ type round struct {
 	locked  map[int64]*profile
 	pending debts
 	reviews []storedReview
+	// ids holds the customer ids of the profiles to split.
+	ids map[int64][]issuedID
 	// number is identity_totals.rounds from before any key was read.
 	number int64
 
@@ -45,6 +48,26 @@ type storedReview struct {
 
 // resolve is Stage2: it refreshes the given profiles and merges them with their duplicates.
 func (s *Store) resolve(ctx context.Context, keys []string) (debts, error) {
+	return inHalves(keys, pgdb.IdleLimit, func(keys []string) (debts, error) { return s.resolveAtOnce(ctx, keys) })
+}
+
+// inHalves divides a batch whose work failed after the limit had passed. The server ends a
+// transaction that waits so long for a decision, and would do so again at the same size. The clock
+// tells that case, since the client may see no more than a broken connection.
+func inHalves(keys []string, limit time.Duration, work func([]string) (debts, error)) (debts, error) {
+	began := time.Now()
+	owed, err := work(keys)
+	if err == nil || len(keys) < 2 || time.Since(began) < limit {
+		return owed, err
+	}
+	if owed, err = inHalves(keys[:len(keys)/2], limit, work); err != nil {
+		return owed, err
+	}
+	more, err := inHalves(keys[len(keys)/2:], limit, work)
+	return append(owed, more...), err
+}
+
+func (s *Store) resolveAtOnce(ctx context.Context, keys []string) (debts, error) {
 	var result *outcome
 	err := s.write(ctx, func(q *session) error {
 		r := &round{look: map[int64]*profile{}, busy: map[int64]*profile{}, candidates: map[int64]*profile{}, locked: map[int64]*profile{}}
@@ -178,17 +201,14 @@ func (r *round) readEvidence(ctx context.Context, q *session, batch *match.Batch
 		batch.Counts[match.Term(term)] = int(count)
 		return nil
 	})
-	var review storedReview
-	query := q.Queue(`SELECT id, profile, confirmed, link FROM identity_reviews WHERE profile = ANY($1)`, profiles)
-	pgdb.Each(query, []any{&review.id, &review.profile, &review.confirmed, &review.link}, func() error {
+	q.readReviews(profiles, func(review storedReview) {
 		if review.confirmed {
 			batch.Rulings = append(batch.Rulings, match.Ruling{Same: true, A: review.link.A, B: review.link.B})
 		}
-		r.reviews, review = append(r.reviews, review), storedReview{}
-		return nil
+		r.reviews = append(r.reviews, review)
 	})
 	var rejection match.Ruling
-	query = q.Queue(`
+	query := q.Queue(`
 		SELECT array_agg(person_id) FILTER (WHERE side_a), array_agg(person_id) FILTER (WHERE NOT side_a)
 		FROM identity_rejections WHERE person_id = ANY($1)
 		GROUP BY review HAVING bool_or(side_a) AND NOT bool_and(side_a)`, persons)
@@ -202,9 +222,9 @@ func (r *round) readEvidence(ctx context.Context, q *session, batch *match.Batch
 // lockCandidates also reserves as many numbers and ids as the plan can need.
 func (r *round) lockCandidates(ctx context.Context, q *session, plan match.Plan) error {
 	var (
-		wanted []int64
-		keys   []string
-		parts  int
+		wanted, splitting []int64
+		keys              []string
+		parts             int
 	)
 	merging := map[int64]bool{}
 	for _, merge := range plan.Merges {
@@ -216,6 +236,10 @@ func (r *round) lockCandidates(ctx context.Context, q *session, plan match.Plan)
 	}
 	for _, split := range plan.Splits {
 		parts += len(split.Detached)
+		splitting = append(splitting, split.Kept.ID)
+	}
+	if len(splitting) > 0 {
+		r.ids = q.readIDs(splitting)
 	}
 	ids := len(plan.Merges) + parts
 	for number, p := range r.look {

@@ -164,7 +164,7 @@ func TestAScannerBehindTheCursorWritesNothing(t *testing.T) {
 	stale := r.events
 	r.deleteOrder(1)
 	r.settle()
-	_, _, err := r.scanEvents(r.ctx, stale, cdc.Cursor{}, cdc.Cursor{Seq: 1}, false)
+	_, _, err := r.scanEvents(r.ctx, stale, cdc.Cursor{}, cdc.Cursor{Seq: 1}, cascades{})
 	require.ErrorIs(t, err, cdc.ErrCursorMoved)
 	r.requireEmpty()
 }
@@ -218,8 +218,16 @@ func (r *rig) onlyReview() Review {
 
 func (r *rig) replayEverything() {
 	for _, stage := range Stages {
-		r.oweEverything(stage)
+		require.NoError(r.t, r.write(r.ctx, func(q *session) error {
+			q.replayAll(stage)
+			return nil
+		}))
 	}
+	r.settle()
+}
+
+func (r *rig) decideEverything() {
+	r.oweEverything(Stage2)
 	r.settle()
 }
 
@@ -251,7 +259,7 @@ func TestARejectionLasts(t *testing.T) {
 	r.sell(1, a)
 	r.sell(2, b)
 	r.settle()
-	r.replayEverything()
+	r.decideEverything()
 	require.NotEqual(t, r.customerOf(1), r.customerOf(2))
 
 	// Both travel again, and the orders that the reviewer saw are deleted.
@@ -272,7 +280,7 @@ func TestAConfirmationLastsUntilAPersonIsRenamed(t *testing.T) {
 	r.settle()
 	require.NoError(t, r.Confirm(r.ctx, r.onlyReview().ID))
 	before := r.dump()
-	r.replayEverything()
+	r.decideEverything()
 	require.Equal(t, before, r.dump())
 	totals, err := r.Totals(r.ctx)
 	require.NoError(t, err)

@@ -62,7 +62,8 @@ func (s *Store) readState(ctx context.Context, q *session, keys []string) (analy
 	var changes analytics.Changes
 	st := state{map[string]sourceOrder{}, map[string][]member{}, map[int64]int64{}, map[int64]int64{}}
 	orderIDs, customerIDs := splitKeys(keys)
-	pgdb.Scan(q.Queue(selectIssuer), &changes.Issuer.Store, &changes.Issuer.LastID)
+	var mapping string
+	pgdb.Scan(q.Queue(`SELECT *, (`+selectMapping+`) FROM (`+selectIssuer+`) issuer`), &changes.Issuer.Store, &changes.Issuer.LastID, &mapping)
 	q.readOrders(orderIDs, st.orders)
 	var m member
 	query := q.Queue(`SELECT profile, order_id, person_id, role FROM identity_members WHERE order_id = ANY($1)`, orderIDs)
@@ -76,6 +77,9 @@ func (s *Store) readState(ctx context.Context, q *session, keys []string) (analy
 		return nil
 	})
 	if err := q.flush(ctx); err != nil {
+		return changes, err
+	}
+	if err := s.checkMapping(mapping); err != nil && len(orderIDs) > 0 {
 		return changes, err
 	}
 

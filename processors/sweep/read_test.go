@@ -123,3 +123,13 @@ func TestIdsAreNoFormulas(t *testing.T) {
 		assert.Equal(t, want, inert(id))
 	}
 }
+
+func TestSparseRowsDoNotShiftTheNumbering(t *testing.T) {
+	sample, err := read(t, "imię;nazwisko;płeć;data urodzenia\nJan;Kowalski;;\nOla;;;\nEwa;Żak;K;1980-03-25\nRazem;3\n", Options{})
+	require.NoError(t, err)
+	var got []string
+	for _, r := range sample.rows {
+		got = append(got, r.fields()[personID]+" "+r.fields()[firstName])
+	}
+	assert.Equal(t, []string{"1 Jan", "3 Ewa"}, got)
+}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/processors/person"
@@ -124,10 +125,11 @@ func (b *builder) add(line int, cells []string) (err error) {
 	return b.addPerson(line, &f)
 }
 
-// isNote recognises a line such as "Razem: 120" below the persons.
+// isNote recognises a line such as "Razem: 120" below the persons. A row with both names is none.
 func isNote(f *fields, filled int) bool {
 	_, err := strconv.Atoi(f[personID])
-	return filled <= 2 && f[birthDate] == "" && err != nil
+	named := strings.ContainsFunc(f[firstName], unicode.IsLetter) && strings.ContainsFunc(f[lastName], unicode.IsLetter)
+	return !named && filled <= 2 && f[birthDate] == "" && err != nil
 }
 
 // clean also unwraps ="007", by which spreadsheets keep leading zeros, and undoes 12.0 for 12.
@@ -145,7 +147,7 @@ func clean(cell string) string {
 func (b *builder) addPerson(line int, f *fields) error {
 	const maxIDBytes = 200
 	if !b.layout.has(personID) {
-		f[personID] = strconv.Itoa(len(b.rows) + 1)
+		f[personID] = strconv.Itoa(len(b.rows) + b.notes.count + 1) // a row taken for a note keeps its number
 	}
 	if !b.layout.has(role) {
 		f[role] = config.Payer // as participants, an order's rows could never be one person

@@ -22,13 +22,9 @@ func ReadTable(ctx context.Context, name string, settings *config.Identity, opti
 	}
 	defer db.Close()
 	var sample *Sample
-	err = db.Read(ctx, func(tx pgx.Tx) error {
-		if err := b.readTable(ctx, tx, name); err != nil {
-			return err
-		}
-		sample, err = b.finish()
-		return err
-	})
+	if err = db.Read(ctx, func(tx pgx.Tx) error { return b.readTable(ctx, tx, name) }); err == nil {
+		sample, err = b.finish() // for a large sample, this takes longer than a transaction may stay idle
+	}
 	if err != nil {
 		return nil, fmt.Errorf("table %s in identity.analytics: %w", name, err)
 	}

@@ -84,6 +84,12 @@ func Open(url string, describe func(context.Context) (Shape, error)) (*Sink, err
 // Close ends the sink's connections.
 func (s *Sink) Close() { s.db.Close() }
 
+// takeTurn also narrows the search path to the current schema. Otherwise the name of a table of
+// ours that was dropped could lead to somebody else's, further along the path.
+const takeTurn = `
+	SELECT pg_advisory_xact_lock(hashtextextended('tailrace analytics ' || current_schema(), 0)),
+	       set_config('search_path', quote_ident(current_schema()), true)`
+
 // Write applies what read returns in one transaction, creating and widening tables as needed.
 // Writers take turns, and read is called only once it is this one's: so whatever commits
 // later was also read later, even if its process was frozen in between.
@@ -92,7 +98,7 @@ func (s *Sink) Write(ctx context.Context, read func() (Changes, error)) error {
 	defer s.mu.Unlock()
 
 	write := func(tx pgx.Tx) error {
-		if _, err := tx.Exec(ctx, `SELECT pg_advisory_xact_lock(hashtextextended('tailrace analytics ' || current_schema(), 0))`); err != nil {
+		if _, err := tx.Exec(ctx, takeTurn); err != nil {
 			return err
 		}
 		changes, err := read()

@@ -132,3 +132,14 @@ func TestSomebodyElsesTableIsLeftAlone(t *testing.T) {
 	require.Equal(t, []string{"customers"}, b.db.Strings(`SELECT tablename FROM pg_tables WHERE schemaname = 'public'`))
 	require.Equal(t, 7, b.db.Int(`SELECT id FROM public.customers`))
 }
+
+func TestADroppedTableDoesNotExposeOneLaterOnThePath(t *testing.T) {
+	b := newBench(t, config.Postgres)
+	b.db.Exec(`CREATE SCHEMA "Ours"; CREATE TABLE public.orders (id bigint); INSERT INTO public.orders VALUES (1)`)
+	b.open(b.db.URL + "?search_path=%22Ours%22,public")
+	require.NoError(t, b.write(`{"id":1}`))
+	b.db.Exec(`DROP TABLE "Ours".orders`)
+	require.NoError(t, b.sink.Write(t.Context(), func() (analytics.Changes, error) { return analytics.Changes{Withdrawn: []string{"1"}}, nil }))
+	require.Equal(t, 1, b.db.Int(`SELECT count(*) FROM public.orders`))
+	require.Zero(t, b.db.Int(`SELECT count(*) FROM "Ours".orders`))
+}

@@ -49,6 +49,7 @@ func queueCustomers(batch *pgx.Batch, changes Changes) {
 		batch.Queue(`UPDATE orders SET customer_id = NULL WHERE customer_id = ANY($1)`, changes.Erased)
 		batch.Queue(`DELETE FROM order_persons WHERE customer_id = ANY($1)`, changes.Erased)
 		batch.Queue(`DELETE FROM customer_aliases WHERE customer_id = ANY($1)`, changes.Erased)
+		batch.Queue(`DELETE FROM customer_aliases WHERE retired_id = ANY($1)`, changes.Erased) // it may have left its customer in a split
 		batch.Queue(`DELETE FROM customers WHERE id = ANY($1)`, changes.Erased)
 	}
 }

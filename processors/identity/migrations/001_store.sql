@@ -5,6 +5,7 @@
 CREATE TABLE identity_scanner (
     cursor           jsonb NOT NULL DEFAULT '{}',
     mapping          text NOT NULL DEFAULT '',
+    layout           text NOT NULL DEFAULT '', -- the part of the mapping that shapes the copy itself
     orders_snapshot  bigint NOT NULL DEFAULT 0,
     persons_snapshot bigint NOT NULL DEFAULT 0,
     reading_persons  boolean NOT NULL DEFAULT false
@@ -52,11 +53,13 @@ CREATE TABLE identity_profiles (
     terms    bytea
 ) WITH (fillfactor = 85);
 
--- Every customer id that a profile has or has had.
+-- Every customer id that a profile has or has had. When a profile is split, a retired id goes
+-- with its anchor: a person of the customer to whom the id was given.
 CREATE SEQUENCE identity_customer_ids;
 CREATE TABLE identity_ids (
     customer bigint PRIMARY KEY,
-    profile  bigint NOT NULL
+    profile  bigint NOT NULL,
+    anchor   text COLLATE "C" NOT NULL
 );
 CREATE INDEX ON identity_ids (profile);
 

@@ -1,0 +1,76 @@
+package identity
+
+import (
+	"github.com/tailrace/tailrace/internal/pgdb"
+	"github.com/tailrace/tailrace/processors/match"
+)
+
+// issuedID is a row of identity_ids.
+type issuedID struct {
+	customer, profile int64
+	anchor            string
+}
+
+// anchorOf picks the last record, which after a merge is the oldest.
+func anchorOf(p match.Profile) string { return p.Records[len(p.Records)-1].PersonID }
+
+// followAnchors sends each retired id of a split profile after its anchor. homes maps the persons
+// who left to their new profiles. The present id stays, with another anchor if need be.
+func (o *outcome) followAnchors(present int64, kept match.Profile, homes map[string]int64, from origin) {
+	left := false
+	for _, id := range o.ids[kept.ID] {
+		switch home, moved := homes[id.anchor]; {
+		case !moved:
+			continue
+		case id.customer == present:
+			id.anchor = anchorOf(kept)
+		default:
+			id.profile, left = home, true
+		}
+		o.repointed = append(o.repointed, id)
+	}
+	if !left {
+		return
+	}
+	// Analytics may not have heard of the merge yet, and would move all that still has the retired id.
+	for _, id := range o.ids[kept.ID] {
+		o.owed.add(Analytics, customerKey(id.customer), from)
+	}
+	for i := range kept.Records {
+		o.owed.add(Analytics, orderKey(kept.Records[i].OrderID), from)
+	}
+}
+
+// readIDs returns a map that the next flush fills with the ids of each profile.
+func (q *session) readIDs(profiles []int64) map[int64][]issuedID {
+	var id issuedID
+	ids := map[int64][]issuedID{}
+	query := q.Queue(`SELECT customer, profile, anchor FROM identity_ids WHERE profile = ANY($1)`, profiles)
+	pgdb.Each(query, []any{&id.customer, &id.profile, &id.anchor}, func() error {
+		ids[id.profile] = append(ids[id.profile], id)
+		return nil
+	})
+	return ids
+}
+
+func (q *session) insertIDs(ids []issuedID) {
+	q.writeIDs(`INSERT INTO identity_ids (customer, profile, anchor) SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::text[])`, ids)
+}
+
+func (q *session) updateIDs(ids []issuedID) {
+	q.writeIDs(`
+		UPDATE identity_ids t SET profile = n.profile, anchor = n.anchor
+		FROM unnest($1::bigint[], $2::bigint[], $3::text[]) n (customer, profile, anchor)
+		WHERE t.customer = ANY($1) AND t.customer = n.customer`, ids)
+}
+
+func (q *session) writeIDs(statement string, ids []issuedID) {
+	if len(ids) == 0 {
+		return
+	}
+	customers, profiles, anchors := make([]int64, len(ids)), make([]int64, len(ids)), make([]string, len(ids))
+	for i, id := range ids {
+		customers[i], profiles[i], anchors[i] = id.customer, id.profile, id.anchor
+	}
+	q.Queue(statement, customers, profiles, anchors)
+}

@@ -1,0 +1,113 @@
+package identity
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/tailrace/tailrace/cdc"
+)
+
+func TestAReplayDecidesOnlyWhatIsOwed(t *testing.T) {
+	r := newRig(t, doubtful)
+	r.thresholds.Review = 999
+	r.sell(1, jan)
+	r.sell(2, janek)
+	r.settle()
+	before := r.dump()
+	keys := r.store.Strings(`SELECT profile FROM identity_profiles`)
+	replay := func() {
+		_, err := r.replayKeys(r.ctx, Stage2, keys)
+		require.NoError(t, err)
+		r.settle()
+	}
+	r.thresholds.Review = 1 // a second look would now merge them
+	r.replayEverything()
+	replay()
+	require.Equal(t, before, r.dump())
+
+	r.oweEverything(Stage2)
+	for _, key := range keys {
+		require.NoError(t, r.park(r.ctx, Stage2, key))
+	}
+	r.settle()
+	require.Equal(t, before, r.dump())
+	replay()
+	require.Equal(t, r.customerOf(1), r.customerOf(2))
+}
+
+func TestACopyWithTheOldMappingLeavesTheWorkOwed(t *testing.T) {
+	r := newRig(t, "")
+	old := newRigOn(t, r.store, r.analytics, "sold_status: Paid")
+	r.sell(1, jan)
+	r.scan(2)
+	_, _, err := r.beginScan(r.ctx)
+	require.NoError(t, err)
+
+	_, err = old.handle(r.ctx, Stage1, []string{"1"})
+	require.ErrorIs(t, err, errOtherMapping)
+	require.False(t, cdc.IsPermanent(err))
+	r.step(Stage1, 1)
+	r.step(Stage2, 1)
+	_, err = old.handle(r.ctx, Analytics, []string{orderKey("1")})
+	require.ErrorIs(t, err, errOtherMapping)
+	r.settle()
+	r.requireConsistent()
+}
+
+func TestAnotherJoinColumnAsksForASnapshot(t *testing.T) {
+	r := newRig(t, "")
+	var asked []cdc.TableName
+	snapshot := func(_ context.Context, tables ...cdc.TableName) error {
+		asked = append(asked, tables...)
+		return nil
+	}
+	require.NoError(t, r.followLayout(r.ctx, snapshot))
+	require.Empty(t, asked)
+
+	r.settings.Persons.OrderID = "booking_id"
+	require.Error(t, r.followLayout(r.ctx, func(context.Context, ...cdc.TableName) error { return context.Canceled }))
+	require.NoError(t, r.followLayout(r.ctx, snapshot))
+	require.NoError(t, r.followLayout(r.ctx, snapshot))
+	require.Equal(t, []cdc.TableName{ordersTable, personsTable}, asked)
+}
+
+func TestABatchThatOutlastsItsTransactionIsHalved(t *testing.T) {
+	const limit = 20 * time.Millisecond
+	r := newRig(t, "")
+	keys := []string{"1", "2", "3", "4", "5"}
+	owed, err := inHalves(keys, limit, func(keys []string) (owed debts, err error) {
+		err = r.write(r.ctx, func(q *session) error {
+			for len(keys) > 2 { // until the server hangs up
+				q.Queue(`SET LOCAL idle_in_transaction_session_timeout = 1`)
+				err := q.flush(r.ctx)
+				if time.Sleep(limit); err != nil {
+					return err
+				}
+			}
+			for _, key := range keys {
+				owed.add(Analytics, key, origin{})
+			}
+			return nil
+		})
+		return owed, err
+	})
+	require.NoError(t, err)
+	require.Equal(t, keys, owed.keys(Analytics))
+}
+
+func TestOnlyAForeignKeysActionsCascade(t *testing.T) {
+	for reference, want := range map[string]cascades{
+		"`orders` (`id`)": {},
+		"`orders` (`id`) ON DELETE RESTRICT ON UPDATE CASCADE": {renumbers: true},
+		"`shop`.`orders` (`id`) ON DELETE SET NULL":            {deletes: true},
+		"`orders` (`id`) ON DELETE CASCADE ON UPDATE CASCADE":  {deletes: true, renumbers: true},
+		"`old_orders` (`id`) ON DELETE CASCADE":                {},
+	} {
+		definition := "CREATE TABLE `p` (\n  CONSTRAINT `a` FOREIGN KEY (`order_id`) REFERENCES " + reference +
+			",\n  CONSTRAINT `b` FOREIGN KEY (`agent`) REFERENCES `agents` (`id`) ON DELETE CASCADE\n) ENGINE=InnoDB"
+		require.Equal(t, want, cascadesIn(definition, "orders"), reference)
+	}
+}

@@ -1,0 +1,73 @@
+package identity
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+
+	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/internal/pgdb"
+)
+
+const selectMapping = `SELECT mapping FROM identity_scanner`
+
+var errOtherMapping = errors.New("this copy's identity mapping (sold_status, orders, persons, person_columns, roles) is not the one " +
+	"that the Scanner last started with; its work waits until both run with the same config")
+
+// mapping spells the settings by which rows become members.
+func (s *Store) mapping() string {
+	text, _ := json.Marshal([]any{s.settings.SoldStatus, s.settings.Orders, s.settings.Persons, s.settings.PersonColumns, s.settings.Roles}) // strings always encode
+	return string(text)
+}
+
+// checkMapping keeps a copy with other settings, as in a rolling restart, from clearing the work that a new mapping caused.
+func (s *Store) checkMapping(stored string) error {
+	if stored != "" && stored != s.mapping() {
+		return errOtherMapping
+	}
+	return nil
+}
+
+// beginScan returns the Scanner's cursor. If the mapping is not the one that the
+// members were made with, every order is owed to Stage1 again, and it reports so.
+func (s *Store) beginScan(ctx context.Context) (cursor cdc.Cursor, remapped bool, err error) {
+	err = s.write(ctx, func(q *session) error {
+		pgdb.Scan(q.Queue(`SELECT cursor, mapping <> $1 FROM identity_scanner FOR UPDATE`, s.mapping()), &cursor, &remapped)
+		if err := q.flush(ctx); err != nil || !remapped {
+			return err
+		}
+		q.Queue(`UPDATE identity_scanner SET mapping = $1`, s.mapping())
+		q.oweAll(Stage1)
+		q.owe(debts{{stage: Analytics, key: tablesKey}})
+		return nil
+	})
+	return cursor, remapped, err
+}
+
+// followLayout asks for a snapshot if the store's copy was made from other tables, or joined by another
+// column. It records the layout only afterwards, so a crash can repeat the request but not lose it.
+func (s *Store) followLayout(ctx context.Context, snapshot func(context.Context, ...cdc.TableName) error) error {
+	tables, join := []cdc.TableName{tableName(s.settings.Orders.Table)}, ""
+	if persons := s.settings.Persons; persons != nil {
+		tables, join = append(tables, tableName(persons.Table)), persons.OrderID
+	}
+	layout, _ := json.Marshal([]any{tables, join}) // strings always encode
+
+	var stored string
+	err := s.read(ctx, func(q *session) error {
+		pgdb.Scan(q.Queue(`SELECT layout FROM identity_scanner`), &stored)
+		return nil
+	})
+	if err != nil || stored == string(layout) {
+		return err
+	}
+	if stored != "" {
+		if err := snapshot(ctx, tables...); err != nil {
+			return err
+		}
+	}
+	return s.write(ctx, func(q *session) error {
+		q.Queue(`UPDATE identity_scanner SET layout = $1`, string(layout))
+		return nil
+	})
+}

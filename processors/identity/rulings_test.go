@@ -1,0 +1,90 @@
+package identity
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+// newDoubtfulPair merges Jan (1) and Janek (2) for review. It returns the ids that they had before.
+func newDoubtfulPair(t *testing.T) (r *rig, ofJan, ofJanek int64) {
+	r = newRig(t, doubtful)
+	r.thresholds.Review = 999
+	r.sell(1, jan)
+	r.sell(2, janek)
+	r.settle()
+	ofJan, ofJanek = r.customerOf(1), r.customerOf(2)
+	require.NotEqual(t, ofJan, ofJanek)
+	r.thresholds.Review = 1
+	r.decideEverything()
+	require.Equal(t, r.customerOf(1), r.customerOf(2))
+	return r, ofJan, ofJanek
+}
+
+func (r *rig) reject() { require.NoError(r.t, r.Reject(r.ctx, nil, r.onlyReview().ID)) }
+
+func (r *rig) requireLeadsTo(retired, personID int64) {
+	customer, err := r.Customer(r.ctx, retired)
+	require.NoError(r.t, err)
+	require.Equal(r.t, r.customerOf(personID), customer.ID)
+	r.requireConsistent()
+}
+
+func TestRetiredIDsFollowTheirPeopleThroughASplit(t *testing.T) {
+	r, ofJan, ofJanek := newDoubtfulPair(t)
+	r.reject()
+	r.settle()
+	require.NotEqual(t, r.customerOf(1), r.customerOf(2))
+	r.requireLeadsTo(ofJan, 1)
+	r.requireLeadsTo(ofJanek, 2)
+}
+
+func TestAReviewAndItsIDsOutliveTheOrdersThatTheyName(t *testing.T) {
+	r, ofJan, ofJanek := newDoubtfulPair(t)
+	r.sell(3, jan)
+	r.sell(4, janek)
+	r.settle()
+	r.putOrder(1, "Anulowane")
+	r.putOrder(2, "Anulowane")
+	r.settle()
+	r.reject()
+	r.settle()
+	require.NotEqual(t, r.customerOf(3), r.customerOf(4))
+	r.requireLeadsTo(ofJan, 3)
+	r.requireLeadsTo(ofJanek, 4)
+}
+
+func TestAConfirmationOutlivesTheOrderThatItNames(t *testing.T) {
+	r, _, _ := newDoubtfulPair(t)
+	require.NoError(t, r.Confirm(r.ctx, r.onlyReview().ID))
+	r.sell(4, janek)
+	r.settle()
+	r.putOrder(2, "Anulowane")
+	r.settle()
+	require.Equal(t, 1, r.store.Int(`SELECT count(*) FROM identity_reviews WHERE confirmed AND (link->'a') || (link->'b') @> '["1", "4"]'`))
+}
+
+func TestARejectionStaysWhenItsRowBecomesSomebodyElse(t *testing.T) {
+	r, _, ofJanek := newDoubtfulPair(t)
+	r.reject()
+	r.settle()
+	r.sell(4, janek)
+	r.settle()
+	r.putPerson(2, 2, "orderer", maria)
+	r.settle()
+	require.NotEqual(t, r.customerOf(1), r.customerOf(4))
+	r.requireLeadsTo(ofJanek, 4)
+}
+
+func TestARejectionPassesToItsOwnSideBeforeTheSplit(t *testing.T) {
+	r, _, _ := newDoubtfulPair(t)
+	r.sell(3, jan)
+	r.settle()
+	r.reject()
+	r.sell(4, janek)
+	r.deleteOrder(2)
+	r.settle() // Stage1 goes first
+	require.Equal(t, r.customerOf(1), r.customerOf(3))
+	require.NotEqual(t, r.customerOf(1), r.customerOf(4))
+	r.requireConsistent()
+}
