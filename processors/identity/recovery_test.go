@@ -72,6 +72,12 @@ func TestAnotherJoinColumnAsksForASnapshot(t *testing.T) {
 	require.NoError(t, r.followLayout(r.ctx, snapshot))
 	require.NoError(t, r.followLayout(r.ctx, snapshot))
 	require.Equal(t, []cdc.TableName{ordersTable, personsTable}, asked)
+
+	r.sell(1, jan)
+	r.scan(2)
+	r.settings.Persons = nil
+	require.NoError(t, r.followLayout(r.ctx, snapshot))
+	require.Zero(t, r.store.Int(`SELECT count(*) FROM identity_persons`))
 }
 
 func TestABatchThatOutlastsItsTransactionIsHalved(t *testing.T) {

@@ -68,6 +68,10 @@ func (s *Store) followLayout(ctx context.Context, snapshot func(context.Context,
 	}
 	return s.write(ctx, func(q *session) error {
 		q.Queue(`UPDATE identity_scanner SET layout = $1`, string(layout))
+		if s.settings.Persons == nil { // no event will ever remove these
+			q.Queue(`DELETE FROM identity_persons`)
+			q.Queue(`UPDATE identity_scanner SET reading_persons = false`)
+		}
 		return nil
 	})
 }
