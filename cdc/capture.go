@@ -145,8 +145,11 @@ func (c *capture) claim(ctx context.Context) (Resume, error) {
 			return from, err
 		}
 	}
+	if err := c.w.out.succeed(c.stream.subject(startKind), e.predecessor, e.LastSeq); err != nil {
+		return from, err
+	}
 	state.Settled = e.LastSeq
-	c.w.state, c.w.out.last = state, e.LastSeq
+	c.w.state = state
 	if err := c.w.markStart(e.sound); err != nil || !repair {
 		return from, err
 	}

@@ -21,7 +21,7 @@ type mark struct {
 	// Last is the stream's last change, if that lies beyond Checkpoint.
 	Last   position     `json:"last,omitzero"`
 	Tables []tableState `json:"tables"`
-	// Settled is the sequence up to which missing messages have been accounted for.
+	// Settled is where the stream ended when this reader started. Messages missing before that are accounted for.
 	Settled uint64 `json:"settled,omitempty"`
 
 	notice

@@ -14,6 +14,8 @@ type end struct {
 	state mark
 	// sound is the last message to build on. It is below LastSeq only if the store was damaged.
 	sound uint64
+	// predecessor is the sequence after which the last reader started.
+	predecessor uint64
 }
 
 // readEnd works out where capture stopped. Its error is a Gap if the stream no longer says.
@@ -26,6 +28,7 @@ func (s *Stream) readEnd(ctx context.Context) (end, error) {
 	if err := s.readState(ctx, &e); err != nil {
 		return e, err
 	}
+	e.predecessor = e.state.Settled
 	if v.NumDeleted > 0 {
 		if err := s.findHole(ctx, &e); err != nil {
 			return e, err
@@ -78,15 +81,18 @@ func (s *Stream) readState(ctx context.Context, e *end) error {
 		if err != nil {
 			return err
 		}
-		// Pass over the parts of an event that never got its stub, and what others have published here.
-		if msg == nil || !isEvent(msg.Subject) || msg.Header.Get(jetstream.ExpectedLastSeqHeader) == "" {
-			continue
+		if msg == nil || !isEvent(msg.Subject) {
+			continue // the parts of an event that never got its stub
 		}
-		event, err := ParseEvent(seq, msg.Data)
-		if err == nil && fromLog(event.Position) { // a snapshot's events always follow a mark, and add nothing to it
-			e.state.Last, err = parsePosition(event.Position)
+		event, _ := ParseEvent(seq, msg.Data)
+		at, err := parsePosition(event.Position)
+		if err != nil {
+			continue // somebody else has published here
 		}
-		return err
+		if fromLog(event.Position) { // a snapshot's events always follow a mark, and add nothing to it
+			e.state.Last = at
+		}
+		break
 	}
 	return nil
 }

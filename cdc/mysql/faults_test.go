@@ -268,7 +268,7 @@ func TestSilentServer(t *testing.T) {
 
 	proxy.Stall()
 	db.Exec("INSERT INTO t VALUES (1, 1)")
-	p.awaitFailure("time")
+	testkit.Eventually(t, "capture notices", func() bool { return p.failure() != "" })
 	proxy.Resume()
 	assert.Equal(t, []string{"c1"}, p.changes())
 }

@@ -159,7 +159,7 @@ func TestMonitorReportsEventsThatExpiredUnread(t *testing.T) {
 	app.Stop()
 	app.Configure(forever)
 	app.Start().Run("snapshot", "shop")
-	status, _ = awaitStatus(t, app, "consumers.#.[lost,pending]|@ugly", "[[0,50],[0,50]]")
+	status, _ = awaitStatus(t, app, "consumers.#.[lost,pending]|@ugly", "[[0,51],[0,51]]") // a resync truncate and the rows
 	assert.True(t, status.Get("healthy").Bool())
 }
 
