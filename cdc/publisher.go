@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strconv"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -19,8 +18,7 @@ import (
 
 const (
 	ackTimeout = 5 * time.Second
-	// The server drops what overflows its inbound queue, so both messages and bytes in flight are bounded.
-	maxInFlight   = 20000
+	// maxBatchBytes bounds what is in flight, well below the 100,000 messages or 128 MiB at which the server drops some.
 	maxBatchBytes = 16 * humanize.MiByte
 )
 
@@ -56,8 +54,7 @@ type publisher struct {
 	sent  uint64
 	bytes int
 
-	// The server's answers: how much of the batch it has, and the sequence at which it ended it.
-	acked atomic.Uint64
+	// The server's answers: that it has stored more, and the sequence at which it ended the batch.
 	moved chan struct{}
 	ended chan uint64
 }
@@ -131,11 +128,6 @@ func (p *publisher) add(subject string, body []byte) error {
 	if p.bytes > maxBatchBytes {
 		return p.finish(subject, opEnd, nil)
 	}
-	for p.sent-p.acked.Load() >= maxInFlight {
-		if _, err := hearFrom(p, p.moved); err != nil {
-			return err
-		}
-	}
 	return nil
 }
 
@@ -161,10 +153,10 @@ func (p *publisher) send(subject, op string, body []byte) error {
 	p.sent, p.bytes, p.subject = p.sent+1, p.bytes+len(body), subject
 	p.reply = slices.Grow(p.reply, 32)
 	msg := nats.Msg{Subject: subject, Data: body, Reply: string(append(strconv.AppendUint(p.reply, p.sent, 10), op...))}
+	if p.ctx.Err() != nil {
+		return context.Cause(p.ctx)
+	}
 	if p.sent == 1 {
-		if err := context.Cause(p.ctx); err != nil {
-			return err
-		}
 		msg.Header = nats.Header{jetstream.ExpectedLastSeqHeader: {strconv.FormatUint(p.last, 10)}}
 	}
 	if err := p.conn.PublishMsg(&msg); err != nil {
@@ -180,7 +172,7 @@ func (p *publisher) finish(subject, op string, body []byte) error {
 	if err := p.send(subject, op, body); err != nil {
 		return err
 	}
-	stored, err := hearFrom(p, p.ended)
+	stored, err := p.awaitEnd()
 	if err != nil {
 		return err
 	}
@@ -188,18 +180,21 @@ func (p *publisher) finish(subject, op string, body []byte) error {
 		return p.failed(fmt.Errorf("the stream ends at sequence %d and should end at %d", stored, p.last))
 	}
 	p.sent, p.bytes = 0, 0
-	p.acked.Store(0)
 	return nil
 }
 
-func hearFrom[T any](p *publisher, answers <-chan T) (answer T, err error) {
-	select {
-	case answer = <-answers:
-		return answer, nil
-	case <-p.ctx.Done():
-		return answer, context.Cause(p.ctx)
-	case <-time.After(ackTimeout):
-		return answer, p.failed(nats.ErrTimeout)
+// awaitEnd waits for as long as the server shows progress.
+func (p *publisher) awaitEnd() (uint64, error) {
+	for {
+		select {
+		case stored := <-p.ended:
+			return stored, nil
+		case <-p.moved:
+		case <-p.ctx.Done():
+			return 0, context.Cause(p.ctx)
+		case <-time.After(ackTimeout):
+			return 0, p.failed(nats.ErrTimeout)
+		}
 	}
 }
 
@@ -222,7 +217,6 @@ func (p *publisher) hear(msg *nats.Msg) {
 	case a.Error != nil:
 		_ = p.failed(a.Error)
 	case a.Type == "ack":
-		p.acked.Store(a.Seq)
 		signal(p.moved)
 	case a.Type == "":
 		select {
