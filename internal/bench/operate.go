@@ -166,7 +166,11 @@ func replay(s *settledShop) race {
 	replays := race{unrelated: true}
 	for _, consumer := range []string{"scanner", "stage1", "stage2", "analytics"} {
 		replays.contenders = append(replays.contenders, unprepared("tailrace replay "+consumer, func() result {
-			command := s.start(nil, "replay", consumer, "--from-seq", "1")
+			args := []string{"replay", consumer, "--from-seq", "1"}
+			if consumer == "stage2" { // otherwise it has nothing to do
+				args = []string{"replay", consumer, "--all", "--decide"}
+			}
+			command := s.start(nil, args...)
 			command.finish()
 			s.wait(s.running)
 			elapsed := time.Since(command.started)

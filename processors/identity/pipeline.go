@@ -18,7 +18,7 @@ import (
 const ScannerName = "scanner"
 
 // batchSizes are the most keys that a stage takes into one transaction.
-var batchSizes = map[Stage]int{Stage1: 2000, Stage2: 4000, Analytics: 4000}
+var batchSizes = map[Stage]int{Stage1: 4000, Stage2: 12000, Analytics: 16000}
 
 const (
 	// pageSize bounds the keys held in memory when all that is owed is announced.
