@@ -15,7 +15,7 @@ demo: build servers
 	@exec bin/tailrace demo
 
 test: servers
-	browser=$$(.ci/fetch chromium) && TAILRACE_BROWSER=$$browser go test -count=1 -timeout 30m $(TESTFLAGS) $(PKG)
+	browser=$$(.ci/fetch chromium) && TAILRACE_BROWSER=$$browser go test -count=1 -parallel 4 -timeout 30m $(TESTFLAGS) $(PKG)
 
 test-matrix:
 	@set -e; for pair in $(MATRIX); do \

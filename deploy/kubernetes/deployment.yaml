@@ -5,6 +5,8 @@ metadata:
 spec:
   # Both copies share the stages' work. Each source is read by one while the other stands by.
   replicas: 2
+  # Copies with a new identity mapping are not ready until one of them is the Scanner, so the old ones must go first.
+  strategy: {type: Recreate}
   selector:
     matchLabels: {app.kubernetes.io/name: tailrace}
   template:
