@@ -73,7 +73,8 @@ func (c *capture) run(parent context.Context) error {
 	defer out.close()
 	c.w = &Writer{
 		stream: c.stream, out: out, turn: make(chan struct{}, 1), ended: ctx.Done(),
-		snapshots: c.settings.Snapshots(), onMark: c.marked, vet: func(t *Table) error { return c.vet(ctx, t) },
+		snapshots: c.settings.Snapshots(), onMark: c.marked, onStored: c.stored,
+		vet: func(t *Table) error { return c.vet(ctx, t) },
 	}
 
 	from, err := c.claim(ctx)

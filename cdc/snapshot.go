@@ -135,7 +135,7 @@ func (s *snapshotter) step(ctx context.Context) (toJoin []TableName, err error) 
 	if err != nil {
 		return nil, err
 	}
-	return nil, s.w.mark()
+	return nil, s.w.markAhead()
 }
 
 func (s *snapshotter) readNext(ctx context.Context, table *tableState) error {

@@ -14,9 +14,13 @@ const (
 	inspectEvery = 3 * time.Second
 )
 
-// marked notes a stored mark for later release, and reports the progress that it records.
-func (c *capture) marked(m *mark) {
+// stored notes a mark's checkpoint for later release.
+func (c *capture) stored(m *mark) {
 	c.backstop.add(m.Checkpoint, tenure{m.Settled, c.w.out.last, c.reconnects})
+}
+
+// marked reports the progress that a mark records.
+func (c *capture) marked(m *mark) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var snapshots []SnapshotProgress

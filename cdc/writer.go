@@ -31,14 +31,14 @@ type Writer struct {
 
 	// The fields below belong to the holder of the turn.
 	state       mark
-	marked      string // the checkpoint in the last mark
+	marked      string // the checkpoint in the last mark known to be stored
 	unmarked    int    // bytes published since the last mark
 	at          position
 	committedMs int64
 	inTx        bool
 	body        []byte
-	// onMark is told of each mark that the server has stored.
-	onMark func(*mark)
+	// onMark is told of each mark, and onStored of those that the server is known to have.
+	onMark, onStored func(*mark)
 	// vet is given each table that lacks an excluded column, before its first event.
 	vet func(*Table) error
 
@@ -266,15 +266,27 @@ func (w *Writer) markStart(follows uint64) error {
 
 // markAs stores the state, and returns once the server has everything before it too.
 func (w *Writer) markAs(kind string) error {
+	if err := w.sendMark(kind, w.out.commit); err != nil {
+		return err
+	}
+	w.marked = w.state.Checkpoint
+	w.onStored(&w.state)
+	return nil
+}
+
+// markAhead sends the state without waiting, so that NATS stores one chunk while the next is being read.
+func (w *Writer) markAhead() error { return w.sendMark(checkpointKind, w.out.add) }
+
+func (w *Writer) sendMark(kind string, send func(subject string, body []byte) error) error {
 	w.state.Format = markFormat
 	body, err := json.Marshal(w.state)
 	if err != nil {
 		return err
 	}
-	if err := w.out.commit(w.stream.subject(kind), body); err != nil {
+	if err := send(w.stream.subject(kind), body); err != nil {
 		return err
 	}
-	w.marked, w.unmarked, w.state.notice = w.state.Checkpoint, 0, notice{}
+	w.unmarked, w.state.notice = 0, notice{}
 	w.onMark(&w.state)
 	return nil
 }
