@@ -83,7 +83,11 @@ func TestALargeBatchPutsOffOnlyWhatIsLocked(t *testing.T) {
 }
 
 func TestCopiesOfEveryStageOnTheSameCustomers(t *testing.T) {
-	c := newChurn(newRig(t, ""), 7, 25)
+	t.Run("ordinary", func(t *testing.T) { runCopies(t, newChurn(newRig(t, ""), 7, 25)) })
+	t.Run("shelved", func(t *testing.T) { runCopies(t, newChurnOfRegulars(newRig(t, ""), 7)) })
+}
+
+func runCopies(t *testing.T, c *churn) {
 	c.step(Analytics, 0)
 	running, stop := context.WithCancel(c.ctx)
 	var copies sync.WaitGroup
@@ -203,6 +207,6 @@ func TestLargeShapesLoadLittle(t *testing.T) {
 	r.sell(30_000, janek)
 	r.settle()
 	require.Equal(t, r.customerOf(10_001), r.customerOf(30_000))
-	require.Equal(t, 1, r.store.Int(rewritten, mark))
+	require.Equal(t, 2, r.store.Int(rewritten, mark), "the new member, and the one that it pushes onto the shelf")
 	r.requireConsistent()
 }

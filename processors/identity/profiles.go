@@ -18,6 +18,7 @@ type profile struct {
 	match.Profile
 	// version rises with every change, so that a plan made without the row's lock can be checked.
 	version int64
+	shelf   shelf
 	// customer is 0, and the rest empty, until Stage2's first look.
 	customer int64
 	summary  string
@@ -66,7 +67,11 @@ func (m *member) fingerprint() int64 {
 }
 
 func (m *member) sameAs(other *member) bool {
-	return m.person == other.person && m.role == other.role && m.orderedAt.Equal(other.orderedAt) && slices.Equal(m.fellows, other.fellows)
+	return m.sameButForFellows(other) && slices.Equal(m.fellows, other.fellows)
+}
+
+func (m *member) sameButForFellows(other *member) bool {
+	return m.person == other.person && m.role == other.role && m.orderedAt.Equal(other.orderedAt)
 }
 
 // pack lets a list of hashes travel as one element of an array parameter.
@@ -117,8 +122,8 @@ func (q *session) readProfiles(numbers []int64, locking string, into map[int64]*
 		row         profile
 		keys, terms []byte
 	)
-	query := q.Queue(`SELECT profile, version, customer, summary, keys, terms FROM identity_profiles WHERE profile = ANY($1)`+locking, numbers)
-	pgdb.Each(query, []any{&row.ID, &row.version, &row.customer, &row.summary, &keys, &terms}, func() error {
+	query := q.Queue(`SELECT profile, version, shelf, customer, summary, keys, terms FROM identity_profiles WHERE profile = ANY($1)`+locking, numbers)
+	pgdb.Each(query, []any{&row.ID, &row.version, (*int16)(&row.shelf), &row.customer, &row.summary, &keys, &terms}, func() error {
 		p := row
 		p.keys, p.terms = unpack[match.Key](keys), unpack[match.Term](terms)
 		into[p.ID] = &p
@@ -126,11 +131,13 @@ func (q *session) readProfiles(numbers []int64, locking string, into map[int64]*
 	})
 }
 
-// readVersions is readProfiles for a caller that needs only the versions.
+// readVersions is readProfiles for a caller that needs only the versions and the state of the shelves.
 func (q *session) readVersions(numbers []int64, locking string, into map[int64]*profile) {
-	var number, version int64
-	pgdb.Each(q.Queue(`SELECT profile, version FROM identity_profiles WHERE profile = ANY($1)`+locking, numbers), []any{&number, &version}, func() error {
-		into[number] = &profile{Profile: match.Profile{ID: number}, version: version}
+	var row profile
+	query := q.Queue(`SELECT profile, version, shelf FROM identity_profiles WHERE profile = ANY($1)`+locking, numbers)
+	pgdb.Each(query, []any{&row.ID, &row.version, (*int16)(&row.shelf)}, func() error {
+		p := row
+		into[p.ID] = &p
 		return nil
 	})
 }
@@ -138,8 +145,12 @@ func (q *session) readVersions(numbers []int64, locking string, into map[int64]*
 // readMembers fills in the records of profiles that were read before. Reading in that order means
 // that a change in between leaves the version out of date, never the records.
 func (q *session) readMembers(numbers []int64, into map[int64]*profile) {
+	q.collectMembers("", numbers, into)
+}
+
+func (q *session) collectMembers(condition string, numbers []int64, into map[int64]*profile) {
 	var m member
-	pgdb.Each(q.Queue(`SELECT `+memberColumns+` FROM identity_members WHERE profile = ANY($1)`, numbers), m.fields(), func() error {
+	pgdb.Each(q.Queue(`SELECT `+memberColumns+` FROM identity_members WHERE profile = ANY($1)`+condition, numbers), m.fields(), func() error {
 		record, err := m.record()
 		if p := into[m.profile]; p != nil {
 			p.Records = append(p.Records, record)

@@ -40,6 +40,19 @@ func newChurn(r *rig, seed uint64, orders int64) *churn {
 	return c
 }
 
+// newChurnOfRegulars has so few people, and so low a limit, that their profiles get shelves.
+func newChurnOfRegulars(r *rig, seed uint64) *churn {
+	r.large = 2
+	c := newChurn(r, seed, 150)
+	c.people = append(c.people[:2], jan, janek)
+	for id := range c.orders {
+		c.sell(id+1, pick(c.random, c.people...))
+	}
+	c.settle()
+	require.NotZero(r.t, c.shelved())
+	return c
+}
+
 func pick[T any](random *rand.Rand, values ...T) T { return values[random.IntN(len(values))] }
 
 func (c *churn) change() {
@@ -98,10 +111,15 @@ func (c *churn) deleteAll() {
 
 // Stages run in any sequence on any part of their work, and no announcement ever arrives.
 func TestAnyInterleavingEndsAsTheSourceDoes(t *testing.T) {
-	for seed := range uint64(4) {
+	for seed := range uint64(8) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
-			c := newChurn(newRig(t, ""), seed, 10)
+			var c *churn
+			if seed < 4 {
+				c = newChurn(newRig(t, ""), seed, 10)
+			} else {
+				c = newChurnOfRegulars(newRig(t, []string{"", doubtful}[seed/2%2]), seed)
+			}
 			c.cascades = seed%2 == 1
 			c.step(Analytics, 0) // creates the tables
 			for range 8 {
@@ -145,6 +163,13 @@ func TestReplayChangesNothingAndRebuildsAnalytics(t *testing.T) {
 	require.Equal(t, before, r.dump())
 }
 
+// awaitStatistics waits for the sessions of a closed pipeline, which report what they read as they end.
+func awaitStatistics(t *testing.T, db *testkit.DB) {
+	testkit.EventuallyEqual(t, 0, func() int {
+		return db.Int(`SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'tailrace identity'`)
+	})
+}
+
 // Plans are made while statistics say that every table is empty, and then serve hundreds of small
 // batches. A statement that read a whole table each time would read hundreds of rows per person.
 func TestWorkFollowsTheBatchAndNotTheTables(t *testing.T) {
@@ -176,11 +201,9 @@ func TestWorkFollowsTheBatchAndNotTheTables(t *testing.T) {
 		}
 	}
 
-	r.Close() // sessions report what they read as they end
+	r.Close()
 	for _, db := range []*testkit.DB{r.store, r.analytics} {
-		testkit.EventuallyEqual(t, 0, func() int {
-			return db.Int(`SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'tailrace identity'`)
-		})
+		awaitStatistics(t, db)
 		read := db.Rows(`
 			SELECT relname, seq_tup_read + coalesce((SELECT sum(idx_tup_read) FROM pg_stat_user_indexes i WHERE i.relid = t.relid), 0) AS n
 			FROM pg_stat_user_tables t ORDER BY n DESC LIMIT 1`)[0]

@@ -106,6 +106,7 @@ func (s *Store) Reject(ctx context.Context, bus *cdc.Bus, id int64) error {
 			SELECT unnest($2::text[]), $1::bigint, true UNION ALL SELECT unnest($3::text[]), $1, false
 			ON CONFLICT DO NOTHING`, id, review.link.A, review.link.B)
 		q.Queue(rejectTwins, id, review.profile, review.link.A, review.link.B)
+		q.spoilShelves([]int64{review.profile})
 		owed = debts{{stage: Stage2, key: profileKey(review.profile)}}
 		q.owe(owed)
 	})

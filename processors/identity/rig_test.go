@@ -79,6 +79,9 @@ identity: {source: rainbow, store: %q, analytics: %q, %s}`, store.URL, store.URL
 func (r *rig) open(t testing.TB) *Pipeline {
 	store, err := OpenStore(r.config.Identity)
 	require.NoError(t, err)
+	if r.Pipeline != nil {
+		store.large = r.large
+	}
 	p := &Pipeline{Store: store, source: r.config.Sources["rainbow"], describe: func(context.Context) ([]cdc.TableInfo, error) {
 		id := cdc.ColumnInfo{Name: "id", Type: "bigint"}
 		return []cdc.TableInfo{
@@ -234,6 +237,7 @@ func (r *rig) requireConsistent() {
 	for _, table := range []string{"identity_members", "identity_keys", "identity_ids", "identity_decisions", "identity_reviews"} {
 		require.Zero(r.t, r.store.Int(`SELECT count(*) FROM `+table+` t WHERE NOT EXISTS (SELECT FROM identity_profiles p WHERE p.profile = t.profile)`), table)
 	}
+	r.requireSoundShelves()
 }
 
 func (r *rig) requireSameSet(want, got []string, what string) {

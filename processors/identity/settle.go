@@ -25,6 +25,7 @@ type outcome struct {
 	absorbed, absorbedPublished pairs // profile, successor
 	emptied                     []int64
 	moved                       []member
+	shelvings                   []shelving
 	addedKeys, droppedKeys      []keyEntry
 	terms                       map[match.Term]int32
 	customers                   int64
@@ -116,10 +117,9 @@ func (o *outcome) merge(merge match.Merge) {
 		}
 		if p != survivor {
 			o.absorb(p, survivor.ID)
+			survivor.shelf = max(survivor.shelf, p.shelf) // its members bring their marks along
 		}
 	}
-	merged := match.Profile{ID: survivor.ID, Records: merge.Records}
-	o.save(survivor, merged, merged.Keys(), true)
 	for _, link := range merge.Links {
 		if link.Review {
 			o.record(survivor.ID, MergedForReview, link)
@@ -127,6 +127,8 @@ func (o *outcome) merge(merge match.Merge) {
 			o.record(survivor.ID, Merged, link)
 		}
 	}
+	merged := match.Profile{ID: survivor.ID, Records: merge.Records}
+	o.save(survivor, merged, merged.Keys(), true)
 	if merge.Again {
 		o.owed.add(Stage2, profileKey(survivor.ID), from)
 	}
@@ -192,7 +194,7 @@ func (o *outcome) split(split match.Split) {
 	homes := map[string]int64{}
 	for _, detachment := range split.Detached {
 		part := match.Profile{ID: o.profileNumbers.next(), Records: detachment.Records}
-		o.save(&profile{}, part, part.Keys(), true)
+		o.save(&profile{shelf: kept.shelf}, part, part.Keys(), true)
 		o.owed.add(Stage2, profileKey(part.ID), from)
 		for _, record := range part.Records {
 			homes[record.PersonID] = part.ID
@@ -213,7 +215,12 @@ func (o *outcome) record(profile int64, kind Kind, link match.Link) {
 // save derives all that is stored about a profile from its records, and notes what differs from before.
 func (o *outcome) save(before *profile, now match.Profile, keys []match.Key, newID bool) {
 	o.successors[now.ID], o.results = now.ID, append(o.results, now)
-	after := profile{Profile: now, customer: before.customer, keys: o.index(now.ID, before.keys, keys), terms: now.Terms()}
+	after := profile{Profile: now, customer: before.customer, terms: now.Terms()}
+	kept, reshelved := o.shelve(before.shelf, now, keys)
+	if kept.Abridged {
+		after.shelf, keys = soundShelf, kept.Keys()
+	}
+	after.keys = o.index(now.ID, before.keys, keys)
 	if before.customer == 0 {
 		o.customers++
 	}
@@ -223,7 +230,7 @@ func (o *outcome) save(before *profile, now match.Profile, keys []match.Key, new
 	}
 	customer := customerOf(after.customer, now.Summary())
 	after.summary = customer.Encode()
-	if after.summary == before.summary && slices.Equal(after.keys, before.keys) && slices.Equal(after.terms, before.terms) {
+	if !reshelved && after.summary == before.summary && slices.Equal(after.keys, before.keys) && slices.Equal(after.terms, before.terms) {
 		return
 	}
 	o.count(before.terms, -1)

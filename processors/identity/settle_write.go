@@ -12,6 +12,7 @@ import (
 // write queues all of an outcome but its debts and its counts of terms.
 func (o *outcome) write(q *session) {
 	o.writeMoves(q)
+	o.writeShelves(q)
 	o.writeProfiles(q)
 	o.writeKeys(q)
 	q.recordDecisions(o.decisions)
@@ -55,19 +56,21 @@ func (o *outcome) writeProfiles(q *session) {
 		profiles, customers []int64
 		summaries, searches []string
 		keys, terms         [][]byte
+		shelves             []int16
 	)
 	for _, p := range o.saved {
 		profiles, customers = append(profiles, p.ID), append(customers, p.customer)
 		summaries, searches = append(summaries, p.summary), append(searches, p.search)
 		keys, terms = append(keys, pack(p.keys)), append(terms, pack(p.terms))
+		shelves = append(shelves, int16(p.shelf))
 	}
 	if len(profiles) > 0 {
 		q.Queue(`
-			INSERT INTO identity_profiles AS t (profile, customer, summary, search, keys, terms)
-			SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::text[], $4::text[], $5::bytea[], $6::bytea[])
-			ON CONFLICT (profile) DO UPDATE SET (version, customer, summary, search, keys, terms) =
-				(t.version + 1, excluded.customer, excluded.summary, excluded.search, excluded.keys, excluded.terms)`,
-			profiles, customers, summaries, searches, keys, terms)
+			INSERT INTO identity_profiles AS t (profile, customer, summary, search, keys, terms, shelf)
+			SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::text[], $4::text[], $5::bytea[], $6::bytea[], $7::smallint[])
+			ON CONFLICT (profile) DO UPDATE SET (version, customer, summary, search, keys, terms, shelf) =
+				(t.version + 1, excluded.customer, excluded.summary, excluded.search, excluded.keys, excluded.terms, excluded.shelf)`,
+			profiles, customers, summaries, searches, keys, terms, shelves)
 	}
 	q.insertIDs(o.issued)
 	q.updateIDs(o.repointed)

@@ -21,6 +21,8 @@ type orderChange struct {
 	added, changed, removed []member
 	// renamed lists the changed members who have another name or birth date, as they were before.
 	renamed []member
+	// lost lists the profiles of the members who are removed, or changed in more than their fellows.
+	lost []int64
 	// versions holds the versions at which the profiles of changed and removed were read.
 	versions           map[int64]int64
 	skipped, unchanged int
@@ -30,7 +32,7 @@ type orderChange struct {
 func (s *Store) identify(ctx context.Context, keys []string) (debts, error) {
 	var round *identification
 	err := s.write(ctx, func(q *session) error {
-		round = &identification{twins: map[int64]int64{}, locked: map[int64]*profile{}, counts: tally{}}
+		round = &identification{twins: map[int64]int64{}, locked: map[int64]*profile{}, lost: map[int64]bool{}, counts: tally{}}
 		changes, err := s.readChanges(ctx, q, keys)
 		if err != nil {
 			return err
@@ -141,6 +143,9 @@ func compare(wanted []member, known []knownMember) *orderChange {
 		default:
 			m.profile, change.versions[old.profile] = old.profile, old.version
 			change.changed = append(change.changed, m)
+			if !m.sameButForFellows(&old.member) {
+				change.lost = append(change.lost, old.profile)
+			}
 			if renamed(old.person, m.person) {
 				change.renamed = append(change.renamed, old.member)
 			}
@@ -148,6 +153,7 @@ func compare(wanted []member, known []knownMember) *orderChange {
 	}
 	for _, old := range left {
 		change.removed, change.versions[old.profile] = append(change.removed, old.member), old.version
+		change.lost = append(change.lost, old.profile)
 	}
 	return change
 }
@@ -164,6 +170,9 @@ type identification struct {
 	twins  map[int64]int64
 	locked map[int64]*profile
 	unused numbers
+	// lost unites that of the changes. amended lists the orders where members came or changed beside others that did not.
+	lost    map[int64]bool
+	amended []string
 
 	insert, delete   []member
 	renamed, removed []member
@@ -226,6 +235,12 @@ func (r *identification) decide(change *orderChange) {
 	r.insert = append(append(r.insert, change.added...), change.changed...)
 	r.delete = append(append(r.delete, change.removed...), change.changed...)
 	r.renamed, r.removed = append(r.renamed, change.renamed...), append(r.removed, change.removed...)
+	for _, number := range change.lost {
+		r.lost[number] = true
+	}
+	if change.unchanged > 0 && len(change.added)+len(change.changed) > 0 {
+		r.amended = append(r.amended, change.id)
+	}
 	r.counts[updated] += len(change.changed)
 	r.counts[removed] += len(change.removed)
 	r.counts[unchanged] += change.unchanged
@@ -258,6 +273,7 @@ func (r *identification) write(ctx context.Context, q *session) error {
 		// This comes first, while the new profiles are not there to be updated.
 		q.Queue(`UPDATE identity_profiles SET version = version + 1 WHERE profile = ANY($1)`, slices.Collect(maps.Keys(r.locked)))
 	}
+	r.tendShelves(q)
 	if len(r.created) > 0 {
 		q.Queue(`INSERT INTO identity_profiles (profile) SELECT unnest($1::bigint[])`, r.created)
 	}

@@ -31,6 +31,10 @@ type round struct {
 	locked  map[int64]*profile
 	pending debts
 	reviews []storedReview
+	// rejections includes those of which the round has read only one side.
+	rejections []match.Ruling
+	// large is the number of members above which a profile gets a shelf.
+	large int
 	// ids holds the customer ids of the profiles to split.
 	ids map[int64][]issuedID
 	// number is identity_totals.rounds from before any key was read.
@@ -70,7 +74,7 @@ func inHalves(keys []string, limit time.Duration, work func([]string) (debts, er
 func (s *Store) resolveAtOnce(ctx context.Context, keys []string) (debts, error) {
 	var result *outcome
 	err := s.write(ctx, func(q *session) error {
-		r := &round{look: map[int64]*profile{}, busy: map[int64]*profile{}, candidates: map[int64]*profile{}, locked: map[int64]*profile{}}
+		r := &round{large: s.large, look: map[int64]*profile{}, busy: map[int64]*profile{}, candidates: map[int64]*profile{}, locked: map[int64]*profile{}}
 		batch := match.Batch{Thresholds: s.thresholds}
 		if err := r.readLook(ctx, q, keys, &batch); err != nil {
 			return err
@@ -78,10 +82,10 @@ func (s *Store) resolveAtOnce(ctx context.Context, keys []string) (debts, error)
 		if err := r.readCandidates(ctx, q, &batch); err != nil {
 			return err
 		}
-		if err := r.readEvidence(ctx, q, &batch); err != nil {
+		plan, err := r.decide(ctx, q, batch)
+		if err != nil {
 			return err
 		}
-		plan := match.Decide(batch)
 		if err := r.lockCandidates(ctx, q, plan); err != nil {
 			return err
 		}
@@ -111,9 +115,8 @@ func (r *round) readLook(ctx context.Context, q *session, keys []string, batch *
 		owed = append(owed, profileNumber(d.key))
 	}
 	q.readProfiles(owed, lockingFor(len(owed)), r.look)
-	q.readMembers(owed, r.look)
 	pgdb.Scan(q.Queue(`SELECT rounds, customers FROM identity_totals`), &r.number, &batch.Customers)
-	if err := q.flush(ctx); err != nil {
+	if err := q.readUnshelved(ctx, owed, r.look); err != nil {
 		return err
 	}
 	batch.Look = inhabited(r.look)
@@ -172,9 +175,8 @@ func (r *round) readCandidates(ctx context.Context, q *session, batch *match.Bat
 	if len(others) > 0 {
 		wanted := sortedKeys(others)
 		q.readVersions(wanted, "", r.candidates)
-		q.readMembers(wanted, r.candidates)
+		err = q.readUnshelved(ctx, wanted, r.candidates)
 	}
-	err = q.flush(ctx)
 	batch.Candidates = inhabited(r.candidates)
 	return err
 }
@@ -194,6 +196,7 @@ func (r *round) readEvidence(ctx context.Context, q *session, batch *match.Batch
 		}
 	}
 
+	batch.Rulings, r.reviews, r.rejections = nil, nil, nil
 	var term, count int64
 	terms := plain(batch.Terms())
 	batch.Counts = make(map[match.Term]int, len(terms))
@@ -211,9 +214,12 @@ func (r *round) readEvidence(ctx context.Context, q *session, batch *match.Batch
 	query := q.Queue(`
 		SELECT array_agg(person_id) FILTER (WHERE side_a), array_agg(person_id) FILTER (WHERE NOT side_a)
 		FROM identity_rejections WHERE person_id = ANY($1)
-		GROUP BY review HAVING bool_or(side_a) AND NOT bool_and(side_a)`, persons)
+		GROUP BY review`, persons)
 	pgdb.Each(query, []any{&rejection.A, &rejection.B}, func() error {
-		batch.Rulings = append(batch.Rulings, rejection)
+		if len(rejection.A) > 0 && len(rejection.B) > 0 {
+			batch.Rulings = append(batch.Rulings, rejection)
+		}
+		r.rejections = append(r.rejections, rejection)
 		return nil
 	})
 	return q.flush(ctx)

@@ -27,6 +27,7 @@ type Store struct {
 	db         *pgdb.DB
 	settings   *config.Identity
 	thresholds match.Thresholds
+	large      int // largeProfile, which tests lower
 	migrated   atomic.Bool
 }
 
@@ -48,7 +49,7 @@ func openStore(settings *config.Identity, schema string) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("identity.store: %w", err)
 	}
-	return &Store{db: db, settings: settings, thresholds: thresholds}, nil
+	return &Store{db: db, settings: settings, thresholds: thresholds, large: largeProfile}, nil
 }
 
 // Close ends the store's connections.

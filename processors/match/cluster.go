@@ -13,6 +13,7 @@ type group struct {
 	active    bool // it seeks partners; other groups only wait to be found
 	links     []Link
 	unsettled bool // a refresh would split it
+	abridged  bool // see Profile.Abridged
 
 	dossier *dossier // built when first compared
 	into    *group   // set once it has been absorbed

@@ -35,7 +35,7 @@ func (j *judge) plan(b Batch) Plan {
 	groups := make([]*group, 0, len(b.Look)+len(b.Candidates))
 	for i, p := range slices.Concat(b.Look, b.Candidates) {
 		records := p.newest()
-		groups = append(groups, &group{customers: []int64{p.ID}, records: records, keys: keysOf(records), active: i < len(b.Look)})
+		groups = append(groups, &group{customers: []int64{p.ID}, records: records, keys: keysOf(records), active: i < len(b.Look), abridged: p.Abridged})
 	}
 	sortGroups(groups)
 
@@ -83,7 +83,7 @@ func (j *judge) merge(p *pair) bool {
 // progress if it leaves fewer units or fewer parts: the refresh may then move a record from the
 // wrong namesake to the right one. Neither number can fall for ever.
 func (j *judge) foresee(p *pair) (lasts, progress bool) {
-	if p.size > largeCustomer {
+	if p.size > largeCustomer || p.a.abridged || p.b.abridged {
 		return true, true // unchecked, as checking every step would be quadratic; it gets no further look
 	}
 	units, parts := j.pieces(p.a.records, p.b.records)

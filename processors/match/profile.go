@@ -47,6 +47,9 @@ type Record struct {
 type Profile struct {
 	ID      int64
 	Records []Record
+	// Abridged says that Records are only those that Abridge kept, and any added since. A Split or
+	// Merge of such a profile is not to be applied: load all its records and call Decide again.
+	Abridged bool
 }
 
 // Fellow is a hash of a fellow traveller's own first name and birth date; its lowest bit says

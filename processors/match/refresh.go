@@ -32,7 +32,11 @@ func (j *judge) refresh(customer *group) (Split, bool) {
 	if len(customer.records) == 1 {
 		return Split{}, false
 	}
-	parts := j.recluster(j.units(customer.records))
+	divide := j.units
+	if customer.abridged {
+		divide = j.coarseUnits // what ties its records may be among those left out
+	}
+	parts := j.recluster(divide(customer.records))
 	if len(parts) == 1 {
 		return Split{}, false
 	}

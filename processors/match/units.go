@@ -20,11 +20,15 @@ type kind struct {
 // units divides records, given newest first, into groups that are never taken apart: those of
 // one kind that are tied by an order, a contact or a fellow traveller. Most customers have one or two.
 func (j *judge) units(records []*Record) []*group {
-	kinds := j.kinds(records)
-	if units := tiedGroups(records, kinds, j.appendTies); len(units) <= largeCustomer {
+	if units := tiedGroups(records, j.kinds(records), j.appendTies); len(units) <= largeCustomer {
 		return units
 	}
-	return tiedGroups(records, kinds, func(tokens []int64, _ *Record) []int64 { return append(tokens, 0) })
+	return j.coarseUnits(records)
+}
+
+// coarseUnits makes one unit of each kind.
+func (j *judge) coarseUnits(records []*Record) []*group {
+	return tiedGroups(records, j.kinds(records), func(tokens []int64, _ *Record) []int64 { return append(tokens, 0) })
 }
 
 // tiedGroups joins the records of one kind that have a token in common.

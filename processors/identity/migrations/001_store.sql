@@ -47,6 +47,7 @@ CREATE TABLE identity_profiles (
     profile  bigint PRIMARY KEY,
     version  bigint NOT NULL DEFAULT 0,
     customer bigint NOT NULL DEFAULT 0,
+    shelf    smallint NOT NULL DEFAULT 0, -- 0: no member is shelved; 1: the others stand for those that are; 2: they may not
     summary  text NOT NULL DEFAULT '',
     search   text NOT NULL DEFAULT '',
     keys     bytea,
@@ -72,10 +73,11 @@ CREATE TABLE identity_members (
     person_id   text COLLATE "C" NOT NULL,
     role        text NOT NULL,
     person      text NOT NULL,
-    fellows     bytea NOT NULL
+    fellows     bytea NOT NULL,
+    shelved     boolean NOT NULL DEFAULT false -- in a large profile, a member that Stage2 need not read
 );
 CREATE INDEX ON identity_members (order_id);
-CREATE INDEX ON identity_members (profile);
+CREATE INDEX ON identity_members (profile, shelved);
 CREATE INDEX ON identity_members (fingerprint);
 
 -- Where to find candidates, and how common each value is.
