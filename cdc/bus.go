@@ -143,27 +143,5 @@ func explainCreate(name string, err error) error {
 	return nil
 }
 
-// sleep waits, or returns ctx's error.
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-time.After(d):
-		return nil
-	}
-}
-
-// every calls do at that interval until it fails or ctx ends.
-func every(ctx context.Context, interval time.Duration, do func() error) error {
-	for {
-		if err := sleep(ctx, interval); err != nil {
-			return err
-		}
-		if err := do(); err != nil {
-			return err
-		}
-	}
-}
-
 // reconnects counts the times that NATS may have come back with less than it had.
 func (b *Bus) reconnects() uint64 { return b.js.Conn().Stats().Reconnects }

@@ -11,6 +11,8 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/tailrace/tailrace/internal/clock"
 )
 
 // Follower is a processor that needs a stream in order. It keeps its own cursor, together with its results.
@@ -258,7 +260,7 @@ func (f *following) save(ctx context.Context) error {
 func (f *following) await(ctx context.Context, question string) (uint64, error) {
 	seq, err := strconv.ParseUint(question, 10, 64)
 	behind := func() bool { return f.applied.Load() < seq || f.Unfinished != nil && f.Unfinished() }
-	for started := time.Now(); err == nil && behind(); err = sleep(ctx, 2*time.Millisecond) {
+	for started := time.Now(); err == nil && behind(); err = clock.Sleep(ctx, 2*time.Millisecond) {
 		if time.Since(started) > askAgain {
 			return 0, context.DeadlineExceeded // the asker may be gone
 		}

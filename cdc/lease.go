@@ -10,6 +10,8 @@ import (
 	"github.com/cenkalti/backoff/v5"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/rs/zerolog"
+
+	"github.com/tailrace/tailrace/internal/clock"
 )
 
 const (
@@ -50,7 +52,7 @@ func (b *Bus) Lead(ctx context.Context, part string, work func(context.Context) 
 			b.setFault(ctx, part, err)
 			b.restoreBuckets(ctx)
 		}
-		if sleep(ctx, leasePoll) != nil {
+		if clock.Sleep(ctx, leasePoll) != nil {
 			return nil
 		}
 	}
@@ -83,7 +85,7 @@ func (b *Bus) hold(ctx context.Context, part string, revision uint64, work func(
 	go func() {
 		defer close(renewing)
 		renewed := time.Now()
-		lose(every(held, leaseRenewal, func() error {
+		lose(clock.Every(held, leaseRenewal, func() error {
 			next, err := b.renew(ctx, part, revision)
 			if err == nil {
 				revision, renewed = next, time.Now()
@@ -141,7 +143,7 @@ func (b *Bus) persist(ctx context.Context, part string, work func(context.Contex
 		if isGap(err) || errors.Is(err, ErrStreamFull) {
 			worked = time.Now() // another copy would fare no better
 		}
-		if time.Since(worked) > giveWayAfter || sleep(ctx, pauses.NextBackOff()) != nil {
+		if time.Since(worked) > giveWayAfter || clock.Sleep(ctx, pauses.NextBackOff()) != nil {
 			return
 		}
 	}
@@ -168,7 +170,7 @@ func (b *Bus) AwaitIdle(ctx context.Context, part string) error {
 		case revision != first:
 			return fmt.Errorf("%s is running in %s", part, holder.Holder)
 		}
-		if err := sleep(ctx, leasePoll); err != nil {
+		if err := clock.Sleep(ctx, leasePoll); err != nil {
 			return err
 		}
 	}

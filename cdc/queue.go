@@ -11,6 +11,8 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/nats-io/nuid"
+
+	"github.com/tailrace/tailrace/internal/clock"
 )
 
 const (
@@ -129,7 +131,7 @@ func (q *Queue) Work(ctx context.Context, worker Worker) error {
 
 func (q *Queue) keepReporting(ctx context.Context) {
 	key := q.name + "." + nuid.Next()
-	for err := error(nil); err == nil; err = sleep(ctx, leaseRenewal) {
+	for err := error(nil); err == nil; err = clock.Sleep(ctx, leaseRenewal) {
 		if _, err := q.bus.leases.Put(ctx, key, q.bus.encodeReport(q.name)); errors.Is(err, jetstream.ErrNoStreamResponse) {
 			q.bus.restoreBuckets(ctx)
 		}
@@ -174,7 +176,7 @@ func (w *working) run(ctx context.Context) (err error) {
 func (w *working) handle(ctx context.Context, jobs []job) error {
 	busy, done := context.WithCancel(ctx)
 	defer done()
-	go every(busy, ackWait/3, func() error { //nolint:errcheck // it ends with the batch
+	go clock.Every(busy, ackWait/3, func() error { //nolint:errcheck // it ends with the batch
 		for _, job := range jobs {
 			_ = job.msg.InProgress() // at worst another copy does the same work
 		}

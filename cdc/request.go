@@ -8,6 +8,8 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/rs/zerolog"
+
+	"github.com/tailrace/tailrace/internal/clock"
 )
 
 // request asks for snapshots. It waits in NATS until a reader takes it up, so `run` need not be up.
@@ -112,7 +114,7 @@ func (s *Stream) awaitRepair(ctx context.Context, gap error) error {
 		if r, err := s.loadRequest(ctx); r.pending() {
 			return err
 		}
-		if err := sleep(ctx, leasePoll); err != nil {
+		if err := clock.Sleep(ctx, leasePoll); err != nil {
 			return err
 		}
 	}

@@ -6,11 +6,13 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/rs/zerolog"
+
+	"github.com/tailrace/tailrace/internal/clock"
 )
 
 // retain discards history until ctx ends. JetStream's own limits cannot do it, as they ignore who has read what.
 func (s *Stream) retain(ctx context.Context) {
-	_ = every(ctx, time.Second, func() error {
+	_ = clock.Every(ctx, time.Second, func() error {
 		if err := s.discard(ctx); err != nil {
 			zerolog.Ctx(ctx).Debug().Err(err).Msg("history was not discarded") // capture reports what ails NATS
 		}
@@ -25,7 +27,7 @@ func (s *Stream) awaitRoom(ctx context.Context) {
 	const patience = 30 * time.Second
 	full, err := s.bus.open(ctx, s.Name())
 	for v, started := full, time.Now(); err == nil && v.crowded() && v.FirstSeq == full.FirstSeq && time.Since(started) < patience; {
-		if err = sleep(ctx, 100*time.Millisecond); err == nil {
+		if err = clock.Sleep(ctx, 100*time.Millisecond); err == nil {
 			v, err = s.bus.open(ctx, s.Name())
 		}
 	}

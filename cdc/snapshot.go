@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
+
+	"github.com/tailrace/tailrace/internal/clock"
 )
 
 // One mechanism serves first, resumed and requested snapshots. Between two transactions of the log,
@@ -77,7 +79,7 @@ func (s *snapshotter) finishAll(ctx context.Context) error {
 		case err != nil:
 		case postpone:
 			s.progress(ctx, 0, "snapshot is waiting for open transactions to end")
-			err = sleep(ctx, max(10*time.Millisecond, time.Since(started)))
+			err = clock.Sleep(ctx, max(10*time.Millisecond, time.Since(started)))
 		case toJoin != nil:
 			err = s.join(ctx, toJoin)
 		default:
@@ -202,7 +204,7 @@ func (s *snapshotter) join(ctx context.Context, tables []TableName) error {
 func (s *snapshotter) yield(ctx context.Context, took time.Duration) error {
 	for started := time.Now(); time.Since(started) < took; {
 		before := s.w.transactions.Load()
-		if err := sleep(ctx, time.Millisecond); err != nil {
+		if err := clock.Sleep(ctx, time.Millisecond); err != nil {
 			return err
 		}
 		if s.w.transactions.Load() == before && len(s.w.turn) == 0 {

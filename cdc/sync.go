@@ -9,6 +9,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nuid"
 	"golang.org/x/sync/singleflight"
+
+	"github.com/tailrace/tailrace/internal/clock"
 )
 
 // This file lets any process wait for the one that does the work. Only that one knows how far it
@@ -40,7 +42,7 @@ func (b *Bus) ask(ctx context.Context, subject, question string) (uint64, error)
 			return strconv.ParseUint(string(reply.Data), 10, 64)
 		}
 		if err != nil {
-			if err := sleep(ctx, 50*time.Millisecond); err != nil {
+			if err := clock.Sleep(ctx, 50*time.Millisecond); err != nil {
 				return 0, err
 			}
 		}
@@ -107,7 +109,7 @@ func (c *capture) sync(ctx context.Context) (seq uint64, err error) {
 		return 0, err
 	}
 	for c.snapshotting() {
-		if err := sleep(ctx, 10*time.Millisecond); err != nil {
+		if err := clock.Sleep(ctx, 10*time.Millisecond); err != nil {
 			return 0, err
 		}
 	}

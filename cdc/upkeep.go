@@ -3,6 +3,8 @@ package cdc
 import (
 	"context"
 	"time"
+
+	"github.com/tailrace/tailrace/internal/clock"
 )
 
 // This file holds what a capture attempt does by the clock. Each job has its own
@@ -37,12 +39,12 @@ func (c *capture) marked(m *mark) {
 
 // keepFlushing brings to light a publish that was lost without a word.
 func (c *capture) keepFlushing(ctx context.Context) error {
-	return every(ctx, flushEvery, c.w.out.flush)
+	return clock.Every(ctx, flushEvery, c.w.out.flush)
 }
 
 // keepMarking moves the checkpoint on even when nothing captured changes, so that the log can be released.
 func (c *capture) keepMarking(ctx context.Context) error {
-	return every(ctx, markEvery, func() error {
+	return clock.Every(ctx, markEvery, func() error {
 		if err := c.w.between(c.w.markIfMoved); err != nil {
 			return err
 		}
@@ -54,7 +56,7 @@ func (c *capture) keepMarking(ctx context.Context) error {
 func (c *capture) keepAccounts(ctx context.Context) error {
 	events := capturedEvents.WithLabelValues(c.settings.Name)
 	defer func() { events.Add(float64(c.w.events.Swap(0))) }()
-	return every(ctx, flushEvery, func() error {
+	return clock.Every(ctx, flushEvery, func() error {
 		if checkpoint := c.backstop.takeSynced(c.stream.bus.syncLag()); checkpoint != "" {
 			c.reader.Release(checkpoint)
 		}
@@ -67,7 +69,7 @@ func (c *capture) keepAccounts(ctx context.Context) error {
 
 func (c *capture) keepInspecting(ctx context.Context) error {
 	forgetGap := true
-	return every(ctx, inspectEvery, func() error {
+	return clock.Every(ctx, inspectEvery, func() error {
 		if err := c.inspect(ctx); err != nil {
 			return err
 		}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/internal/clock"
 )
 
 // The server logs a commit before queries can see it, for as long as a disk or a semi-synchronous
@@ -122,10 +123,8 @@ func poll(ctx context.Context, visible func() (bool, error)) error {
 		if ok, err := visible(); ok || err != nil {
 			return err
 		}
-		select {
-		case <-time.After(visibilityPoll):
-		case <-ctx.Done():
-			return ctx.Err()
+		if err := clock.Sleep(ctx, visibilityPoll); err != nil {
+			return err
 		}
 	}
 	return cdc.ErrNotVisible

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/tailrace/tailrace/config"
+	"github.com/tailrace/tailrace/internal/clock"
 	"github.com/tailrace/tailrace/sinks/console"
 )
 
@@ -59,7 +60,7 @@ func (j *Job) Audit(ctx context.Context, dataType string) ([]Outcome, error) {
 		return nil, err
 	}
 	if len(found) > 0 {
-		if err := sleep(ctx, auditDelay); err != nil {
+		if err := clock.Sleep(ctx, auditDelay); err != nil {
 			return nil, err
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/internal/clock"
 	"github.com/tailrace/tailrace/sinks/console"
 )
 
@@ -57,7 +58,7 @@ func openFeed(ctx context.Context, stream *cdc.Stream) (feed, error) {
 		if err != nil || end.Seq > 0 {
 			return feed{stream, end}, err
 		}
-		if err := sleep(ctx, 50*time.Millisecond); err != nil {
+		if err := clock.Sleep(ctx, 50*time.Millisecond); err != nil {
 			return feed{}, err
 		}
 	}
@@ -166,12 +167,15 @@ func (v *verifier) run(ctx context.Context) error {
 		// The console's history does not matter: only a record's present state can be marked.
 		follow(v.console, cdc.Follower{Name: Name, From: v.console.end, Apply: v.applyConsole})
 	}
-	group.Go(func() error { return repeat(ctx, upkeepEvery, v.forget) })
-	group.Go(func() error { return repeat(ctx, lockedEvery, v.writeLocked) })
-	group.Go(func() error { return v.report(ctx) })
-	if v.shadow != nil {
-		group.Go(func() error { return repeat(ctx, upkeepEvery, v.judge) })
+	every := func(interval time.Duration, do func(context.Context) error) {
+		group.Go(func() error { return clock.Every(ctx, interval, func() error { return do(ctx) }) })
 	}
+	every(upkeepEvery, v.forget)
+	every(lockedEvery, v.writeLocked)
+	if v.shadow != nil {
+		every(upkeepEvery, v.judge)
+	}
+	group.Go(func() error { return v.report(ctx) })
 	_ = group.Wait()
 	return context.Cause(ctx)
 }
@@ -256,7 +260,8 @@ func (v *verifier) report(ctx context.Context) error {
 	defer indexed.Reset()
 	defer remembered.Set(0)
 	logged := time.Now()
-	return repeat(ctx, upkeepEvery, func(ctx context.Context) error {
+	v.measure()
+	return clock.Every(ctx, upkeepEvery, func() error {
 		v.measure()
 		if time.Since(logged) >= logEvery {
 			v.logCounts(ctx)
@@ -273,25 +278,4 @@ func (v *verifier) measure() {
 		indexed.WithLabelValues(l.name).Set(float64(l.index.size()))
 	}
 	remembered.Set(float64(v.memory.size()))
-}
-
-// repeat calls do at once and then at intervals, until it fails or ctx ends.
-func repeat(ctx context.Context, interval time.Duration, do func(context.Context) error) error {
-	for {
-		if err := do(ctx); err != nil {
-			return err
-		}
-		if err := sleep(ctx, interval); err != nil {
-			return err
-		}
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
-	}
 }
