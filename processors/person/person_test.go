@@ -33,7 +33,8 @@ func TestFirstNames(t *testing.T) {
 		{"Bozena\u00a0", "K", "Bozena", "bozena", ""},
 		{"Boz\u0307ena", "K", "Bożena", "bozena", ""},
 		{"JEAN-PIERRE", "M", "Jean-Pierre", "jean", "pierre"},
-		{"Олена", "F", "Олена", "олена", ""},
+		{"Олена", "F", "Олена", "olena", ""},
+		{"丽", "F", "丽", "丽", ""},
 		{"brak", "K", "", "", ""},
 		{"-", "K", "", "", ""},
 	} {

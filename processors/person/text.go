@@ -5,6 +5,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/mozillazg/go-unidecode"
 	"golang.org/x/text/unicode/norm"
 )
 
@@ -58,7 +59,11 @@ func Fold(text string) string {
 
 // words folds text and keeps its letters and digits, with a space between words.
 // An apostrophe does not end a word: O'Brien is also written OBrien.
+// Cyrillic is spelled in Latin letters. Other scripts are not: different Chinese names would become one.
 func words(text string) string {
+	if strings.ContainsFunc(text, isCyrillic) {
+		text = unidecode.Unidecode(text)
+	}
 	text = strings.Map(func(r rune) rune {
 		switch {
 		case isAlphanumeric(r):
@@ -73,6 +78,8 @@ func words(text string) string {
 	}
 	return strings.TrimSpace(text)
 }
+
+func isCyrillic(r rune) bool { return r > unicode.MaxLatin1 && unicode.Is(unicode.Cyrillic, r) }
 
 func isAlphanumeric(r rune) bool { return unicode.IsLetter(r) || unicode.IsDigit(r) }
 
