@@ -10,8 +10,8 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"unicode/utf8"
 
+	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/htmlindex"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -95,25 +95,26 @@ func unpack(file io.Reader) ([]byte, error) {
 	return data, err
 }
 
-// decode gives UTF-8 whose lines end in \n. Polish Windows saves in its own code page and does
-// not say so, which makes that the default for whatever is not UTF-8.
+// decode gives UTF-8 whose lines end in \n. It guesses no encoding: the two that are used in Poland
+// differ in only a few letters, so the wrong one would give names that look almost right.
 func decode(data []byte, name string) ([]byte, error) {
-	switch {
-	case name != "":
-	case utf8.Valid(data):
-		name = "utf-8"
-	default:
-		name = "windows-1250"
+	var decoder transform.Transformer = transform.Nop
+	if name != "" {
+		named, err := htmlindex.Get(name)
+		if err != nil {
+			return nil, fmt.Errorf("--encoding is %q; it must be a name such as windows-1250 or iso-8859-2", name)
+		}
+		decoder = named.NewDecoder()
 	}
-	encoding, err := htmlindex.Get(name)
+	text, _, err := transform.Bytes(transform.Chain(unicode.BOMOverride(decoder), encoding.UTF8Validator), data)
 	if err != nil {
-		return nil, fmt.Errorf("--encoding is %q; it must be a name such as utf-8, windows-1250 or iso-8859-2", name)
+		return nil, fmt.Errorf("line %d is not UTF-8; add --encoding windows-1250 if Excel saved the file on Polish Windows, "+
+			"or name another encoding such as iso-8859-2, or save it as CSV UTF-8", bytes.Count(text, []byte("\n"))+1)
 	}
-	text, _, err := transform.Bytes(unicode.BOMOverride(encoding.NewDecoder()), data)
 	if !bytes.ContainsRune(text, '\n') {
 		text = bytes.ReplaceAll(text, []byte("\r"), []byte("\n")) // Excel's "CSV (Macintosh)"
 	}
-	return text, err
+	return text, nil
 }
 
 // findHeader picks the line and separator that give the most known headings, and returns a

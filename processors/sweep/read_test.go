@@ -60,7 +60,7 @@ func TestSpreadsheetFilesReadAlike(t *testing.T) {
 		content string
 		Options
 	}{
-		"Polish Excel":      {content: encode(charmap.Windows1250, polishSample)},
+		"Polish Excel":      {encode(charmap.Windows1250, polishSample), Options{Encoding: "windows-1250"}},
 		"byte order mark":   {content: "\ufeff" + polishSample},
 		"Unicode text":      {content: encode(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM), replace(",", "\t"))},
 		"ISO 8859-2":        {encode(charmap.ISO8859_2, polishSample), Options{Encoding: "iso-8859-2"}},
@@ -91,6 +91,7 @@ func TestBadFilesAreExplained(t *testing.T) {
 		"none of the first 50 lines is a header": "1,Jan,Żak\n",
 		"no column holds gender":                 "imię;nazwisko;data urodzenia\n",
 		`two columns are headed "Imię"`:          "Imię;imie;nazwisko;płeć;data urodzenia\n",
+		"line 4 is not UTF-8; add --encoding":    plainSample + "3,10,,Jan,D\xb1b,M,1980-03-25\n",
 		"no persons":                             header,
 		"save the sheet as CSV":                  "PK\x03\x04",
 		"line 3 has 8 cells":                     "title\n" + header + row("1", "1980-03-25,more"),
