@@ -35,3 +35,17 @@ identity: {source: rainbow, store: %[1]q, analytics: %[1]q}
 	assert.Equal(t, 1, refused.Code)
 	assert.Contains(t, refused.Stderr, "--out is the sample itself")
 }
+
+func TestRunDropsAnAbandonedSweep(t *testing.T) {
+	t.Parallel()
+	a := newAgency(t)
+	sample := filepath.Join(a.Dir, "osoby.csv")
+	require.NoError(t, os.WriteFile(sample, []byte("Imię;Nazwisko;Płeć;Data urodzenia\nJan;Kowalski;M;05.03.1980\n"), 0o600))
+	require.Equal(t, 1, a.Try("sweep", sample, "--out", filepath.Join(a.Dir, "absent", "klienci.csv")).Code)
+
+	const left = ` FROM pg_namespace WHERE nspname LIKE 'tailrace_sweep%'`
+	a.store.Exec(a.store.String(`
+		SELECT format('COMMENT ON SCHEMA %I IS %L', nspname, regexp_replace(obj_description(oid, 'pg_namespace'), '\d{4}', '2000'))` + left))
+	a.Start()
+	testkit.EventuallyEqual(t, 0, func() int { return a.store.Int(`SELECT count(*)` + left) })
+}

@@ -57,7 +57,9 @@ func (p *Pipeline) Close() {
 }
 
 // Scan runs the Scanner until ctx ends, or stands by while another copy does.
+// Meanwhile it clears away abandoned sweeps.
 func (p *Pipeline) Scan(ctx context.Context, bus *cdc.Bus) error {
+	go p.keepDroppingAbandoned(ctx)
 	unlogged := &cascade{source: p.source, settings: p.settings}
 	apply := func(ctx context.Context, events []cdc.Event, from, to cdc.Cursor) error {
 		cascades, err := unlogged.applies(ctx, events)

@@ -2,7 +2,10 @@ package identity
 
 import (
 	"context"
+	"errors"
 	"time"
+
+	"github.com/rs/zerolog"
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/config"
@@ -28,6 +31,7 @@ type SamplePerson struct {
 
 // OpenScratch opens the named schema in settings.Store, creating it if need be. Of the other
 // settings it uses Roles and Thresholds. What an earlier run left in the schema is still there.
+// Other scratch stores that have expired are dropped.
 func OpenScratch(ctx context.Context, settings config.Identity, schema string) (*Scratch, error) {
 	settings.SoldStatus, settings.OnDelete, settings.PersonColumns = "", config.Withdraw, nil
 	settings.Orders, settings.Persons = config.OrderMapping{}, &config.PersonMapping{}
@@ -38,11 +42,58 @@ func OpenScratch(ctx context.Context, settings config.Identity, schema string) (
 	if err != nil {
 		return nil, err
 	}
-	if _, err := store.db.Exec(ctx, `CREATE SCHEMA IF NOT EXISTS `+pgdb.Quote(schema)); err != nil {
+	scratch := &Scratch{store, schema}
+	if _, err := store.db.Exec(ctx, `CREATE SCHEMA IF NOT EXISTS `+pgdb.Quote(schema)+`; `+scratch.renewal()); err != nil {
 		store.Close()
 		return nil, err
 	}
-	return &Scratch{store, schema}, nil
+	store.dropAbandoned(ctx)
+	return scratch, nil
+}
+
+const (
+	// scratchLife is how long a scratch store, with its sample's personal data, outlasts its last use.
+	scratchLife = 24 * time.Hour
+	// expiryMark starts the comment by which a scratch store's schema is known. A time follows it.
+	expiryMark = "Scratch space of tailrace, which drops it after "
+)
+
+func expiry(at time.Time) string { return expiryMark + at.UTC().Format(time.RFC3339) }
+
+// renewal is the statement that puts off the schema's expiry.
+func (s *Scratch) renewal() string {
+	return `COMMENT ON SCHEMA ` + pgdb.Quote(s.schema) + ` IS '` + expiry(time.Now().Add(scratchLife)) + `'`
+}
+
+// dropAbandoned drops the scratch stores that have expired. It only logs a failure, as the next call tries again.
+func (s *Store) dropAbandoned(ctx context.Context) {
+	var schemas []string
+	err := s.db.QueryRow(ctx, `
+		SELECT ARRAY(SELECT nspname::text FROM pg_namespace WHERE pg_has_role(nspowner, 'USAGE')
+			AND obj_description(oid, 'pg_namespace') COLLATE "C" BETWEEN $1 AND $2)`, expiryMark, expiry(time.Now())).Scan(&schemas)
+	for _, schema := range schemas {
+		zerolog.Ctx(ctx).Info().Str("schema", schema).Msg("dropping an abandoned sweep")
+		err = errors.Join(err, s.dropSchema(ctx, schema))
+	}
+	if err != nil && ctx.Err() == nil {
+		zerolog.Ctx(ctx).Warn().Err(err).Msg("could not clear away abandoned sweeps")
+	}
+}
+
+// keepDroppingAbandoned returns when ctx ends.
+func (s *Store) keepDroppingAbandoned(ctx context.Context) {
+	for ctx.Err() == nil {
+		s.dropAbandoned(ctx)
+		select {
+		case <-ctx.Done():
+		case <-time.After(time.Hour):
+		}
+	}
+}
+
+func (s *Store) dropSchema(ctx context.Context, schema string) error {
+	_, err := s.db.Exec(ctx, `DROP SCHEMA IF EXISTS `+pgdb.Quote(schema)+` CASCADE`)
+	return err
 }
 
 // scratchCursor is the caller's cursor as identity_scanner holds it.
@@ -67,6 +118,7 @@ func (s *Scratch) Feed(ctx context.Context, persons []SamplePerson, from, to str
 		if err := moveCursor(ctx, q, scratchCursor{from}, scratchCursor{to}); err != nil {
 			return err
 		}
+		q.Queue(s.renewal())
 		scan := newScan(q, s.settings)
 		for _, p := range persons {
 			scan.orders.put(p.OrderID, p.OrderID, textRow("ordered_at", p.OrderedAt.UTC().Format(time.RFC3339Nano)))
@@ -141,7 +193,4 @@ func (s *Scratch) Customers(ctx context.Context, each func(personID string, cust
 }
 
 // Drop removes the schema with all that is in it. Close is still needed.
-func (s *Scratch) Drop(ctx context.Context) error {
-	_, err := s.db.Exec(ctx, `DROP SCHEMA IF EXISTS `+pgdb.Quote(s.schema)+` CASCADE`)
-	return err
-}
+func (s *Scratch) Drop(ctx context.Context) error { return s.dropSchema(ctx, s.schema) }

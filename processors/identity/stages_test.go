@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -362,4 +363,32 @@ func TestScratchResumesAndSharesNothing(t *testing.T) {
 	require.Equal(t, []string{"9:0", "10:1", "11:1"}, got)
 	require.NoError(t, scratch.Drop(r.ctx))
 	require.Zero(t, r.store.Int(`SELECT count(*) FROM pg_tables WHERE tablename LIKE 'identity%'`))
+}
+
+func TestOnlyAnExpiredScratchIsDropped(t *testing.T) {
+	r := newRig(t, "")
+	r.store.Exec(`CREATE SCHEMA sweep_of_the_user; COMMENT ON SCHEMA sweep_of_the_user IS 'Notes'`)
+	open := func(schema string) *Scratch {
+		scratch, err := OpenScratch(r.ctx, *r.settings, schema)
+		require.NoError(t, err)
+		t.Cleanup(scratch.Close)
+		return scratch
+	}
+	expire := func(schema string) {
+		r.store.Exec(`COMMENT ON SCHEMA ` + schema + ` IS '` + expiry(time.Now().Add(-time.Minute)) + `'`)
+	}
+	feed := func(scratch *Scratch, from, to string) {
+		require.NoError(t, scratch.Feed(r.ctx, []SamplePerson{{PersonID: to, OrderID: to, Raw: jan}}, from, to))
+	}
+	feed(open("sweep_abandoned"), "", "1")
+	feed(open("sweep_interrupted"), "", "1")
+	feed(open("sweep_resumed"), "", "1")
+	running := open("sweep_running")
+	for _, schema := range []string{"sweep_abandoned", "sweep_resumed", "sweep_running"} {
+		expire(schema)
+	}
+	feed(running, "", "1")
+	feed(open("sweep_resumed"), "1", "2")
+	require.Equal(t, []string{"sweep_interrupted", "sweep_of_the_user", "sweep_resumed", "sweep_running"},
+		r.store.Strings(`SELECT nspname FROM pg_namespace WHERE nspname LIKE 'sweep%' ORDER BY 1`))
 }
