@@ -187,9 +187,11 @@ func TestLargeShapesLoadLittle(t *testing.T) {
 			Email: "biuro@agent.example", LDE: fmt.Sprint("LDE", n),
 		}
 	}
-	for id := int64(1); id <= 2000; id++ {
+	for id := int64(1); id <= 10_000; id++ {
 		r.sell(id, namesake(id))
-		r.sell(10_000+id, jan)
+	}
+	for id := int64(10_001); id <= 15_000; id++ {
+		r.sell(id, jan)
 	}
 	r.putOrder(20_000, "Sprzedana")
 	for n := range int64(500) {
@@ -198,7 +200,7 @@ func TestLargeShapesLoadLittle(t *testing.T) {
 		r.putPerson(20_000+n, 20_000, "participant", traveller)
 	}
 	r.settle()
-	require.Equal(t, 2000+1+500, r.analytics.Int(`SELECT count(*) FROM customers`))
+	require.Equal(t, 10_000+1+500, r.analytics.Int(`SELECT count(*) FROM customers`))
 	require.LessOrEqual(t, r.store.Int(`SELECT max(n) FROM (SELECT count(*) n FROM identity_keys GROUP BY key) t`), match.FanOut)
 
 	// A merge into a large customer leaves its members where they are.
