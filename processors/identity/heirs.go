@@ -168,3 +168,28 @@ func (q *session) bequeathAnchors(ids map[int64][]issuedID, estates map[int64]*e
 	}
 	q.updateIDs(changed)
 }
+
+// holdRejections provides for an heir who comes later, as when a person's only order is cancelled and
+// booked anew. The rejections of the unsold persons keep their fingerprints, and those of any other
+// persons of the orders lose them: what the source has deleted is not to be recognised.
+func (q *session) holdRejections(orders []string, unsold []member) {
+	q.Queue(`UPDATE identity_rejections SET order_id = NULL, fingerprint = NULL WHERE order_id = ANY($1)`, orders)
+	if len(unsold) > 0 {
+		c := columnsOf(unsold)
+		q.Queue(`
+			UPDATE identity_rejections r SET order_id = u.order_id, fingerprint = u.fingerprint
+			FROM unnest($1::text[], $2::text[], $3::bigint[]) u (person_id, order_id, fingerprint)
+			WHERE r.person_id = ANY($1) AND r.person_id = u.person_id`, c.personIDs, c.orderIDs, c.fingerprints)
+	}
+}
+
+// resumeRejections gives members the rejections that are held for their data.
+func (q *session) resumeRejections(members []member) {
+	if len(members) > 0 {
+		c := columnsOf(members)
+		q.Queue(`
+			INSERT INTO identity_rejections (person_id, review, side_a)
+			SELECT m.person_id, review, side_a FROM identity_rejections r JOIN unnest($1::text[], $2::bigint[]) m (person_id, fingerprint) USING (fingerprint)
+			WHERE r.fingerprint = ANY($2) ON CONFLICT DO NOTHING`, c.personIDs, c.fingerprints)
+	}
+}

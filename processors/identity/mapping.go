@@ -47,9 +47,9 @@ func sold(settings *config.Identity, order cdc.Row) bool {
 	return order != "" && settings.Sold(textOf(order.Get(settings.Orders.Status)))
 }
 
-// records returns the complete persons of a sold order, and how many were skipped as incomplete.
+// records returns the order's complete persons, and how many were skipped as incomplete.
 func (o sourceOrder) records(settings *config.Identity, orderID string) (records []match.Record, skipped int) {
-	if !sold(settings, o.row) {
+	if o.row == "" {
 		return nil, 0
 	}
 	orderedAt := parseTime(o.row.Get(settings.Orders.OrderedAt).Str)

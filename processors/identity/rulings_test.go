@@ -88,3 +88,31 @@ func TestARejectionPassesToItsOwnSideBeforeTheSplit(t *testing.T) {
 	require.NotEqual(t, r.customerOf(1), r.customerOf(4))
 	r.requireConsistent()
 }
+
+func TestARejectionOutlivesACancellationButNotAnErasure(t *testing.T) {
+	cancelled := func(t *testing.T) *rig {
+		r, _, _ := newDoubtfulPair(t)
+		r.reject()
+		r.settle()
+		r.putOrder(2, "Anulowane")
+		r.settle()
+		return r
+	}
+	t.Run("booked anew", func(t *testing.T) {
+		r := cancelled(t)
+		r.sell(3, jan)
+		r.sell(4, janek)
+		r.settle()
+		require.Equal(t, r.customerOf(1), r.customerOf(3))
+		require.NotEqual(t, r.customerOf(1), r.customerOf(4))
+		r.requireConsistent()
+	})
+	t.Run("deleted", func(t *testing.T) {
+		r := cancelled(t)
+		const recognisable = `SELECT count(fingerprint) FROM identity_rejections`
+		require.Equal(t, 1, r.store.Int(recognisable))
+		r.deleteOrder(2)
+		r.settle()
+		require.Zero(t, r.store.Int(recognisable))
+	})
+}

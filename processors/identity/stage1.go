@@ -19,6 +19,8 @@ type orderChange struct {
 	from origin
 	// added have no profile yet. changed holds the new data of known members.
 	added, changed, removed []member
+	// unsold holds the persons of an order that is not sold. They are no members.
+	unsold []member
 	// renamed lists the changed members who have another name or birth date, as they were before.
 	renamed []member
 	// lost lists the profiles of the members who are removed, or changed in more than their fellows.
@@ -94,8 +96,12 @@ func (s *Store) readChanges(ctx context.Context, q *session, keys []string) ([]*
 		for i := range records {
 			wanted[i] = memberOf(&records[i])
 		}
+		var unsold []member
+		if !sold(s.settings, orders[id].row) {
+			wanted, unsold, skipped = nil, wanted, 0
+		}
 		change := compare(wanted, known[id])
-		change.id, change.from, change.skipped = id, origins[id], skipped
+		change.id, change.from, change.unsold, change.skipped = id, origins[id], unsold, skipped
 		changes = append(changes, change)
 	}
 	return changes, nil
@@ -176,6 +182,8 @@ type identification struct {
 
 	insert, delete   []member
 	renamed, removed []member
+	unsold           []member
+	orders           []string
 	created          []int64
 	owed             debts
 	counts           tally
@@ -235,6 +243,7 @@ func (r *identification) decide(change *orderChange) {
 	r.insert = append(append(r.insert, change.added...), change.changed...)
 	r.delete = append(append(r.delete, change.removed...), change.changed...)
 	r.renamed, r.removed = append(r.renamed, change.renamed...), append(r.removed, change.removed...)
+	r.orders, r.unsold = append(r.orders, change.id), append(r.unsold, change.unsold...)
 	for _, number := range change.lost {
 		r.lost[number] = true
 	}
@@ -295,6 +304,8 @@ func (r *identification) write(ctx context.Context, q *session) error {
 			return err
 		}
 	}
+	q.holdRejections(r.orders, r.unsold)
+	q.resumeRejections(r.insert)
 	if len(r.renamed) > 0 {
 		q.dropConfirmations(r.renamed)
 	}

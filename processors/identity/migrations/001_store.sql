@@ -120,10 +120,15 @@ CREATE TABLE identity_reviews (
 CREATE INDEX ON identity_reviews (profile);
 
 -- The persons on the two sides of each rejected review. Rows outlive their persons: a cancelled
--- order may be sold again, and a truncated table loaded again.
+-- order may be sold again, and a truncated table loaded again. While the source has the person on
+-- an order that is not sold, the row names that order and has the fingerprint of their data.
 CREATE TABLE identity_rejections (
-    person_id text COLLATE "C" NOT NULL,
-    review    bigint NOT NULL,
-    side_a    boolean NOT NULL,
+    person_id   text COLLATE "C" NOT NULL,
+    review      bigint NOT NULL,
+    side_a      boolean NOT NULL,
+    order_id    text COLLATE "C",
+    fingerprint bigint,
     PRIMARY KEY (person_id, review)
 );
+CREATE INDEX ON identity_rejections (order_id);
+CREATE INDEX ON identity_rejections (fingerprint);
