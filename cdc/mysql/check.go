@@ -201,6 +201,7 @@ func (c *checker) checkTables(ctx context.Context) error {
 	for _, table := range tables {
 		infos = append(infos, table.info())
 		c.checkDefinition(table)
+		c.checkCascades(table)
 		if _, err := c.db.ExecContext(ctx, "SELECT * FROM "+quoteTable(table.name)+" LIMIT 0"); denied(err) {
 			c.lacks("SELECT", quoteTable(table.name))
 		} else if err != nil {
@@ -212,21 +213,34 @@ func (c *checker) checkTables(ctx context.Context) error {
 }
 
 var (
-	cascade     = regexp.MustCompile(`(?m)^  CONSTRAINT .* FOREIGN KEY .*\) (?:ON \w+ (?:RESTRICT|NO ACTION) )?(ON (?:DELETE|UPDATE) (?:CASCADE|SET NULL))`)
+	foreignKey  = regexp.MustCompile(`(?m)^  CONSTRAINT .* FOREIGN KEY (\(.*\)) REFERENCES (.*) (\(.*\))(.*)`)
+	cascade     = regexp.MustCompile(`ON (?:DELETE|UPDATE) (?:CASCADE|SET NULL)`)
 	tableEngine = regexp.MustCompile(`(?m)^\).* ENGINE=(\w+)`)
 	versioned   = regexp.MustCompile(`(?m)^\).* WITH SYSTEM VERSIONING`)
 )
 
+// cascadeDuties tell a consumer how to do what the server did: on which event of the parent, and what to the children.
+var cascadeDuties = map[string][2]string{
+	"ON DELETE CASCADE":  {"is deleted (a d event without moved)", "delete them"},
+	"ON DELETE SET NULL": {"is deleted (a d event without moved)", "set that to null"},
+	"ON UPDATE CASCADE":  {"gets another", "give them the new value"},
+	"ON UPDATE SET NULL": {"gets another", "set that to null"},
+}
+
+func (c *checker) checkCascades(table declaredTable) {
+	for _, key := range foreignKey.FindAllStringSubmatch(table.definition, -1) {
+		columns, parent, parentColumns := key[1], key[2], key[3]
+		for _, action := range cascade.FindAllString(key[4], -1) {
+			duty := cascadeDuties[action]
+			c.warn(fmt.Sprintf("table %s has a foreign key with %s, and the server does not log the rows that this changes", table.name, action),
+				fmt.Sprintf("a consumer of your own must follow %s too: when a row with some %s %s, find the rows of %s with that in %s and %s. "+
+					"tailrace's own jobs need nothing", parent, parentColumns, duty[0], table.name.Name, columns, duty[1]))
+		}
+	}
+}
+
 func (c *checker) checkDefinition(table declaredTable) {
 	alter := "ALTER TABLE " + quoteTable(table.name)
-	if action := cascade.FindStringSubmatch(table.definition); action != nil {
-		c.findings = append(c.findings, cdc.Finding{
-			Warning: true, Quiet: true,
-			Problem: fmt.Sprintf("table %s has a foreign key with %s, and the server does not log the rows that this changes", table.name, action[1]),
-			Fix: "none is needed for a review's key to its product or a person's to their order, which tailrace follows by itself. " +
-				"If a consumer of your own needs these changes, have the application make them",
-		})
-	}
 	switch engine := tableEngine.FindStringSubmatch(table.definition); {
 	case engine == nil:
 		c.refuse(fmt.Sprintf("%s is a view, and the binlog has only tables", table.name), "capture the tables behind it")

@@ -71,6 +71,8 @@ func TestCheckTables(t *testing.T) {
 	} {
 		assert.Equal(t, warning, find(t, findings, problem).Warning, problem)
 	}
+	assert.Contains(t, find(t, findings, "ON UPDATE SET NULL").Fix,
+		"follow `t` too: when a row with some (`id`) gets another, find the rows of orphan with that in (`v`) and set that to null")
 	assert.NoError(t, cdc.Refusal(check(t, db.URL, "t")))
 
 	if db.Server.MariaDB {

@@ -80,7 +80,7 @@ func (a *app) preflight(ctx context.Context, bus *cdc.Bus, chosen func(string) b
 	var refusals []error
 	for i, result := range examine(ctx, subjects) {
 		for _, finding := range result.Findings {
-			if finding.Warning && !finding.Quiet {
+			if finding.Warning {
 				zerolog.Ctx(ctx).Warn().Str("in", result.Name).Str("fix", finding.Fix).Msg(finding.Problem)
 			}
 		}

@@ -133,7 +133,7 @@ func TestCrawlVerifiesEachDataType(t *testing.T) {
 			assert.Equal(t, "1 1", site.statuses("search_queries"))
 			assert.Equal(t, 4, strings.Count(app.Run("sync-crawl-success", "--dry-run"), " 0 would be updated"))
 			app.Stop()
-			assert.NotContains(t, app.Log(), "CASCADE")
+			assert.Contains(t, app.Log(), "ON DELETE CASCADE")
 			assert.Regexp(t, `"data_type":"SummaryCategory","examined":\d+,"updated":1`, app.Log())
 		})
 	}
