@@ -96,7 +96,7 @@ func (c *capture) run(parent context.Context) error {
 
 	var tasks sync.WaitGroup
 	for _, task := range []func(context.Context) error{
-		c.readLog, c.readSnapshots, c.answerSyncs, c.keepFlushing, c.keepMarking, c.keepAccounts, c.keepInspecting,
+		c.readLog, c.readSnapshots, c.answerSyncs, c.keepFlushing, c.keepMarking, c.keepAccounts, c.keepInspecting, c.keepReviewing,
 	} {
 		tasks.Go(func() { fail(task(ctx)) })
 	}

@@ -43,7 +43,9 @@ type tableState struct {
 	// Columns is the configured column list; a change calls for a new snapshot.
 	Columns string `json:"columns,omitempty"`
 	// Note is the reader's own.
-	Note   string `json:"note,omitempty"`
+	Note string `json:"note,omitempty"`
+	// Shape is what the rows in the stream look like, or nil before the first review.
+	Shape  *shape `json:"shape,omitempty"`
 	Phase  phase  `json:"phase,omitempty"`
 	Cursor string `json:"cursor,omitempty"`
 	Rows   int64  `json:"rows,omitempty"`
@@ -101,7 +103,7 @@ func (m *mark) startOver() {
 	m.Checkpoint, m.Last = "", position{}
 	m.snapshot(nil, clearing)
 	for i := range m.Tables {
-		m.Tables[i].Note = ""
+		m.Tables[i].Note, m.Tables[i].Shape = "", nil
 	}
 }
 
@@ -146,7 +148,7 @@ func (m *mark) snapshot(tables []TableName, first phase) {
 		if len(tables) > 0 && !slices.Contains(tables, table.TableName) {
 			continue
 		}
-		m.Tables[i] = tableState{TableName: table.TableName, Columns: table.Columns, Note: table.Note, Phase: first}
+		m.Tables[i] = tableState{TableName: table.TableName, Columns: table.Columns, Note: table.Note, Shape: table.Shape, Phase: first}
 		if table.Phase == clearing {
 			m.Tables[i].Phase = clearing
 		}

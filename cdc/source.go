@@ -41,6 +41,9 @@ type Reader interface {
 	// Inspect is called every few seconds, and after a Barrier that somebody waits for. It returns the bytes
 	// of log that the server holds for this reader, and a Gap if changes are escaping capture.
 	Inspect(ctx context.Context, w *Writer) (retained int64, err error)
+	// Define is called as often as Inspect. It describes the tables as they are now, and
+	// leaves out those that are missing or have no key, as in the middle of a migration.
+	Define(ctx context.Context) ([]Definition, error)
 	// Close releases the connections. Stream has returned by then.
 	Close()
 }
@@ -92,8 +95,6 @@ type ColumnInfo struct {
 // Finding is one thing that `tailrace check` reports. All but warnings keep `run` from starting.
 type Finding struct {
 	Warning bool `json:"warning"`
-	// Quiet marks a warning that most users need not act on, which `run` does not repeat at each start.
-	Quiet bool `json:"-"`
 	// Problem says what was found and what is needed.
 	Problem string `json:"problem"`
 	// Fix is the statement, or failing that the step, that repairs it.

@@ -43,9 +43,17 @@ func (c *capture) keepFlushing(ctx context.Context) error {
 }
 
 // keepMarking moves the checkpoint on even when nothing captured changes, so that the log can be released.
+// A source with thousands of columns has large marks, and writes them less often.
 func (c *capture) keepMarking(ctx context.Context) error {
+	const timePerByte = time.Millisecond
 	return clock.Every(ctx, markEvery, func() error {
-		if err := c.w.between(c.w.markIfMoved); err != nil {
+		err := c.w.between(func() error {
+			if time.Since(c.w.markedAt) < time.Duration(c.w.markBytes)*timePerByte {
+				return nil
+			}
+			return c.w.markIfMoved()
+		})
+		if err != nil {
 			return err
 		}
 		return c.takeRequest(ctx)
@@ -70,7 +78,7 @@ func (c *capture) keepAccounts(ctx context.Context) error {
 func (c *capture) keepInspecting(ctx context.Context) error {
 	forgetGap := true
 	return clock.Every(ctx, inspectEvery, func() error {
-		if err := c.inspect(ctx); err != nil {
+		if err := c.inspectSource(ctx); err != nil {
 			return err
 		}
 		if forgetGap { // having come this far, whatever stopped an earlier attempt is over
@@ -81,7 +89,19 @@ func (c *capture) keepInspecting(ctx context.Context) error {
 	})
 }
 
+func (c *capture) keepReviewing(ctx context.Context) error {
+	return clock.Every(ctx, inspectEvery, func() error { return c.review(ctx) })
+}
+
+// inspect starts the snapshots that are due because of something that the log does not tell.
 func (c *capture) inspect(ctx context.Context) error {
+	if err := c.inspectSource(ctx); err != nil {
+		return err
+	}
+	return c.review(ctx)
+}
+
+func (c *capture) inspectSource(ctx context.Context) error {
 	c.inspecting.Lock()
 	defer c.inspecting.Unlock()
 	retained, err := c.reader.Inspect(ctx, c.w)

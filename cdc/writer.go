@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
-	"github.com/rs/zerolog"
 )
 
 // MaxEventBytes is the size of the largest event, as JSON, that tailrace carries.
@@ -33,6 +32,8 @@ type Writer struct {
 	state       mark
 	marked      string // the checkpoint in the last mark known to be stored
 	unmarked    int    // bytes published since the last mark
+	markedAt    time.Time
+	markBytes   int
 	at          position
 	committedMs int64
 	inTx        bool
@@ -41,6 +42,8 @@ type Writer struct {
 	onMark, onStored func(*mark)
 	// vet is given each table that lacks an excluded column, before its first event.
 	vet func(*Table) error
+
+	shapes shapes
 
 	// Read by status reports without the turn.
 	events       atomic.Uint64
@@ -139,14 +142,11 @@ func (w *Writer) Reread(name TableName, cursor string) error {
 // Resync has tables cleared and read again, because a statement such as DROP PARTITION
 // changed their rows without logging them. It is called within a transaction.
 func (w *Writer) Resync(ctx context.Context, tables ...TableName) error {
+	due := map[TableName]phase{}
 	for _, name := range tables {
-		zerolog.Ctx(ctx).Warn().Stringer("table", name).Bool("snapshot", w.snapshots).Msg("rows came or went without being logged")
+		due[name] = clearing
 	}
-	if len(tables) == 0 || !w.snapshots { // without snapshots, the stream never claimed to hold whole tables
-		return w.mark()
-	}
-	w.state.snapshot(tables, clearing)
-	return w.markStart(w.out.last)
+	return w.readAgain(ctx, due, "rows came or went without being logged")
 }
 
 // Note keeps a short text about each table for the readers to come, and in the
@@ -287,6 +287,8 @@ func (w *Writer) sendMark(kind string, send func(subject string, body []byte) er
 		return err
 	}
 	w.unmarked, w.state.notice = 0, notice{}
+	w.markedAt, w.markBytes = time.Now(), len(body)
+	w.shapes.marked.Store(new(slices.Clone(w.state.Tables)))
 	w.onMark(&w.state)
 	return nil
 }

@@ -27,6 +27,10 @@ type declaredColumn struct {
 	kind               kind
 	dataType, fullType string
 	charset, collation string
+	// size is in characters, bytes or digits.
+	size                                uint32
+	nullable, hasDefault, autoIncrement bool
+	generation                          string
 }
 
 type keyPart struct {
@@ -69,21 +73,23 @@ func describe(ctx context.Context, db querier, srv server, name cdc.TableName) (
 	}
 
 	var c declaredColumn
-	var primary bool
-	var key []string
-	err = eachRow(ctx, db, `SELECT COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, IFNULL(CHARACTER_SET_NAME, ''), IFNULL(COLLATION_NAME, ''), COLUMN_KEY = 'PRI'
+	var primary, keyed bool
+	// MariaDB gives a column without a default the word NULL, and quotes a string.
+	err = eachRow(ctx, db, `SELECT COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, IFNULL(CHARACTER_SET_NAME, ''), IFNULL(COLLATION_NAME, ''),
+			LEAST(COALESCE(CHARACTER_MAXIMUM_LENGTH, NUMERIC_PRECISION, 0), 4294967295), IS_NULLABLE = 'YES',
+			COLUMN_DEFAULT IS NOT NULL AND NOT (? AND COLUMN_DEFAULT = 'NULL'), EXTRA LIKE '%auto_increment%',
+			IFNULL(GENERATION_EXPRESSION, ''), COLUMN_KEY = 'PRI'
 		FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ? ORDER BY ORDINAL_POSITION`,
-		[]any{name.Schema, name.Name}, []any{&c.name, &c.dataType, &c.fullType, &c.charset, &c.collation, &primary}, func() {
+		[]any{srv.mariaDB, name.Schema, name.Name},
+		[]any{&c.name, &c.dataType, &c.fullType, &c.charset, &c.collation, &c.size, &c.nullable, &c.hasDefault, &c.autoIncrement, &c.generation, &primary},
+		func() {
 			c.kind = kindOf(c.dataType)
 			if srv.mariaDB && c.dataType == "longtext" && strings.Contains(table.definition, "CHECK (json_valid("+mysqlurl.Quote(c.name)+"))") {
 				c.kind = kindDocumentText
 			}
-			table.columns = append(table.columns, c)
-			if primary {
-				key = append(key, c.name)
-			}
+			table.columns, keyed = append(table.columns, c), keyed || primary
 		})
-	if err != nil || len(key) == 0 {
+	if err != nil || !keyed {
 		return table, err
 	}
 	return table, table.readKey(ctx, db)

@@ -30,6 +30,8 @@ type layouts struct {
 	server   server
 	charsets charsets
 	cache    map[string]*layout
+	// had is Writer.Had.
+	had func(cdc.TableName, cdc.ColumnDefinition) bool
 }
 
 func newLayouts(source *config.Source, db *sql.DB, srv server) *layouts {
@@ -221,25 +223,33 @@ func fixedString(realType byte, size int) column {
 	return c
 }
 
-// refine finds MariaDB's JSON, UUID and INET columns. The log calls them
-// text and binary, so this one thing comes from the table as it is now.
+// refine finds MariaDB's JSON, UUID and INET columns, which the log calls text and binary.
+// The stream remembers them as they were. Those that are new since are looked up in the catalog.
 func (l *layouts) refine(ctx context.Context, name cdc.TableName, names []string, columns []column) error {
 	now, err := describe(ctx, l.db, l.server, name)
 	if err != nil {
 		return fmt.Errorf("describe %s: %w", name, err)
 	}
-	for _, declared := range now.columns {
-		i := slices.Index(names, declared.name)
-		if i < 0 {
-			continue
+	for i := range columns {
+		for _, k := range columns[i].disguises() {
+			declared := func(c declaredColumn) bool { return c.name == names[i] && c.kind == k }
+			if l.had(name, declaredColumn{name: names[i], kind: k}.define()) || slices.ContainsFunc(now.columns, declared) {
+				columns[i].kind = k
+			}
 		}
-		c := &columns[i]
-		switch k := declared.kind; {
-		case k == kindDocumentText && c.kind == kindText,
-			k == kindUUID && c.kind == kindBinary && c.width == 16,
-			k == kindInet && c.kind == kindBinary && (c.width == 16 || c.width == 4):
-			c.kind = k
-		}
+	}
+	return nil
+}
+
+// disguises returns the kinds that MariaDB logs as such a column.
+func (c *column) disguises() []kind {
+	switch {
+	case c.kind == kindText:
+		return []kind{kindDocumentText}
+	case c.kind == kindBinary && c.width == 16:
+		return []kind{kindUUID, kindInet}
+	case c.kind == kindBinary && c.width == 4:
+		return []kind{kindInet}
 	}
 	return nil
 }

@@ -8,9 +8,6 @@ import (
 
 	gomysql "github.com/go-mysql-org/go-mysql/mysql"
 	"github.com/go-mysql-org/go-mysql/replication"
-	"github.com/rs/zerolog"
-
-	"github.com/tailrace/tailrace/cdc"
 )
 
 // query is a statement in the log, with what it takes to read it.
@@ -19,6 +16,8 @@ type query struct {
 	schema    []byte
 	mode      uint64
 	collation int
+	// databases has all whose tables the statement used, through triggers and the like too. It is nil if the log does not say.
+	databases []string
 }
 
 func parseQuery(eventType replication.EventType, body []byte) (q query, err error) {
@@ -42,19 +41,36 @@ func parseQuery(eventType replication.EventType, body []byte) (q query, err erro
 	return q, in.err()
 }
 
-// readSettings reads the session's settings as far as the client's character set.
+// readSettings reads the session's settings as far as the databases, which only MySQL lists.
 func (q *query) readSettings(in input) {
-	const flags, mode, autoIncrement, charset, catalog = 0, 1, 3, 4, 6
+	const (
+		flags, mode, autoIncrement, charset, timeZone, catalog     = 0, 1, 3, 4, 5, 6
+		locale, databaseCharset, updatedTables, invoker, databases = 7, 8, 9, 11, 12
+		tooMany                                                    = 254
+	)
 	for len(in.rest) > 0 {
 		switch in.int(1) {
+		case locale, databaseCharset:
+			in.take(2)
 		case flags, autoIncrement:
 			in.take(4)
+		case updatedTables:
+			in.take(8)
+		case timeZone, catalog:
+			in.take(in.int(1))
+		case invoker:
+			in.take(in.int(1))
+			in.take(in.int(1))
 		case mode:
 			q.mode = littleEndian(in.take(8))
-		case catalog:
-			in.take(in.int(1))
 		case charset:
 			q.collation = in.int(2)
+			in.take(4)
+		case databases:
+			count := in.int(1)
+			if names := strings.SplitN(string(in.rest), "\x00", count+1); count != tooMany && count > 0 && len(names) > count {
+				q.databases = names[:count]
+			}
 			return
 		default:
 			return
@@ -106,78 +122,4 @@ func (s *scanner) xaStatement(text string) error {
 	}
 	s.tx.open = true
 	return nil
-}
-
-// statement looks at what a user's statement does to the captured tables.
-func (s *scanner) statement(ctx context.Context, q query) (err error) {
-	var set *charset
-	if q.collation != 0 {
-		if set, err = s.layouts.charsets.byCollation(ctx, q.collation); err != nil {
-			return err
-		}
-	}
-	if !s.tx.open {
-		clear(s.layouts.cache) // a table may have changed in a way that its map does not show
-	}
-	s.tx.steps++
-	parsed := statement{tokens: tokenize(set.string(q.text), q.mode), schema: string(q.schema)}
-	for _, effect := range parsed.effects() {
-		if effect.cause == causeStatement && !s.warned && len(s.tables.names) > 0 {
-			s.warned = true
-			zerolog.Ctx(ctx).Warn().Stringer("at", s.tx.start).
-				Msg("a session logs statements instead of rows; what they change through triggers, views or functions cannot be captured")
-		}
-		for _, table := range s.tables.matching(effect.table) {
-			stale := effect.cause == causeAltered // routine where partitions rotate, so capture mends it by itself
-			if effect.cause != "" && !stale {
-				return cdc.Gap("at %s, table %s %s", s.tx.start, table, effect.cause)
-			}
-			if err := s.onChange(s.tx, change{step: s.tx.steps, emptied: table, stale: stale}); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-// tableSet finds the captured tables under the names that the log gives them.
-type tableSet struct {
-	names    []cdc.TableName
-	byName   map[cdc.TableName]cdc.TableName
-	foldCase bool
-}
-
-func newTableSet(names []cdc.TableName, foldCase bool) tableSet {
-	set := tableSet{names: names, byName: map[cdc.TableName]cdc.TableName{}, foldCase: foldCase}
-	for _, name := range names {
-		set.byName[set.fold(name)] = name
-	}
-	return set
-}
-
-func (t tableSet) fold(name cdc.TableName) cdc.TableName {
-	if !t.foldCase {
-		return name
-	}
-	return cdc.TableName{Schema: strings.ToLower(name.Schema), Name: strings.ToLower(name.Name)}
-}
-
-func (t tableSet) find(schema, table []byte) (cdc.TableName, bool) {
-	if t.foldCase {
-		schema, table = bytes.ToLower(schema), bytes.ToLower(table)
-	}
-	name, ok := t.byName[cdc.TableName{Schema: string(schema), Name: string(table)}]
-	return name, ok
-}
-
-// matching takes a missing table name for all tables of the database.
-func (t tableSet) matching(pattern cdc.TableName) []cdc.TableName {
-	pattern = t.fold(pattern)
-	var found []cdc.TableName
-	for _, name := range t.names {
-		if folded := t.fold(name); folded == pattern || pattern.Name == "" && folded.Schema == pattern.Schema {
-			found = append(found, name)
-		}
-	}
-	return found
 }

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/go-mysql-org/go-mysql/replication"
 
@@ -25,12 +26,16 @@ type reader struct {
 	rows rowsDecoder
 	// resumed is the transaction that must be published first, until it has been.
 	resumed string
-	// unmarked is set while the stream's last checkpoint is of an earlier run.
+	// unmarked is set while the stream's last mark is of an earlier run, or from before an ALTER TABLE.
 	unmarked bool
 	prepared preparedSet
 
 	// chunkRows, which belongs to Chunk, is how many of a table's rows are read at once.
 	chunkRows map[cdc.TableName]int
+
+	// defined, which belongs to Define, is its last answer. That holds until the log shows a table to be altered.
+	defined []cdc.Definition
+	altered atomic.Bool
 
 	mu       sync.Mutex
 	progress progress
@@ -49,7 +54,7 @@ func (r *reader) Release(string) {}
 func (r *reader) Close() { _ = r.db.Close() }
 
 func (r *reader) Stream(ctx context.Context, w *cdc.Writer) error {
-	r.w = w
+	r.w, r.layouts.had = w, w.Had
 	start, skipTo := r.progress.start()
 	s := &scanner{tables: r.tables, skipTo: skipTo}
 	s.onChange = func(tx *transaction, c change) error {
@@ -87,7 +92,7 @@ func (r *reader) finish(ctx context.Context, s *scanner, tx *transaction) error 
 	case r.resumed != "":
 		return cdc.Gap("the stream ends in transaction %s, but this server's binlog has %s in its place", r.resumed, id)
 	}
-	if err := r.markRun(); err != nil {
+	if err := r.markIfDue(); err != nil {
 		return err
 	}
 	if err := r.w.Begin(id, tx.committed); err != nil {
@@ -98,7 +103,10 @@ func (r *reader) finish(ctx context.Context, s *scanner, tx *transaction) error 
 			return err
 		}
 	}
-	return r.pass(s, r.w.Commit)
+	if err := r.pass(s, r.w.Commit); err != nil {
+		return err
+	}
+	return r.markIfDue()
 }
 
 func (r *reader) begin(tx *transaction) (string, error) {
@@ -110,8 +118,8 @@ func (r *reader) begin(tx *transaction) (string, error) {
 	return id, err
 }
 
-// markRun makes sure that the stream has a checkpoint of the present run before it gets any of its changes.
-func (r *reader) markRun() error {
+// markIfDue makes sure that a reader who resumes at a later change finds all that it needs in the last mark.
+func (r *reader) markIfDue() error {
 	if !r.unmarked {
 		return nil
 	}
@@ -152,10 +160,8 @@ func (r *reader) publish(ctx context.Context, tx *transaction) error {
 		switch {
 		case tx.isUndone(c.step):
 			return nil
-		case c.stale:
-			return r.w.Resync(ctx, c.emptied)
 		case c.layout == nil:
-			return r.w.Truncate(c.emptied)
+			return r.apply(ctx, *c.effect)
 		}
 		return r.rows.publish(r.w, c)
 	}

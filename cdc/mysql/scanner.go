@@ -39,8 +39,8 @@ type scanner struct {
 	sid      uuid.UUID
 	origin   string
 	unpacker *zstd.Decoder
-	// warned is set once the use of statement format has been reported.
-	warned bool
+	// indirect caches what indirectNames found, by database.
+	indirect map[string]map[string]string
 }
 
 // scan takes the dump's next event.

@@ -8,18 +8,26 @@ import (
 	"github.com/tailrace/tailrace/cdc"
 )
 
-// effect is what a logged statement does to a table's rows, without rows events to show for it.
+// effect is what a logged statement does to a table, without rows events to show for it.
 type effect struct {
 	// table has no Name if any table of its database may be meant.
-	table cdc.TableName
-	// cause says why the rows are now unknown. It is empty if they are simply all gone.
-	cause string
+	table  cdc.TableName
+	action action
+	// columns tells more of an altered table.
+	columns cdc.Alteration
 }
 
+type action string
+
 const (
-	causeStatement = "was changed by a session that logs statements instead of rows; binlog_format must be ROW"
-	causeRenamed   = "was renamed, or replaced by renaming another table"
-	causeAltered   = "lost or gained rows through ALTER TABLE (a partition, a tablespace or IGNORE), and the binlog does not say which"
+	truncated action = "truncated"
+	dropped   action = "dropped"
+	altered   action = "altered"
+	// thinned means that rows went or came, as with a partition, and the log does not say which.
+	thinned action = "thinned"
+	renamed action = "renamed"
+	// written means by a session that logs statements instead of rows.
+	written action = "written"
 )
 
 // statement is a logged SQL statement, read from the front. Only as much of
@@ -30,7 +38,7 @@ type statement struct {
 	schema string
 }
 
-// effects lists the tables whose rows the statement changes.
+// effects lists what the statement does to which tables.
 func (s *statement) effects() []effect {
 	if s.accept("SET", "STATEMENT") {
 		s.skipPast("FOR")
@@ -38,7 +46,7 @@ func (s *statement) effects() []effect {
 	switch {
 	case s.accept("TRUNCATE"):
 		s.accept("TABLE")
-		return []effect{{table: s.table()}}
+		return effectsOn(truncated, s.table())
 	case s.accept("DROP"):
 		return s.dropped()
 	case s.accept("CREATE"):
@@ -48,14 +56,14 @@ func (s *statement) effects() []effect {
 	case s.accept("ALTER"):
 		return s.altered()
 	default:
-		return effectsOn(s.written(), causeStatement)
+		return effectsOn(written, s.written()...)
 	}
 }
 
-func effectsOn(tables []cdc.TableName, cause string) []effect {
+func effectsOn(what action, tables ...cdc.TableName) []effect {
 	var effects []effect
 	for _, table := range tables {
-		effects = append(effects, effect{table, cause})
+		effects = append(effects, effect{table: table, action: what})
 	}
 	return effects
 }
@@ -64,14 +72,16 @@ func (s *statement) dropped() []effect {
 	switch {
 	case s.accept("DATABASE"), s.accept("SCHEMA"):
 		s.accept("IF", "EXISTS")
-		return []effect{{table: cdc.TableName{Schema: s.next().text}}}
+		return effectsOn(dropped, cdc.TableName{Schema: s.next().text})
 	case s.accept("TABLE"), s.accept("TABLES"):
 		s.accept("IF", "EXISTS")
 		tables := []cdc.TableName{s.table()}
 		for s.accept(",") {
 			tables = append(tables, s.table())
 		}
-		return effectsOn(tables, "")
+		return effectsOn(dropped, tables...)
+	case s.accept("INDEX") && s.skipPast("ON"): // it may have served as the key
+		return effectsOn(altered, s.table())
 	}
 	return nil
 }
@@ -79,7 +89,7 @@ func (s *statement) dropped() []effect {
 func (s *statement) created() []effect {
 	replaces := s.accept("OR", "REPLACE")
 	if replaces && (s.accept("DATABASE") || s.accept("SCHEMA")) {
-		return []effect{{table: cdc.TableName{Schema: s.next().text}}}
+		return effectsOn(dropped, cdc.TableName{Schema: s.next().text})
 	}
 	if !s.accept("TABLE") {
 		return nil
@@ -87,14 +97,14 @@ func (s *statement) created() []effect {
 	s.accept("IF", "NOT", "EXISTS")
 	switch table := s.table(); {
 	case s.skipPast("SELECT"): // in row format the server leaves the query out
-		return []effect{{table, causeStatement}}
+		return effectsOn(written, table)
 	case replaces:
-		return []effect{{table: table}}
+		return effectsOn(dropped, table)
 	}
 	return nil
 }
 
-// renamed lets an online schema change pass, since the copy that it swaps in has the same rows.
+// renamed takes an online schema change for an ALTER TABLE, since the copy that it swaps in has the same rows.
 func (s *statement) renamed() []effect {
 	var tables, swapped []cdc.TableName
 	s.accept("IF", "EXISTS")
@@ -108,7 +118,7 @@ func (s *statement) renamed() []effect {
 		tables = append(tables, from, to)
 	}
 	tables = slices.DeleteFunc(tables, func(table cdc.TableName) bool { return slices.Contains(swapped, table) })
-	return effectsOn(tables, causeRenamed)
+	return append(effectsOn(renamed, tables...), effectsOn(altered, swapped...)...)
 }
 
 // shadowName matches the working copies of gh-ost and pt-online-schema-change.
@@ -127,9 +137,14 @@ func (s *statement) altered() []effect {
 	}
 	s.accept("IF", "EXISTS")
 	table := s.table()
-	var effects []effect
+	if s.accept("WAIT") {
+		s.next()
+	}
+	s.accept("NOWAIT")
+	effects := []effect{{table: table, action: altered}}
+	(&statement{tokens: s.tokens}).readColumns(&effects[0].columns)
 	if dropsDuplicates {
-		effects = append(effects, effect{table, causeAltered})
+		effects = append(effects, effectsOn(thinned, table)...)
 	}
 	for len(s.tokens) > 0 {
 		switch {
@@ -137,13 +152,13 @@ func (s *statement) altered() []effect {
 		case s.accept("RENAME"):
 			s.skip("TO", "AS", "=")
 			if to := s.table(); to != table {
-				effects = append(effects, effect{table, causeRenamed}, effect{to, causeRenamed})
+				effects = append(effects, effectsOn(renamed, table, to)...)
 			}
 		case s.accept("TABLE"): // the other side of EXCHANGE PARTITION, CONVERT PARTITION or CONVERT TABLE
-			effects = append(effects, effect{table, causeAltered}, effect{s.table(), causeAltered})
+			effects = append(effects, effectsOn(thinned, table, s.table())...)
 		case s.accept("DROP", "PARTITION"), s.accept("TRUNCATE", "PARTITION"), s.accept("DISCARD", "PARTITION"),
 			s.accept("IMPORT", "PARTITION"), s.accept("DISCARD", "TABLESPACE"), s.accept("IMPORT", "TABLESPACE"):
-			effects = append(effects, effect{table, causeAltered})
+			effects = append(effects, effectsOn(thinned, table)...)
 		default:
 			s.next()
 		}
@@ -151,10 +166,55 @@ func (s *statement) altered() []effect {
 	return effects
 }
 
+// readColumns collects the columns that the clauses of an ALTER TABLE name.
+func (s *statement) readColumns(into *cdc.Alteration) {
+	for _, clause := range s.list() {
+		switch {
+		case clause.accept("ADD", "("), clause.accept("ADD", "COLUMN", "("):
+			for _, definition := range clause.list() {
+				into.Defined = append(into.Defined, definition.column()...)
+			}
+		case clause.accept("ADD"), clause.accept("MODIFY"), clause.accept("ALTER"):
+			into.Defined = append(into.Defined, clause.column()...)
+		case clause.accept("DROP"):
+			into.Voided = append(into.Voided, clause.column()...)
+		case clause.accept("CHANGE"), clause.accept("RENAME", "COLUMN"):
+			from := clause.column()
+			clause.accept("TO")
+			if to := clause.column(); slices.Equal(from, to) {
+				into.Defined = append(into.Defined, to...)
+			} else {
+				into.Voided = slices.Concat(into.Voided, from, to)
+			}
+		}
+	}
+}
+
+// notColumns are the words with which an ALTER TABLE names other parts of a table.
+var notColumns = []string{"INDEX", "KEY", "PRIMARY", "UNIQUE", "FULLTEXT", "SPATIAL", "FOREIGN", "CONSTRAINT", "CHECK", "PARTITION"}
+
+// column returns the name of the column that comes next, in lower case, or nothing.
+func (s *statement) column() []string {
+	s.skip("COLUMN", "IF", "NOT", "EXISTS")
+	if name := s.next(); !slices.ContainsFunc(notColumns, name.is) {
+		return []string{strings.ToLower(name.text)}
+	}
+	return nil
+}
+
+// list consumes the rest, and splits it at the commas outside parentheses.
+func (s *statement) list() (items []*statement) {
+	for len(s.tokens) > 0 {
+		items = append(items, &statement{tokens: s.takeUntil(",")})
+		s.next()
+	}
+	return items
+}
+
 // written returns the tables that an INSERT, UPDATE or the like may write to.
 func (s *statement) written() []cdc.TableName {
 	if s.accept("WITH") {
-		s.tokens = s.tokens[len(s.before("UPDATE", "DELETE")):]
+		s.takeUntil("UPDATE", "DELETE")
 	}
 	switch {
 	case s.accept("INSERT"), s.accept("REPLACE"):
@@ -175,30 +235,31 @@ func (s *statement) written() []cdc.TableName {
 
 // namesBefore takes every word up to a keyword for a table's name, which errs on the safe side in a join.
 func (s *statement) namesBefore(keyword string) []cdc.TableName {
-	s.tokens = s.before(keyword)
+	s.skip("LOW_PRIORITY", "QUICK", "IGNORE", "FROM")
+	s.tokens = s.takeUntil(keyword)
 	var tables []cdc.TableName
 	for len(s.tokens) > 0 {
-		if table := s.table(); table.Name != "" {
+		if s.accept("ON") {
+			s.takeUntil(",", "JOIN", "STRAIGHT_JOIN")
+		} else if table := s.table(); table.Name != "" {
 			tables = append(tables, table)
 		}
 	}
 	return tables
 }
 
-// before returns the tokens up to the first of the keywords that is outside parentheses.
-func (s *statement) before(keywords ...string) []token {
-	depth := 0
-	for i, t := range s.tokens {
-		switch {
-		case t.is("("):
+// takeUntil consumes the tokens before the first of the keywords that is outside parentheses.
+func (s *statement) takeUntil(keywords ...string) (taken []token) {
+	depth, end := 0, 0
+	for ; end < len(s.tokens) && (depth > 0 || !slices.ContainsFunc(keywords, s.tokens[end].is)); end++ {
+		if s.tokens[end].is("(") {
 			depth++
-		case t.is(")"):
+		} else if s.tokens[end].is(")") {
 			depth--
-		case depth == 0 && slices.ContainsFunc(keywords, t.is):
-			return s.tokens[:i]
 		}
 	}
-	return s.tokens
+	taken, s.tokens = s.tokens[:end], s.tokens[end:]
+	return taken
 }
 
 func (s *statement) table() cdc.TableName {

@@ -4,8 +4,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/tailrace/tailrace/cdc"
 )
 
 // transaction is a group of events in the binlog.
@@ -43,15 +41,13 @@ const (
 	xaRolledBack
 )
 
-// change is a rows event of a captured table or, without a layout, the emptying of one.
+// change is a rows event of a captured table or, without a layout, a statement's effect on one.
 type change struct {
-	step    int
-	layout  *layout
-	format  rowsFormat
-	rows    []byte
-	emptied cdc.TableName
-	// stale says that only some rows of the table went or came, and the log does not say which.
-	stale bool
+	step   int
+	layout *layout
+	format rowsFormat
+	rows   []byte
+	effect *effect
 }
 
 // changeOverhead is roughly the memory that a held change takes besides its rows.

@@ -38,6 +38,13 @@ type column struct {
 	// Generated is "s" for stored, "v" for virtual, or empty.
 	Generated string `json:"generated"`
 	Readable  bool   `json:"readable"`
+	Number    uint16 `json:"number"`
+	// Form identifies the type, and a composite one's fields; varchar counts as text.
+	Form string `json:"form"`
+	// Labels are an enum's, oldest first.
+	Labels []string `json:"labels"`
+	// Stamp is the transaction that last altered the column.
+	Stamp string `json:"stamp"`
 }
 
 type member struct {
@@ -48,17 +55,25 @@ type member struct {
 	Logged   bool   `json:"logged"`
 	// File changes when the table is truncated or rewritten.
 	File uint32 `json:"file"`
+	// Filled names the columns that were added with a default since the last rewrite.
+	Filled []string `json:"filled"`
 }
 
 func (t table) name() cdc.TableName { return cdc.TableName{Schema: t.Schema, Name: t.Name} }
+
+func (t table) newest() uint32 { return t.Members[len(t.Members)-1].OID }
 
 // tablesQuery takes no lock on the tables, which pg_partition_tree and pg_publication_tables would.
 const tablesQuery = `
 SELECT c.oid, n.nspname, c.relname, c.relkind = 'p', tree.rows,
        (SELECT coalesce(json_agg(json_build_object(
                    'name', attname, 'type', format_type(atttypid, atttypmod), 'generated', attgenerated,
-                   'readable', has_column_privilege(c.oid, attnum, 'SELECT')) ORDER BY attnum), '[]')
-          FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
+                   'readable', has_column_privilege(c.oid, attnum, 'SELECT'), 'number', attnum, 'stamp', a.xmin::text,
+                   'form', concat(CASE WHEN t.oid = 'varchar'::regtype THEN 'text'::regtype::oid ELSE t.oid END, ARRAY(
+                       SELECT f.attnum FROM pg_attribute f WHERE f.attrelid = t.typrelid AND NOT f.attisdropped ORDER BY 1)),
+                   'labels', ARRAY(SELECT enumlabel FROM pg_enum e WHERE enumtypid IN (t.oid, typelem, typbasetype) ORDER BY e.oid))
+                   ORDER BY attnum), '[]')
+          FROM pg_attribute a JOIN pg_type t ON t.oid = atttypid WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
        ARRAY(SELECT attname::text
                FROM unnest(pk.conkey) WITH ORDINALITY AS k (attnum, place)
                JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = k.attnum ORDER BY place),
@@ -82,6 +97,7 @@ SELECT c.oid, n.nspname, c.relname, c.relkind = 'p', tree.rows,
        SELECT coalesce(sum(greatest(reltuples, 0)) FILTER (WHERE relkind = 'r'), 0)::bigint AS rows,
               json_agg(json_build_object(
                   'oid', oid::bigint, 'quoted', oid::regclass::text, 'logged', relpersistence = 'p', 'file', relfilenode::bigint,
+                  'filled', ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = m.oid AND atthasmissing),
                   'identity', CASE WHEN EXISTS (SELECT FROM pg_index WHERE indrelid = m.oid AND indisprimary AND indisreplident)
                                    THEN 'd' ELSE relreplident END) ORDER BY oid) AS members
          FROM family JOIN pg_class m USING (oid)) tree

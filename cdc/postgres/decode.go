@@ -116,8 +116,10 @@ func (d *decoder) layOut(ctx context.Context, message *pglogrepl.RelationMessage
 		return nil, cdc.Gap("for a time, the log did not identify the rows of %s by their present primary key", known.name())
 	}
 	var err error
-	rel.Table, err = cdc.NewTable(d.settings, known.name(), rel.columns, rel.key)
-	return rel, err
+	if rel.Table, err = cdc.NewTable(d.settings, known.name(), rel.columns, rel.key); err != nil {
+		return nil, err
+	}
+	return rel, d.w.Describe(rel.Table)
 }
 
 func (r *reader) addColumn(ctx context.Context, rel *relation, name string, typeOID uint32, inKey bool) error {

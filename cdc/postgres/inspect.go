@@ -86,7 +86,7 @@ func digestPartitions(members []member, newest uint32) partitions {
 // detached, truncated or attached with rows in it. The log carries none of those.
 func (r *reader) watchPartitions(ctx context.Context, t table) (moved bool, err error) {
 	_, earlier, _ := strings.Cut(r.notes[t.name()], " ")
-	now, then := digestPartitions(t.Members, t.Members[len(t.Members)-1].OID), partitions{}
+	now, then := digestPartitions(t.Members, t.newest()), partitions{}
 	r.notes[t.name()] = t.Membership + " " + fmt.Sprintf(partitionsFormat, now.newest, now.oids, now.files)
 	if n, _ := fmt.Sscanf(earlier, partitionsFormat, &then.newest, &then.oids, &then.files); n == 0 || now == then {
 		return false, nil
@@ -95,14 +95,15 @@ func (r *reader) watchPartitions(ctx context.Context, t table) (moved bool, err 
 }
 
 func (r *reader) rowsMoved(ctx context.Context, t table, then partitions) (moved bool, err error) {
+	// The rows of a dropped partition must be in the stream before the table is cleared.
+	if err := r.Barrier(ctx); err != nil {
+		return false, err
+	}
 	old := digestPartitions(t.Members, then.newest)
 	if old.oids != then.oids {
 		return true, nil
 	}
 	if old.files != then.files { // harmless if the whole table was truncated, since that is logged
-		if err := r.Barrier(ctx); err != nil {
-			return false, err
-		}
 		if _, logged := r.truncated.LoadAndDelete(t.name()); !logged {
 			return true, nil
 		}

@@ -66,12 +66,9 @@ func (r *reader) readChunk(ctx context.Context, tx pgx.Tx, chunk cdc.Chunk, emit
 		return "", cdc.Gap("table %s, or its primary key, was dropped", chunk.Table)
 	}
 	t := tables[0]
-	settings, _ := r.settings.Table(t.Schema, t.Name)
 	var columns []string
-	for _, column := range t.Columns {
-		if settings.Wants(column.Name) && r.server.logs(column) {
-			columns = append(columns, column.Name)
-		}
+	for _, column := range r.captured(t) {
+		columns = append(columns, column.Name)
 	}
 
 	if t.Operators != "" { // otherwise a citext key, say, would be ordered as citext but compared as text

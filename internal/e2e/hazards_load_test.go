@@ -29,6 +29,7 @@ type hazard struct {
 	tableList string
 	steps     map[string][]hazardStep
 	events    []string
+	reads     string
 	gap       string
 	inspect   func(t *testing.T, stream []gjson.Result)
 
@@ -54,6 +55,8 @@ func parseHazard(name, text string) *hazard {
 			phase = comment
 		case directive == "lost:":
 			phase, h.gap = "lost", value
+		case directive == "reads:":
+			h.reads = value
 		case directive == "only:":
 			h.only = value
 		case directive == "tables:":

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -117,6 +118,9 @@ func (h *hazard) judge(t *testing.T, stream, fresh []gjson.Result) {
 	}
 	if len(h.events) > 0 {
 		assert.Equal(t, h.events, logged)
+	}
+	if h.reads != "" {
+		assert.Equal(t, h.reads, strconv.Itoa(len(stream)-len(logged)), "rows read by snapshots")
 	}
 	if h.inspect != nil {
 		h.inspect(t, stream)

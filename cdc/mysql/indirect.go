@@ -1,0 +1,92 @@
+package mysql
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/rs/zerolog"
+
+	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/internal/mysqlurl"
+)
+
+// A session in statement format can change a captured table without naming it, through a trigger, view or function.
+
+// belongsToApplication is false for the tables on which pt-heartbeat, pt-table-checksum and Amazon RDS use that format on purpose.
+func belongsToApplication(table cdc.TableName) bool {
+	return table.Name != "heartbeat" && table.Name != "checksums" && table.Schema != "mysql"
+}
+
+// ruleOutIndirect returns a Gap if a statement that writes to other tables may have written to a captured one too.
+// Where nothing connects it with a captured database and the user cannot look, it only warns:
+// any application on the server could otherwise stop every source.
+func (s *scanner) ruleOutIndirect(ctx context.Context, q query, targets []cdc.TableName, tokens []token) (err error) {
+	const cause = "at %s, a session that logs statements instead of rows may have changed a captured table through %s; binlog_format must be ROW"
+	captured := func(database string) bool { return len(s.tables.matching(cdc.TableName{Schema: database})) > 0 }
+	if q.databases != nil && !slices.ContainsFunc(q.databases, captured) {
+		return nil
+	}
+	if s.indirect == nil {
+		s.indirect = map[string]map[string]string{}
+	}
+	databases := namedDatabases(string(q.schema), targets, tokens)
+	for _, database := range databases {
+		names, known := s.indirect[database]
+		if !known {
+			if names, err = indirectNames(ctx, s.layouts.db, database); err != nil {
+				return err
+			}
+			s.indirect[database] = names
+		}
+		if i := slices.IndexFunc(tokens, func(t token) bool { return names[strings.ToLower(t.text)] != "" }); i >= 0 {
+			return cdc.Gap(cause, s.tx.start, names[strings.ToLower(tokens[i].text)])
+		}
+		grant := fmt.Sprintf("GRANT SELECT, TRIGGER, EXECUTE ON %s.*", mysqlurl.Quote(database))
+		switch {
+		case names != nil:
+		case q.databases != nil || slices.ContainsFunc(databases, captured):
+			return cdc.Gap(cause+". If it did not, %s lets tailrace see that and go on", s.tx.start, "a trigger, view or function", grant)
+		case !known:
+			zerolog.Ctx(ctx).Warn().Stringer("at", s.tx.start).Str("fix", grant).
+				Msg("a session in another database logs statements; tailrace cannot see whether triggers, views or functions there change captured tables")
+		}
+	}
+	return nil
+}
+
+// namedDatabases returns those in which a statement finds the tables that it writes and the functions that it calls.
+func namedDatabases(session string, targets []cdc.TableName, tokens []token) []string {
+	databases := []string{session}
+	for _, table := range targets {
+		databases = append(databases, table.Schema)
+	}
+	for i := 3; i < len(tokens); i++ {
+		if tokens[i].is("(") && tokens[i-2].is(".") {
+			databases = append(databases, tokens[i-3].text)
+		}
+	}
+	return slices.DeleteFunc(databases, func(name string) bool { return name == "" })
+}
+
+// indirectNames describes a database's views, functions and tables with triggers, by their names
+// in lower case. It returns nil if the user lacks the privileges to see them all.
+func indirectNames(ctx context.Context, db querier, database string) (map[string]string, error) {
+	var privileges int
+	err := db.QueryRowContext(ctx, `SELECT COUNT(DISTINCT PRIVILEGE_TYPE) FROM (
+			SELECT GRANTEE, PRIVILEGE_TYPE FROM information_schema.USER_PRIVILEGES UNION
+			SELECT GRANTEE, PRIVILEGE_TYPE FROM information_schema.SCHEMA_PRIVILEGES WHERE ? LIKE TABLE_SCHEMA) granted
+		WHERE REPLACE(GRANTEE, '''', '') = CURRENT_USER() AND PRIVILEGE_TYPE IN ('SELECT', 'TRIGGER', 'EXECUTE')`, database).Scan(&privileges)
+	if err != nil || privileges < 3 {
+		return nil, err
+	}
+	names := map[string]string{}
+	var name, what string
+	return names, eachRow(ctx, db, `
+		SELECT EVENT_OBJECT_TABLE, 'a trigger on' FROM information_schema.TRIGGERS WHERE TRIGGER_SCHEMA = ? UNION ALL
+		SELECT TABLE_NAME, 'view' FROM information_schema.VIEWS WHERE TABLE_SCHEMA = ? UNION ALL
+		SELECT ROUTINE_NAME, 'function' FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = ? AND ROUTINE_TYPE = 'FUNCTION'`,
+		[]any{database, database, database}, []any{&name, &what},
+		func() { names[strings.ToLower(name)] = fmt.Sprintf("%s %s.%s", what, database, name) })
+}

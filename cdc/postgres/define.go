@@ -1,0 +1,36 @@
+package postgres
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/tailrace/tailrace/cdc"
+)
+
+// Define implements cdc.Reader. A change of type that could cut a value short always
+// rewrites the table, so only those that make the same bytes print differently need a Type.
+func (r *reader) Define(ctx context.Context) ([]cdc.Definition, error) {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	tables, err := loadTables(ctx, r.db, r.publication, cdc.TableNames(r.settings))
+	var definitions []cdc.Definition
+	for _, t := range slices.DeleteFunc(tables, func(t table) bool { return len(t.Key) == 0 }) {
+		definition := cdc.Definition{Name: t.name(), Storage: fmt.Sprint(digestPartitions(t.Members, t.newest()).files)}
+		for _, c := range r.captured(t) {
+			definition.Columns = append(definition.Columns, cdc.ColumnDefinition{
+				Name: c.Name, Type: c.Form, Labels: c.Labels, Key: slices.Contains(t.Key, c.Name),
+				Filled: slices.ContainsFunc(t.Members, func(m member) bool { return slices.Contains(m.Filled, c.Name) }),
+				Place:  c.Number, Stamp: c.Stamp,
+			})
+		}
+		definitions = append(definitions, definition)
+	}
+	return definitions, err
+}
+
+// captured returns the columns that a table's events have.
+func (r *reader) captured(t table) []column {
+	settings, _ := r.settings.Table(t.Schema, t.Name)
+	return slices.DeleteFunc(slices.Clone(t.Columns), func(c column) bool { return !settings.Wants(c.Name) || !r.server.logs(c) })
+}

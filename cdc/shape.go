@@ -1,0 +1,190 @@
+package cdc
+
+import (
+	"cmp"
+	"encoding/base64"
+	"encoding/binary"
+	"fmt"
+	"slices"
+
+	"github.com/cespare/xxhash/v2"
+)
+
+// Neither engine logs the rows that an ALTER TABLE changes. So the marks keep each table's shape,
+// and comparing that with the catalog tells whether the rows in the stream are out of date.
+
+// Definition is all that the catalog says about how a table's rows look as JSON.
+type Definition struct {
+	Name TableName
+	// Columns are the captured ones, in their order.
+	Columns []ColumnDefinition
+	// Storage changes when the table is rewritten. See ColumnDefinition.Stamp.
+	Storage string
+}
+
+// ColumnDefinition describes a column. A reader leaves out what its engine does not have.
+type ColumnDefinition struct {
+	Name string
+	// Type is the same for types that differ only in Size, Labels or Nullable, since those can grow and leave each value as it is.
+	Type     string
+	Size     uint32
+	Labels   []string
+	Nullable bool
+	Key      bool
+	// Filled says that adding the column gave the existing rows a value.
+	Filled bool
+	// Place is a number from 1 that the column keeps when it is renamed.
+	Place uint16
+	// Stamp changes with any alteration of the column. If Storage changes too, its values may have been converted.
+	Stamp string
+}
+
+// Alteration is what a logged statement tells of a table beyond what the catalog will show afterwards.
+type Alteration struct {
+	// Defined names the columns that it adds or defines anew.
+	Defined []string
+	// Voided names those that it drops, or whose names it gives to other columns.
+	Voided []string
+	// Dropped says that the table is gone. The log will have every row of its successor.
+	Dropped bool
+}
+
+// shape is a Definition in digests, since every mark repeats it. It is never changed in place.
+type shape struct {
+	Columns   columnShapes `json:"columns"`
+	Key       uint32       `json:"key"`
+	Storage   uint32       `json:"storage"`
+	Stamps    uint32       `json:"stamps"`
+	KeyStamps uint32       `json:"key_stamps"`
+}
+
+type columnShape struct {
+	Name, Type, Size uint32
+	Place            uint16
+	Nullable         bool
+	State            columnState
+}
+
+// columnState is what has become of a column since its table's shape was taken.
+type columnState uint8
+
+const (
+	unaltered columnState = iota
+	// added and redefined columns have been altered once, so the catalog shows all that happened to them.
+	added
+	redefined
+	// voided is a name under which the stream may hold other values than a column of that name would.
+	voided
+)
+
+type columnShapes []columnShape
+
+func (c columnShapes) MarshalText() ([]byte, error) {
+	packed, err := binary.Append(nil, binary.BigEndian, []columnShape(c))
+	return base64.StdEncoding.AppendEncode(nil, packed), err
+}
+
+func (c *columnShapes) UnmarshalText(text []byte) error {
+	packed, err := base64.StdEncoding.AppendDecode(nil, text)
+	if err == nil {
+		*c = make(columnShapes, len(packed)/binary.Size(columnShape{}))
+		_, err = binary.Decode(packed, binary.BigEndian, []columnShape(*c))
+	}
+	return err
+}
+
+func (c columnShapes) index(name uint32) int {
+	return slices.IndexFunc(c, func(column columnShape) bool { return column.Name == name })
+}
+
+func fingerprint(texts ...string) uint32 { return uint32(xxhash.Sum64(fmt.Appendf(nil, "%q", texts))) }
+
+// typeUpTo is the digest of a column's type with only its first labels.
+func (c ColumnDefinition) typeUpTo(labels uint32) uint32 {
+	return fingerprint(append([]string{c.Type}, c.Labels[:min(int(labels), len(c.Labels))]...)...)
+}
+
+func shapeOf(table Definition) *shape {
+	s := &shape{Storage: fingerprint(table.Storage)}
+	var key, stamps, keyStamps []string
+	for _, c := range table.Columns {
+		size := cmp.Or(uint32(len(c.Labels)), c.Size)
+		s.Columns = append(s.Columns, columnShape{Name: fingerprint(c.Name), Type: c.typeUpTo(size), Size: size, Place: c.Place, Nullable: c.Nullable})
+		stamps = append(stamps, c.Stamp)
+		if c.Key {
+			key, keyStamps = append(key, c.Name), append(keyStamps, c.Stamp)
+		}
+	}
+	s.Key, s.Stamps, s.KeyStamps = fingerprint(key...), fingerprint(stamps...), fingerprint(keyStamps...)
+	return s
+}
+
+func (s *shape) equal(other *shape) bool {
+	return s != nil && slices.Equal(s.Columns, other.Columns) &&
+		s.Key == other.Key && s.Storage == other.Storage && s.Stamps == other.Stamps && s.KeyStamps == other.KeyStamps
+}
+
+// altered returns the shape after a statement. Of a table without one nothing is known, not even the key.
+func (s *shape) altered(by Alteration) *shape {
+	if by.Dropped {
+		return nil
+	}
+	next := *cmp.Or(s, &shape{})
+	next.Columns = slices.Clone(next.Columns)
+	for n, name := range slices.Concat(by.Defined, by.Voided) {
+		state, i := voided, next.Columns.index(fingerprint(name))
+		switch defined := n < len(by.Defined); {
+		case defined && i < 0:
+			state = added
+		case defined && next.Columns[i].State == unaltered:
+			state = redefined
+		}
+		if i < 0 {
+			i, next.Columns = len(next.Columns), append(next.Columns, columnShape{Name: fingerprint(name)})
+		}
+		next.Columns[i].State = state
+	}
+	return &next
+}
+
+// advance returns a table's present shape, and the phase that the change from s calls for:
+// clearing if rows may have other keys, reading if they may have other values, and otherwise live.
+func (s *shape) advance(table Definition) (*shape, phase) {
+	next := shapeOf(table)
+	if s == nil {
+		return next, live
+	}
+	rewritten := s.Storage != next.Storage
+	if s.Key != next.Key || rewritten && s.KeyStamps != next.KeyStamps {
+		return next, clearing
+	}
+	gone := slices.DeleteFunc(slices.Clone(s.Columns), func(c columnShape) bool { return next.Columns.index(c.Name) >= 0 })
+	stale := rewritten && s.Stamps != next.Stamps
+	for i, column := range table.Columns {
+		if s.keeps(column, next.Columns[i], gone) {
+			continue
+		}
+		if stale = true; column.Key {
+			return next, clearing
+		}
+	}
+	if stale {
+		return next, reading
+	}
+	for _, column := range gone { // consumers still have its values, which matters if the name comes back
+		next.Columns = append(next.Columns, columnShape{Name: column.Name, State: voided})
+	}
+	return next, live
+}
+
+// keeps reports whether the stream's rows are right about a column. A row that lacks it counts as null.
+func (s *shape) keeps(column ColumnDefinition, now columnShape, gone columnShapes) bool {
+	i := s.Columns.index(now.Name)
+	if i < 0 || s.Columns[i].State == added {
+		renamed := slices.ContainsFunc(gone, func(c columnShape) bool { return c.State != voided && (c.Place == 0 || c.Place == now.Place) })
+		return !column.Filled && !renamed
+	}
+	then := s.Columns[i]
+	return then.State != voided && then.Place == now.Place && then.Type == column.typeUpTo(then.Size) &&
+		then.Size <= now.Size && (now.Nullable || !then.Nullable)
+}
