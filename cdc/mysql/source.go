@@ -3,6 +3,9 @@
 // A dump delivers raw events, a scanner groups them into transactions, and the reader publishes
 // each one that commits. Rows are decoded straight into JSON, by the layout that the log itself
 // gives for their table, so that old rows keep the columns of their time.
+//
+// go-mysql provides the connection, GTIDs and table maps. Its row decoder is not used, since it allocates
+// for every value, and leaves character sets, labels and the padding of BINARY to the caller.
 package mysql
 
 import (

@@ -32,6 +32,7 @@ const (
 
 // statement is a logged SQL statement, read from the front. Only as much of
 // the grammar is known as it takes to tell whose rows a statement changes.
+// A full parser would fail on whatever syntax MariaDB or the next MySQL adds.
 type statement struct {
 	tokens []token
 	// schema is the session's default database.

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/internal/pgdb"
 )
 
 // Check implements cdc.Source.
@@ -62,7 +63,7 @@ func checkServer(srv server, hasSlot bool) (findings []cdc.Finding) {
 			"the server is a standby, and capture needs the primary"))
 	}
 	if !srv.Replicates {
-		findings = append(findings, refuse(fmt.Sprintf("ALTER ROLE %s REPLICATION;", quoteName(srv.User)),
+		findings = append(findings, refuse(fmt.Sprintf("ALTER ROLE %s REPLICATION;", pgdb.Quote(srv.User)),
 			"role %s may not use replication", srv.User))
 	}
 	if !hasSlot && srv.FreeSlots < 1 {
@@ -108,9 +109,9 @@ func checkIdentity(srv server, t table) (findings []cdc.Finding) {
 // checkAccess makes sure that a snapshot sees every row and column.
 func (s *Source) checkAccess(srv server, t table) (findings []cdc.Finding) {
 	settings, _ := s.settings.Table(t.Schema, t.Name)
-	user := quoteName(srv.User)
+	user := pgdb.Quote(srv.User)
 	if !t.Reachable {
-		findings = append(findings, refuse(fmt.Sprintf("GRANT USAGE ON SCHEMA %s TO %s;", quoteName(t.Schema), user),
+		findings = append(findings, refuse(fmt.Sprintf("GRANT USAGE ON SCHEMA %s TO %s;", pgdb.Quote(t.Schema), user),
 			"role %s may not use schema %s", srv.User, t.Schema))
 	}
 	if slices.ContainsFunc(t.Columns, func(c column) bool { return settings.Wants(c.Name) && !c.Readable }) {

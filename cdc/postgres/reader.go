@@ -16,6 +16,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/internal/clock"
 )
 
 // reader implements cdc.Reader.
@@ -176,13 +177,8 @@ func (r *reader) receive(ctx context.Context, d *decoder, data []byte) error {
 // keepReporting keeps the server from timing out while Stream is held up, and ends Stream with ctx.
 func (r *reader) keepReporting(ctx context.Context) {
 	context.AfterFunc(ctx, func() { _ = r.conn.Conn().Close() })
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(time.Second):
-			r.report(0, false)
-		}
+	for clock.Sleep(ctx, time.Second) == nil {
+		r.report(0, false)
 	}
 }
 
@@ -219,10 +215,8 @@ func (r *reader) Barrier(ctx context.Context) error {
 	}
 	for pause := time.Millisecond; r.passed.Load() < uint64(target); pause = min(2*pause, 50*time.Millisecond) {
 		r.report(0, true) // the reply says how far the server has come
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(pause):
+		if err := clock.Sleep(ctx, pause); err != nil {
+			return err
 		}
 	}
 	return nil

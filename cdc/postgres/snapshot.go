@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/internal/pgdb"
 )
 
 // cursor is a primary key as PostgreSQL prints it, by column name.
@@ -110,7 +111,7 @@ func chunkQuery(t table, columns []string, chunk cdc.Chunk) (sql string, args []
 func quoteList(names []string) string {
 	quoted := make([]string, len(names))
 	for i, name := range names {
-		quoted[i] = quoteName(name)
+		quoted[i] = pgdb.Quote(name)
 	}
 	return strings.Join(quoted, ", ")
 }

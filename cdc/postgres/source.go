@@ -144,5 +144,3 @@ func hasCode(err error, code string) bool {
 }
 
 func quote(name cdc.TableName) string { return pgx.Identifier{name.Schema, name.Name}.Sanitize() }
-
-func quoteName(name string) string { return pgx.Identifier{name}.Sanitize() }
