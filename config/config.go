@@ -6,7 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -87,7 +90,10 @@ func (c *Config) SourceNames() []string {
 // Source returns the named source, or an error that lists the ones there are.
 func (c *Config) Source(name string) (*Source, error) {
 	source, ok := c.Sources[name]
-	if !ok {
+	switch {
+	case name == "":
+		return nil, fmt.Errorf("no source is named; the config has %v", c.SourceNames())
+	case !ok:
 		return nil, fmt.Errorf("there is no source %q; the config has %v", name, c.SourceNames())
 	}
 	return source, nil
@@ -99,7 +105,7 @@ func (c *Config) complete() error {
 	}
 	c.DataDir = cmp.Or(c.DataDir, "./data")
 	c.HTTP.Listen = cmp.Or(c.HTTP.Listen, "127.0.0.1:8080")
-	if err := c.NATS.complete(); err != nil {
+	if err := cmp.Or(c.NATS.complete(), checkListen("http.listen", c.HTTP.Listen), checkListen("nats.listen", c.NATS.Listen)); err != nil {
 		return err
 	}
 	if len(c.Sources) == 0 {
@@ -124,6 +130,14 @@ func (c *Config) complete() error {
 	return nil
 }
 
+func checkListen(key, address string) error {
+	_, port, _ := net.SplitHostPort(address)
+	if _, err := strconv.ParseUint(port, 10, 16); err != nil {
+		return fmt.Errorf("%s is %q; it must be a host and a port, such as 127.0.0.1:8080", key, address)
+	}
+	return nil
+}
+
 func (n *NATS) complete() error {
 	n.Listen = cmp.Or(n.Listen, "127.0.0.1:4222")
 	n.Replicas = cmp.Or(n.Replicas, 1)
@@ -136,6 +150,8 @@ func (n *NATS) complete() error {
 	}
 
 	switch {
+	case slices.ContainsFunc(strings.Split(n.URL, ","), func(url string) bool { return strings.ContainsAny(userInfo(url), "/?#") }):
+		return errors.New("nats.url has a / ? or # in its password or token; percent-encode it, or use nats.token")
 	case n.Replicas < 1 || n.Replicas > 5:
 		return fmt.Errorf("nats.replicas is %d; it must be from 1 to 5", n.Replicas)
 	case n.Embedded() && n.Replicas > 1:
@@ -145,9 +161,9 @@ func (n *NATS) complete() error {
 	case n.MaxBytes < humanize.MiByte:
 		return fmt.Errorf("nats.max_bytes is %d bytes; it must be at least 1MiB", n.MaxBytes)
 	case n.History < time.Second:
-		return fmt.Errorf("nats.history is %s; it must be at least 1s, written with a unit, such as 168h", n.History)
+		return fmt.Errorf("nats.history is %s; it must be at least 1s", n.History)
 	case n.SyncInterval < time.Millisecond:
-		return fmt.Errorf("nats.sync_interval is %s; it must be at least 1ms, written with a unit, such as 2m", n.SyncInterval)
+		return fmt.Errorf("nats.sync_interval is %s; it must be at least 1ms", n.SyncInterval)
 	}
 	return nil
 }

@@ -184,12 +184,12 @@ func (c *Crawl) validate() error {
 	switch {
 	case c.SlackWebhook != "" && (err != nil || webhook.Host == "" || webhook.Scheme != "https" && webhook.Scheme != "http"):
 		return errors.New("crawl.slack_webhook must look like https://hooks.slack.com/services/T000/B000/XXXX")
-	case (&Source{URL: c.ConsoleURL}).Engine() != MySQL:
+	case engineOf(c.ConsoleURL) != MySQL:
 		return errors.New("crawl.console_url must look like mysql://user:password@host:3306/database")
 	case c.BatchSize < 1 || c.BatchSize > MaxCrawlBatch:
 		return fmt.Errorf("crawl.batch_size is %d; it must be from 1 to %d", c.BatchSize, MaxCrawlBatch)
 	case min(c.Remember, c.ShadowGrace, c.SlackDigest) < time.Second:
-		return errors.New("crawl.remember, shadow_grace and slack_digest must be at least 1s, written with a unit, such as 5m")
+		return errors.New("crawl.remember, shadow_grace and slack_digest must be at least 1s")
 	case *c.Statuses.Crawling == *c.Statuses.Success:
 		return fmt.Errorf("crawl.statuses: crawling and success are both %d; they must differ", *c.Statuses.Success)
 	}
@@ -222,7 +222,7 @@ func (c *Crawl) completeTypes(console, analyzer *Source) error {
 		t.Name, t.Section = usual[i].Name, usual[i].Section
 		err := errors.Join(t.Console.complete(usual[i].Console), t.Analyzer.complete(usual[i].Analyzer))
 		if err == nil {
-			err = t.locate(console, analyzer)
+			err = t.locate(usual[i], console, analyzer)
 		}
 		if err != nil {
 			return fmt.Errorf("crawl.%s: %w", t.Section, err)
@@ -230,7 +230,7 @@ func (c *Crawl) completeTypes(console, analyzer *Source) error {
 	}
 
 	if len(c.Types()) == 0 {
-		return errors.New("crawl: the sources capture none of the tables to verify; name yours under crawl.products, reviews, categories and search_queries")
+		return errors.New("crawl: the sources capture none of the tables to verify; name yours under crawl.products, reviews, categories or search_queries, as in products: {console: {table: NAME}, analyzer: {table: NAME}}")
 	}
 	if !c.Reviews.Off && c.Products.Off {
 		return fmt.Errorf("crawl.reviews: a review takes its key from its product; capture %s and %s too",
@@ -285,31 +285,20 @@ func (r *CrawlRows) complete(usual CrawlRows) error {
 }
 
 // locate replaces both tables by the sources' own entries, which have the column lists.
-func (t *CrawlType) locate(console, analyzer *Source) error {
-	const missing = "table %s is not captured; add it to sources.%s.tables, or give its real name in %s.table"
-	inConsole := console.adopt(&t.Console.Table)
-	inAnalyzer := analyzer.adopt(&t.Analyzer.Table)
+// A data type is off only if neither is captured and neither was given a name of its own.
+func (t *CrawlType) locate(usual CrawlType, console, analyzer *Source) error {
+	records, inConsole := console.find(t.Console.Table)
+	rows, inAnalyzer := analyzer.find(t.Analyzer.Table)
+	renamed := t.Console.Table.Name != usual.Console.Table.Name || t.Analyzer.Table.Name != usual.Analyzer.Table.Name
 	switch {
-	case inAnalyzer && !inConsole:
-		return fmt.Errorf(missing, t.Console.Table, console.Name, "console")
-	case inConsole && !inAnalyzer:
-		return fmt.Errorf(missing, t.Analyzer.Table, analyzer.Name, "analyzer")
+	case !inConsole && !inAnalyzer && !renamed:
+		t.Off = true
+	case !inConsole:
+		return console.notCaptured("console.table", t.Console.Table)
+	case !inAnalyzer:
+		return analyzer.notCaptured("analyzer.table", t.Analyzer.Table)
+	default:
+		t.Console.Table, t.Analyzer.Table = records, rows
 	}
-	t.Off = !inConsole
 	return nil
-}
-
-// adopt sets table to its entry in the source, if it has one. A name without a schema
-// is looked for in the default schema, then in the others.
-func (s *Source) adopt(table *Table) bool {
-	found, ok := s.Table(table.Schema, table.Name)
-	for _, other := range s.Tables {
-		if !ok && table.Schema == "" && other.Name == table.Name {
-			found, ok = other, true
-		}
-	}
-	if ok {
-		*table = found
-	}
-	return ok
 }

@@ -36,6 +36,8 @@ func TestCrawlRefusesWhatCannotWork(t *testing.T) {
 	for _, c := range []struct{ tables, settings, want string }{
 		{products, "analyzer: pg", "not a MySQL or MariaDB database"},
 		{"products", "analyzer: gb", "summary_wishlist_products is not captured"},
+		{products, "analyzer: gb, categories: {console: {table: typo}, analyzer: {table: tpyo}}", "typo is not captured"},
+		{"a.products, b.products, summary_wishlist_products", "analyzer: gb", "one of [a.products b.products"},
 		{"other", "analyzer: gb", "none of the tables"},
 		{"reviews, summary_wishlist_product_reviews", "analyzer: gb", "takes its key from its product"},
 		{products, "analyzer: gb, analyzer_time_zone: Tokyo", "not a time zone"},

@@ -20,7 +20,7 @@ http:
 
 sources:
   rainbow:
-    url: postgres://user:password@127.0.0.1:5432/rainbow
+    url: postgres://user:password@127.0.0.1:5432/rainbow  # percent-encode % / : ? # @ in the password
     tables:
       - orders
       - order_persons
@@ -41,6 +41,8 @@ sources:
 #   source: rainbow
 #   store: postgres://user:password@127.0.0.1:5432/identity       # tailrace creates its tables
 #   analytics: postgres://user:password@127.0.0.1:5432/analytics  # likewise
+#   sold_status: Sprzedana                                        # no other order counts
+#   roles: {orderer: [orderer], payer: [payer]}                   # as the source spells them
 
 # Crawl verification. docs/crawl.md has the names, statuses and time zones.
 # crawl:

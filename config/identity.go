@@ -170,16 +170,15 @@ func (i *Identity) complete(c *Config) error {
 	switch {
 	case err != nil:
 		return fmt.Errorf("identity.source: %w", err)
-	case (&Source{URL: i.Store}).Engine() != Postgres:
-		return errors.New("identity.store must look like postgres://user:password@host:5432/database")
-	case (&Source{URL: i.Analytics}).Engine() != Postgres:
-		return errors.New("identity.analytics must look like postgres://user:password@host:5432/database")
 	case i.OnDelete != Withdraw && i.OnDelete != Keep:
 		return fmt.Errorf("identity.on_delete is %q; it must be withdraw or keep", i.OnDelete)
 	case i.Persons != nil && len(i.PersonColumns) > 0:
 		return errors.New("identity has both persons and person_columns; keep the one that describes the source")
 	}
 
+	if err := cmp.Or(checkPostgresURL("identity.store", i.Store), checkPostgresURL("identity.analytics", i.Analytics)); err != nil {
+		return err
+	}
 	if err := completeTable(source, &i.Orders.Table, "orders", i.Orders.Columns()); err != nil {
 		return fmt.Errorf("identity.orders: %w", err)
 	}
@@ -196,9 +195,9 @@ func (i *Identity) complete(c *Config) error {
 // completeTable fills in default names, and replaces table with the source's own entry for it.
 func completeTable(source *Source, table *Table, defaultName string, columns []MappedColumn) error {
 	table.Name = cmp.Or(table.Name, defaultName)
-	captured, ok := source.Table(table.Schema, table.Name)
+	captured, ok := source.find(*table)
 	if !ok {
-		return fmt.Errorf("table %s is not captured; add it to sources.%s.tables, or name the right one with `table`", table, source.Name)
+		return source.notCaptured("table", *table)
 	}
 	*table = captured
 	table.Schema = cmp.Or(table.Schema, source.DefaultSchema())

@@ -8,7 +8,7 @@ import (
 
 func parseIdentity(settings string) (*Config, error) {
 	return parse([]byte(`
-sources: {rainbow: {url: "mysql://db/shop", tables: [orders, order_persons, {name: Zamówienia, exclude: [PESEL]}]}}
+sources: {rainbow: {url: "mysql://db/shop", tables: [orders, crm.order_persons, {name: Zamówienia, exclude: [PESEL]}]}}
 identity: {source: rainbow, store: "postgres://db/a", analytics: "postgres://db/b", ` + settings + `}`))
 }
 
@@ -21,8 +21,17 @@ func TestIdentityFillsInWhatAMappingLeavesOut(t *testing.T) {
 	for value, role := range map[string]string{"ZAMAWIAJĄCY": Orderer, "1": Orderer, "Payer": Payer, "orderer": Participant, "": Participant} {
 		require.Equal(t, role, settings.Roles.Of(value), value)
 	}
+	require.Equal(t, "crm.order_persons", settings.Persons.Table.String())
 	require.True(t, settings.Sold(" SPRZEDANA "))
 	require.False(t, settings.Sold("Niesprzedana"))
+}
+
+func TestIdentityKeepsValuesAsWritten(t *testing.T) {
+	for _, status := range []string{"01", "true", "1.50", "1e3", "2027-01-31"} {
+		c, err := parseIdentity("sold_status: " + status)
+		require.NoError(t, err)
+		require.Equal(t, status, c.Identity.SoldStatus)
+	}
 }
 
 func TestIdentityRefusesWhatCannotWork(t *testing.T) {

@@ -1,16 +1,20 @@
 package config
 
 import (
+	"bytes"
 	_ "embed"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"reflect"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/go-viper/mapstructure/v2"
 	"go.yaml.in/yaml/v3"
@@ -21,8 +25,8 @@ import (
 //go:embed example.yaml
 var Example string
 
-// Load reads, checks and completes the file at path. A relative data_dir is
-// taken from the file's folder, so that every command finds the same one.
+// Load reads, checks and completes the file at path. Relative paths in it are
+// taken from the file's folder, so that every command finds the same files.
 func Load(path string) (*Config, error) {
 	text, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -35,15 +39,20 @@ func Load(path string) (*Config, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	if !filepath.IsAbs(c.DataDir) {
-		c.DataDir = filepath.Join(filepath.Dir(path), c.DataDir)
+	for _, file := range []*string{&c.DataDir, &c.NATS.Credentials, &c.NATS.TLS.CA, &c.NATS.TLS.Cert, &c.NATS.TLS.Key} {
+		if strings.HasPrefix(*file, "~") {
+			return nil, fmt.Errorf("%s: only a shell expands the ~ in %s; write ${HOME}", path, *file)
+		}
+		if *file != "" && !filepath.IsAbs(*file) {
+			*file = filepath.Join(filepath.Dir(path), *file)
+		}
 	}
 	return c, nil
 }
 
 func parse(text []byte) (*Config, error) {
-	var tree map[string]any
-	if err := yaml.Unmarshal(text, &tree); err != nil {
+	tree, err := readYAML(text)
+	if err != nil {
 		return nil, err
 	}
 
@@ -55,10 +64,10 @@ func parse(text []byte) (*Config, error) {
 		Result:           &c,
 		Metadata:         &keys,
 		TagName:          "yaml",
-		WeaklyTypedInput: true, // a variable's value is text even where a number is needed
+		WeaklyTypedInput: true, // every value is text, even where a number is needed
 		DecodeHook: mapstructure.ComposeDecodeHookFunc(
-			expandVariables(),
-			mapstructure.StringToTimeDurationHookFunc(),
+			mapstructure.DecodeHookFuncType(expandVariables),
+			mapstructure.DecodeHookFuncType(parseScalar),
 			mapstructure.TextUnmarshallerHookFunc(),
 		),
 	})
@@ -76,25 +85,73 @@ func parse(text []byte) (*Config, error) {
 	return &c, c.complete()
 }
 
-var variable = regexp.MustCompile(`\$\{\w+\}`)
+// readYAML leaves each value as the text that was written. YAML's own guess would turn a status of 01 into 1.
+func readYAML(text []byte) (tree map[string]any, err error) {
+	var document yaml.Node
+	documents := yaml.NewDecoder(bytes.NewReader(text))
+	switch err := documents.Decode(&document); {
+	case errors.Is(err, io.EOF):
+		return nil, nil
+	case err != nil:
+		return nil, fmt.Errorf("%w; save it as UTF-8, indent with spaces, follow each colon with a space, and inside [] or {} quote a value that has ${...}", err)
+	case document.Content[0].Kind != yaml.MappingNode:
+		return nil, errors.New("the file must hold keys such as sources; `tailrace init -c -` prints an example")
+	case !errors.Is(documents.Decode(&yaml.Node{}), io.EOF):
+		return nil, errors.New("a line of --- starts a second document; remove it")
+	}
+	keepText(&document)
+	err = document.Decode(&tree)
+	return tree, err
+}
+
+func keepText(node *yaml.Node) {
+	if node.Kind == yaml.ScalarNode && node.Tag != "!!null" && node.Tag != "!!merge" {
+		node.Tag = "!!str"
+	}
+	for _, child := range node.Content {
+		keepText(child)
+	}
+}
+
+// parseScalar is for the types whose own parsers do not say what they need.
+func parseScalar(_, to reflect.Type, value any) (parsed any, err error) {
+	var needed string
+	switch text, isText := value.(string); {
+	case isText && to == reflect.TypeFor[time.Duration]():
+		parsed, err = time.ParseDuration(text)
+		needed = "written with a unit of h, m, s or ms, such as 168h"
+	case isText && to.Kind() == reflect.Bool:
+		parsed, err = strconv.ParseBool(text)
+		needed = "true or false"
+	default:
+		return value, nil
+	}
+	if err != nil {
+		return nil, fmt.Errorf("is %q; it must be %s", value, needed)
+	}
+	return parsed, nil
+}
+
+// variable also matches a shell's ${NAME:-default}, so that it is refused and not taken for a password.
+var variable = regexp.MustCompile(`\$\{\w[^}]*\}`)
 
 // expandVariables replaces ${VAR} in values after the YAML is parsed, so that
 // neither comments nor a variable's own text can change the file's meaning.
-func expandVariables() mapstructure.DecodeHookFuncType {
-	return func(_, to reflect.Type, value any) (any, error) {
-		text, isText := value.(string)
-		if !isText || to.Kind() == reflect.Pointer && to.Elem().Kind() == reflect.String {
-			return value, nil // behind a pointer, the text comes by again
-		}
-		var unset error
-		text = variable.ReplaceAllStringFunc(text, func(reference string) string {
-			name := reference[2 : len(reference)-1]
-			found, ok := os.LookupEnv(name)
-			if !ok {
-				unset = fmt.Errorf("needs the environment variable %s, which is not set", name)
-			}
-			return found
-		})
-		return text, unset
+func expandVariables(_, to reflect.Type, value any) (any, error) {
+	text, isText := value.(string)
+	if !isText || to.Kind() == reflect.Pointer && to.Elem().Kind() == reflect.String {
+		return value, nil // behind a pointer, the text comes by again
 	}
+	var unset error
+	text = variable.ReplaceAllStringFunc(text, func(reference string) string {
+		name, _, hasDefault := strings.Cut(reference[2:len(reference)-1], ":")
+		found, ok := os.LookupEnv(name)
+		if hasDefault {
+			unset = fmt.Errorf("gives ${%s} a default, which only a shell can", name)
+		} else if !ok {
+			unset = fmt.Errorf("needs the environment variable %s, which is not set", name)
+		}
+		return found
+	})
+	return text, unset
 }

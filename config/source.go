@@ -69,8 +69,10 @@ func (t Table) Wants(column string) bool {
 }
 
 // Engine returns the engine that the URL's scheme names, or "" for an unknown scheme.
-func (s *Source) Engine() Engine {
-	scheme, _, _ := strings.Cut(s.URL, "://")
+func (s *Source) Engine() Engine { return engineOf(s.URL) }
+
+func engineOf(url string) Engine {
+	scheme, _, _ := strings.Cut(url, "://")
 	switch scheme {
 	case "postgres", "postgresql":
 		return Postgres
@@ -78,6 +80,23 @@ func (s *Source) Engine() Engine {
 		return MySQL
 	}
 	return ""
+}
+
+// userInfo returns all of a URL that could be its user and password.
+func userInfo(url string) string {
+	_, rest, _ := strings.Cut(url, "://")
+	return rest[:max(strings.LastIndex(rest, "@"), 0)]
+}
+
+// checkPostgresURL refuses a password that the driver would split, and then print and look up as a host's name.
+func checkPostgresURL(key, url string) error {
+	switch {
+	case engineOf(url) != Postgres:
+		return fmt.Errorf("%s must look like postgres://user:password@host:5432/database", key)
+	case strings.ContainsAny(userInfo(url), "@/"):
+		return fmt.Errorf("%s must have one @, before the host; percent-encode any other as %%40, and a / in the password as %%2F", key)
+	}
+	return nil
 }
 
 // DefaultSchema is where tables without a schema are looked for.
@@ -103,6 +122,24 @@ func (s *Source) Table(schema, name string) (Table, bool) {
 	return Table{}, false
 }
 
+// find returns the source's own entry for a table that a mapping names. A name without
+// a schema is looked for in the default schema, and then wherever it is the only one.
+func (s *Source) find(table Table) (Table, bool) {
+	if found, ok := s.Table(table.Schema, table.Name); ok || table.Schema != "" {
+		return found, ok
+	}
+	namesakes := slices.DeleteFunc(slices.Clone(s.Tables), func(other Table) bool { return other.Name != table.Name })
+	if len(namesakes) != 1 {
+		return Table{}, false
+	}
+	return namesakes[0], true
+}
+
+// notCaptured says that find has failed for the table that a mapping's key names.
+func (s *Source) notCaptured(key string, table Table) error {
+	return fmt.Errorf("table %s is not captured; add it to sources.%s.tables, or set %s to one of %v", table, s.Name, key, s.Tables)
+}
+
 // Snapshots reports whether a newly captured table's present rows are read.
 func (s *Source) Snapshots() bool { return s.Snapshot == nil || *s.Snapshot }
 
@@ -126,10 +163,15 @@ func (s *Source) complete(name string) error {
 			return errors.New("a table has no name")
 		case len(table.Include) > 0 && len(table.Exclude) > 0:
 			return fmt.Errorf("table %s has both include and exclude; keep one", table)
+		case table.Include != nil && len(table.Include) == 0:
+			return fmt.Errorf("table %s has an empty include; list its columns, or remove include to capture them all", table)
 		case seen[id]:
 			return fmt.Errorf("table %s is listed twice", table)
 		}
 		seen[id] = true
+	}
+	if s.Engine() == Postgres {
+		return checkPostgresURL("url", s.URL)
 	}
 	return nil
 }
