@@ -2,6 +2,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -68,7 +69,7 @@ func Open(ctx context.Context, c *config.Config, role Role) (*Broker, error) {
 	if err != nil {
 		b.Close()
 		if ctx.Err() != nil {
-			err = errors.Join(last, err)
+			err = cmp.Or(last, err)
 		}
 		return nil, err
 	}
@@ -155,6 +156,10 @@ func dial(settings config.NATS, options []nats.Option) (*nats.Conn, error) {
 	switch {
 	case err == nil:
 		return conn, nil
+	case errors.Is(err, errRunDown):
+		return nil, errRunDown
+	case errors.Is(err, fs.ErrPermission) && settings.Embedded():
+		return nil, backoff.Permanent(err)
 	case badURL: // its text would repeat the password
 		return nil, backoff.Permanent(errors.New("nats.url is not valid; write it as nats://host:4222, several separated by commas"))
 	case errors.Is(err, nats.ErrAuthorization):

@@ -19,6 +19,8 @@ import (
 
 const lockPoll = 25 * time.Millisecond
 
+var errRunDown = errors.New("`tailrace run` is not up")
+
 // embedded shares one store among processes by two file locks. Whoever holds storeLock serves the
 // store and writes its address beside it. `run` holds runLock, which tells a guest to step aside.
 type embedded struct {
@@ -46,7 +48,7 @@ func (e *embedded) addressFile() string { return filepath.Join(e.config.DataDir,
 
 // host takes the store for `run`, waiting for a guest to leave it.
 func (e *embedded) host(ctx context.Context) error {
-	if err := os.MkdirAll(e.config.DataDir, 0o700); err != nil {
+	if err := prepareDataDir(e.config.DataDir); err != nil {
 		return err
 	}
 	briefly, cancel := context.WithTimeout(ctx, 2*time.Second) // guests hold the lock for an instant, to test it
@@ -78,14 +80,17 @@ func (e *embedded) InProcessConn() (net.Conn, error) {
 	}
 	address, err := os.ReadFile(e.addressFile())
 	if err != nil || !locked(e.storeLock) { // a stale address may be some other program's by now
-		return nil, errors.New("`tailrace run` is not up")
+		return nil, errRunDown
 	}
 	return net.DialTimeout("tcp", string(address), 2*time.Second)
 }
 
 // standIn serves the store if nobody does and `run` is not starting.
 func (e *embedded) standIn() error {
-	if err := os.MkdirAll(e.config.DataDir, 0o700); err != nil || locked(e.runLock) {
+	if locked(e.runLock) || locked(e.storeLock) {
+		return nil
+	}
+	if err := prepareDataDir(e.config.DataDir); err != nil {
 		return err
 	}
 	if free, err := e.storeLock.TryLock(); !free {
@@ -107,7 +112,7 @@ func (e *embedded) standIn() error {
 
 // locked reports whether some process holds a lock.
 func locked(lock *flock.Flock) bool {
-	probe := flock.New(lock.Path())
+	probe := flock.New(lock.Path(), flock.SetFlag(os.O_RDONLY)) // creates no file
 	defer probe.Close()
 	free, err := probe.TryRLock()
 	return !free && err == nil

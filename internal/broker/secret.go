@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 
 	"github.com/tailrace/tailrace/config"
 )
@@ -23,9 +24,10 @@ func Secret(c *config.Config) (string, error) {
 	}
 	text, err := os.ReadFile(SecretFile(c))
 	if errors.Is(err, fs.ErrNotExist) {
-		if err = generateSecret(c); err == nil {
-			text, err = os.ReadFile(SecretFile(c))
+		if err := generateSecret(c); err != nil {
+			return "", err
 		}
+		text, err = os.ReadFile(SecretFile(c))
 	}
 	if err != nil {
 		return "", fmt.Errorf("%w; run as the user who owns data_dir, or set `secret` in the config", err)
@@ -37,9 +39,25 @@ func Secret(c *config.Config) (string, error) {
 	return secret, nil
 }
 
+// prepareDataDir comes before all that creates files there. It keeps a command
+// under sudo from leaving files that the directory's owner could not open.
+func prepareDataDir(dir string) error {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return fmt.Errorf("data_dir: %w", err)
+	}
+	info, err := os.Stat(dir)
+	if err != nil {
+		return err
+	}
+	if owner := info.Sys().(*syscall.Stat_t).Uid; os.Geteuid() == 0 && owner != 0 {
+		return fmt.Errorf("%w: data_dir %s belongs to user %d, whom root's files would lock out; use sudo -u '#%[3]d'", fs.ErrPermission, dir, owner)
+	}
+	return nil
+}
+
 // generateSecret links a finished file into place, so that of two processes that start together one wins whole.
 func generateSecret(c *config.Config) error {
-	if err := os.MkdirAll(c.DataDir, 0o700); err != nil {
+	if err := prepareDataDir(c.DataDir); err != nil {
 		return err
 	}
 	draft, err := os.CreateTemp(c.DataDir, "secret-*")

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -108,4 +109,21 @@ func TestAccessToTheEmbeddedNATSNeedsTheSecret(t *testing.T) {
 	require.Contains(t, app.Try("run").Stderr, "another `tailrace run`")
 	require.NotContains(t, app.Log(), secret)
 	require.NotContains(t, app.Log(), l.Server.Password)
+}
+
+func TestAccessByRootLeavesNoFileInAnotherUsersDataDir(t *testing.T) {
+	t.Parallel()
+	if os.Geteuid() != 0 {
+		t.Skip("only root can give a directory away")
+	}
+	l := newLedger(t, devdb.Postgres)
+	for _, secret := range []string{"", "\nsecret: sixteen-characters"} {
+		app := testkit.NewApp(t, l.config("")+secret)
+		require.NoError(t, errors.Join(os.Mkdir(app.DataDir, 0o700), os.Chown(app.DataDir, 4321, -1)))
+		require.Contains(t, app.Try("snapshot", "db").Stderr, "sudo -u '#4321'")
+		require.Contains(t, app.Try("run").Stderr, "sudo -u '#4321'")
+		files, err := os.ReadDir(app.DataDir)
+		require.NoError(t, err)
+		require.Empty(t, files)
+	}
 }
