@@ -16,16 +16,17 @@ type event struct {
 	Op         string
 	Key, After json.RawMessage
 	Source     struct{ Table string }
+	Parts      uint64
 }
 
 func main() {
 	if len(os.Args) != 3 {
 		log.Fatal("usage: consumer NATS_URL SOURCE")
 	}
-	log.Fatal(consume(os.Args[1], os.Args[2]))
+	log.Fatal(consume(context.Background(), os.Args[1], os.Args[2]))
 }
 
-func consume(url, source string) error {
+func consume(ctx context.Context, url, source string) error {
 	conn, err := nats.Connect(url, nats.MaxReconnects(-1))
 	if err != nil {
 		return err
@@ -34,7 +35,11 @@ func consume(url, source string) error {
 	if err != nil {
 		return err
 	}
-	consumer, err := js.CreateOrUpdateConsumer(context.Background(), "CDC_"+source, jetstream.ConsumerConfig{
+	stream, err := js.Stream(ctx, "CDC_"+source)
+	if err != nil {
+		return err
+	}
+	consumer, err := stream.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{
 		Durable:       "example",
 		FilterSubject: "cdc." + source + ".>",
 		MaxAckPending: 1, // keeps the order even when a message is delivered again
@@ -51,8 +56,8 @@ func consume(url, source string) error {
 		if err != nil {
 			return err
 		}
-		var change event
-		if err := json.Unmarshal(msg.Data(), &change); err != nil {
+		change, err := decode(ctx, stream, msg)
+		if err != nil {
 			return err
 		}
 		fmt.Printf("%s %s %s %s\n", change.Op, change.Source.Table, change.Key, change.After)
@@ -60,4 +65,25 @@ func consume(url, source string) error {
 			return err
 		}
 	}
+}
+
+// decode reads an event. A large one is a stub, and its JSON is in the Parts messages before it.
+func decode(ctx context.Context, stream jetstream.Stream, msg jetstream.Msg) (change event, err error) {
+	if err := json.Unmarshal(msg.Data(), &change); err != nil || change.Parts == 0 {
+		return change, err
+	}
+	stub, err := msg.Metadata()
+	if err != nil {
+		return change, err
+	}
+	var whole []byte
+	for seq := stub.Sequence.Stream - change.Parts; seq < stub.Sequence.Stream; seq++ {
+		part, err := stream.GetMsg(ctx, seq)
+		if err != nil {
+			return change, err
+		}
+		whole = append(whole, part.Data...)
+	}
+	err = json.Unmarshal(whole, &change)
+	return change, err
 }
