@@ -179,3 +179,9 @@ func (c *Config) Followers(source string) []string {
 	}
 	return names
 }
+
+// What a command answers when it needs a section that the file lacks.
+var (
+	ErrNoIdentity = errors.New("the config has no identity section; `tailrace init -c -` shows one")
+	ErrNoCrawl    = errors.New("the config has no crawl section; `tailrace init -c -` shows one")
+)

@@ -11,6 +11,7 @@ import (
 	"github.com/tailrace/tailrace/cdc/postgres"
 	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/internal/broker"
+	"github.com/tailrace/tailrace/internal/repair"
 	"github.com/tailrace/tailrace/processors/crawl"
 	"github.com/tailrace/tailrace/processors/identity"
 	"github.com/tailrace/tailrace/sinks/slack"
@@ -44,9 +45,11 @@ func (a *app) load(ctx context.Context) (err error) {
 	}
 	a.sources = map[string]cdc.Source{}
 	for name, settings := range a.config.Sources {
-		if a.sources[name], err = newSource(settings); err != nil {
+		source, err := newSource(settings)
+		if err != nil {
 			return err
 		}
+		a.sources[name] = source
 	}
 	return a.loadProcessors(ctx)
 }
@@ -68,16 +71,29 @@ func (a *app) connect(ctx context.Context, role broker.Role) (*cdc.Bus, error) {
 	return b.Bus, nil
 }
 
-// stream connects as a guest and returns a configured source's stream.
-func (a *app) stream(ctx context.Context, source string) (*cdc.Stream, error) {
-	if _, err := a.config.Source(source); err != nil {
-		return nil, err
-	}
-	bus, err := a.connect(ctx, broker.Guest)
-	if err != nil {
-		return nil, err
-	}
-	return bus.Stream(source), nil
+// sourceAction is action for a command whose argument is a source. It connects as a guest.
+func (a *app) sourceAction(do func(context.Context, repair.Kit, *config.Source) error) func(*cobra.Command, []string) error {
+	return a.action(func(ctx context.Context, args []string) error {
+		source, err := a.config.Source(args[0])
+		if err != nil {
+			return err
+		}
+		kit, err := a.repairKit(ctx)
+		if err != nil {
+			return err
+		}
+		return do(ctx, kit, source)
+	})
+}
+
+// identityAction is action for a command that needs the customer pipeline.
+func (a *app) identityAction(do func(context.Context, []string) error) func(*cobra.Command, []string) error {
+	return a.action(func(ctx context.Context, args []string) error {
+		if a.identity == nil {
+			return config.ErrNoIdentity
+		}
+		return do(ctx, args)
+	})
 }
 
 func (a *app) close() {

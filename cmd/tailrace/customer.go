@@ -2,15 +2,11 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 	"time"
-	"unicode"
 
 	"github.com/spf13/cobra"
 
@@ -38,11 +34,7 @@ func customerCommand(a *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if asJSON {
-				return printJSON(customer)
-			}
-			printCustomer(customer)
-			return nil
+			return printAs(asJSON, customer, printCustomer)
 		}),
 	}
 	search := &cobra.Command{
@@ -54,36 +46,14 @@ func customerCommand(a *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if asJSON {
-				return printJSON(found)
-			}
-			rows := [][]string{{"ID", "NAME", "BORN", "CITY", "E-MAILS"}}
-			for _, c := range found {
-				rows = append(rows, []string{fmt.Sprint(c.ID), c.FirstName + " " + c.LastName, c.BirthDate, c.City, strings.Join(c.Emails, " ")})
-			}
-			printColumns("", rows)
-			return nil
+			return printAs(asJSON, found, printCustomers)
 		}),
 	}
 	search.Flags().Uint16Var(&limit, "limit", 50, "show at most this many")
 
-	cmd := &cobra.Command{Use: "customer", Short: "Look up customers", Args: cobra.NoArgs, RunE: showHelp}
+	cmd := group("customer", "Look up customers", show, search)
 	cmd.PersistentFlags().BoolVar(&asJSON, "json", false, "print JSON")
-	cmd.AddCommand(show, search)
 	return cmd
-}
-
-// showHelp is the action of a command that only groups others. Without one, a mistyped subcommand would succeed.
-func showHelp(cmd *cobra.Command, _ []string) error { return cmd.Help() }
-
-// identityAction is action for a command that needs the customer pipeline.
-func (a *app) identityAction(do func(context.Context, []string) error) func(*cobra.Command, []string) error {
-	return a.action(func(ctx context.Context, args []string) error {
-		if a.identity == nil {
-			return errors.New("the config has no identity section")
-		}
-		return do(ctx, args)
-	})
 }
 
 func parseID(of, typed string) (int64, error) {
@@ -105,6 +75,14 @@ func customerFields(c analytics.Customer) [][]string {
 		{"address", joinPresent(c.Street, c.PostalCode, c.City)},
 		{"LDE id", c.LDE},
 	}
+}
+
+func printCustomers(customers []analytics.Customer) {
+	rows := [][]string{{"ID", "NAME", "BORN", "CITY", "E-MAILS"}}
+	for _, c := range customers {
+		rows = append(rows, []string{fmt.Sprint(c.ID), c.FirstName + " " + c.LastName, c.BirthDate, c.City, strings.Join(c.Emails, " ")})
+	}
+	printColumns("", rows)
 }
 
 func printCustomer(c identity.Customer) {
@@ -146,22 +124,4 @@ func printReasons(reasons []match.Reason) {
 
 func joinPresent(values ...string) string {
 	return strings.Join(slices.DeleteFunc(values, func(value string) bool { return value == "" }), ", ")
-}
-
-// printColumns aligns cells. They may come from the source, so none can send control characters to the terminal.
-func printColumns(indent string, rows [][]string) {
-	harmless := func(r rune) rune {
-		if unicode.IsControl(r) {
-			return unicode.ReplacementChar
-		}
-		return r
-	}
-	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	for _, row := range rows {
-		for i, cell := range row {
-			row[i] = strings.Map(harmless, cell)
-		}
-		fmt.Fprintln(out, indent+strings.Join(row, "\t"))
-	}
-	out.Flush()
 }

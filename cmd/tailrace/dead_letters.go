@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -16,20 +15,12 @@ import (
 )
 
 func deadLettersCommand(a *app) *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "dead-letters",
-		Short: "List, show, retry or drop what a consumer could not handle",
-	}
-	drop := func(kit repair.Kit, ctx context.Context, letter cdc.DeadLetter) error {
-		return kit.Bus.DropDeadLetter(ctx, letter)
-	}
-	cmd.AddCommand(
+	return group("dead-letters", "List, show, retry or drop what a consumer could not handle",
 		listLettersCommand(a),
 		showLetterCommand(a),
 		eachLetterCommand(a, "retry", "Give dead letters back to their consumers, once the cause is mended", "Retrying", repair.Kit.Retry),
-		eachLetterCommand(a, "drop", "Give dead letters up, and erase the data in them", "Dropped", drop),
+		eachLetterCommand(a, "drop", "Give dead letters up, and erase the data in them", "Dropped", repair.Kit.Drop),
 	)
-	return cmd
 }
 
 func listLettersCommand(a *app) *cobra.Command {
@@ -44,36 +35,33 @@ func listLettersCommand(a *app) *cobra.Command {
 				return err
 			}
 			letters, err := bus.DeadLetters(ctx)
-			switch {
-			case err != nil:
+			if err != nil {
 				return err
-			case asJSON:
-				for i := range letters {
-					letters[i].Event = nil
-				}
-				return printJSON(append([]cdc.DeadLetter{}, letters...))
-			case len(letters) == 0:
-				fmt.Fprintln(os.Stderr, "There are no dead letters.")
-				return nil
 			}
-			return printLetters(letters)
+			for i := range letters {
+				letters[i].Event = nil
+			}
+			return printAs(asJSON, append([]cdc.DeadLetter{}, letters...), printLetters)
 		}),
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
 }
 
-func printLetters(letters []cdc.DeadLetter) error {
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "ID\tCONSUMER\tSINCE\tWHAT\tERROR")
+func printLetters(letters []cdc.DeadLetter) {
+	if len(letters) == 0 {
+		fmt.Fprintln(os.Stderr, "There are no dead letters.")
+		return
+	}
+	rows := [][]string{{"ID", "CONSUMER", "SINCE", "WHAT", "ERROR"}}
 	for _, letter := range letters {
 		what := fmt.Sprintf("key %q", letter.Key)
 		if letter.Source != "" {
 			what = fmt.Sprintf("%s, sequence %d", letter.Source, letter.Seq)
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", letter.ID, letter.Consumer, letter.At.Local().Format(time.DateTime), what, letter.Error)
+		rows = append(rows, []string{letter.ID, letter.Consumer, letter.At.Local().Format(time.DateTime), what, letter.Error})
 	}
-	return table.Flush()
+	printColumns("", rows)
 }
 
 func showLetterCommand(a *app) *cobra.Command {

@@ -12,7 +12,7 @@ import (
 
 // Exit codes beyond 0 for success and 1 for any other failure.
 const (
-	exitBehind      = 2 // `wait` timed out
+	exitBehind      = 2 // `wait` timed out, or `status` found a problem
 	exitDeadLetters = 3
 )
 

@@ -2,10 +2,15 @@ package main
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
+	"strings"
+	"text/tabwriter"
 	"time"
 
 	"github.com/schollz/progressbar/v3"
+
+	"github.com/tailrace/tailrace/internal/terminal"
 )
 
 func printJSON[T any](value T) error {
@@ -19,9 +24,30 @@ func printJSON[T any](value T) error {
 func newProgress(label string, total int64) *progressbar.ProgressBar {
 	return progressbar.NewOptions64(total,
 		progressbar.OptionSetWriter(os.Stderr),
-		progressbar.OptionSetVisibility(isTerminal(os.Stderr)),
+		progressbar.OptionSetVisibility(terminal.Is(os.Stderr)),
 		progressbar.OptionSetDescription(label),
 		progressbar.OptionShowCount(),
 		progressbar.OptionThrottle(100*time.Millisecond),
 		progressbar.OptionClearOnFinish())
+}
+
+// printAs prints a value as JSON, or else for people.
+func printAs[T any](asJSON bool, value T, forPeople func(T)) error {
+	if asJSON {
+		return printJSON(value)
+	}
+	forPeople(value)
+	return nil
+}
+
+// printColumns aligns cells, which may come from a source's rows.
+func printColumns(indent string, rows [][]string) {
+	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		for i, cell := range row {
+			row[i] = terminal.Printable(cell)
+		}
+		fmt.Fprintln(out, indent+strings.Join(row, "\t"))
+	}
+	out.Flush()
 }

@@ -1,13 +1,12 @@
 package main
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"fmt"
+	"slices"
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/internal/broker"
+	"github.com/tailrace/tailrace/internal/check"
 	"github.com/tailrace/tailrace/internal/repair"
 	"github.com/tailrace/tailrace/processors/crawl"
 	"github.com/tailrace/tailrace/processors/identity"
@@ -34,9 +33,13 @@ func (a *app) loadProcessors(ctx context.Context) (err error) {
 	return nil
 }
 
+const capturePart = "capture"
+
+// partNames are what --only takes.
+var partNames = append([]string{capturePart}, repair.Consumers...)
+
 // part is something that `run` keeps going until its context ends.
 type part struct {
-	// name is as --only takes it.
 	name string
 	run  func(context.Context) error
 }
@@ -44,7 +47,7 @@ type part struct {
 func (a *app) parts(bus *cdc.Bus) []part {
 	var parts []part
 	for name, source := range a.sources {
-		parts = append(parts, part{"capture", func(ctx context.Context) error {
+		parts = append(parts, part{capturePart, func(ctx context.Context) error {
 			return bus.Capture(ctx, a.config.Sources[name], source)
 		}})
 	}
@@ -61,41 +64,33 @@ func (a *app) parts(bus *cdc.Bus) []part {
 	return parts
 }
 
-// subject is something that `check` tests.
-type subject struct {
-	name string
-	// parts are those that cannot work without it.
-	parts []string
-	check func(context.Context) ([]cdc.Finding, error)
-	// source is set if it is one.
-	source string
-}
-
-func (a *app) subjects() []subject {
-	var subjects []subject
-	for _, name := range a.config.SourceNames() {
-		subjects = append(subjects, subject{"source " + name, []string{"capture"}, a.sources[name].Check, name})
+// subjects lists what the named parts cannot work without. Only a preflight needs the bus.
+func (a *app) subjects(bus *cdc.Bus, parts []string) (subjects []check.Subject) {
+	if slices.Contains(parts, capturePart) {
+		for _, name := range a.config.SourceNames() {
+			// One that has been captured before waits for its fix, and is no reason to keep the others from running.
+			failsAlone := func(ctx context.Context) bool {
+				kept, err := bus.Stream(name).Range(ctx, cdc.Offset{})
+				return len(a.sources) > 1 && err == nil && kept.To > 0
+			}
+			subjects = append(subjects, check.Subject{Name: "source " + name, Check: a.sources[name].Check, FailsAlone: failsAlone})
+		}
 	}
-	if a.identity != nil {
-		subjects = append(subjects, subject{"identity", []string{"scanner", "stage1", "stage2", "analytics"}, a.identity.Check, ""})
+	if a.identity != nil && slices.ContainsFunc(parts, func(part string) bool { return part != capturePart && part != crawl.Name }) {
+		subjects = append(subjects, check.Subject{Name: "identity", Check: a.identity.Check})
 	}
-	if a.crawl != nil {
-		subjects = append(subjects, subject{crawl.Name, []string{crawl.Name}, a.crawl.Check, ""})
+	if a.crawl != nil && slices.Contains(parts, crawl.Name) {
+		subjects = append(subjects, check.Subject{Name: crawl.Name, Check: a.crawl.Check, Notes: a.crawlCounts})
 	}
 	return subjects
 }
 
-// awaitProcessors returns once the work that the followers passed on before the call is done.
-func (a *app) awaitProcessors(ctx context.Context, bus *cdc.Bus) error {
-	if a.identity == nil {
-		return nil
+func (a *app) crawlCounts(ctx context.Context) (notes []string, err error) {
+	counts, err := a.crawl.Counts(ctx)
+	for _, count := range counts {
+		notes = append(notes, count.String())
 	}
-	behind, err := a.identity.Wait(ctx)
-	var reasons []error
-	for _, backlog := range behind {
-		reasons = append(reasons, fmt.Errorf("%s; %w", backlog, explainDelay(ctx, bus, backlog.Stage)))
-	}
-	return cmp.Or(errors.Join(reasons...), err)
+	return notes, err
 }
 
 // repairKit connects as a guest.

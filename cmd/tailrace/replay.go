@@ -38,6 +38,9 @@ applied over new, so a replay changes no correct result and no customer id. It w
 			if err != nil {
 				return err
 			}
+			if err := kit.Check(args[0]); err != nil {
+				return err
+			}
 			if decide {
 				return decideAll(ctx, kit, dryRun)
 			}
@@ -58,6 +61,7 @@ applied over new, so a replay changes no correct result and no customer id. It w
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "say what would be replayed")
 	cmd.MarkFlagsOneRequired("from-seq", "from-time", "all")
 	cmd.MarkFlagsMutuallyExclusive("from-seq", "from-time", "all")
+	cmd.MarkFlagsMutuallyExclusive("source", "all")
 	return cmd
 }
 
@@ -66,7 +70,7 @@ const replayed = "`tailrace wait` returns when the work is done."
 func replayAll(ctx context.Context, kit repair.Kit, consumer string, dryRun bool) error {
 	if dryRun {
 		fmt.Printf("Would have %s look at everything again.\n", consumer)
-		return kit.Check(consumer)
+		return nil
 	}
 	if err := kit.ReplayAll(ctx, consumer); err != nil {
 		return err
@@ -76,9 +80,6 @@ func replayAll(ctx context.Context, kit repair.Kit, consumer string, dryRun bool
 }
 
 func decideAll(ctx context.Context, kit repair.Kit, dryRun bool) error {
-	if err := kit.Check(identity.Stage2.String()); err != nil {
-		return err
-	}
 	if dryRun {
 		fmt.Println("Would have stage2 judge every customer anew.")
 		return nil

@@ -62,9 +62,8 @@ func reviewCommand(a *app) *cobra.Command {
 		}),
 	}
 
-	cmd := &cobra.Command{Use: "review", Short: "Judge the merges that were made on weak evidence", Args: cobra.NoArgs, RunE: showHelp}
+	cmd := group("review", "Judge the merges that were made on weak evidence", list, confirm, reject)
 	cmd.PersistentFlags().BoolVar(&asJSON, "json", false, "print JSON")
-	cmd.AddCommand(list, confirm, reject)
 	return cmd
 }
 

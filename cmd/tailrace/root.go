@@ -8,7 +8,8 @@ import (
 
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
+
+	"github.com/tailrace/tailrace/internal/terminal"
 )
 
 func newRoot() *cobra.Command {
@@ -20,21 +21,21 @@ func newRoot() *cobra.Command {
 		Use:           "tailrace",
 		Short:         "Exact change data capture from PostgreSQL and MySQL into NATS JetStream",
 		SilenceErrors: true,
-		SilenceUsage:  true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
 			level, err := zerolog.ParseLevel(logLevel)
 			if err != nil {
 				return fmt.Errorf("--log-level is %q; it must be debug, info, warn or error", logLevel)
 			}
+			if err := cmd.ValidateFlagGroups(); err != nil {
+				return err
+			}
+			cmd.SilenceUsage = true // from here on, the command line is not to blame
 			cmd.SetContext(newLogger(level).WithContext(cmd.Context()))
 			return nil
 		},
 	}
 	root.PersistentFlags().StringVarP(&a.path, "config", "c", "tailrace.yaml", "config file")
 	root.PersistentFlags().StringVar(&logLevel, "log-level", "info", "debug, info, warn or error")
-	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
-	})
 	root.AddCommand(
 		checkCommand(a),
 		customerCommand(a),
@@ -57,14 +58,19 @@ func newRoot() *cobra.Command {
 	return root
 }
 
+// group makes a command that only holds others. It has an action because a mistyped subcommand would otherwise succeed.
+func group(name, short string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	cmd.AddCommand(commands...)
+	return cmd
+}
+
 // newLogger writes for people on a terminal, and JSON otherwise.
 func newLogger(level zerolog.Level) zerolog.Logger {
 	zerolog.TimeFieldFormat = time.RFC3339Nano
 	var out io.Writer = os.Stderr
-	if isTerminal(os.Stderr) {
+	if terminal.Is(os.Stderr) {
 		out = zerolog.ConsoleWriter{Out: os.Stderr, TimeFormat: time.TimeOnly}
 	}
 	return zerolog.New(out).Level(level).With().Timestamp().Logger()
 }
-
-func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }

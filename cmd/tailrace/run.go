@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -13,9 +12,8 @@ import (
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/internal/broker"
+	"github.com/tailrace/tailrace/internal/check"
 )
-
-var partNames = []string{"capture", "scanner", "stage1", "stage2", "analytics", "crawl"}
 
 func runCommand(a *app) *cobra.Command {
 	var only []string
@@ -44,7 +42,9 @@ func (a *app) run(ctx context.Context, only []string) error {
 			return fmt.Errorf("--only names %q; the parts are %s", name, strings.Join(partNames, ", "))
 		}
 	}
-	chosen := func(name string) bool { return len(only) == 0 || slices.Contains(only, name) }
+	if len(only) == 0 {
+		only = partNames
+	}
 	zerolog.Ctx(ctx).Info().Str("version", buildVersion()).Msg("starting")
 	watcher, err := a.serve(ctx)
 	if err != nil {
@@ -54,11 +54,11 @@ func (a *app) run(ctx context.Context, only []string) error {
 	if err != nil {
 		return err
 	}
-	if err := a.preflight(ctx, bus, chosen); err != nil {
+	if err := check.Preflight(ctx, a.subjects(bus, only)); err != nil {
 		return err
 	}
 	watcher.Attach(bus, nil)
-	parts := slices.DeleteFunc(a.parts(bus), func(p part) bool { return !chosen(p.name) })
+	parts := slices.DeleteFunc(a.parts(bus), func(p part) bool { return !slices.Contains(only, p.name) })
 	if len(parts) == 0 {
 		return fmt.Errorf("nothing to run: the config has no section for %s", strings.Join(only, ", "))
 	}
@@ -72,33 +72,6 @@ func (a *app) run(ctx context.Context, only []string) error {
 		group.Go(func() error { return part.run(ctx) })
 	}
 	return group.Wait()
-}
-
-// preflight refuses to start on a finding. What cannot be reached is left to the parts, which retry.
-func (a *app) preflight(ctx context.Context, bus *cdc.Bus, chosen func(string) bool) error {
-	subjects := slices.DeleteFunc(a.subjects(), func(s subject) bool { return !slices.ContainsFunc(s.parts, chosen) })
-	var refusals []error
-	for i, result := range examine(ctx, subjects) {
-		for _, finding := range result.Findings {
-			if finding.Warning {
-				zerolog.Ctx(ctx).Warn().Str("in", result.Name).Str("fix", finding.Fix).Msg(finding.Problem)
-			}
-		}
-		if refusal := cdc.Refusal(result.Findings); refusal != nil && !a.failsAlone(ctx, bus, subjects[i].source) {
-			refusals = append(refusals, fmt.Errorf("%s: %w", result.Name, refusal))
-		}
-	}
-	return errors.Join(refusals...)
-}
-
-// failsAlone reports whether a refused source has been captured before and has others beside it.
-// Its capture then waits for the fix, and is no reason to keep those from running.
-func (a *app) failsAlone(ctx context.Context, bus *cdc.Bus, source string) bool {
-	if source == "" || len(a.sources) == 1 {
-		return false
-	}
-	kept, err := bus.Stream(source).Range(ctx, cdc.Offset{})
-	return err == nil && kept.To > 0
 }
 
 // provision creates the streams before any part starts, so that history is kept

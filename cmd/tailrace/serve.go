@@ -11,6 +11,7 @@ import (
 
 	"github.com/tailrace/tailrace/internal/broker"
 	"github.com/tailrace/tailrace/internal/monitor"
+	"github.com/tailrace/tailrace/internal/terminal"
 	"github.com/tailrace/tailrace/internal/web"
 )
 
@@ -49,7 +50,7 @@ func (a *app) announce(ctx context.Context, addr, secret string) {
 		where = "the secret in " + broker.SecretFile(a.config)
 	}
 	zerolog.Ctx(ctx).Info().Str("url", web.URL(addr)).Msgf("the dashboard is up; sign in with %s, or run `tailrace dashboard` for a link", where)
-	if isTerminal(os.Stderr) {
+	if terminal.Is(os.Stderr) {
 		fmt.Fprintf(os.Stderr, "\n  Sign in, once: %s\n\n", web.SignInLink(addr, secret))
 	}
 }

@@ -12,7 +12,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tailrace/tailrace/internal/broker"
+	"github.com/tailrace/tailrace/internal/clock"
 	"github.com/tailrace/tailrace/internal/monitor"
+	"github.com/tailrace/tailrace/internal/terminal"
 	"github.com/tailrace/tailrace/processors/identity"
 )
 
@@ -60,7 +62,7 @@ func (a *app) printStatus(ctx context.Context, m *monitor.Monitor, asJSON bool) 
 	m.Attach(a.connect(ctx, broker.Guest))
 	status := m.Status(ctx)
 	if !asJSON {
-		fmt.Print(status.Text(statusStyle()))
+		fmt.Print(status.Text(terminal.StyleOf(os.Stdout)))
 	} else if err := printJSON(status); err != nil {
 		return err
 	}
@@ -82,25 +84,19 @@ func (a *app) watchStatus(ctx context.Context, m *monitor.Monitor, asJSON bool) 
 			connected = err == nil
 		}
 		status := m.Status(ctx)
-		page := status.At.Format(time.DateTime) + "\n" + status.Text(statusStyle())
+		page := status.At.Format(time.DateTime) + "\n" + status.Text(terminal.StyleOf(os.Stdout))
 		switch {
 		case asJSON:
 			if err := json.NewEncoder(os.Stdout).Encode(status); err != nil {
 				return err
 			}
-		case isTerminal(os.Stdout):
+		case terminal.Is(os.Stdout):
 			fmt.Print(clearScreen + page)
 		default:
 			fmt.Println(page)
 		}
-		select {
-		case <-ctx.Done():
+		if clock.Sleep(ctx, time.Second) != nil {
 			return nil
-		case <-time.After(time.Second):
 		}
 	}
-}
-
-func statusStyle() monitor.Style {
-	return monitor.Style(isTerminal(os.Stdout) && os.Getenv("NO_COLOR") == "")
 }

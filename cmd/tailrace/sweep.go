@@ -14,6 +14,7 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 
+	"github.com/tailrace/tailrace/internal/terminal"
 	"github.com/tailrace/tailrace/processors/sweep"
 )
 
@@ -34,7 +35,7 @@ It works in a scratch schema of identity.store, touches no live customer, and re
 		Example: "  tailrace sweep osoby.csv --out customers.csv\n  tailrace sweep --table samples.march > customers.csv",
 		Args:    cobra.MaximumNArgs(1),
 	}
-	cmd.RunE = a.action(func(ctx context.Context, args []string) error {
+	cmd.RunE = a.identityAction(func(ctx context.Context, args []string) error {
 		sample, err := flags.read(ctx, a, args)
 		if err != nil {
 			return err
@@ -55,8 +56,6 @@ It works in a scratch schema of identity.store, touches no live customer, and re
 
 func (f *sweepFlags) read(ctx context.Context, a *app, files []string) (*sweep.Sample, error) {
 	switch {
-	case a.config.Identity == nil:
-		return nil, fmt.Errorf("%s has no identity section; `tailrace init -c -` shows one", a.path)
 	case (len(files) == 0) == (f.table == ""):
 		return nil, errors.New("name one sample: a CSV file, or --table NAME")
 	case f.table != "":
@@ -78,7 +77,7 @@ func sweepProgress(ctx context.Context, total int) func(done int) {
 	bar, logged := newProgress("matching", int64(total)), time.Now()
 	return func(done int) {
 		_ = bar.Set(done) // a bar that cannot be drawn is no reason to stop
-		if !isTerminal(os.Stderr) && (done == total || time.Since(logged) > 2*time.Second) {
+		if !terminal.Is(os.Stderr) && (done == total || time.Since(logged) > 2*time.Second) {
 			zerolog.Ctx(ctx).Info().Int("done", done).Int("persons", total).Msg("matching")
 			logged = time.Now()
 		}

@@ -32,7 +32,7 @@ With --dry-run it is an audit: beside a running tailrace it finds nothing.`,
 	cmd.RunE = a.action(func(ctx context.Context, _ []string) error {
 		switch {
 		case a.crawl == nil:
-			return fmt.Errorf("%s has no crawl section; `tailrace init -c -` shows one", a.path)
+			return config.ErrNoCrawl
 		case cmd.Flags().Changed("explain"):
 			explanations, err := a.crawl.Explain(ctx, dataType, explain)
 			printExplanations(explanations)

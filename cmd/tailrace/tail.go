@@ -11,12 +11,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/config"
+	"github.com/tailrace/tailrace/internal/repair"
 )
 
 func tailCommand(a *app) *cobra.Command {
 	var (
 		from     offsetFlags
-		table    string
+		typed    []string
 		noFollow bool
 		withSeq  bool
 	)
@@ -26,19 +28,16 @@ func tailCommand(a *app) *cobra.Command {
 		Long: `Prints events as they arrive, or from an offset on. With --no-follow it stops at the stream's end,
 and without an offset starts at the oldest event kept. It moves no consumer.`,
 		Args: cobra.ExactArgs(1),
-		RunE: a.action(func(ctx context.Context, args []string) error {
+		RunE: a.sourceAction(func(ctx context.Context, kit repair.Kit, source *config.Source) error {
 			offset, err := from.offset()
 			if err != nil {
 				return err
 			}
-			stream, err := a.stream(ctx, args[0])
+			tables, err := findTables(source, typed)
 			if err != nil {
 				return err
 			}
-			tables, err := a.findTables(args[0], table)
-			if err != nil {
-				return err
-			}
+			stream := kit.Bus.Stream(source.Name)
 			span, err := stream.Range(ctx, offset)
 			if err != nil {
 				return err
@@ -57,19 +56,16 @@ and without an offset starts at the oldest event kept. It moves no consumer.`,
 		}),
 	}
 	from.register(cmd)
-	cmd.Flags().StringVar(&table, "table", "", "print only this table's events")
+	cmd.Flags().StringArrayVar(&typed, "table", nil, "print only this table's events; may be repeated")
 	cmd.Flags().BoolVar(&noFollow, "no-follow", false, "stop at the end of the stream")
 	cmd.Flags().BoolVar(&withSeq, "seq", false, `add each event's stream sequence, as "seq"`)
 	return cmd
 }
 
-// findTables resolves the tables that a user named. Empty names are passed over.
-func (a *app) findTables(source string, typed ...string) (tables []cdc.TableName, err error) {
+// findTables resolves the tables that a user named.
+func findTables(source *config.Source, typed []string) (tables []cdc.TableName, err error) {
 	for _, name := range typed {
-		if name == "" {
-			continue
-		}
-		table, err := cdc.FindTable(a.config.Sources[source], name)
+		table, err := cdc.FindTable(source, name)
 		if err != nil {
 			return nil, err
 		}

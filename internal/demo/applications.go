@@ -129,14 +129,7 @@ func (a *Applications) Traffic(ctx context.Context) error {
 	return err
 }
 
-// pause waits between one and two times least, unless ctx ends first.
-func pause(ctx context.Context, least time.Duration) error {
-	select {
-	case <-time.After(least + rand.N(least)):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
+// jitter returns between one and two times least.
+func jitter(least time.Duration) time.Duration { return least + rand.N(least) }
 
 func pick[T any](choices []T) T { return choices[rand.IntN(len(choices))] }

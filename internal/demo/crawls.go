@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/tailrace/tailrace/internal/clock"
 )
 
 const (
@@ -55,7 +57,7 @@ func (a *Applications) requestCrawls(ctx context.Context, later *errgroup.Group)
 			return fmt.Errorf("request a crawl: %w", err)
 		}
 		later.Go(func() error { return a.crawl(ctx, kind, mall, key) })
-		if err := pause(ctx, requestPause); err != nil {
+		if err := clock.Sleep(ctx, jitter(requestPause)); err != nil {
 			return err
 		}
 	}
@@ -69,7 +71,7 @@ func (a *Applications) crawl(ctx context.Context, kind crawlKind, mall int, key 
 		ages = []int{3600, 0}
 	}
 	for _, age := range ages {
-		if err := pause(ctx, crawlPause); err != nil {
+		if err := clock.Sleep(ctx, jitter(crawlPause)); err != nil {
 			return err
 		}
 		if _, err := a.analyzer.ExecContext(ctx, kind.answer, mall, key, age); err != nil {

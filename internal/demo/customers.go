@@ -15,6 +15,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/tailrace/tailrace/config"
+	"github.com/tailrace/tailrace/internal/clock"
 	"github.com/tailrace/tailrace/processors/identity"
 	"github.com/tailrace/tailrace/processors/match"
 )
@@ -72,7 +73,7 @@ func (c *customers) expect(row gjson.Result) {
 }
 
 func (c *customers) watch(ctx context.Context) error {
-	for pause(ctx, lookPause) == nil {
+	return clock.Every(ctx, lookPause, func() error {
 		arrivals, err := c.arrivals(ctx)
 		if err != nil {
 			return fmt.Errorf("read analytics: %w", err)
@@ -87,8 +88,8 @@ func (c *customers) watch(ctx context.Context) error {
 			}
 			c.screen.tell(describe(customer, arrivals[id]))
 		}
-	}
-	return ctx.Err()
+		return nil
+	})
 }
 
 // arrivals returns the expected persons that have reached analytics, by customer id.

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/tailrace/tailrace/internal/broker"
+	"github.com/tailrace/tailrace/internal/terminal"
 	"github.com/tailrace/tailrace/internal/web"
 )
 
@@ -27,10 +28,12 @@ func (s *stage) guide() (string, error) {
 		{"Console", s.MySQL.URL("gb_console")},
 		{"Commands", s.program + " -c " + s.configPath() + " status"},
 	} {
-		fmt.Fprintf(&text, "  %s %s\n", s.screen.paint(bold, fmt.Sprintf("%-10s", entry[0])), entry[1])
+		fmt.Fprintf(&text, "  %s %s\n", s.screen.Paint(terminal.Bold, fmt.Sprintf("%-10s", entry[0])), entry[1])
 	}
-	fmt.Fprintf(&text, "\n  Jan Kowalski is a customer. Paste this into another terminal and watch him come back as JANEK:\n\n%s\n",
-		s.screen.paint(cyan, fmt.Sprintf("%s %s -c \"\n%s\"", s.psql(), s.Postgres.URL("rainbow"), janekKowalski)))
+	text.WriteString("\n  Jan Kowalski is a customer. Paste this into another terminal and watch him come back as JANEK:\n\n")
+	for line := range strings.SplitSeq(fmt.Sprintf("%s %s -c \"\n%s\"", s.psql(), s.Postgres.URL("rainbow"), janekKowalski), "\n") {
+		fmt.Fprintln(&text, s.screen.Paint(terminal.Cyan, line))
+	}
 	return text.String(), nil
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tailrace/tailrace/internal/clock"
 	"github.com/tailrace/tailrace/internal/synth"
 )
 
@@ -129,7 +130,7 @@ func (a *Applications) takeOrders(ctx context.Context, later *errgroup.Group) er
 		if len(statuses) > 1 {
 			later.Go(func() error { return a.changeStatus(ctx, order.ID, statuses[1]) })
 		}
-		if err := pause(ctx, orderPause); err != nil {
+		if err := clock.Sleep(ctx, jitter(orderPause)); err != nil {
 			return err
 		}
 	}
@@ -137,7 +138,7 @@ func (a *Applications) takeOrders(ctx context.Context, later *errgroup.Group) er
 }
 
 func (a *Applications) changeStatus(ctx context.Context, order int64, status string) error {
-	if err := pause(ctx, 2*orderPause); err != nil {
+	if err := clock.Sleep(ctx, jitter(2*orderPause)); err != nil {
 		return err
 	}
 	_, err := a.rainbow.ExecContext(ctx, `UPDATE orders SET status = $2 WHERE id = $1`, order, status)

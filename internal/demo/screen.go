@@ -6,51 +6,34 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"strings"
 	"sync"
 	"syscall"
 	"time"
-	"unicode"
 
-	"golang.org/x/term"
-)
-
-// style is an ANSI graphic rendition.
-type style string
-
-const (
-	plain   style = "0"
-	bold    style = "1"
-	faint   style = "2"
-	red     style = "31"
-	cyan    style = "36"
-	green   style = "1;32"
-	yellow  style = "1;33"
-	magenta style = "1;35"
+	"github.com/tailrace/tailrace/internal/terminal"
 )
 
 // topic is the word that begins a line of narration.
 type topic struct {
 	label string
-	style style
+	color terminal.Color
 }
 
 var (
-	ordered   = topic{"order", cyan}
-	dropped   = topic{"order", red}
-	newcomer  = topic{"new", plain}
-	returning = topic{"known", plain}
-	merged    = topic{"merged", magenta}
-	doubted   = topic{"review", yellow}
-	crawling  = topic{"crawling", faint}
-	verified  = topic{"verified", green}
+	ordered   = topic{"order", terminal.Cyan}
+	dropped   = topic{"order", terminal.Red}
+	newcomer  = topic{"new", terminal.Normal}
+	returning = topic{"known", terminal.Normal}
+	merged    = topic{"merged", terminal.Magenta}
+	doubted   = topic{"review", terminal.Yellow}
+	crawling  = topic{"crawling", terminal.Dim}
+	verified  = topic{"verified", terminal.Green}
 )
 
 // screen prints the narration. On a terminal it keeps a line of totals below it.
 type screen struct {
-	out      *os.File
-	terminal bool
-	colour   bool
+	terminal.Style
+	out *os.File
 
 	mu     sync.Mutex
 	live   bool // whether the totals are shown
@@ -58,28 +41,20 @@ type screen struct {
 }
 
 func newScreen(out *os.File) *screen {
-	terminal := term.IsTerminal(int(out.Fd())) && os.Getenv("TERM") != "dumb"
-	return &screen{out: out, terminal: terminal, colour: terminal && os.Getenv("NO_COLOR") == "", counts: map[topic]int{}}
-}
-
-func (s *screen) paint(how style, text string) string {
-	if !s.colour {
-		return text
-	}
-	return "\x1b[" + string(how) + "m" + text + "\x1b[0m"
+	return &screen{Style: terminal.StyleOf(out), out: out, counts: map[topic]int{}}
 }
 
 func (s *screen) note(format string, args ...any) {
-	s.print(s.paint(faint, fmt.Sprintf(format, args...)))
+	s.print(s.Paint(terminal.Dim, fmt.Sprintf(format, args...)))
 }
 
 // show prints the guide and, on a terminal, again for every line read from in.
 func (s *screen) show(guide string, in io.Reader) {
 	s.mu.Lock()
-	s.live = s.terminal
+	s.live = terminal.Is(s.out)
 	s.mu.Unlock()
 	s.print(guide)
-	if s.terminal {
+	if terminal.Is(s.out) {
 		signal.Ignore(syscall.SIGTTIN) // In a background job, reading is to fail and not suspend the demo.
 		go func() {
 			for lines := bufio.NewScanner(in); lines.Scan(); {
@@ -94,16 +69,12 @@ func (s *screen) tell(about topic, text, detail string) {
 	s.mu.Lock()
 	s.counts[about]++
 	s.mu.Unlock()
-	line := fmt.Sprintf("%s  %s %s", s.paint(faint, time.Now().Format(time.TimeOnly)),
-		s.paint(about.style, fmt.Sprintf("%-9s", about.label)), printable(text))
+	line := fmt.Sprintf("%s  %s %s", s.Paint(terminal.Dim, time.Now().Format(time.TimeOnly)),
+		s.Paint(about.color, fmt.Sprintf("%-9s", about.label)), terminal.Printable(text))
 	if detail != "" {
-		line += "  " + s.paint(faint, printable(detail))
+		line += "  " + s.Paint(terminal.Dim, detail)
 	}
 	s.print(line)
-}
-
-func printable(text string) string {
-	return strings.Join(strings.FieldsFunc(text, unicode.IsControl), " ")
 }
 
 const (
@@ -120,9 +91,9 @@ func (s *screen) print(text string) {
 		return
 	}
 	totals := fmt.Sprintf("%s merged · %s verified · %s",
-		s.paint(merged.style, fmt.Sprint(s.counts[merged]+s.counts[doubted])),
-		s.paint(verified.style, fmt.Sprint(s.counts[verified])),
-		s.paint(faint, "Enter shows the links again · Ctrl-C stops "))
+		s.Paint(merged.color, fmt.Sprint(s.counts[merged]+s.counts[doubted])),
+		s.Paint(verified.color, fmt.Sprint(s.counts[verified])),
+		s.Paint(terminal.Dim, "Enter shows the links again · Ctrl-C stops "))
 	fmt.Fprint(s.out, eraseLine, text, "\n", wrapOff, totals, wrapOn)
 }
 

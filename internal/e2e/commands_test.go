@@ -29,6 +29,23 @@ func TestCommandInitAndVersion(t *testing.T) {
 	require.Equal(t, app.Run("init", "-c", "-"), string(written))
 }
 
+func TestCommandLineMistakesFailWithTheUsage(t *testing.T) {
+	t.Parallel()
+	app := testkit.NewApp(t, "")
+	for line, usage := range map[string]string{
+		"tail":                          "tailrace tail SOURCE",
+		"dead-letters lst":              "tailrace dead-letters [command]",
+		"replay stage1":                 "--from-seq N | --from-time T | --all",
+		"replay crawl --all --source a": "tailrace replay CONSUMER",
+	} {
+		result := app.Try(strings.Fields(line)...)
+		require.Equal(t, 1, result.Code, line)
+		require.Contains(t, result.Stderr, usage)
+		require.Empty(t, result.Stdout)
+	}
+	require.NotContains(t, app.Try("tail", "db").Stderr, "Usage", "it is the config that is wrong")
+}
+
 func TestCommandTailFromAnOffset(t *testing.T) {
 	t.Parallel()
 	l := newLedger(t, devdb.Postgres)
@@ -92,7 +109,14 @@ func TestCommandOfTheManualsExampleConsumer(t *testing.T) {
 	out, err := consumer.StdoutPipe()
 	require.NoError(t, err)
 	require.NoError(t, consumer.Start())
-	line, err := bufio.NewReader(out).ReadString('\n')
+	lines := bufio.NewReader(out)
+	line, err := lines.ReadString('\n')
 	require.NoError(t, err)
 	require.Equal(t, `r ledger {"id":1} {"id":1,"version":0,"note":"xx"}`+"\n", line)
+
+	const large = 3 << 20 // stored in pieces
+	l.insert(1, large)
+	line, err = lines.ReadString('\n')
+	require.NoError(t, err)
+	require.Equal(t, large, strings.Count(line, "x"))
 }

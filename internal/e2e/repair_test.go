@@ -50,6 +50,7 @@ func TestRepairReplayChangesNothing(t *testing.T) {
 		require.Equal(t, before, everything(a.analytics), "after replaying %s", consumer)
 	}
 	require.Contains(t, a.Try("replay", "crawl", "--all").Stderr, "no crawl section")
+	require.Contains(t, a.Try("replay", "stage1", "--from-seq", "1", "--source", "rainbow").Stderr, "does not read")
 	require.Contains(t, a.Try("replay", "stage3", "--all").Stderr, "stage2")
 }
 
@@ -152,6 +153,10 @@ func TestRepairReplayOfCrawlFindsADeletedRow(t *testing.T) {
 	s.analyzer.Exec("DELETE FROM t_sq_rankings")
 	app.Wait()
 	app.Stop()
+	s.crawlQuery("そば")
+	require.Contains(t, app.Try("replay", "crawl", "--all").Stderr, "crawl.shadow")
+	require.Equal(t, "1 1", s.statuses("search_queries"))
+	s.analyzer.Exec("DELETE FROM t_sq_rankings")
 
 	app.Configure(s.config(""))
 	app.Run("replay", "crawl", "--from-seq", "1")

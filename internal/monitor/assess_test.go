@@ -13,6 +13,7 @@ import (
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/config"
+	"github.com/tailrace/tailrace/internal/terminal"
 	"github.com/tailrace/tailrace/processors/identity"
 )
 
@@ -80,11 +81,11 @@ func TestProblemsNameTheirRepair(t *testing.T) {
 			change:  func(o *observation) { o.reports[capture].State = cdc.Full },
 			summary: "source shop is held back by its full stream",
 		},
-		"a part that has just begun": {
+		"a part that does not get going": {
 			change: func(o *observation) {
-				o.reports[stage1].State, o.reports[stage1].Since = cdc.Starting, noon.Add(-time.Second)
+				o.reports[stage1].State, o.reports[stage1].Since = cdc.Starting, noon.Add(-90*time.Second)
 			},
-			summary: "stage1 has been starting for 1s", healthy: true,
+			summary: "stage1 has been starting for 1m30s",
 		},
 		"a user's slow consumer with the name of one of ours": {
 			change: func(o *observation) {
@@ -111,11 +112,17 @@ func TestOldWorkThatHasJustReachedAnIdleStageIsNoStall(t *testing.T) {
 	assert.Empty(t, assess(shop, o, "tailrace").Problems)
 }
 
+func TestAPartThatHasJustBegunIsNoProblem(t *testing.T) {
+	o := calm()
+	o.reports[stage1].State, o.reports[stage1].Since = cdc.Starting, noon.Add(-time.Second)
+	assert.Empty(t, assess(shop, o, "tailrace").Problems)
+}
+
 func TestTextDisarmsControlCharacters(t *testing.T) {
 	o := calm()
 	o.reports[capture].State, o.reports[capture].Error = cdc.Retrying, "no\x1b[2J way"
 	o.streams[0].Others = []cdc.ConsumerFacts{{Name: "a\x1b[31m"}}
-	assert.NotContains(t, assess(shop, o, "tailrace").Text(Plain), "\x1b")
+	assert.NotContains(t, assess(shop, o, "tailrace").Text(terminal.Plain), "\x1b")
 }
 
 func TestNoFaultGoesUnreported(t *testing.T) {
@@ -151,7 +158,7 @@ func TestNoFaultGoesUnreported(t *testing.T) {
 		require.Equal(t, !broken, status.Healthy)
 		require.Equal(t, broken && !worse, status.OnlyDeadLetters())
 		for _, problem := range status.Problems {
-			require.Contains(t, status.Text(Colored), problem.Summary)
+			require.Contains(t, status.Text(terminal.Colored), problem.Summary)
 		}
 		registry := prometheus.NewPedanticRegistry()
 		registry.MustRegister(&Monitor{cached: status, expires: time.Now().Add(time.Hour)})

@@ -115,7 +115,10 @@ func (d *diagnosis) activity(who, part string, a Activity) {
 	lasted := d.At.Sub(a.Since)
 	switch a.State {
 	case cdc.Starting:
-		p.Summary, p.Warning = fmt.Sprintf("%s has been starting for %s", who, span(lasted.Seconds())), lasted < behindAfter
+		if lasted < behindAfter {
+			return
+		}
+		p.Summary = fmt.Sprintf("%s has been starting for %s", who, span(lasted.Seconds()))
 	case cdc.Retrying:
 		p.Summary = fmt.Sprintf("%s has been failing for %s", who, span(lasted.Seconds()))
 		p.Advice, p.Command = "It tries again by itself. To find what is wrong:", "check"

@@ -1,5 +1,5 @@
-// Package monitor tells what is behind, why, and what repairs it: for `tailrace status`, Prometheus,
-// health probes and the dashboard. It looks only when asked, and never at a source's tables.
+// Package monitor tells what is behind, why, and what repairs it: for `tailrace status` and `wait`,
+// Prometheus, health probes and the dashboard. It looks only when asked, and never at a source's tables.
 package monitor
 
 import (

@@ -1,7 +1,8 @@
-// Package repair replays consumers and retries dead letters, for the commands and the dashboard.
+// Package repair holds what an operator does to an installation, from a command or the dashboard:
+// replays, retries of dead letters, snapshots and teardown.
 //
-// Both work from the calling process and move no consumer. Neither applies old data: they only
-// have the processors look at the present state of what the old messages name.
+// Replays and retries work from the calling process and move no consumer. They apply no old data,
+// and only have the processors look at the present state of what the old messages name.
 package repair
 
 import (
@@ -44,15 +45,18 @@ func stageNamed(consumer string) (identity.Stage, bool) {
 	return identity.Stages[max(i, 0)], i >= 0
 }
 
-// Check fails for a consumer that does not exist or is not configured.
+// Check fails for a consumer that does not exist, is not configured or may write nothing.
+// Plan and ReplayAll take only one that has passed.
 func (k Kit) Check(consumer string) error {
 	switch {
 	case !slices.Contains(Consumers, consumer):
 		return fmt.Errorf("there is no consumer %q; there are %s", consumer, strings.Join(Consumers, ", "))
 	case consumer == crawl.Name && k.Crawl == nil:
-		return errors.New("the config has no crawl section")
+		return config.ErrNoCrawl
+	case consumer == crawl.Name && k.Config.Crawl.Shadow:
+		return errors.New("crawl.shadow is set, so nothing may be written; `tailrace sync-crawl-success --dry-run` lists what would be")
 	case consumer != crawl.Name && k.Store == nil:
-		return errors.New("the config has no identity section")
+		return config.ErrNoIdentity
 	}
 	return nil
 }
@@ -60,10 +64,7 @@ func (k Kit) Check(consumer string) error {
 // Plan finds what a replay would read, and fails if some of that has expired.
 // source, if not empty, picks one of the crawl verifier's two streams.
 func (k Kit) Plan(ctx context.Context, consumer, source string, from cdc.Offset) ([]Leg, error) {
-	if err := k.Check(consumer); err != nil {
-		return nil, err
-	}
-	if _, isStage := stageNamed(consumer); isStage {
+	if _, isStage := stageNamed(consumer); isStage && source == "" {
 		queue := k.Bus.Queue(consumer)
 		span, err := queue.Range(ctx, from)
 		return []Leg{{Stream: queue.Name(), Range: span, consumer: consumer}}, explainExpiry(consumer, err)
@@ -124,9 +125,6 @@ func (k Kit) Replay(ctx context.Context, leg Leg, reached func(seq uint64)) erro
 
 // ReplayAll has a consumer look again at everything there is now. It needs no history.
 func (k Kit) ReplayAll(ctx context.Context, consumer string) error {
-	if err := k.Check(consumer); err != nil {
-		return err
-	}
 	if stage, isStage := stageNamed(consumer); isStage {
 		return k.Store.ReplayAll(ctx, k.Bus, stage)
 	}

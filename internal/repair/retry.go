@@ -17,7 +17,7 @@ func (k Kit) Retry(ctx context.Context, letter cdc.DeadLetter) error {
 	if err := k.resubmit(ctx, letter); err != nil {
 		return fmt.Errorf("retry %s: %w", letter.ID, err)
 	}
-	return k.Bus.DropDeadLetter(ctx, letter)
+	return k.Drop(ctx, letter)
 }
 
 func (k Kit) resubmit(ctx context.Context, letter cdc.DeadLetter) error {
@@ -43,4 +43,9 @@ func (k Kit) resubmit(ctx context.Context, letter cdc.DeadLetter) error {
 		return err
 	}
 	return k.Crawl.Replayer().Replay(ctx, []cdc.Event{event})
+}
+
+// Drop gives a dead letter up, and erases the data in it.
+func (k Kit) Drop(ctx context.Context, letter cdc.DeadLetter) error {
+	return k.Bus.DropDeadLetter(ctx, letter)
 }

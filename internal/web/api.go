@@ -15,6 +15,7 @@ import (
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/internal/monitor"
+	"github.com/tailrace/tailrace/internal/repair"
 	"github.com/tailrace/tailrace/processors/identity"
 	"github.com/tailrace/tailrace/sinks/analytics"
 )
@@ -31,8 +32,8 @@ func (s *Server) api() http.Handler {
 	mux.Handle("GET /api/tables", answer(s.tables))
 	mux.Handle("GET /api/sources/{source}/events", answer(s.events))
 	mux.Handle("GET /api/dead-letters", answer(s.deadLetters))
-	mux.Handle("POST /api/dead-letters/{id}/retry", s.action(s.retryLetter))
-	mux.Handle("POST /api/dead-letters/{id}/drop", s.action(s.dropLetter))
+	mux.Handle("POST /api/dead-letters/{id}/retry", s.onLetter(repair.Kit.Retry))
+	mux.Handle("POST /api/dead-letters/{id}/drop", s.onLetter(repair.Kit.Drop))
 	if s.kit.Store != nil {
 		mux.Handle("GET /api/customers", answer(s.search))
 		mux.Handle("GET /api/customers/{id}", answer(s.customer))
@@ -137,36 +138,19 @@ func (s *Server) deadLetters(r *http.Request) (letterPage, error) {
 	return letterPage{append([]cdc.DeadLetter{}, letters[:min(len(letters), pageSize)]...), len(letters)}, err
 }
 
-func (s *Server) letter(r *http.Request) (*cdc.Bus, cdc.DeadLetter, error) {
-	bus, err := s.bus()
-	if err != nil {
-		return nil, cdc.DeadLetter{}, err
-	}
-	letter, err := bus.DeadLetter(r.Context(), r.PathValue("id"))
-	return bus, letter, err
-}
-
-func (s *Server) retryLetter(r *http.Request) error {
-	bus, letter, err := s.letter(r)
-	if err != nil {
-		return err
-	}
-	s.retrying.Lock()
-	defer s.retrying.Unlock()
-	kit := s.kit
-	kit.Bus = bus
-	if kit.Crawl != nil { // a job keeps the records of its first replay, which in this process would grow stale
-		kit.Crawl = new(*kit.Crawl)
-	}
-	return kit.Retry(r.Context(), letter)
-}
-
-func (s *Server) dropLetter(r *http.Request) error {
-	bus, letter, err := s.letter(r)
-	if err != nil {
-		return err
-	}
-	return bus.DropDeadLetter(r.Context(), letter)
+// onLetter makes an action of a repair to the dead letter that the path names.
+func (s *Server) onLetter(act func(repair.Kit, context.Context, cdc.DeadLetter) error) http.HandlerFunc {
+	return s.action(func(r *http.Request) (err error) {
+		kit := s.kit
+		if kit.Bus, err = s.bus(); err != nil {
+			return err
+		}
+		letter, err := kit.Bus.DeadLetter(r.Context(), r.PathValue("id"))
+		if err != nil {
+			return err
+		}
+		return act(kit, r.Context(), letter)
+	})
 }
 
 // search takes its query from a header, since proxies log addresses and a query is personal data.

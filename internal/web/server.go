@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"net"
 	"net/http"
-	"sync"
 	"syscall"
 	"time"
 
@@ -25,10 +24,7 @@ import (
 type Server struct {
 	monitor *monitor.Monitor
 	kit     repair.Kit
-
-	gate *gate
-	// retrying keeps to one retry at a time, as on the command line.
-	retrying sync.Mutex
+	gate    *gate
 }
 
 // NewServer returns a server that lets in those who know the secret. The kit needs no Bus: the monitor has it.
@@ -43,8 +39,7 @@ var static embed.FS
 func Listen(settings config.HTTP) (net.Listener, error) {
 	listener, err := net.Listen("tcp", settings.Listen)
 	if errors.Is(err, syscall.EADDRINUSE) {
-		return nil, fmt.Errorf("http.listen: %s is taken, perhaps by another `tailrace run`; "+
-			"give this copy an address of its own, such as listen: ${LISTEN}. Further copies also need nats.url", settings.Listen)
+		return nil, fmt.Errorf("http.listen: %s is taken; choose another port. If another `tailrace run` has it, further copies also need nats.url", settings.Listen)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("http.listen must be a host and a port of this machine, such as 127.0.0.1:8080: %w", err)

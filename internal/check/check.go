@@ -1,0 +1,105 @@
+// Package check gathers what the sources and the processors find wrong with their databases:
+// for `tailrace check`, and for `run` before it changes anything.
+package check
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+
+	"github.com/rs/zerolog"
+
+	"github.com/tailrace/tailrace/cdc"
+)
+
+// Subject is something to be tested.
+type Subject struct {
+	Name  string
+	Check func(context.Context) ([]cdc.Finding, error)
+	// Notes, if set, gathers facts for the reader to judge. That may take long, so Preflight leaves it out.
+	Notes func(context.Context) ([]string, error)
+	// FailsAlone, if set, reports whether `run` should start even though the subject is refused.
+	FailsAlone func(context.Context) bool
+}
+
+// Result is what was found of one subject. Error says why it could not be examined in full.
+type Result struct {
+	Name     string        `json:"name"`
+	Findings []cdc.Finding `json:"findings"`
+	Error    string        `json:"error,omitempty"`
+	Notes    []string      `json:"notes,omitempty"`
+}
+
+// Failed reports whether there is anything worse than warnings.
+func (r Result) Failed() bool { return r.Error != "" || cdc.Refusal(r.Findings) != nil }
+
+// All tests the subjects at once, and returns their results in the same order.
+func All(ctx context.Context, subjects []Subject) []Result {
+	results := make([]Result, len(subjects))
+	var checks sync.WaitGroup
+	for i, subject := range subjects {
+		checks.Go(func() { results[i] = subject.examine(ctx) })
+	}
+	checks.Wait()
+	return results
+}
+
+func (s Subject) examine(ctx context.Context) Result {
+	findings, err := s.Check(ctx)
+	r := Result{Name: s.Name, Findings: append([]cdc.Finding{}, findings...)}
+	if err == nil && s.Notes != nil {
+		if r.Notes, err = s.Notes(ctx); r.Failed() {
+			return r // the findings say why there are no notes
+		}
+	}
+	if err != nil {
+		r.Error = err.Error()
+	}
+	return r
+}
+
+// Text is the result for people.
+func (r Result) Text() string {
+	var out strings.Builder
+	verdict := "ok  "
+	if r.Failed() {
+		verdict = "FAIL"
+	}
+	fmt.Fprintln(&out, verdict, r.Name)
+	if r.Error != "" {
+		fmt.Fprintln(&out, "     error:  ", strings.ReplaceAll(r.Error, "\n", "\n              "))
+	}
+	for _, note := range r.Notes {
+		fmt.Fprintln(&out, "    ", note)
+	}
+	for _, finding := range r.Findings {
+		label := "problem:"
+		if finding.Warning {
+			label = "warning:"
+		}
+		fmt.Fprintf(&out, "     %s %s\n     fix:     %s\n", label, finding.Problem, finding.Fix)
+	}
+	return out.String()
+}
+
+// Preflight logs the subjects' warnings and returns their refusals. What cannot be reached is left to the parts, which retry.
+func Preflight(ctx context.Context, subjects []Subject) error {
+	quick := make([]Subject, len(subjects))
+	for i, subject := range subjects {
+		quick[i] = Subject{Name: subject.Name, Check: subject.Check}
+	}
+	var refusals []error
+	for i, result := range All(ctx, quick) {
+		for _, finding := range result.Findings {
+			if finding.Warning {
+				zerolog.Ctx(ctx).Warn().Str("in", result.Name).Str("fix", finding.Fix).Msg(finding.Problem)
+			}
+		}
+		if refusal, alone := cdc.Refusal(result.Findings), subjects[i].FailsAlone; refusal != nil && (alone == nil || !alone(ctx)) {
+			refusals = append(refusals, fmt.Errorf("%s: %w", result.Name, refusal))
+		}
+	}
+	return errors.Join(refusals...)
+}

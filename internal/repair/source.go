@@ -1,0 +1,72 @@
+package repair
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/processors/crawl"
+	"github.com/tailrace/tailrace/processors/identity"
+)
+
+// ErrCaptureDown says that a requested snapshot waits for capture to start.
+var ErrCaptureDown = errors.New("capture is not running")
+
+// AwaitSnapshot waits for the snapshots that were requested, for as long as capture is working.
+func (k Kit) AwaitSnapshot(ctx context.Context, source string, progress func(cdc.SnapshotProgress)) error {
+	const patience = 10 * time.Second // a capture that has stopped at a gap needs a moment to start again
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	done := make(chan error, 1)
+	go func() {
+		_, err := k.Bus.Stream(source).Sync(ctx)
+		done <- err
+	}()
+
+	for worked := time.Now(); ; {
+		report, up, err := k.Bus.Report(ctx, cdc.CapturePart(source))
+		switch {
+		case err != nil:
+			return err
+		case !up:
+			return ErrCaptureDown
+		case report.Error == "":
+			worked = time.Now()
+		case time.Since(worked) > patience:
+			return fmt.Errorf("the snapshot is requested, but capture is %s: %s", report.State, report.Error)
+		}
+		if len(report.Snapshots) > 0 {
+			progress(report.Snapshots[0])
+		}
+		select {
+		case err := <-done:
+			return err
+		case <-time.After(500 * time.Millisecond):
+		}
+	}
+}
+
+// Teardown removes a source's stream, and what capture made on its server. It fails while capture runs.
+func (k Kit) Teardown(ctx context.Context, name string, source cdc.Source) error {
+	if err := k.Bus.AwaitIdle(ctx, cdc.CapturePart(name)); err != nil {
+		return fmt.Errorf("%w; stop it first, or it would make everything again", err)
+	}
+	if err := source.Teardown(ctx); err != nil {
+		return err
+	}
+	return k.Bus.Stream(name).Delete(ctx)
+}
+
+// Forget stops keeping a source's history for a follower that the config no longer has.
+func (k Kit) Forget(ctx context.Context, source, follower string) error {
+	switch {
+	case follower != identity.ScannerName && follower != crawl.Name:
+		return fmt.Errorf("no history is kept for %q; name scanner or crawl", follower)
+	case slices.Contains(k.Config.Followers(source), follower):
+		return fmt.Errorf("the config still has %s read source %s; remove its section first", follower, source)
+	}
+	return k.Bus.Stream(source).Forget(ctx, follower)
+}
