@@ -22,6 +22,7 @@ type Follower struct {
 	From Cursor
 	// Apply handles the events between two cursors; there may be none. Its effects are complete when it
 	// returns. It stores `to` with them if the stored cursor is `from`, and otherwise returns ErrCursorMoved.
+	// It must not keep the slice.
 	Apply func(ctx context.Context, events []Event, from, to Cursor) error
 	// Saved, if set, returns the cursor from which a restart would have to go on, where that is
 	// earlier than the last one applied. It is called between batches, and once a second when idle.
@@ -52,6 +53,7 @@ type following struct {
 	applied atomic.Uint64
 	saved   Cursor
 	savedAt time.Time
+	events  []Event // reused from batch to batch
 }
 
 // entry is a message as the loop holds it.
@@ -162,7 +164,9 @@ func (f *following) handle(ctx context.Context, batch []entry) error {
 
 // apply moves the cursor over entries, with or without their events.
 func (f *following) apply(ctx context.Context, entries []entry, withEvents bool) error {
-	events, to := digest(entries, f.cursor, f.repeats)
+	events, to := digest(f.events[:0], entries, f.cursor, f.repeats)
+	f.events = events
+	defer clear(events)
 	if !withEvents {
 		events = nil
 	}
@@ -177,9 +181,8 @@ func (f *following) apply(ctx context.Context, entries []entry, withEvents bool)
 	return nil
 }
 
-// digest returns the events that a follower is to see, and its cursor after them.
-func digest(entries []entry, cursor Cursor, repeats uint64) ([]Event, Cursor) {
-	events := make([]Event, 0, len(entries))
+// digest appends the events that a follower is to see, and returns its cursor after them.
+func digest(events []Event, entries []entry, cursor Cursor, repeats uint64) ([]Event, Cursor) {
 	for i := range entries {
 		e := &entries[i]
 		switch logged := fromLog(e.event.Position); {

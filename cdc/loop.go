@@ -39,7 +39,8 @@ type loop[T any] struct {
 	// A batch ends at maxWeight or maxItems. As much again may wait behind it.
 	maxWeight, maxItems int
 	prefetch            jetstream.PullConsumeOpt
-	handle              func(context.Context, []T) error
+	// handle must not keep the slice.
+	handle func(context.Context, []T) error
 	// pause is called at least every idleEvery while no batch is being handled.
 	pause func(ctx context.Context, idle bool) error
 
@@ -64,6 +65,7 @@ func (l *loop[T]) run(ctx context.Context, consumer jetstream.Consumer) error {
 	defer consuming.Stop()
 	l.bus.setState(ctx, l.name, Running)
 
+	var batch []T
 	for err == nil {
 		idle := false
 		select {
@@ -76,8 +78,9 @@ func (l *loop[T]) run(ctx context.Context, consumer jetstream.Consumer) error {
 		if l.bus.reconnects() != l.reconnects {
 			return errStartAgain
 		}
-		if batch := l.take(); len(batch) > 0 {
+		if batch = l.take(batch); len(batch) > 0 {
 			err, idle = l.handle(ctx, batch), false
+			clear(batch)
 		}
 		if err == nil {
 			err = l.pause(ctx, idle)
@@ -92,28 +95,26 @@ var errStartAgain = errors.New("the consumer must start again")
 func (l *loop[T]) put(ctx context.Context, msg jetstream.Msg) {
 	item, weight := l.receive(msg)
 	l.mu.Lock()
-	l.waiting, l.weight = append(l.waiting, item), l.weight+weight
-	l.mu.Unlock()
-	signal(l.filled)
-	for l.full() && ctx.Err() == nil {
+	defer l.mu.Unlock()
+	if l.waiting, l.weight = append(l.waiting, item), l.weight+weight; len(l.waiting) == 1 {
+		signal(l.filled)
+	}
+	for (l.weight >= l.maxWeight || len(l.waiting) >= l.maxItems) && ctx.Err() == nil {
+		l.mu.Unlock()
 		select {
 		case <-l.emptied:
 		case <-ctx.Done():
 		}
+		l.mu.Lock()
 	}
 }
 
-func (l *loop[T]) full() bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.weight >= l.maxWeight || len(l.waiting) >= l.maxItems
-}
-
-func (l *loop[T]) take() []T {
+// take returns the waiting items, and has the next ones collected in spare.
+func (l *loop[T]) take(spare []T) []T {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	batch := l.waiting
-	l.waiting, l.weight = make([]T, 0, len(batch)), 0
+	l.waiting, l.weight = spare[:0], 0
 	signal(l.emptied)
 	return batch
 }

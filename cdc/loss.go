@@ -64,8 +64,8 @@ func (s *Stream) countMissed(ctx context.Context, consumer *jetstream.ConsumerIn
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
 	defer cancel()
 	for _, subject := range s.eventFilters(consumer) {
-		err := s.bus.scan(ctx, s.Name(), subject, span, func(seq uint64, _ []byte, _ bool) error {
-			if seq <= span.To {
+		err := s.bus.scan(ctx, s.Name(), []string{subject}, span, func(meta *jetstream.MsgMetadata, _ []byte) error {
+			if meta.Sequence.Stream <= span.To {
 				missed++
 			}
 			return nil

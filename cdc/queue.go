@@ -85,8 +85,8 @@ func (q *Queue) Range(ctx context.Context, from Offset) (Range, error) {
 
 // Scan calls each with the keys of every message in a range. It moves no consumer.
 func (q *Queue) Scan(ctx context.Context, span Range, each func(seq uint64, keys []string) error) error {
-	return q.bus.scan(ctx, q.Name(), q.subject(), span, func(seq uint64, body []byte, _ bool) error {
-		return each(seq, parseKeys(body))
+	return q.bus.scan(ctx, q.Name(), []string{q.subject()}, span, func(meta *jetstream.MsgMetadata, body []byte) error {
+		return each(meta.Sequence.Stream, parseKeys(body))
 	})
 }
 

@@ -67,45 +67,96 @@ func (b *Bus) locate(ctx context.Context, stream string, from Offset) (Range, er
 	return span, err
 }
 
-// Scan calls each with the events in a range, of one table if given. It moves no consumer.
-func (s *Stream) Scan(ctx context.Context, span Range, each func(Event) error, table ...TableName) error {
-	return s.ScanJSON(ctx, span, func(seq uint64, body []byte, _ bool) error {
-		if event, err := ParseEvent(seq, body); err == nil {
-			return each(event)
-		}
-		return nil // somebody else's message; followers make it a dead letter
-	}, table...)
+// Scan calls each with the events in a range, of the given tables or else of all. It moves no consumer.
+func (s *Stream) Scan(ctx context.Context, span Range, each func(Event) error, tables ...TableName) error {
+	return s.scanEvents(ctx, span, tables, func(event Event, _ time.Time) error { return each(event) })
 }
 
 // ScanJSON is Scan without the parsing. more tells whether further events are already waiting.
-func (s *Stream) ScanJSON(ctx context.Context, span Range, each func(seq uint64, body []byte, more bool) error, table ...TableName) error {
-	subject := "cdc." + s.source + ".>"
-	if len(table) > 0 {
-		subject = Subject(s.source, table[0])
-	}
-	return s.bus.scan(ctx, s.Name(), subject, span, func(seq uint64, body []byte, more bool) error {
-		body, err := s.whole(ctx, seq, body)
-		if err != nil {
-			return err
-		}
-		return each(seq, body, more)
+func (s *Stream) ScanJSON(ctx context.Context, span Range, each func(seq uint64, body []byte, more bool) error, tables ...TableName) error {
+	return s.scanWhole(ctx, span, tables, func(meta *jetstream.MsgMetadata, body []byte) error {
+		return each(meta.Sequence.Stream, body, meta.NumPending > 0)
 	})
 }
 
-func (b *Bus) scan(ctx context.Context, stream, subject string, span Range, each func(seq uint64, body []byte, more bool) error) error {
-	if span.To != Forever {
-		v, err := b.open(ctx, stream)
+// Skim takes a follower from one cursor to another by the events of a few tables. The server passes over the
+// rest, at a fraction of the cost of delivering it. Each event comes with a cursor from which Skim would find it
+// again, and with an estimate of the stream's bytes between from and it. The result is that estimate for to.
+func (s *Stream) Skim(ctx context.Context, from, to Cursor, tables []TableName, each func(event *Event, before Cursor, passed int64)) (passed int64, err error) {
+	v, err := s.bus.open(ctx, s.Name())
+	if err != nil {
+		return 0, err
+	}
+	covered, err := v.resolve(ctx, from)
+	if err != nil {
+		return 0, err
+	}
+	span := Range{From: max(covered+1, v.FirstSeq), To: to.Seq}
+	bytesBefore := func(seq uint64) int64 { return int64(Range{span.From, seq - 1}.Len() * (v.Bytes / max(v.Msgs, 1))) }
+	if len(tables) > 0 {
+		err = s.scanEvents(ctx, span, tables, func(event Event, stored time.Time) error {
+			each(&event, Cursor{Seq: event.Seq - 1, Stored: stored.UnixNano() - 1}, bytesBefore(event.Seq))
+			return nil
+		})
+	}
+	return bytesBefore(to.Seq + 1), err
+}
+
+func (s *Stream) scanEvents(ctx context.Context, span Range, tables []TableName, each func(event Event, stored time.Time) error) error {
+	return s.scanWhole(ctx, span, tables, func(meta *jetstream.MsgMetadata, body []byte) error {
+		if event, err := ParseEvent(meta.Sequence.Stream, body); err == nil {
+			return each(event, meta.Timestamp)
+		}
+		return nil // somebody else's message; followers make it a dead letter
+	})
+}
+
+// visitor is given the messages of a scan.
+type visitor func(meta *jetstream.MsgMetadata, body []byte) error
+
+func (s *Stream) scanWhole(ctx context.Context, span Range, tables []TableName, each visitor) error {
+	var subjects []string
+	for _, table := range tables {
+		subjects = append(subjects, Subject(s.source, table))
+	}
+	if len(tables) == 0 {
+		subjects = []string{s.eventSubjects()}
+	}
+	return s.bus.scan(ctx, s.Name(), subjects, span, func(meta *jetstream.MsgMetadata, body []byte) error {
+		body, err := s.whole(ctx, meta.Sequence.Stream, body)
 		if err != nil {
 			return err
 		}
-		last, err := v.last(ctx, subject, upTo(span.To))
-		if last == nil || last.Sequence < span.From {
+		return each(meta, body)
+	})
+}
+
+// lastOf returns the sequence of the last message on any of the subjects, up to a limit, or 0.
+func (b *Bus) lastOf(ctx context.Context, stream string, subjects []string, limit uint64) (seq uint64, err error) {
+	v, err := b.open(ctx, stream)
+	if err != nil {
+		return 0, err
+	}
+	for _, subject := range subjects {
+		last, err := v.last(ctx, subject, upTo(limit))
+		if err != nil {
+			return 0, err
+		}
+		if last != nil {
+			seq = max(seq, last.Sequence)
+		}
+	}
+	return seq, nil
+}
+
+func (b *Bus) scan(ctx context.Context, stream string, subjects []string, span Range, each visitor) (err error) {
+	if span.To != Forever {
+		if span.To, err = b.lastOf(ctx, stream, subjects, span.To); err != nil || span.Len() == 0 {
 			return err
 		}
-		span.To = last.Sequence
 	}
 	consumer, err := b.js.OrderedConsumer(ctx, stream, jetstream.OrderedConsumerConfig{
-		FilterSubjects: []string{subject},
+		FilterSubjects: subjects,
 		DeliverPolicy:  jetstream.DeliverByStartSequencePolicy, OptStartSeq: span.From,
 		InactiveThreshold: time.Minute,
 	})
@@ -129,7 +180,7 @@ func (b *Bus) scan(ctx context.Context, stream, subject string, span Range, each
 			return err
 		}
 		seq = meta.Sequence.Stream
-		if err := each(seq, msg.Data(), meta.NumPending > 0); errors.Is(err, ErrStopScan) {
+		if err := each(meta, msg.Data()); errors.Is(err, ErrStopScan) {
 			return nil
 		} else if err != nil {
 			return err

@@ -159,6 +159,28 @@ func TestCrawlRemembersADeletedRowWhileTheConsoleLags(t *testing.T) {
 	assert.Equal(t, "2", site.statuses("search_queries"))
 }
 
+func TestCrawlRecallsRowsThatCameAndWentWhileItWasDown(t *testing.T) {
+	t.Parallel()
+	site := newCrawlSite(t)
+	app := site.start(t, "")
+	app.Stop()
+	site.queueQuery(1, "寿司")
+	site.crawlQuery("寿司")
+	site.crawlQuery("蕎麦")
+	site.analyzer.Exec("TRUNCATE t_sq_rankings")
+
+	app.Start().Wait()
+	assert.Equal(t, "2", site.statuses("search_queries"))
+
+	// What one start has recalled, the next must find again.
+	app.Stop()
+	app.Start().Wait()
+	site.queueQuery(2, "蕎麦")
+	site.queueQuery(3, "饂飩")
+	app.Wait()
+	assert.Equal(t, "2 2 1", site.statuses("search_queries"))
+}
+
 func TestCrawlSendsNoQueriesWithoutAMatch(t *testing.T) {
 	t.Parallel()
 	server := testkit.PrivateServer(t, devdb.MySQL, "--performance-schema=ON")

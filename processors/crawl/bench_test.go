@@ -28,7 +28,7 @@ func BenchmarkUnmatchedRow(b *testing.B) {
 		b.Run(l.name, func(b *testing.B) {
 			b.ReportAllocs()
 			for i := 0; b.Loop(); i = (i + 1) % len(events) {
-				if _, err := join.matchRows(events[i:i+1], cdc.Cursor{}, 0); err != nil {
+				if _, err := join.matchRows(events[i:i+1], cdc.Cursor{}); err != nil {
 					b.Fatal(err)
 				}
 				join.memory.makeRoom()

@@ -110,12 +110,3 @@ func TestMemoryIsBounded(t *testing.T) {
 	m.read += 1001
 	assert.True(t, m.full(), "it keeps too much of the stream")
 }
-
-func TestBatchesAreComparedWithTheStreamsEnd(t *testing.T) {
-	f := feed{end: cdc.Cursor{Seq: 50, Stored: 500}}
-	old := cdc.Cursor{Seq: 10, Stored: 100}
-	assert.EqualValues(t, 50, f.loaded(old, cdc.Cursor{Seq: 20, Stored: 200}))
-	assert.EqualValues(t, 50, f.loaded(old, cdc.Cursor{Seq: 60, Stored: 600}))
-	assert.Zero(t, f.loaded(old, cdc.Cursor{Seq: 20, Stored: 600}), "the tail was lost and written again")
-	assert.Zero(t, f.loaded(f.end, cdc.Cursor{Seq: 60, Stored: 600}))
-}

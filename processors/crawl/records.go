@@ -24,12 +24,11 @@ func (t touched) add(l *lane, committed time.Time, records ...console.Record) {
 	}
 }
 
-// applyRecords brings the index up to date with the console's events after the
-// sequence loaded, and looks up the records that are new or have changed.
-// After an error it can be called again with the same events.
-func (j *join) applyRecords(ctx context.Context, events []cdc.Event, loaded uint64) error {
+// applyRecords brings the index up to date with the console's events, and looks up the records
+// that are new or have changed. After an error it can be called again with the same events.
+func (j *join) applyRecords(ctx context.Context, events []cdc.Event) error {
 	j.consoleHorizon.Extend()
-	due, err := j.indexRecords(events, loaded)
+	due, err := j.indexRecords(events)
 	if err != nil {
 		return err
 	}
@@ -80,15 +79,12 @@ func (j *join) reviews() *lane {
 	return nil
 }
 
-func (j *join) indexRecords(events []cdc.Event, loaded uint64) (touched, error) {
+func (j *join) indexRecords(events []cdc.Event) (touched, error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	due := touched{}
 	for i := range events {
 		event := &events[i]
-		if event.Seq <= loaded {
-			continue
-		}
 		for _, l := range j.lanes {
 			var err error
 			if event.Table == l.records.Name {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/internal/mysqldb"
@@ -14,20 +15,19 @@ import (
 var errAltered = errors.New("the table was altered")
 
 // applyRows matches the analyzer's events, which start at from, against the index.
-// Events up to the sequence loaded were in the stream when the join was loaded.
 // After an error it can be called again with the same events.
-func (j *join) applyRows(ctx context.Context, events []cdc.Event, from cdc.Cursor, loaded uint64) error {
+func (j *join) applyRows(ctx context.Context, events []cdc.Event, from cdc.Cursor) error {
 	if len(events) > 0 {
 		j.analyzerHorizon.Extend()
 	}
-	found, err := j.matchRows(events, from, loaded)
+	found, err := j.matchRows(events, from)
 	for l, all := range found {
 		l.tally.examined(len(all))
 	}
 	return errors.Join(err, j.settle(ctx, found))
 }
 
-func (j *join) matchRows(events []cdc.Event, from cdc.Cursor, loaded uint64) (hits, error) {
+func (j *join) matchRows(events []cdc.Event, from cdc.Cursor) (hits, error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	found := hits{}
@@ -36,8 +36,7 @@ func (j *join) matchRows(events []cdc.Event, from cdc.Cursor, loaded uint64) (hi
 		event := &events[i]
 		bytes += len(event.Raw)
 		for _, l := range j.lanes {
-			// The look-ups at the start covered what a permanent table held by then.
-			if event.Table != l.rows.Name || event.Seq <= loaded && !l.rows.temporary {
+			if event.Table != l.rows.Name {
 				continue
 			}
 			match := found.collect(l, event.Committed)
@@ -47,13 +46,38 @@ func (j *join) matchRows(events []cdc.Event, from cdc.Cursor, loaded uint64) (hi
 			} else {
 				err = l.rows.decode(event.After, match)
 			}
-			if err != nil && event.Seq > loaded {
+			if err != nil {
 				return found, fmt.Errorf("%s: %w: %w", l.rows, errAltered, err)
 			}
 		}
 	}
 	j.memory.read += int64(bytes)
 	return found, nil
+}
+
+// recall matches and remembers the temporary rows between two cursors, which the look-ups may have come too late for.
+// The index was loaded after them, so the memory may forget what does not fit. Nothing else may use the join meanwhile.
+func (j *join) recall(ctx context.Context, stream *cdc.Stream, from, to cdc.Cursor) (err error) {
+	var tables []cdc.TableName
+	for _, l := range j.lanes {
+		if l.rows.temporary && !slices.Contains(tables, l.rows.Name) {
+			tables = append(tables, l.rows.Name)
+		}
+	}
+	found := hits{}
+	j.memory.read, err = stream.Skim(ctx, from, to, tables, func(event *cdc.Event, before cdc.Cursor, passed int64) {
+		j.memory.read = passed
+		for _, l := range j.lanes {
+			if l.rows.temporary && event.Table == l.rows.Name {
+				_ = j.seeTemporary(l, event, before, found.collect(l, event.Committed)) // a row from before a migration may lack a column
+			}
+		}
+		j.memory.makeRoom()
+	})
+	if err != nil {
+		return err
+	}
+	return j.settle(ctx, found)
 }
 
 // seeTemporary counts the row as it was before, too: it may be older than the stream.

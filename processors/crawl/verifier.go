@@ -18,6 +18,8 @@ const (
 	upkeepEvery = time.Second
 	lockedEvery = 200 * time.Millisecond
 	logEvery    = 10 * time.Second
+	// backlogPatience is how long a start waits for capture.
+	backlogPatience = 30 * time.Second
 )
 
 // Run verifies crawls as the rows arrive, until ctx ends. Further copies stand by. One that
@@ -50,16 +52,26 @@ type feed struct {
 	end cdc.Cursor
 }
 
-// openFeed waits for capture to have begun. A row committed between
-// the look-ups and that moment would otherwise be in neither.
-func openFeed(ctx context.Context, stream *cdc.Stream) (feed, error) {
-	for {
-		end, err := stream.End(ctx)
-		if err != nil || end.Seq > 0 {
-			return feed{stream, end}, err
+// openFeed waits for capture to have begun. A row committed between the look-ups and that moment would otherwise be in neither.
+//
+// It also lets capture work off a backlog, for as long as that moves and up to backlogPatience. The
+// look-ups then cover the backlog, which takes far less time than reading it from the stream.
+func openFeed(ctx context.Context, stream *cdc.Stream) (f feed, err error) {
+	syncing, synced := context.WithCancel(ctx)
+	defer synced()
+	go func() {
+		if _, err := stream.Sync(syncing); err == nil {
+			synced()
 		}
-		if err := clock.Sleep(ctx, 50*time.Millisecond); err != nil {
-			return feed{}, err
+	}()
+	f.Stream = stream
+	for started := time.Now(); ; {
+		caughtUp, earlier := clock.Sleep(syncing, time.Second) != nil, f.end
+		if f.end, err = stream.End(ctx); err != nil {
+			return f, err
+		}
+		if caughtUp || f.end.Seq > 0 && (f.end == earlier || time.Since(started) > backlogPatience) {
+			return f, nil
 		}
 	}
 }
@@ -73,27 +85,19 @@ func (f feed) catchUp(ctx context.Context) error {
 	return f.AwaitFollower(ctx, Name, seq)
 }
 
-// loaded returns the sequence up to which a batch's events predate the join.
-// A stream that has lost its tail since then uses those sequences again.
-func (f feed) loaded(from, to cdc.Cursor) uint64 {
-	if from.Stored >= f.end.Stored || to.Stored > f.end.Stored && to.Seq <= f.end.Seq {
-		return 0
-	}
-	return f.end.Seq
-}
-
 // start notes where the streams end, and then deals with all that the tables hold.
 func (j *Job) start(ctx context.Context, bus *cdc.Bus) (v *verifier, err error) {
 	v = &verifier{oneStream: j.cfg.Console == j.cfg.Analyzer, grace: j.cfg.ShadowGrace}
-	if v.console, err = openFeed(ctx, bus.Stream(j.cfg.Console)); err != nil {
-		return nil, err
-	}
 	if v.analyzer, err = openFeed(ctx, bus.Stream(j.cfg.Analyzer)); err != nil {
 		return nil, err
 	}
-	if v.applied, err = v.analyzer.resume(ctx); err != nil {
+	if v.console, err = openFeed(ctx, bus.Stream(j.cfg.Console)); err != nil {
 		return nil, err
 	}
+	if v.restart, err = v.analyzer.LoadCursor(ctx, Name); err != nil {
+		return nil, err
+	}
+	v.applied = v.analyzer.end
 
 	if v.join, err = j.loadVisible(ctx); err != nil {
 		return nil, alert(ctx, j.slack, err)
@@ -102,11 +106,12 @@ func (j *Job) start(ctx context.Context, bus *cdc.Bus) (v *verifier, err error) 
 		v.shadow = newShadow(j.slack)
 		v.write = v.shadow.write
 	}
-	v.restart = v.applied
 	v.setAside = func(ctx context.Context, l *lane, record console.Record, cause error) error {
 		return bus.SetAside(ctx, Name, letterKey(l, record), cause)
 	}
-	err = v.examineAll(ctx)
+	if err = v.examineAll(ctx); err == nil {
+		err = v.recall(ctx, v.analyzer.Stream, v.restart, v.applied)
+	}
 	v.logCounts(ctx)
 	return v, alert(ctx, j.slack, err)
 }
@@ -127,19 +132,6 @@ func (j *Job) loadVisible(ctx context.Context) (*join, error) {
 	}
 	loaded.consoleHorizon, loaded.analyzerHorizon = records, rows
 	return loaded, nil
-}
-
-// resume returns the saved cursor. A first start reads what history there is for
-// its temporary rows, unless that has expired: the look-ups make a snapshot needless.
-func (f feed) resume(ctx context.Context) (cdc.Cursor, error) {
-	saved, err := f.LoadCursor(ctx, Name)
-	if err != nil || saved.Seq > 0 {
-		return saved, err
-	}
-	if _, err = f.Range(ctx, cdc.Offset{Seq: 1}); errors.Is(err, cdc.ErrExpired) {
-		return f.end, nil
-	}
-	return saved, err
 }
 
 func (v *verifier) run(ctx context.Context) error {
@@ -164,7 +156,6 @@ func (v *verifier) run(ctx context.Context) error {
 
 	follow(v.analyzer, cdc.Follower{Name: Name, From: v.applied, Apply: v.applyAnalyzer, Saved: v.saved})
 	if !v.oneStream {
-		// The console's history does not matter: only a record's present state can be marked.
 		follow(v.console, cdc.Follower{Name: Name, From: v.console.end, Apply: v.applyConsole})
 	}
 	every := func(interval time.Duration, do func(context.Context) error) {
@@ -180,17 +171,17 @@ func (v *verifier) run(ctx context.Context) error {
 	return context.Cause(ctx)
 }
 
-func (v *verifier) applyConsole(ctx context.Context, events []cdc.Event, from, to cdc.Cursor) error {
-	return v.applyRecords(ctx, events, v.console.loaded(from, to))
+func (v *verifier) applyConsole(ctx context.Context, events []cdc.Event, _, _ cdc.Cursor) error {
+	return v.applyRecords(ctx, events)
 }
 
 func (v *verifier) applyAnalyzer(ctx context.Context, events []cdc.Event, from, to cdc.Cursor) error {
 	if v.oneStream {
-		if err := v.applyConsole(ctx, events, from, to); err != nil {
+		if err := v.applyRecords(ctx, events); err != nil {
 			return err
 		}
 	}
-	if err := v.applyRows(ctx, events, from, v.analyzer.loaded(from, to)); err != nil {
+	if err := v.applyRows(ctx, events, from); err != nil {
 		return err
 	}
 	if err := v.makeRoom(ctx); err != nil {

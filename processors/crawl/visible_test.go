@@ -80,7 +80,7 @@ func testInvisibleCommits(t *testing.T, db *testkit.DB) {
 	db.Exec("SET time_zone = '+00:00';" + queue + "(3, 1, 'asin', 'B3', 1, '2026-01-01')")
 	row := created("products", `{"mall_id":1,"input_type":"asin","mall_product_id":"B3","crawl_created_at":"2026-01-03T00:00:00Z"}`)
 	record := created("summary_wishlist_products", `{"id":3,"mall_id":1,"input_type":"asin","input":"B3","crawl_status":1,"updated_at":"2026-01-01T00:00:00Z"}`)
-	require.NoError(t, loaded.applyRows(ctx, row, cdc.Cursor{}, 0))
-	whileInvisible(t, db, crawl+"(1, 'B3', '2026-01-03')", func() error { return loaded.applyRecords(ctx, record, 0) })
+	require.NoError(t, loaded.applyRows(ctx, row, cdc.Cursor{}))
+	whileInvisible(t, db, crawl+"(1, 'B3', '2026-01-03')", func() error { return loaded.applyRecords(ctx, record) })
 	assert.Equal(t, []string{"1", "2", "3"}, succeeded(db, "summary_wishlist_products"), "a record just after its row")
 }
