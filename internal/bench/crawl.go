@@ -79,6 +79,36 @@ func crawlBacklog(r *rig) race {
 	}}
 }
 
+// crawlBurst commits crawlBacklog's rows in one transaction, while tailrace runs, so that each must pass through the verifier.
+func crawlBurst(r *rig) race {
+	const every = 10
+	burst := func(install func(r *rig, analyzer *database) (*app, func())) trial {
+		return func() result {
+			r := r.inner()
+			defer r.close()
+			analyzer := newAnalyzer(r)
+			app, verify := install(r, analyzer)
+			run := app.run()
+			app.wait(run)
+			analyzer.write(r.size, r.size, products("n", crawled))
+			committed := time.Now()
+			app.wait(run)
+			measured := rate(r.size, "rows", time.Since(committed)).using(run.stop())
+			verify()
+			return measured
+		}
+	}
+	return race{contenders: []contender{
+		unprepared("tailrace, to Success", burst(func(r *rig, analyzer *database) (*app, func()) {
+			console := newConsole(r, analyzer.server, r.size/every, every)
+			return installCrawl(r, analyzer, console), func() { console.expect(r.size/every, countSuccesses) }
+		})),
+		unprepared("tailrace, capture alone", burst(func(r *rig, analyzer *database) (*app, func()) {
+			return r.install(r.embeddedNATS(), "sources: {"+analyzerSource(analyzer)+"}"), func() {}
+		})),
+	}}
+}
+
 // onLiveCrawl measures a running verifier that has so many records and no analyzer rows.
 func onLiveCrawl(r *rig, measure func(run *process, analyzer, console *database) result) race {
 	return solo("tailrace", func() result {

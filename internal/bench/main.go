@@ -60,6 +60,7 @@ var scenarios = []scenario{
 	{"shape/postgres-200-tables", 300_000, 3, capture(pg, manyTables, outside, goPqCDC, recvlogical)},
 	{"shape/mysql-200-tables", 300_000, 3, capture(my, manyTables, outside, plainCanal)},
 	{"shape/postgres-three-replicas", 200_000, 3, capture(pg, reference, replicated, replicatedGoPqCDC, outside)},
+	{"shape/crawl-burst", 500_000, 3, crawlBurst},
 	{"shape/stage2-copies", 100_000, 1, stage2Copies},
 
 	{"large/postgres-transaction", 1_000_000, 1, capture(pg, oneTransaction, outside, embedded, goPqCDC)},
