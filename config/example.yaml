@@ -24,7 +24,7 @@ sources:
     tables:
       - orders
       - order_persons
-      # - {schema: sales, name: cards, exclude: [card_number]}  # or include: [...]
+      # - {name: sales.cards, exclude: [card_number]}  # or include: [...]
     # snapshot: true          # false skips the rows that are there at the first start
 
   # analyzer:

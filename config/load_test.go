@@ -57,10 +57,10 @@ func TestVariablesAreValuesAndNeverYAML(t *testing.T) {
 }
 
 func TestTableForms(t *testing.T) {
-	c, err := parse([]byte("sources: {db: {url: 'mysql://u@h/shop', tables: [a, other.b, {name: c.d, exclude: [Card]}]}}"))
+	c, err := parse([]byte("sources: {db: {url: 'mysql://u@h/shop', tables: [a, other.b, {schema: shop, name: c.d, exclude: [Card]}, {name: other.e}]}}"))
 	require.NoError(t, err)
 	source := c.Sources["db"]
-	require.Equal(t, []Table{{Name: "a"}, {Schema: "other", Name: "b"}, {Name: "c.d", Exclude: []string{"Card"}}}, source.Tables)
+	require.Equal(t, []Table{{Name: "a"}, {Schema: "other", Name: "b"}, {Schema: "shop", Name: "c.d", Exclude: []string{"Card"}}, {Schema: "other", Name: "e"}}, source.Tables)
 	table, ok := source.Table("shop", "c.d")
 	require.True(t, ok)
 	require.False(t, table.Wants("card"))

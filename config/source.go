@@ -40,14 +40,18 @@ type Table struct {
 	Exclude []string `yaml:"exclude"`
 }
 
-// UnmarshalText reads the short form. A name that contains a dot needs the mapping.
+// UnmarshalText reads the short form.
 func (t *Table) UnmarshalText(text []byte) error {
-	schema, name, qualified := strings.Cut(string(text), ".")
-	if !qualified {
-		schema, name = "", schema
-	}
-	*t = Table{Schema: schema, Name: name}
+	*t = Table{Name: string(text)}
+	t.splitName()
 	return nil
+}
+
+// splitName reads schema.name. A name that contains a dot therefore needs its schema.
+func (t *Table) splitName() {
+	if schema, name, qualified := strings.Cut(t.Name, "."); qualified && t.Schema == "" {
+		t.Schema, t.Name = schema, name
+	}
 }
 
 // String returns the table's name as the short form writes it.
@@ -156,7 +160,9 @@ func (s *Source) complete(name string) error {
 		return errors.New("tables is empty; list the tables to capture")
 	}
 	seen := map[[2]string]bool{}
-	for _, table := range s.Tables {
+	for i := range s.Tables {
+		table := &s.Tables[i]
+		table.splitName()
 		id := [2]string{cmp.Or(table.Schema, s.DefaultSchema()), table.Name}
 		switch {
 		case table.Name == "":
