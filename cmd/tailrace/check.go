@@ -31,7 +31,7 @@ func checkCommand(a *app) *cobra.Command {
 				}
 			})
 			if slices.ContainsFunc(results, check.Result.Failed) {
-				return errors.New("the check failed")
+				return errors.New("the check failed; make the fixes and check again, as one problem can hide another")
 			}
 			return err
 		}),

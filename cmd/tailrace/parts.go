@@ -77,7 +77,8 @@ func (a *app) subjects(bus *cdc.Bus, parts []string) (subjects []check.Subject) 
 		}
 	}
 	if a.identity != nil && slices.ContainsFunc(parts, func(part string) bool { return part != capturePart && part != crawl.Name }) {
-		subjects = append(subjects, check.Subject{Name: "identity", Check: a.identity.Check})
+		spellings := func(ctx context.Context) ([]cdc.Finding, error) { return check.Spellings(ctx, a.config) }
+		subjects = append(subjects, check.Subject{Name: "identity", Check: a.identity.Check, Warnings: spellings})
 	}
 	if a.crawl != nil && slices.Contains(parts, crawl.Name) {
 		subjects = append(subjects, check.Subject{Name: crawl.Name, Check: a.crawl.Check, Notes: a.crawlCounts})

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 
@@ -18,8 +19,9 @@ import (
 type Subject struct {
 	Name  string
 	Check func(context.Context) ([]cdc.Finding, error)
-	// Notes, if set, gathers facts for the reader to judge. That may take long, so Preflight leaves it out.
-	Notes func(context.Context) ([]string, error)
+	// Notes and Warnings, if set, look at rows. That may take long, so Preflight leaves them out.
+	Notes    func(context.Context) ([]string, error)
+	Warnings func(context.Context) ([]cdc.Finding, error)
 	// FailsAlone, if set, reports whether `run` should start even though the subject is refused.
 	FailsAlone func(context.Context) bool
 }
@@ -48,7 +50,17 @@ func All(ctx context.Context, subjects []Subject) []Result {
 
 func (s Subject) examine(ctx context.Context) Result {
 	findings, err := s.Check(ctx)
-	r := Result{Name: s.Name, Findings: append([]cdc.Finding{}, findings...)}
+	if err == nil && s.Warnings != nil && cdc.Refusal(findings) == nil {
+		var warnings []cdc.Finding
+		warnings, err = s.Warnings(ctx)
+		findings = append(warnings, findings...)
+	}
+	r := Result{Name: s.Name, Findings: []cdc.Finding{}}
+	for _, finding := range findings {
+		if !slices.Contains(r.Findings, finding) { // each table of a schema may need the same grant
+			r.Findings = append(r.Findings, finding)
+		}
+	}
 	if err == nil && s.Notes != nil {
 		if r.Notes, err = s.Notes(ctx); r.Failed() {
 			return r // the findings say why there are no notes
