@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -51,5 +50,5 @@ func teardownCommand(a *app) *cobra.Command {
 func confirmTeardown(source string) bool {
 	fmt.Fprintf(os.Stderr, "This deletes stream %s with its history, and any slot and publication.\nType %s to go on: ", cdc.StreamName(source), source)
 	answer, _ := bufio.NewReader(os.Stdin).ReadString('\n')
-	return slices.Contains([]string{source, "y", "yes"}, strings.TrimSpace(answer))
+	return strings.TrimSpace(answer) == source
 }

@@ -73,8 +73,11 @@ func (p Problem) text(style terminal.Style) string {
 	return text
 }
 
-// serverUUID is most of a MySQL position, and says the least.
-var serverUUID = regexp.MustCompile(`(\w{8})(-\w{4}){3}-\w{12}`)
+// What identifies the server is most of a MySQL position, and says the least.
+var (
+	serverUUID = regexp.MustCompile(`(\w{8})(-\w{4}){3}-\w{12}`)
+	fileOrigin = regexp.MustCompile(`^file \S+ \d+ `)
+)
 
 func (s Source) row() []cell {
 	retained := cell{"-", terminal.Dim}
@@ -82,7 +85,11 @@ func (s Source) row() []cell {
 		retained = cell{humanize.IBytes(uint64(max(*s.RetainedBytes, 0))), terminal.Normal}
 	}
 	size := fmt.Sprintf("%s (%d%%)", humanize.IBytes(s.Stream.Bytes), s.Stream.Bytes*100/uint64(s.Stream.MaxBytes))
-	return []cell{{s.Name, terminal.Bold}, s.stateCell(), s.rateCell(), lagCell(s.LagSeconds), retained, {size, terminal.Normal}, {cmp.Or(serverUUID.ReplaceAllString(s.Position, "$1…"), "-"), terminal.Dim}}
+	position := serverUUID.ReplaceAllString(fileOrigin.ReplaceAllString(s.Position, ""), "$1…")
+	return []cell{
+		{s.Name, terminal.Bold}, s.stateCell(), s.rateCell(), lagCell(s.LagSeconds),
+		retained, {size, terminal.Normal}, {cmp.Or(position, "-"), terminal.Dim},
+	}
 }
 
 func (c Consumer) row() []cell {
