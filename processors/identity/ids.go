@@ -53,18 +53,7 @@ func (q *session) readIDs(profiles []int64) map[int64][]issuedID {
 	return ids
 }
 
-func (q *session) insertIDs(ids []issuedID) {
-	q.writeIDs(`INSERT INTO identity_ids (customer, profile, anchor) SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::text[])`, ids)
-}
-
 func (q *session) updateIDs(ids []issuedID) {
-	q.writeIDs(`
-		UPDATE identity_ids t SET profile = n.profile, anchor = n.anchor
-		FROM unnest($1::bigint[], $2::bigint[], $3::text[]) n (customer, profile, anchor)
-		WHERE t.customer = ANY($1) AND t.customer = n.customer`, ids)
-}
-
-func (q *session) writeIDs(statement string, ids []issuedID) {
 	if len(ids) == 0 {
 		return
 	}
@@ -72,5 +61,8 @@ func (q *session) writeIDs(statement string, ids []issuedID) {
 	for i, id := range ids {
 		customers[i], profiles[i], anchors[i] = id.customer, id.profile, id.anchor
 	}
-	q.Queue(statement, customers, profiles, anchors)
+	q.Queue(`
+		UPDATE identity_ids t SET profile = n.profile, anchor = n.anchor
+		FROM unnest($1::bigint[], $2::bigint[], $3::text[]) n (customer, profile, anchor)
+		WHERE t.customer = ANY($1) AND t.customer = n.customer`, customers, profiles, anchors)
 }

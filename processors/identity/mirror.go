@@ -13,8 +13,10 @@ import (
 
 // mirror is the store's copy of a source's table, with the changes that wait to be written to it.
 type mirror struct {
-	// table's column `order` names each row's order. snapshot is the table's counter in identity_scanner.
-	table, order, snapshot string
+	// table's column `order` names each row's order.
+	table, order string
+	// snapshot counts the snapshots of the source's table that have begun.
+	snapshot int64
 
 	// latest holds the newest known version of the rows that the batch deals with.
 	latest map[string]cdc.Row
@@ -24,9 +26,9 @@ type mirror struct {
 	deleted    map[string]time.Time
 }
 
-func newMirror(table, order, snapshot string) *mirror {
+func newMirror(table, order string) *mirror {
 	return &mirror{
-		table: table, order: order, snapshot: snapshot,
+		table: table, order: order,
 		latest: map[string]cdc.Row{}, written: map[string]string{}, deleted: map[string]time.Time{},
 	}
 }
@@ -69,9 +71,10 @@ func (s *scan) writeRows(m *mirror) {
 		return
 	}
 	ids := slices.SortedFunc(maps.Keys(m.written), match.CompareIDs)
-	orderIDs, docs := make([]string, len(ids)), make([]string, len(ids))
+	type row struct{ id, orderID, doc string }
+	rows, orderIDs, seen := make([]row, len(ids)), make([]string, len(ids)), m.snapshot
 	for i, id := range ids {
-		orderIDs[i], docs[i] = m.written[id], string(m.latest[id])
+		rows[i], orderIDs[i] = row{id, m.written[id], string(m.latest[id])}, m.written[id]
 		if m == s.persons || !s.early[id] {
 			s.touched[orderIDs[i]] = true
 		}
@@ -88,11 +91,10 @@ func (s *scan) writeRows(m *mirror) {
 				WHERE p.id = ANY($1) AND p.order_id <> n.order_id))`, ids, orderIDs)
 	}
 	s.remove(m, "id", ids)
-	seen := `(SELECT ` + m.snapshot + ` FROM identity_scanner)`
 	if m == s.orders {
-		s.Queue(`INSERT INTO identity_orders (seen, id, doc) SELECT `+seen+`, * FROM unnest($1::text[], $2::text[])`, ids, docs)
+		insert(s.session, m.table, "seen, id, doc", rows, func(r *row) []any { return []any{seen, r.id, r.doc} })
 	} else {
-		s.Queue(`INSERT INTO identity_persons (seen, id, order_id, doc) SELECT `+seen+`, * FROM unnest($1::text[], $2::text[], $3::text[])`, ids, orderIDs, docs)
+		insert(s.session, m.table, "seen, id, order_id, doc", rows, func(r *row) []any { return []any{seen, r.id, r.orderID, r.doc} })
 	}
 }
 
@@ -130,7 +132,7 @@ func (s *scan) dropWhere(m *mirror, condition string, event *cdc.Event) {
 func (s *scan) oweResult(statement string, event *cdc.Event) {
 	s.Queue(`
 		WITH result AS (`+statement+`)
-		INSERT INTO identity_owed (stage, key, since, committed) SELECT DISTINCT $1::smallint, id, now(), $2::timestamptz FROM result WHERE id <> ''`,
+		INSERT INTO identity_owed (stage, key, committed) SELECT DISTINCT $1::smallint, id, $2::timestamptz FROM result WHERE id <> ''`,
 		int16(Stage1), event.Committed).Exec(func(inserted pgconn.CommandTag) error {
 		s.wholesale = s.wholesale || inserted.RowsAffected() > 0
 		return nil

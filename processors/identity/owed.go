@@ -104,30 +104,22 @@ func (q *session) owe(owed debts) {
 		stage      Stage
 		key, cause string
 	}
-	var (
-		stages           []int16
-		keys, causes     []string
-		since, committed []pgtype.Timestamptz
-	)
-	rows := make(map[work]int, len(owed))
+	distinct, places := make(debts, 0, len(owed)), make(map[work]int, len(owed))
 	for _, d := range owed {
-		at, repeated := rows[work{d.stage, d.key, d.cause}]
-		if repeated {
-			first := d.earlier(origin{since[at].Time, committed[at]})
-			since[at], committed[at] = nullable(first.since), first.committed
-			continue
+		if at, repeated := places[work{d.stage, d.key, d.cause}]; repeated {
+			distinct[at].origin = distinct[at].earlier(d.origin)
+		} else {
+			places[work{d.stage, d.key, d.cause}], distinct = len(distinct), append(distinct, d)
 		}
-		rows[work{d.stage, d.key, d.cause}] = len(keys)
-		stages, keys, causes = append(stages, int16(d.stage)), append(keys, d.key), append(causes, d.cause)
-		since, committed = append(since, nullable(d.since)), append(committed, d.committed)
 	}
-	if len(keys) > 0 {
-		q.Queue(`
-			INSERT INTO identity_owed (stage, key, cause, since, committed)
-			SELECT stage, key, cause, coalesce(since, now()), committed
-			FROM unnest($1::smallint[], $2::text[], $3::text[], $4::timestamptz[], $5::timestamptz[]) d (stage, key, cause, since, committed)`,
-			stages, keys, causes, since, committed)
-	}
+	fresh := slices.DeleteFunc(slices.Clone(distinct), func(d debt) bool { return !d.since.IsZero() })
+	inherited := slices.DeleteFunc(distinct, func(d debt) bool { return d.since.IsZero() })
+	insert(q, "identity_owed", "stage, key, cause, committed", fresh, func(d *debt) []any {
+		return []any{int16(d.stage), d.key, d.cause, d.committed}
+	})
+	insert(q, "identity_owed", "stage, key, cause, committed, since", inherited, func(d *debt) []any {
+		return []any{int16(d.stage), d.key, d.cause, d.committed, d.since}
+	})
 }
 
 func nullable(t time.Time) pgtype.Timestamptz { return pgtype.Timestamptz{Time: t, Valid: !t.IsZero()} }

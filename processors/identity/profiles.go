@@ -74,6 +74,22 @@ func (m *member) sameButForFellows(other *member) bool {
 	return m.person == other.person && m.role == other.role && m.orderedAt.Equal(other.orderedAt)
 }
 
+// memberArrays holds what identifies members column by column, as unnest takes it.
+type memberArrays struct {
+	profiles, fingerprints []int64
+	orderIDs, personIDs    []string
+}
+
+func columnsOf(members []member) memberArrays {
+	var c memberArrays
+	for i := range members {
+		m := &members[i]
+		c.profiles, c.fingerprints = append(c.profiles, m.profile), append(c.fingerprints, m.fingerprint())
+		c.orderIDs, c.personIDs = append(c.orderIDs, m.orderID), append(c.personIDs, m.personID)
+	}
+	return c
+}
+
 // pack lets a list of hashes travel as one element of an array parameter.
 func pack[T ~int32 | ~int64](values []T) []byte {
 	packed := make([]byte, 0, len(values)*binary.MaxVarintLen64)

@@ -99,5 +99,5 @@ var allKeys = map[Stage]string{
 }
 
 func (q *session) oweAll(stage Stage) {
-	q.Queue(`INSERT INTO identity_owed (stage, since, key) SELECT $1, now(), * FROM (`+allKeys[stage]+`) keys`, int16(stage))
+	q.Queue(`INSERT INTO identity_owed (stage, key) SELECT $1, * FROM (`+allKeys[stage]+`) keys`, int16(stage))
 }

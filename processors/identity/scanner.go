@@ -2,6 +2,7 @@ package identity
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/tailrace/tailrace/cdc"
@@ -32,8 +33,8 @@ type scan struct {
 func newScan(q *session, settings *config.Identity) *scan {
 	return &scan{
 		session: q, settings: settings, touched: map[string]bool{}, early: map[string]bool{},
-		orders:  newMirror("identity_orders", "id", "orders_snapshot"),
-		persons: newMirror("identity_persons", "order_id", "persons_snapshot"),
+		orders:  newMirror("identity_orders", "id"),
+		persons: newMirror("identity_persons", "order_id"),
 	}
 }
 
@@ -68,7 +69,8 @@ func moveCursor[C comparable](ctx context.Context, q *session, from, to C) error
 func (s *Store) scanEvents(ctx context.Context, events []cdc.Event, from, to cdc.Cursor, cascades cascades) (owed debts, wholesale bool, err error) {
 	err = s.write(ctx, func(q *session) error {
 		scan := newScan(q, s.settings)
-		pgdb.Scan(q.Queue(`SELECT reading_persons FROM identity_scanner FOR UPDATE`), &scan.readingPersons)
+		pgdb.Scan(q.Queue(`SELECT orders_snapshot, persons_snapshot, reading_persons FROM identity_scanner FOR UPDATE`),
+			&scan.orders.snapshot, &scan.persons.snapshot, &scan.readingPersons)
 		if err := moveCursor(ctx, q, from, to); err != nil || len(events) == 0 {
 			return err
 		}
@@ -159,23 +161,23 @@ func (s *scan) fold(m *mirror, event *cdc.Event) {
 		s.dropWhere(m, `true`, event)
 	case cdc.SnapshotBegin:
 		s.writeFolded()
-		s.Queue(`UPDATE identity_scanner SET ` + m.snapshot + ` = ` + m.snapshot + ` + 1`)
-		if m == s.persons {
-			s.setReadingPersons(true)
-		}
+		m.snapshot++
+		s.readingPersons = s.readingPersons || m == s.persons
+		s.saveSnapshots()
 	case cdc.SnapshotEnd:
 		s.writeFolded()
-		s.dropWhere(m, `seen < (SELECT `+m.snapshot+` FROM identity_scanner)`, event)
+		s.dropWhere(m, fmt.Sprint(`seen < `, m.snapshot), event)
 		if m == s.persons {
-			s.setReadingPersons(false)
+			s.readingPersons = false
+			s.saveSnapshots()
 			s.oweResult(`SELECT id FROM identity_orders o WHERE NOT EXISTS (SELECT FROM identity_persons WHERE order_id = o.id)`, event)
 		}
 	}
 }
 
-func (s *scan) setReadingPersons(reading bool) {
-	s.readingPersons = reading
-	s.Queue(`UPDATE identity_scanner SET reading_persons = $1`, reading)
+func (s *scan) saveSnapshots() {
+	s.Queue(`UPDATE identity_scanner SET (orders_snapshot, persons_snapshot, reading_persons) = ($1, $2, $3)`,
+		s.orders.snapshot, s.persons.snapshot, s.readingPersons)
 }
 
 func (s *scan) put(m *mirror, event *cdc.Event) {

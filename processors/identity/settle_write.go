@@ -72,25 +72,20 @@ func (o *outcome) writeProfiles(q *session) {
 				(t.version + 1, excluded.customer, excluded.summary, excluded.search, excluded.keys, excluded.terms, excluded.shelf)`,
 			profiles, customers, summaries, searches, keys, terms, shelves)
 	}
-	q.insertIDs(o.issued)
+	insert(q, "identity_ids", "customer, profile, anchor", o.issued, func(id *issuedID) []any { return []any{id.customer, id.profile, id.anchor} })
 	q.updateIDs(o.repointed)
 }
 
 func (o *outcome) writeKeys(q *session) {
-	if dropped := keyColumns(o.droppedKeys); len(dropped.left) > 0 {
+	var dropped pairs
+	for _, entry := range o.droppedKeys {
+		dropped.add(int64(entry.key), entry.profile)
+	}
+	if len(dropped.left) > 0 {
 		q.Queue(`DELETE FROM identity_keys WHERE key = ANY($1) AND (key, profile) IN (SELECT * FROM unnest($1::bigint[], $2::bigint[]))`, dropped.left, dropped.right)
 	}
-	if added := keyColumns(o.addedKeys); len(added.left) > 0 {
-		q.Queue(`INSERT INTO identity_keys (key, profile) SELECT * FROM unnest($1::bigint[], $2::bigint[])`, added.left, added.right)
-	}
-}
-
-func keyColumns(entries []keyEntry) (columns pairs) {
-	slices.SortFunc(entries, func(a, b keyEntry) int { return cmp.Compare(a.key, b.key) })
-	for _, entry := range entries {
-		columns.add(int64(entry.key), entry.profile)
-	}
-	return columns
+	slices.SortFunc(o.addedKeys, func(a, b keyEntry) int { return cmp.Compare(a.key, b.key) }) // as the index has them
+	insert(q, "identity_keys", "key, profile", o.addedKeys, func(entry *keyEntry) []any { return []any{int64(entry.key), entry.profile} })
 }
 
 // writeTerms must follow the lock on identity_totals: rounds have most common names in common.
@@ -120,21 +115,10 @@ func (o *outcome) writeTerms(q *session) {
 
 // recordDecisions adds to the profiles' history, and queues for review what needs it.
 func (q *session) recordDecisions(decisions []decision) {
-	var (
-		profiles, doubtfulProfiles  []int64
-		kinds, links, doubtfulLinks []string
-	)
-	for _, d := range decisions {
+	insert(q, "identity_decisions", "profile, kind, link", decisions, func(d *decision) []any {
 		link, _ := json.Marshal(d.link) // scores are finite, so it always encodes
-		profiles, kinds, links = append(profiles, d.profile), append(kinds, string(d.kind)), append(links, string(link))
-		if d.kind == MergedForReview {
-			doubtfulProfiles, doubtfulLinks = append(doubtfulProfiles, d.profile), append(doubtfulLinks, string(link))
-		}
-	}
-	if len(profiles) > 0 {
-		q.Queue(`INSERT INTO identity_decisions (profile, kind, link) SELECT * FROM unnest($1::bigint[], $2::text[], $3::text[])`, profiles, kinds, links)
-	}
-	if len(doubtfulProfiles) > 0 {
-		q.Queue(`INSERT INTO identity_reviews (profile, link) SELECT * FROM unnest($1::bigint[], $2::text[]::jsonb[])`, doubtfulProfiles, doubtfulLinks)
-	}
+		return []any{d.profile, string(d.kind), string(link)}
+	})
+	doubtful := slices.DeleteFunc(slices.Clone(decisions), func(d decision) bool { return d.kind != MergedForReview })
+	insert(q, "identity_reviews", "profile, link", doubtful, func(d *decision) []any { return []any{d.profile, d.link} })
 }

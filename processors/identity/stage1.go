@@ -4,7 +4,6 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/jackc/pgx/v5/pgtype"
 
@@ -283,22 +282,16 @@ func (r *identification) write(ctx context.Context, q *session) error {
 		q.Queue(`UPDATE identity_profiles SET version = version + 1 WHERE profile = ANY($1)`, slices.Collect(maps.Keys(r.locked)))
 	}
 	r.tendShelves(q)
-	if len(r.created) > 0 {
-		q.Queue(`INSERT INTO identity_profiles (profile) SELECT unnest($1::bigint[])`, r.created)
-	}
+	insert(q, "identity_profiles", "profile", r.created, func(number *int64) []any { return []any{*number} })
 	if len(r.delete) > 0 {
 		c := columnsOf(r.delete)
 		q.Queue(`
 			DELETE FROM identity_members WHERE order_id = ANY($1)
 			AND (order_id, person_id) IN (SELECT * FROM unnest($1::text[], $2::text[]))`, c.orderIDs, c.personIDs)
 	}
-	if len(r.insert) > 0 {
-		c := columnsOf(r.insert)
-		q.Queue(`
-			INSERT INTO identity_members (`+memberColumns+`, fingerprint)
-			SELECT * FROM unnest($1::bigint[], $2::text[], $3::text[], $4::text[], $5::timestamptz[], $6::text[], $7::bytea[], $8::bigint[])`,
-			c.profiles, c.orderIDs, c.personIDs, c.roles, c.orderedAt, c.persons, c.fellows, c.fingerprints)
-	}
+	insert(q, "identity_members", memberColumns+", fingerprint", r.insert, func(m *member) []any {
+		return []any{m.profile, m.orderID, m.personID, m.role, m.orderedAt, m.person, m.fellows, m.fingerprint()}
+	})
 	if departed := slices.Concat(r.removed, r.renamed); len(departed) > 0 {
 		if err := q.bequeath(ctx, departed); err != nil {
 			return err
@@ -311,24 +304,4 @@ func (r *identification) write(ctx context.Context, q *session) error {
 	}
 	q.owe(r.owed)
 	return nil
-}
-
-// memberArrays holds members column by column, as unnest takes them.
-type memberArrays struct {
-	profiles, fingerprints              []int64
-	orderIDs, personIDs, roles, persons []string
-	orderedAt                           []time.Time
-	fellows                             [][]byte
-}
-
-func columnsOf(members []member) memberArrays {
-	var c memberArrays
-	for i := range members {
-		m := &members[i]
-		c.profiles, c.fingerprints = append(c.profiles, m.profile), append(c.fingerprints, m.fingerprint())
-		c.orderIDs, c.personIDs = append(c.orderIDs, m.orderID), append(c.personIDs, m.personID)
-		c.roles, c.persons = append(c.roles, m.role), append(c.persons, m.person)
-		c.orderedAt, c.fellows = append(c.orderedAt, m.orderedAt), append(c.fellows, m.fellows)
-	}
-	return c
 }

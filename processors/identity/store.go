@@ -80,22 +80,6 @@ func (s *Store) migrate(ctx context.Context) error {
 	return nil
 }
 
-// session is a transaction whose statements are queued, and go to the server together.
-type session struct {
-	pgx.Batch
-	tx pgx.Tx
-}
-
-// flush runs the queued statements in order, with their callbacks, in one round trip.
-func (s *session) flush(ctx context.Context) error {
-	batch := s.Batch
-	s.Batch = pgx.Batch{}
-	if batch.Len() == 0 {
-		return nil
-	}
-	return s.tx.SendBatch(ctx, &batch).Close()
-}
-
 // write runs work in a transaction. It may run more than once: see pgdb.DB.Write.
 func (s *Store) write(ctx context.Context, work func(*session) error) error {
 	return s.transact(ctx, s.db.Write, work)

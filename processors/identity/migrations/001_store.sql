@@ -30,7 +30,7 @@ CREATE INDEX ON identity_persons (order_id);
 -- Work that a stage has yet to do. Rows are only added and deleted, so adding one never waits.
 CREATE TABLE identity_owed (
     id        bigint GENERATED ALWAYS AS IDENTITY (CACHE 1000),
-    since     timestamptz NOT NULL,
+    since     timestamptz NOT NULL DEFAULT now(),
     committed timestamptz,
     stage     smallint NOT NULL,
     parked    boolean NOT NULL DEFAULT false,
