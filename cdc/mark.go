@@ -116,7 +116,7 @@ func (m *mark) adopt(source *config.Source, used bool) {
 		table := tableState{TableName: name, Columns: columnList(source.Tables[i])}
 		known := old.table(name)
 		if known != nil {
-			table.Note = known.Note
+			table.Note, table.Shape = known.Note, known.Shape
 		}
 		switch {
 		case known != nil && known.Columns == table.Columns:

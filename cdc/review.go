@@ -36,19 +36,22 @@ func (w *Writer) Alter(name TableName, by Alteration) {
 }
 
 // Describe records the columns with which a table's rows are about to be published. It is for a log without
-// statements, where a column could otherwise be added, filled and renamed between two looks at the catalog.
+// statements, where a column could otherwise be added or renamed, written and renamed again between two looks at the catalog.
 func (w *Writer) Describe(t *Table) error {
-	known := w.state.table(t.Name).Shape
-	var news Alteration
-	for _, i := range t.columns {
-		if known != nil && known.Columns.index(fingerprint(t.names[i])) < 0 {
-			news.Defined = append(news.Defined, t.names[i])
-		}
-	}
-	if news.Defined == nil {
+	table := w.state.table(t.Name)
+	if table.Shape == nil {
 		return nil
 	}
-	w.Alter(t.Name, news)
+	var names []string
+	for _, i := range t.columns {
+		names = append(names, t.names[i])
+	}
+	next := table.Shape.published(names)
+	if reflect.DeepEqual(next, table.Shape) {
+		return nil
+	}
+	table.Shape = next
+	w.shapes.alterations.Add(1)
 	return w.mark()
 }
 
@@ -96,7 +99,7 @@ func reshaped(states []tableState, tables []Definition) bool {
 	return slices.ContainsFunc(tables, func(table Definition) bool {
 		then := (&mark{Tables: states}).table(table.Name).Shape
 		next, _ := then.advance(table)
-		return !then.equal(next)
+		return !reflect.DeepEqual(then, next)
 	})
 }
 

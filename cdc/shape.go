@@ -20,6 +20,8 @@ type Definition struct {
 	Columns []ColumnDefinition
 	// Storage changes when the table is rewritten. See ColumnDefinition.Stamp.
 	Storage string
+	// Places counts those that columns have ever taken. See ColumnDefinition.Place.
+	Places uint16
 }
 
 // ColumnDefinition describes a column. A reader leaves out what its engine does not have.
@@ -35,16 +37,22 @@ type ColumnDefinition struct {
 	Filled bool
 	// Place is a number from 1 that the column keeps when it is renamed.
 	Place uint16
-	// Stamp changes with any alteration of the column. If Storage changes too, its values may have been converted.
+	// Stamp changes with any alteration that would convert the column's values if the table were rewritten or copied.
+	// A key column's also changes with those that would drop rows.
 	Stamp string
 }
 
 // Alteration is what a logged statement tells of a table beyond what the catalog will show afterwards.
 type Alteration struct {
-	// Defined names the columns that it adds or defines anew.
-	Defined []string
-	// Voided names those that it drops, or whose names it gives to other columns.
-	Voided []string
+	// Removed names the columns that it drops, and Defined those that it then adds or defines anew.
+	// A renamed column is removed under both its names, and defined under the new one.
+	Removed, Defined []string
+	// Defaulted names those whose default it changes.
+	Defaulted []string
+	// Strict says that it would have failed rather than replace a null.
+	Strict bool
+	// Copied says that a copy took the table's place, with any columns.
+	Copied bool
 	// Dropped says that the table is gone. The log will have every row of its successor.
 	Dropped bool
 }
@@ -56,6 +64,8 @@ type shape struct {
 	Storage   uint32       `json:"storage"`
 	Stamps    uint32       `json:"stamps"`
 	KeyStamps uint32       `json:"key_stamps"`
+	Places    uint16       `json:"places,omitempty"`
+	Copied    bool         `json:"copied,omitempty"`
 }
 
 type columnShape struct {
@@ -73,8 +83,9 @@ const (
 	// added and redefined columns have been altered once, so the catalog shows all that happened to them.
 	added
 	redefined
-	// voided is a name under which the stream may hold other values than a column of that name would.
-	voided
+	// Under the name of a doubtful or removed column, the stream may hold other values than the table.
+	doubtful
+	removed
 )
 
 type columnShapes []columnShape
@@ -105,12 +116,14 @@ func (c ColumnDefinition) typeUpTo(labels uint32) uint32 {
 }
 
 func shapeOf(table Definition) *shape {
-	s := &shape{Storage: fingerprint(table.Storage)}
+	s := &shape{Storage: fingerprint(table.Storage), Places: table.Places}
 	var key, stamps, keyStamps []string
 	for _, c := range table.Columns {
 		size := cmp.Or(uint32(len(c.Labels)), c.Size)
 		s.Columns = append(s.Columns, columnShape{Name: fingerprint(c.Name), Type: c.typeUpTo(size), Size: size, Place: c.Place, Nullable: c.Nullable})
-		stamps = append(stamps, c.Stamp)
+		if c.Stamp != "" {
+			stamps = append(stamps, c.Stamp)
+		}
 		if c.Key {
 			key, keyStamps = append(key, c.Name), append(keyStamps, c.Stamp)
 		}
@@ -119,32 +132,77 @@ func shapeOf(table Definition) *shape {
 	return s
 }
 
-func (s *shape) equal(other *shape) bool {
-	return s != nil && slices.Equal(s.Columns, other.Columns) &&
-		s.Key == other.Key && s.Storage == other.Storage && s.Stamps == other.Stamps && s.KeyStamps == other.KeyStamps
-}
-
 // altered returns the shape after a statement. Of a table without one nothing is known, not even the key.
 func (s *shape) altered(by Alteration) *shape {
 	if by.Dropped {
 		return nil
 	}
-	next := *cmp.Or(s, &shape{})
-	next.Columns = slices.Clone(next.Columns)
-	for n, name := range slices.Concat(by.Defined, by.Voided) {
-		state, i := voided, next.Columns.index(fingerprint(name))
-		switch defined := n < len(by.Defined); {
-		case defined && i < 0:
-			state = added
-		case defined && next.Columns[i].State == unaltered:
-			state = redefined
-		}
-		if i < 0 {
-			i, next.Columns = len(next.Columns), append(next.Columns, columnShape{Name: fingerprint(name)})
-		}
-		next.Columns[i].State = state
+	next := cmp.Or(s, &shape{}).clone()
+	for _, name := range by.Removed {
+		next.column(name).State = removed
 	}
+	for _, name := range by.Defined {
+		if next.Columns.index(fingerprint(name)) < 0 && !next.Copied {
+			next.column(name).State = added
+			continue
+		}
+		column := next.column(name)
+		column.redefine()
+		column.Nullable = column.Nullable && !by.Strict
+	}
+	for _, name := range by.Defaulted {
+		if column := next.column(name); column.State == added { // the catalog no longer shows what filled it
+			column.State = doubtful
+		}
+	}
+	if by.Copied {
+		next.Copied = true
+		for i, column := range next.Columns {
+			if column.State != removed {
+				next.Columns[i].redefine()
+			}
+		}
+	}
+	return next
+}
+
+// published returns the shape after rows with just these columns.
+func (s *shape) published(names []string) *shape {
+	next := s.clone()
+	for i, column := range next.Columns {
+		if column.State == unaltered && !slices.ContainsFunc(names, func(name string) bool { return fingerprint(name) == column.Name }) {
+			next.Columns[i].State = removed
+		}
+	}
+	for _, name := range names {
+		if next.Columns.index(fingerprint(name)) < 0 {
+			next.column(name).State = added
+		}
+	}
+	return next
+}
+
+func (s *shape) clone() *shape {
+	next := *s
+	next.Columns = slices.Clone(s.Columns)
 	return &next
+}
+
+// column finds a column in a clone. One that is not there is taken in as doubtful.
+func (s *shape) column(name string) *columnShape {
+	i := s.Columns.index(fingerprint(name))
+	if i < 0 {
+		i, s.Columns = len(s.Columns), append(s.Columns, columnShape{Name: fingerprint(name), State: doubtful})
+	}
+	return &s.Columns[i]
+}
+
+func (c *columnShape) redefine() {
+	if c.State == unaltered {
+		c.State = redefined
+	} else {
+		c.State = doubtful
+	}
 }
 
 // advance returns a table's present shape, and the phase that the change from s calls for:
@@ -154,12 +212,12 @@ func (s *shape) advance(table Definition) (*shape, phase) {
 	if s == nil {
 		return next, live
 	}
-	rewritten := s.Storage != next.Storage
+	rewritten := s.Copied || s.Storage != next.Storage
 	if s.Key != next.Key || rewritten && s.KeyStamps != next.KeyStamps {
 		return next, clearing
 	}
 	gone := slices.DeleteFunc(slices.Clone(s.Columns), func(c columnShape) bool { return next.Columns.index(c.Name) >= 0 })
-	stale := rewritten && s.Stamps != next.Stamps
+	stale := rewritten && s.Stamps != next.Stamps || s.addedAgain(next)
 	for i, column := range table.Columns {
 		if s.keeps(column, next.Columns[i], gone) {
 			continue
@@ -172,19 +230,34 @@ func (s *shape) advance(table Definition) (*shape, phase) {
 		return next, reading
 	}
 	for _, column := range gone { // consumers still have its values, which matters if the name comes back
-		next.Columns = append(next.Columns, columnShape{Name: column.Name, State: voided})
+		next.Columns = append(next.Columns, columnShape{Name: column.Name, State: removed})
 	}
 	return next, live
+}
+
+// addedAgain reports whether a column that has come and gone may be the one whose values were published as an added one's.
+func (s *shape) addedAgain(next *shape) bool {
+	accounted := s.Places
+	for _, column := range next.Columns {
+		if column.Place > s.Places {
+			accounted++
+		}
+	}
+	return accounted < next.Places && slices.ContainsFunc(s.Columns, func(c columnShape) bool {
+		return c.State == added && next.Columns.index(c.Name) >= 0
+	})
 }
 
 // keeps reports whether the stream's rows are right about a column. A row that lacks it counts as null.
 func (s *shape) keeps(column ColumnDefinition, now columnShape, gone columnShapes) bool {
 	i := s.Columns.index(now.Name)
 	if i < 0 || s.Columns[i].State == added {
-		renamed := slices.ContainsFunc(gone, func(c columnShape) bool { return c.State != voided && (c.Place == 0 || c.Place == now.Place) })
+		renamed := slices.ContainsFunc(gone, func(c columnShape) bool {
+			return c.Place == 0 && c.State != removed || c.Place != 0 && c.Place == now.Place
+		})
 		return !column.Filled && !renamed
 	}
 	then := s.Columns[i]
-	return then.State != voided && then.Place == now.Place && then.Type == column.typeUpTo(then.Size) &&
+	return then.State < doubtful && then.Place == now.Place && then.Type == column.typeUpTo(then.Size) &&
 		then.Size <= now.Size && (now.Nullable || !then.Nullable)
 }

@@ -1,6 +1,7 @@
 package mysql
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"fmt"
@@ -18,6 +19,8 @@ type declaredTable struct {
 	name    cdc.TableName
 	columns []declaredColumn
 	key     []keyPart
+	// uniqueness describes the unique indexes, the primary key among them.
+	uniqueness string
 	// definition is what SHOW CREATE TABLE prints. Constraints show nowhere else to a user who has only SELECT.
 	definition string
 }
@@ -95,17 +98,23 @@ func describe(ctx context.Context, db querier, srv server, name cdc.TableName) (
 	return table, table.readKey(ctx, db)
 }
 
-// readKey finds the order of the primary key, or of the unique index that the server uses
-// in its place. SHOW KEYS lists it first, and gives the table, uniqueness and name before the rest.
+// readKey finds the order of the primary key, or of the unique index that
+// the server uses in its place. SHOW KEYS lists it before the other indexes.
 func (t *declaredTable) readKey(ctx context.Context, db querier) error {
 	var first, index string
-	var column, direction sql.NullString
+	var allowsDuplicates bool
+	var column, direction, prefix sql.NullString
 	skipped := new(sql.RawBytes)
-	return eachRow(ctx, db, "SHOW KEYS FROM "+quoteTable(t.name), nil, []any{skipped, skipped, &index, skipped, &column, &direction}, func() {
-		if first == "" {
-			first = index
-		}
+	fields := []any{skipped, &allowsDuplicates, &index, skipped, &column, &direction, skipped, &prefix}
+	return eachRow(ctx, db, "SHOW KEYS FROM "+quoteTable(t.name), nil, fields, func() {
+		first = cmp.Or(first, index)
 		at := slices.IndexFunc(t.columns, func(c declaredColumn) bool { return strings.EqualFold(c.name, column.String) })
+		if !allowsDuplicates {
+			t.uniqueness += fmt.Sprintln(index, column.String, prefix.String)
+		}
+		if !allowsDuplicates && at >= 0 {
+			t.uniqueness += t.columns[at].collation
+		}
 		if index == first && at >= 0 {
 			t.key = append(t.key, keyPart{column: at, descending: direction.String == "D"})
 		}

@@ -22,6 +22,9 @@ func (r *reader) Define(ctx context.Context) ([]cdc.Definition, error) {
 		for i, declared := range table.columns {
 			column := declared.define()
 			column.Key = slices.ContainsFunc(table.key, func(part keyPart) bool { return part.column == i })
+			if column.Key { // an online schema change drops the rows that a unique index takes for duplicates
+				column.Stamp = table.uniqueness
+			}
 			if settings.Wants(declared.name) {
 				definition.Columns = append(definition.Columns, column)
 			}
@@ -47,6 +50,8 @@ func (c declaredColumn) define() cdc.ColumnDefinition {
 		family = "decimal " + scale
 	case c.kind == kindEnum, c.kind == kindSet:
 		family, column.Labels = c.dataType, strings.Split(strings.TrimSuffix(parameters, "')"), "','")
+	case c.kind == kindTimestamp: // MariaDB replaces its nulls even in strict mode
+		family = fmt.Sprint(c.fullType, c.nullable)
 	case c.dataType == "char": // it drops trailing spaces
 		family = "char " + c.charset
 	case c.kind == kindText:

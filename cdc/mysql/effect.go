@@ -22,7 +22,7 @@ func (s *scanner) statement(ctx context.Context, q query) (err error) {
 	s.tx.steps++
 	tokens := tokenize(set.string(q.text), q.mode)
 	var targets []cdc.TableName
-	for _, effect := range (&statement{tokens: tokens, schema: string(q.schema)}).effects() {
+	for _, effect := range (&statement{tokens: tokens, schema: string(q.schema), strict: q.mode&modeStrict != 0}).effects() {
 		if effect.action == written {
 			targets = append(targets, effect.table)
 		}
@@ -59,14 +59,15 @@ func (r *reader) apply(ctx context.Context, e effect) error {
 	}
 	settings, _ := r.source.settings.Table(e.table.Schema, e.table.Name)
 	unwanted := func(column string) bool { return !settings.Wants(column) }
+	by := e.alteration
+	for _, names := range []*[]string{&by.Removed, &by.Defined, &by.Defaulted} {
+		*names = slices.DeleteFunc(slices.Clone(*names), unwanted)
+	}
+	by.Dropped = e.action == dropped
 	r.altered.Store(true)
 	r.unmarked = true
-	r.w.Alter(e.table, cdc.Alteration{
-		Defined: slices.DeleteFunc(slices.Clone(e.columns.Defined), unwanted),
-		Voided:  slices.DeleteFunc(slices.Clone(e.columns.Voided), unwanted),
-		Dropped: e.action == dropped,
-	})
-	if e.action == dropped {
+	r.w.Alter(e.table, by)
+	if by.Dropped {
 		return r.w.Truncate(e.table)
 	}
 	return nil

@@ -29,23 +29,25 @@ func (s *scanner) ruleOutIndirect(ctx context.Context, q query, targets []cdc.Ta
 		return nil
 	}
 	if s.indirect == nil {
-		s.indirect = map[string]map[string]string{}
+		s.indirect = map[string][]conduit{}
 	}
 	databases := namedDatabases(string(q.schema), targets, tokens)
 	for _, database := range databases {
-		names, known := s.indirect[database]
+		conduits, known := s.indirect[database]
 		if !known {
-			if names, err = indirectNames(ctx, s.layouts.db, database); err != nil {
+			if conduits, err = loadConduits(ctx, s.layouts.db, database); err != nil {
 				return err
 			}
-			s.indirect[database] = names
+			s.indirect[database] = conduits
 		}
-		if i := slices.IndexFunc(tokens, func(t token) bool { return names[strings.ToLower(t.text)] != "" }); i >= 0 {
-			return cdc.Gap(cause, s.tx.start, names[strings.ToLower(tokens[i].text)])
+		for _, c := range conduits {
+			if c.usedBy(targets, tokens) {
+				return cdc.Gap(cause, s.tx.start, fmt.Sprintf("%s %s.%s", c.kind, database, c.name))
+			}
 		}
 		grant := fmt.Sprintf("GRANT SELECT, TRIGGER, EXECUTE ON %s.*", mysqlurl.Quote(database))
 		switch {
-		case names != nil:
+		case conduits != nil:
 		case q.databases != nil || slices.ContainsFunc(databases, captured):
 			return cdc.Gap(cause+". If it did not, %s lets tailrace see that and go on", s.tx.start, "a trigger, view or function", grant)
 		case !known:
@@ -70,9 +72,26 @@ func namedDatabases(session string, targets []cdc.TableName, tokens []token) []s
 	return slices.DeleteFunc(databases, func(name string) bool { return name == "" })
 }
 
-// indirectNames describes a database's views, functions and tables with triggers, by their names
-// in lower case. It returns nil if the user lacks the privileges to see them all.
-func indirectNames(ctx context.Context, db querier, database string) (map[string]string, error) {
+// conduit is a view, a function or a table with a trigger.
+type conduit struct{ kind, name string }
+
+const throughTrigger, throughView, throughFunction = "a trigger on", "view", "function"
+
+// usedBy counts any mention of a view, since reading one can call a function.
+func (c conduit) usedBy(targets []cdc.TableName, tokens []token) bool {
+	if c.kind == throughTrigger {
+		return slices.ContainsFunc(targets, func(t cdc.TableName) bool { return strings.EqualFold(t.Name, c.name) })
+	}
+	for i, t := range tokens {
+		if strings.EqualFold(t.text, c.name) && (c.kind == throughView || i+1 < len(tokens) && tokens[i+1].is("(")) {
+			return true
+		}
+	}
+	return false
+}
+
+// loadConduits returns nil if the user lacks the privileges to see them all.
+func loadConduits(ctx context.Context, db querier, database string) ([]conduit, error) {
 	var privileges int
 	err := db.QueryRowContext(ctx, `SELECT COUNT(DISTINCT PRIVILEGE_TYPE) FROM (
 			SELECT GRANTEE, PRIVILEGE_TYPE FROM information_schema.USER_PRIVILEGES UNION
@@ -81,12 +100,13 @@ func indirectNames(ctx context.Context, db querier, database string) (map[string
 	if err != nil || privileges < 3 {
 		return nil, err
 	}
-	names := map[string]string{}
-	var name, what string
-	return names, eachRow(ctx, db, `
-		SELECT EVENT_OBJECT_TABLE, 'a trigger on' FROM information_schema.TRIGGERS WHERE TRIGGER_SCHEMA = ? UNION ALL
-		SELECT TABLE_NAME, 'view' FROM information_schema.VIEWS WHERE TABLE_SCHEMA = ? UNION ALL
-		SELECT ROUTINE_NAME, 'function' FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = ? AND ROUTINE_TYPE = 'FUNCTION'`,
-		[]any{database, database, database}, []any{&name, &what},
-		func() { names[strings.ToLower(name)] = fmt.Sprintf("%s %s.%s", what, database, name) })
+	conduits := []conduit{}
+	var c conduit
+	err = eachRow(ctx, db, `
+		SELECT ?, EVENT_OBJECT_TABLE FROM information_schema.TRIGGERS WHERE TRIGGER_SCHEMA = ? UNION
+		SELECT ?, TABLE_NAME FROM information_schema.VIEWS WHERE TABLE_SCHEMA = ? UNION
+		SELECT ?, ROUTINE_NAME FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = ? AND ROUTINE_TYPE = 'FUNCTION'`,
+		[]any{throughTrigger, database, throughView, database, throughFunction, database}, []any{&c.kind, &c.name},
+		func() { conduits = append(conduits, c) })
+	return conduits, err
 }

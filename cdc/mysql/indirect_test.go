@@ -60,6 +60,7 @@ func TestStatementFormat(t *testing.T) {
 		db, url := newDB(t)
 		p := newPipe(t, url, "t").start().sync()
 		asStatement(db, "INSERT INTO plain SELECT COUNT(*) FROM t; UPDATE plain a JOIN plain b ON a.id = b.id SET a.id = 2")
+		asStatement(db, "INSERT INTO plain SELECT id AS put FROM wired")
 		db.Exec("INSERT INTO t VALUES (1, 1)")
 		grant := "GRANT SELECT, TRIGGER, EXECUTE ON `" + db.Name + "`.*"
 		p.awaitFailure(grant)

@@ -39,8 +39,8 @@ type scanner struct {
 	sid      uuid.UUID
 	origin   string
 	unpacker *zstd.Decoder
-	// indirect caches what indirectNames found, by database.
-	indirect map[string]map[string]string
+	// indirect caches what loadConduits found, by database.
+	indirect map[string][]conduit
 }
 
 // scan takes the dump's next event.

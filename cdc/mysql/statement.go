@@ -13,8 +13,8 @@ type effect struct {
 	// table has no Name if any table of its database may be meant.
 	table  cdc.TableName
 	action action
-	// columns tells more of an altered table.
-	columns cdc.Alteration
+	// alteration tells more of an altered table.
+	alteration cdc.Alteration
 }
 
 type action string
@@ -37,6 +37,8 @@ type statement struct {
 	tokens []token
 	// schema is the session's default database.
 	schema string
+	// strict says that the session's sql_mode refuses to adjust values.
+	strict bool
 }
 
 // effects lists what the statement does to which tables.
@@ -92,6 +94,9 @@ func (s *statement) created() []effect {
 	if replaces && (s.accept("DATABASE") || s.accept("SCHEMA")) {
 		return effectsOn(dropped, cdc.TableName{Schema: s.next().text})
 	}
+	if s.accept("UNIQUE") && s.skipPast("ON") {
+		return effectsOn(altered, s.table())
+	}
 	if !s.accept("TABLE") {
 		return nil
 	}
@@ -105,21 +110,23 @@ func (s *statement) created() []effect {
 	return nil
 }
 
-// renamed takes an online schema change for an ALTER TABLE, since the copy that it swaps in has the same rows.
+// renamed takes an online schema change for an ALTER TABLE, since the copy that it swaps in is kept in step with the table.
 func (s *statement) renamed() []effect {
-	var tables, swapped []cdc.TableName
+	var tables []cdc.TableName
+	var swaps []effect
 	s.accept("IF", "EXISTS")
 	for more := true; more; more = s.accept(",") {
 		from := s.table()
 		s.skipPast("TO")
 		to := s.table()
 		if isShadow(from, to) && slices.Contains(tables, to) {
-			swapped = append(swapped, to)
+			swaps = append(swaps, effect{table: to, action: altered, alteration: cdc.Alteration{Copied: true}})
+			tables = append(slices.DeleteFunc(tables, func(table cdc.TableName) bool { return table == to }), from)
+		} else {
+			tables = append(tables, from, to)
 		}
-		tables = append(tables, from, to)
 	}
-	tables = slices.DeleteFunc(tables, func(table cdc.TableName) bool { return slices.Contains(swapped, table) })
-	return append(effectsOn(renamed, tables...), effectsOn(altered, swapped...)...)
+	return append(effectsOn(renamed, tables...), swaps...)
 }
 
 // shadowName matches the working copies of gh-ost and pt-online-schema-change.
@@ -142,8 +149,11 @@ func (s *statement) altered() []effect {
 		s.next()
 	}
 	s.accept("NOWAIT")
-	effects := []effect{{table: table, action: altered}}
-	(&statement{tokens: s.tokens}).readColumns(&effects[0].columns)
+	if (s.accept("DISABLE", "KEYS") || s.accept("ENABLE", "KEYS")) && len(s.tokens) == 0 { // around the rows of a dump
+		return nil
+	}
+	effects := []effect{{table: table, action: altered, alteration: cdc.Alteration{Strict: s.strict}}}
+	(&statement{tokens: s.tokens}).readColumns(&effects[0].alteration)
 	if dropsDuplicates {
 		effects = append(effects, effectsOn(thinned, table)...)
 	}
@@ -157,6 +167,10 @@ func (s *statement) altered() []effect {
 			}
 		case s.accept("TABLE"): // the other side of EXCHANGE PARTITION, CONVERT PARTITION or CONVERT TABLE
 			effects = append(effects, effectsOn(thinned, table, s.table())...)
+		case s.accept("REORGANIZE", "PARTITION"):
+			if s.skipPast("VALUES") && s.accept("IN") { // rows whose value is no longer listed are dropped
+				effects = append(effects, effectsOn(thinned, table)...)
+			}
 		case s.accept("DROP", "PARTITION"), s.accept("TRUNCATE", "PARTITION"), s.accept("DISCARD", "PARTITION"),
 			s.accept("IMPORT", "PARTITION"), s.accept("DISCARD", "TABLESPACE"), s.accept("IMPORT", "TABLESPACE"):
 			effects = append(effects, effectsOn(thinned, table)...)
@@ -175,17 +189,18 @@ func (s *statement) readColumns(into *cdc.Alteration) {
 			for _, definition := range clause.list() {
 				into.Defined = append(into.Defined, definition.column()...)
 			}
-		case clause.accept("ADD"), clause.accept("MODIFY"), clause.accept("ALTER"):
+		case clause.accept("ADD"), clause.accept("MODIFY"):
 			into.Defined = append(into.Defined, clause.column()...)
+		case clause.accept("ALTER"):
+			into.Defaulted = append(into.Defaulted, clause.column()...)
 		case clause.accept("DROP"):
-			into.Voided = append(into.Voided, clause.column()...)
+			into.Removed = append(into.Removed, clause.column()...)
 		case clause.accept("CHANGE"), clause.accept("RENAME", "COLUMN"):
 			from := clause.column()
 			clause.accept("TO")
-			if to := clause.column(); slices.Equal(from, to) {
-				into.Defined = append(into.Defined, to...)
-			} else {
-				into.Voided = slices.Concat(into.Voided, from, to)
+			to := clause.column()
+			if into.Defined = append(into.Defined, to...); !slices.Equal(from, to) {
+				into.Removed = slices.Concat(into.Removed, from, to)
 			}
 		}
 	}

@@ -49,7 +49,8 @@ var judgements = map[string][]string{
 		"ALTER TABLE t RENAME COLUMN a TO b, RENAME INDEX c TO d", `ALTER TABLE t COMMENT 'it\'s DROP PARTITION a', DROP ` + "`partition`",
 		"ALTER TABLE t ADD PARTITION (PARTITION b VALUES IN (1))", "ALTER TABLE t CONVERT TO CHARACTER SET utf8mb4",
 		"RENAME TABLE `db`.`t` TO `db`.`_t_old`, `db`.`__t_new` TO `db`.`t`", "RENAME TABLE t TO _t_20240229_del, _t_gho TO t",
-		"DROP INDEX i ON t",
+		"DROP INDEX i ON t", "CREATE UNIQUE INDEX i ON t (v)", "ALTER TABLE t DISABLE KEYS, DROP v",
+		"ALTER TABLE t REORGANIZE PARTITION a INTO (PARTITION a VALUES LESS THAN (9), PARTITION b VALUES LESS THAN MAXVALUE)",
 	},
 	"untouched": {
 		"", "TRUNCATE other.t", "TRUNCATE T", "TRUNCATE `t``t`", "DROP /*!40005 TEMPORARY */ TABLE IF EXISTS t", "DROP DATABASE other",
@@ -71,7 +72,9 @@ func TestColumnsOfAnAlter(t *testing.T) {
 	s := statement{tokens: tokenize(`ALTER TABLE t WAIT 5 ADD A decimal(5, 2), ADD COLUMN (b int, KEY (b), "key" int), ADD INDEX i (a, b),
 		MODIFY COLUMN IF EXISTS c text COMMENT ', DROP x', ALTER d DROP DEFAULT, CHANGE e E int, DROP PRIMARY KEY,
 		DROP f, CHANGE COLUMN g h int, RENAME COLUMN i TO j, RENAME INDEX k TO l, ALGORITHM = COPY`, modeANSIQuotes)}
-	assert.Equal(t, cdc.Alteration{Defined: strings.Fields("a b key c d e"), Voided: strings.Fields("f g h i j")}, s.effects()[0].columns)
+	assert.Equal(t, cdc.Alteration{
+		Removed: strings.Fields("f g h i j"), Defined: strings.Fields("a b key c e h j"), Defaulted: []string{"d"},
+	}, s.effects()[0].alteration)
 }
 
 func TestQuotingFollowsTheSession(t *testing.T) {

@@ -13,10 +13,11 @@ type token struct {
 
 func (t token) is(keyword string) bool { return !t.quoted && strings.EqualFold(t.text, keyword) }
 
-// The bits of sql_mode that bear on quoting.
+// Bits of sql_mode.
 const (
 	modeANSIQuotes         = 1 << 2
 	modeNoBackslashEscapes = 1 << 20
+	modeStrict             = 1<<21 | 1<<22
 )
 
 // maxTokens spares the values of a huge INSERT. Tables are named long before.

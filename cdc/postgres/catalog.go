@@ -16,10 +16,14 @@ type table struct {
 	Schema      string
 	Name        string
 	Partitioned bool
-	Rows        int64
-	Columns     []column
-	Key         []string
-	Deferrable  bool
+	// File changes when the table is truncated or rewritten. A partitioned table has none.
+	File uint32
+	// Places counts its columns, the dropped ones too.
+	Places     uint16
+	Rows       int64
+	Columns    []column
+	Key        []string
+	Deferrable bool
 	// Members are the table and all its partitions.
 	Members   []member
 	Owned     bool
@@ -53,8 +57,10 @@ type member struct {
 	// Identity is d (default), f (full), n (nothing) or i (an index other than the primary key).
 	Identity string `json:"identity"`
 	Logged   bool   `json:"logged"`
-	// File changes when the table is truncated or rewritten.
-	File uint32 `json:"file"`
+	File     uint32 `json:"file"`
+	// Changed and Attached are the transactions that last changed it, and that made it a partition.
+	Changed  uint32 `json:"changed"`
+	Attached uint32 `json:"attached"`
 	// Filled names the columns that were added with a default since the last rewrite.
 	Filled []string `json:"filled"`
 }
@@ -65,7 +71,7 @@ func (t table) newest() uint32 { return t.Members[len(t.Members)-1].OID }
 
 // tablesQuery takes no lock on the tables, which pg_partition_tree and pg_publication_tables would.
 const tablesQuery = `
-SELECT c.oid, n.nspname, c.relname, c.relkind = 'p', tree.rows,
+SELECT c.oid, n.nspname, c.relname, c.relkind = 'p', c.relfilenode, c.relnatts, tree.rows,
        (SELECT coalesce(json_agg(json_build_object(
                    'name', attname, 'type', format_type(atttypid, atttypmod), 'generated', attgenerated,
                    'readable', has_column_privilege(c.oid, attnum, 'SELECT'), 'number', attnum, 'stamp', a.xmin::text,
@@ -90,13 +96,14 @@ SELECT c.oid, n.nspname, c.relname, c.relkind = 'p', tree.rows,
   JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = wanted.name AND c.relkind IN ('r', 'p')
   LEFT JOIN pg_constraint pk ON pk.conrelid = c.oid AND pk.contype = 'p'
  CROSS JOIN LATERAL (
-       WITH RECURSIVE family (oid) AS (
-           SELECT c.oid
+       WITH RECURSIVE family (oid, attached) AS (
+           SELECT c.oid, '0'
            UNION ALL
-           SELECT inhrelid FROM family JOIN pg_inherits ON inhparent = family.oid WHERE c.relkind = 'p')
+           SELECT inhrelid, pg_inherits.xmin::text FROM family JOIN pg_inherits ON inhparent = family.oid WHERE c.relkind = 'p')
        SELECT coalesce(sum(greatest(reltuples, 0)) FILTER (WHERE relkind = 'r'), 0)::bigint AS rows,
               json_agg(json_build_object(
                   'oid', oid::bigint, 'quoted', oid::regclass::text, 'logged', relpersistence = 'p', 'file', relfilenode::bigint,
+                  'changed', m.xmin::text::bigint, 'attached', attached::bigint,
                   'filled', ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = m.oid AND atthasmissing),
                   'identity', CASE WHEN EXISTS (SELECT FROM pg_index WHERE indrelid = m.oid AND indisprimary AND indisreplident)
                                    THEN 'd' ELSE relreplident END) ORDER BY oid) AS members

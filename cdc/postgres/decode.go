@@ -22,6 +22,9 @@ type decoder struct {
 	// relations holds nil for tables that are published but not captured.
 	relations map[uint32]*relation
 	inTx      bool
+	xid       uint32
+	// root is the table that was described last, if it is partitioned.
+	root *relation
 
 	oldRow, newRow []value
 	before, after  cdc.Image
@@ -55,7 +58,7 @@ func (d *decoder) decode(ctx context.Context, data []byte) error {
 	message, err := pglogrepl.Parse(data)
 	switch message := message.(type) {
 	case *pglogrepl.BeginMessage:
-		d.inTx = true
+		d.inTx, d.xid = true, message.Xid
 		err = d.w.Begin(d.history.transaction(message.FinalLSN), message.CommitTime)
 		d.unsettled.add(message.Xid)
 	case *pglogrepl.CommitMessage:
@@ -73,10 +76,11 @@ func (d *decoder) decode(ctx context.Context, data []byte) error {
 }
 
 func (d *decoder) truncate(relations []uint32) error {
+	d.root = nil
 	for _, id := range relations {
 		d.w.Step()
 		if rel := d.relations[id]; rel != nil {
-			d.truncated.Store(rel.Name, true)
+			d.truncated.Store(rel.Name, d.xid)
 			if err := d.w.Truncate(rel.Name); err != nil {
 				return err
 			}
@@ -89,9 +93,16 @@ func (d *decoder) truncate(relations []uint32) error {
 func (d *decoder) layOut(ctx context.Context, message *pglogrepl.RelationMessage) (*relation, error) {
 	known, captured := d.tables[message.RelationID]
 	if !captured {
+		if d.root != nil { // a partition is described right after its root, before its first row
+			d.written.Store(sighting{d.root.Name, message.RelationID, d.xid}, nil)
+		}
+		d.root = nil
 		return nil, nil
 	}
 	rel := &relation{partitioned: known.Partitioned}
+	if d.root = nil; rel.partitioned {
+		d.root = rel
+	}
 	primaryKey := known.Key
 	if message.ReplicaIdentity != 'd' { // only then do the message's flags not give the key
 		present, err := loadTables(ctx, d.db, d.publication, []cdc.TableName{known.name()})

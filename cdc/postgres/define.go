@@ -16,7 +16,7 @@ func (r *reader) Define(ctx context.Context) ([]cdc.Definition, error) {
 	tables, err := loadTables(ctx, r.db, r.publication, cdc.TableNames(r.settings))
 	var definitions []cdc.Definition
 	for _, t := range slices.DeleteFunc(tables, func(t table) bool { return len(t.Key) == 0 }) {
-		definition := cdc.Definition{Name: t.name(), Storage: fmt.Sprint(digestPartitions(t.Members, t.newest()).files)}
+		definition := cdc.Definition{Name: t.name(), Storage: fmt.Sprint(t.File), Places: t.Places}
 		for _, c := range r.captured(t) {
 			definition.Columns = append(definition.Columns, cdc.ColumnDefinition{
 				Name: c.Name, Type: c.Form, Labels: c.Labels, Key: slices.Contains(t.Key, c.Name),

@@ -33,8 +33,10 @@ type reader struct {
 	unsettled unsettled
 	// notes holds each table's membership and partitions as last seen, and noted what the stream has of that.
 	notes, noted map[cdc.TableName]string
-	// truncated holds the tables that the log has emptied since their partitions were last seen to change.
+	// truncated holds the transaction in which the log last emptied each table.
 	truncated sync.Map
+	// written holds a sighting for each partition that the log has named since the last look at the catalog.
+	written sync.Map
 
 	// received is how far the server has sent, and passed how far all has been handed to the Writer.
 	received, passed atomic.Uint64

@@ -25,6 +25,12 @@ func (u *unsettled) add(xid uint32) {
 	u.xids = append(u.xids, xid)
 }
 
+func (u *unsettled) has(xid uint32) bool {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return slices.Contains(u.xids, xid)
+}
+
 // addWriters adds the transactions that are writing to the tables as the reader starts. An earlier
 // reader may have published them, or they may have written before their table was in the publication.
 func (u *unsettled) addWriters(ctx context.Context, db querier, tables []table) error {
