@@ -235,9 +235,9 @@ func (rel *relation) onlyKey(values []value) bool {
 	return true
 }
 
-// cursor returns the snapshot cursor of an updated row.
+// cursor returns what Chunk.Only takes for an updated row.
 func (rel *relation) cursor(before, after []value) string {
-	key := cursor{}
+	key := rowKey{}
 	for i, v := range after {
 		if v.kind == pglogrepl.TupleDataTypeToast {
 			v = before[i]
@@ -246,5 +246,5 @@ func (rel *relation) cursor(before, after []value) string {
 			key[rel.columns[i]] = string(v.text)
 		}
 	}
-	return key.String()
+	return toJSON(key)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -15,28 +16,30 @@ import (
 	"github.com/tailrace/tailrace/internal/pgdb"
 )
 
-// cursor is a primary key as PostgreSQL prints it, by column name.
-type cursor map[string]string
+// rowKey is a primary key as PostgreSQL prints it, by column name.
+type rowKey map[string]string
 
-func (c cursor) String() string {
-	text, _ := json.Marshal(c)
+// cursor says which rows a snapshot has left to read.
+type cursor struct {
+	// Order describes the key's columns. If they change, the rest means nothing and the snapshot starts over.
+	Order string `json:"order"`
+	After rowKey `json:"after"`
+	// Last was the highest key when the snapshot began. The log has
+	// all rows beyond it, and chasing them might never end.
+	Last rowKey `json:"last"`
+}
+
+func toJSON[T rowKey | cursor](value T) string {
+	text, _ := json.Marshal(value)
 	return string(text)
 }
 
-// keyValues returns a cursor's values in the key's order, or nil if it is empty or belongs to an earlier key.
-func keyValues(text string, key []string) (values [][]byte) {
-	var c cursor
-	if json.Unmarshal([]byte(text), &c) != nil || len(c) != len(key) {
-		return nil
+func (t table) order() (order string) {
+	for _, name := range t.Key {
+		c := t.Columns[slices.IndexFunc(t.Columns, func(c column) bool { return c.Name == name })]
+		order += fmt.Sprintf("%q %s;", name, c.Stamp)
 	}
-	for _, column := range key {
-		value, ok := c[column]
-		if !ok {
-			return nil
-		}
-		values = append(values, []byte(value))
-	}
-	return values
+	return order
 }
 
 // Chunk reads by one statement, which holds no lock beyond what any SELECT does, and only briefly.
@@ -77,35 +80,78 @@ func (r *reader) readChunk(ctx context.Context, tx pgx.Tx, chunk cdc.Chunk, emit
 			return "", err
 		}
 	}
-	sql, args := chunkQuery(t, columns, chunk)
-	result := tx.Conn().PgConn().ExecParams(ctx, sql, args, nil, nil, nil)
-	last, rows, err := r.emitRows(ctx, t, result, emit)
+	var at cursor
+	if json.Unmarshal([]byte(chunk.After), &at) != nil || at.Order != t.order() {
+		at = cursor{Order: t.order()}
+	}
+	q := chunkQuery{table: t}
+	sql := q.build(columns, chunk, at)
+	result := tx.Conn().PgConn().ExecParams(ctx, sql, q.args, nil, nil, nil)
+	var rows int
+	at.After, rows, err = r.emitRows(ctx, t, result, emit)
 	if _, failure := result.Close(); failure != nil && err == nil {
 		err = failure
 	}
-	if err != nil || rows < chunk.Limit {
+	if err != nil || rows < chunk.Limit || chunk.Only != "" {
 		return "", err
 	}
-	return last.String(), nil
+	if at.Last == nil {
+		at.Last, err = highestKey(ctx, tx, t)
+	}
+	return toJSON(at), err
 }
 
-func chunkQuery(t table, columns []string, chunk cdc.Chunk) (sql string, args [][]byte) {
-	from, key, where := quote(t.name()), quoteList(t.Key), ""
-	if !t.Partitioned {
-		from = "ONLY " + from // a table that merely inherits from this one is logged under its own name
+// rows names the table for a query. One that merely inherits from it is logged under its own name.
+func (t table) rows() string {
+	if t.Partitioned {
+		return quote(t.name())
 	}
-	comparison := ">"
-	if args = keyValues(chunk.After, t.Key); chunk.Only != "" {
-		comparison, args = "=", keyValues(chunk.Only, t.Key)
+	return "ONLY " + quote(t.name())
+}
+
+// highestKey returns nil for an empty table.
+func highestKey(ctx context.Context, tx pgx.Tx, t table) (rowKey, error) {
+	var descending []string
+	for _, name := range t.Key {
+		descending = append(descending, pgdb.Quote(name)+" DESC")
 	}
-	if args != nil {
-		parameters := make([]string, len(args))
-		for i := range args {
-			parameters[i] = fmt.Sprintf("$%d", i+1)
-		}
-		where = fmt.Sprintf("WHERE (%s) %s (%s)", key, comparison, strings.Join(parameters, ", "))
+	sql := fmt.Sprintf("SELECT %s FROM %s ORDER BY %s LIMIT 1", quoteList(t.Key), t.rows(), strings.Join(descending, ", "))
+	result := tx.Conn().PgConn().ExecParams(ctx, sql, nil, nil, nil, nil).Read()
+	if len(result.Rows) == 0 {
+		return nil, result.Err
 	}
-	return fmt.Sprintf("SELECT %s FROM %s %s ORDER BY %s LIMIT %d", quoteList(columns), from, where, key, chunk.Limit), args
+	key := rowKey{}
+	for i, name := range t.Key {
+		key[name] = string(result.Rows[0][i])
+	}
+	return key, result.Err
+}
+
+type chunkQuery struct {
+	table
+	args [][]byte
+}
+
+// build puts the upper bound outside the LIMIT. Given both bounds and
+// no statistics, the planner expects few rows, and sorts all that are left.
+func (q *chunkQuery) build(columns []string, chunk cdc.Chunk, at cursor) string {
+	var only rowKey
+	_ = json.Unmarshal([]byte(chunk.Only), &only) // mostly empty
+	return fmt.Sprintf("SELECT * FROM (SELECT %s FROM %s WHERE %s AND %s ORDER BY %[5]s LIMIT %d) chunk WHERE %s ORDER BY %[5]s",
+		quoteList(columns), q.rows(), q.compare(">", at.After), q.compare("=", only), quoteList(q.Key), chunk.Limit, q.compare("<=", at.Last))
+}
+
+// compare returns a condition on the table's key. It is always true if the value is nil, or of an earlier key.
+func (q *chunkQuery) compare(operator string, value rowKey) string {
+	if !slices.Equal(slices.Sorted(maps.Keys(value)), slices.Sorted(slices.Values(q.Key))) {
+		return "true"
+	}
+	var parameters []string
+	for _, name := range q.Key {
+		q.args = append(q.args, []byte(value[name]))
+		parameters = append(parameters, fmt.Sprintf("$%d", len(q.args)))
+	}
+	return fmt.Sprintf("(%s) %s (%s)", quoteList(q.Key), operator, strings.Join(parameters, ", "))
 }
 
 func quoteList(names []string) string {
@@ -117,7 +163,7 @@ func quoteList(names []string) string {
 }
 
 // emitRows passes rows on as they arrive, so that memory does not depend on the chunk's size.
-func (r *reader) emitRows(ctx context.Context, t table, result *pgconn.ResultReader, emit func(*cdc.Table, *cdc.Image) error) (last cursor, rows int, err error) {
+func (r *reader) emitRows(ctx context.Context, t table, result *pgconn.ResultReader, emit func(*cdc.Table, *cdc.Image) error) (last rowKey, rows int, err error) {
 	fields := result.FieldDescriptions()
 	if len(fields) == 0 {
 		return nil, 0, nil // the statement failed, and closing it says why
@@ -151,7 +197,7 @@ func (r *reader) emitRows(ctx context.Context, t table, result *pgconn.ResultRea
 			return nil, 0, err
 		}
 	}
-	last = cursor{}
+	last = rowKey{}
 	for i, column := range rel.key {
 		last[rel.columns[column]] = string(key[i])
 	}
