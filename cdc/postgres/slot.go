@@ -31,6 +31,18 @@ func (s *Source) loadSlot(ctx context.Context, db querier) (*slot, error) {
 		  FROM pg_replication_slots s WHERE slot_name = $1`, s.slot)
 }
 
+// Retained returns the bytes of WAL that the slot holds, whether or not it is being read.
+func (s *Source) Retained(ctx context.Context) (bytes int64, err error) {
+	err = s.briefly(ctx, func(ctx context.Context, db querier) error {
+		slot, err := s.loadSlot(ctx, db)
+		if slot != nil {
+			bytes = slot.Retained
+		}
+		return err
+	})
+	return bytes, err
+}
+
 // Verify implements cdc.Source.
 func (s *Source) Verify(ctx context.Context, from cdc.Resume) error {
 	return s.briefly(ctx, func(ctx context.Context, db querier) error {

@@ -55,7 +55,7 @@ func (a *app) newMonitor() (_ *monitor.Monitor, err error) {
 	if a.path != "tailrace.yaml" {
 		program += " -c '" + strings.ReplaceAll(a.path, "'", `'\''`) + "'"
 	}
-	return monitor.New(a.config, store, program), nil
+	return monitor.New(a.config, a.sources, store, program), nil
 }
 
 func (a *app) printStatus(ctx context.Context, m *monitor.Monitor, asJSON bool) error {

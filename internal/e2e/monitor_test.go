@@ -106,7 +106,13 @@ func TestMonitorStatusWorksWhileRunIsUpOrDown(t *testing.T) {
 	status, code = awaitStatus(t, app, "sources.0.state", "down")
 	assert.Equal(t, 2, code)
 	assert.NotEmpty(t, status.Get("sources.0.position").Str)
-	assert.Equal(t, "null", status.Get("sources.0.retained_bytes").Raw, "it is not known, so it is not zero")
+
+	db.Exec(`INSERT INTO items (name) SELECT repeat('x', 1000) FROM generate_series(1, 1000)`)
+	testkit.Eventually(t, "the slot holds the new rows' WAL", func() bool {
+		return gjson.Get(app.Try("status", "--json").Stdout, "sources.0.retained_bytes").Int() > 1_000_000
+	})
+	app.Configure(watchedConfig(db.URL+"_gone", ""))
+	assert.Equal(t, "null", gjson.Get(app.Try("status", "--json").Stdout, "sources.0.retained_bytes").Raw, "it is not known, so it is not zero")
 }
 
 func TestMonitorCountsEventsAndNotMarksForUsersConsumers(t *testing.T) {

@@ -25,8 +25,9 @@ const (
 
 // Monitor watches the installation that a config describes. It is safe for concurrent use.
 type Monitor struct {
-	config *config.Config
-	store  *identity.Store
+	config  *config.Config
+	sources map[string]cdc.Source
+	store   *identity.Store
 	// program starts the commands that it suggests.
 	program string
 	link    atomic.Pointer[link]
@@ -44,8 +45,8 @@ type link struct {
 
 // New returns a monitor that has yet to be given NATS. The store is nil without an identity section.
 // Suggested commands start with program, such as "tailrace -c /etc/tailrace.yaml".
-func New(c *config.Config, store *identity.Store, program string) *Monitor {
-	m := &Monitor{config: c, store: store, program: program}
+func New(c *config.Config, sources map[string]cdc.Source, store *identity.Store, program string) *Monitor {
+	m := &Monitor{config: c, sources: sources, store: store, program: program}
 	m.Attach(nil, errors.New("no connection has been made yet"))
 	return m
 }
@@ -71,9 +72,32 @@ func (m *Monitor) Status(ctx context.Context) Status {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
 		defer cancel()
 		m.cached = assess(m.config, m.observe(ctx), m.program)
+		m.askRetained(ctx, m.cached.Sources)
 		m.expires = time.Now().Add(min(max(5*time.Since(started), minShelfLife), maxShelfLife))
 	}
 	return m.cached
+}
+
+// retainer is a source whose server keeps log for tailrace. MySQL does not: it purges by age.
+type retainer interface {
+	Retained(context.Context) (bytes int64, err error)
+}
+
+// askRetained fills in what no capture reports, which is just when it grows. A server that is away leaves it unknown.
+func (m *Monitor) askRetained(ctx context.Context, sources []Source) {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	var asking sync.WaitGroup
+	for i, s := range sources {
+		if server, retains := m.sources[s.Name].(retainer); retains && s.RetainedBytes == nil {
+			asking.Go(func() {
+				if bytes, err := server.Retained(ctx); err == nil {
+					sources[i].RetainedBytes = &bytes
+				}
+			})
+		}
+	}
+	asking.Wait()
 }
 
 // Refresh makes the next Status look again, so that it shows what an action has just changed.

@@ -57,7 +57,7 @@ type Source struct {
 	Position string `json:"position"`
 	// LagSeconds is the age of the changes being read or, if none can be, the time since any could.
 	LagSeconds float64 `json:"lag_seconds"`
-	// RetainedBytes is the log that the server holds for tailrace. Only a running capture knows it.
+	// RetainedBytes is the log that the server holds for tailrace. It is nil if that is not known.
 	RetainedBytes *int64                 `json:"retained_bytes"`
 	Snapshots     []cdc.SnapshotProgress `json:"snapshots,omitempty"`
 	Stream        Stream                 `json:"stream"`
