@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -88,9 +89,14 @@ func TestRepairAfterHistoryHasExpired(t *testing.T) {
 	// With the store gone too, all comes from Rainbow again; only ids and reviews are lost.
 	a.Stop()
 	a.store.Exec("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
-	a.analytics.Exec(emptyAnalytics)
+	highest := a.analytics.Int("SELECT max(id) FROM customers")
+	fix := regexp.MustCompile(`in analytics run (.+); in the store run (.+); and then`).FindStringSubmatch(a.Try("check").Stdout)
+	require.NotNil(t, fix)
+	a.analytics.Exec(fix[1])
+	a.store.Exec(fix[2])
 	a.Start()
 	a.expectTravellers("Jan Kowalski 1,2", "Anna Nowak 3,4")
+	require.Greater(t, a.analytics.Int("SELECT min(id) FROM customers"), highest, "no id is given out twice")
 }
 
 func TestRepairAfterNATSStorageIsLost(t *testing.T) {

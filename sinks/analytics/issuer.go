@@ -2,6 +2,7 @@ package analytics
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/jackc/pgx/v5"
 
@@ -25,10 +26,16 @@ func checkIssuer(ctx context.Context, db querier, customers table, read func() (
 	if err := db.QueryRow(ctx, `SELECT coalesce(max(id), 0) FROM customers`).Scan(&highest); err != nil || highest == 0 {
 		return nil, err
 	}
-	const rebuild = "in analytics run TRUNCATE orders, order_persons, customers, customer_aliases; and then: tailrace replay analytics --all"
-	switch issuer, err := read(); {
-	case err != nil:
+	issuer, err := read()
+	if err != nil {
 		return nil, err
+	}
+	rebuild := "in analytics run TRUNCATE orders, order_persons, customers, customer_aliases; "
+	if highest > issuer.LastID { // other systems may hold these ids, so they must not come to mean other people
+		rebuild += "in the store run " + skipIDs(highest-issuer.LastID) + "; "
+	}
+	rebuild += "and then: tailrace replay analytics --all"
+	switch {
 	case customers.Comment != issuer.mark():
 		return []cdc.Finding{{
 			Problem: setting + " holds the customers of another identity.store",
@@ -41,6 +48,11 @@ func checkIssuer(ctx context.Context, db querier, customers table, read func() (
 		}}, nil
 	}
 	return nil, nil
+}
+
+// skipIDs works on a store that has no tables yet, too. Unlike setval, it cannot turn the sequence back.
+func skipIDs(count int64) string {
+	return fmt.Sprintf("CREATE SEQUENCE IF NOT EXISTS identity_customer_ids; SELECT max(nextval('identity_customer_ids')) FROM generate_series(1, %d)", count)
 }
 
 // claim ties the tables to a store, unless they hold ids that are not its own.

@@ -56,7 +56,7 @@ CREATE TABLE identity_profiles (
 
 -- Every customer id that a profile has or has had. When a profile is split, a retired id goes
 -- with its anchor: a person of the customer to whom the id was given.
-CREATE SEQUENCE identity_customer_ids;
+CREATE SEQUENCE IF NOT EXISTS identity_customer_ids; -- an operator may have set it past a lost store's ids
 CREATE TABLE identity_ids (
     customer bigint PRIMARY KEY,
     profile  bigint NOT NULL,
