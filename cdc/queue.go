@@ -174,13 +174,17 @@ func (w *working) run(ctx context.Context) (err error) {
 }
 
 func (w *working) handle(ctx context.Context, jobs []job) error {
+	var extending sync.WaitGroup
+	defer extending.Wait() // the loop reuses jobs
 	busy, done := context.WithCancel(ctx)
 	defer done()
-	go clock.Every(busy, ackWait/3, func() error { //nolint:errcheck // it ends with the batch
-		for _, job := range jobs {
-			_ = job.msg.InProgress() // at worst another copy does the same work
-		}
-		return nil
+	extending.Go(func() {
+		_ = clock.Every(busy, ackWait/3, func() error {
+			for _, job := range jobs {
+				_ = job.msg.InProgress() // at worst another copy does the same work
+			}
+			return nil
+		})
 	})
 
 	var keys []string

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/config"
+	"github.com/tailrace/tailrace/internal/clock"
 	"github.com/tailrace/tailrace/internal/pgdb"
 	"github.com/tailrace/tailrace/processors/person"
 )
@@ -82,12 +83,8 @@ func (s *Store) dropAbandoned(ctx context.Context) {
 
 // keepDroppingAbandoned returns when ctx ends.
 func (s *Store) keepDroppingAbandoned(ctx context.Context) {
-	for ctx.Err() == nil {
+	for err := error(nil); err == nil; err = clock.Sleep(ctx, time.Hour) {
 		s.dropAbandoned(ctx)
-		select {
-		case <-ctx.Done():
-		case <-time.After(time.Hour):
-		}
 	}
 }
 
