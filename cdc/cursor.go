@@ -46,10 +46,18 @@ func (s *Stream) Forget(ctx context.Context, follower string) error {
 	return s.bus.state.Delete(ctx, s.placeKey(follower))
 }
 
-// End returns the cursor after the stream's last message.
+// End returns the cursor after the stream's last message, which every later commit will follow.
+// It is zero until capture has taken its place in the source's log.
 func (s *Stream) End(ctx context.Context) (Cursor, error) {
 	v, err := s.bus.open(ctx, s.Name())
 	if err != nil {
+		return Cursor{}, err
+	}
+	marked, err := v.last(ctx, s.subject(anyMarkKind), upTo(v.LastSeq))
+	if marked == nil {
+		return Cursor{}, err
+	}
+	if state, err := parseMark(marked.Data); state.Checkpoint == "" || err != nil {
 		return Cursor{}, err
 	}
 	last, err := v.last(ctx, ">", upTo(v.LastSeq))
@@ -144,7 +152,8 @@ func (s *Stream) findBridge(ctx context.Context, c Cursor) (seq uint64, whole bo
 		if err != nil {
 			return 0, false, err
 		}
-		if base, err := v.at(ctx, start.Follows); read(base) || start.Whole || err != nil {
+		// A mark without a checkpoint takes a new place in the log, whatever it follows.
+		if base, err := v.at(ctx, start.Follows); read(base) && start.Checkpoint != "" || start.Whole || err != nil {
 			return seq, !read(base), err
 		}
 	}

@@ -1,10 +1,13 @@
 package e2e
 
 import (
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/internal/testkit"
 )
 
@@ -51,4 +54,54 @@ func TestCrawlLosesNothingAtAnyHandOver(t *testing.T) {
 	verifier.Start("--only", "crawl")
 	capture.Wait()
 	require.Equal(t, "2 1 1", site.statuses("search_queries"), "a record queued again before the row is delivered again")
+}
+
+// A first capture claims its stream before it takes its place in the binlog. Here it dies between the two.
+func TestCrawlWaitsUntilCaptureHasItsPlace(t *testing.T) {
+	t.Parallel()
+	site, url := newCrawlSite(t), testkit.InProcessNATS(t)
+	site.queueQuery(1, "寿司")
+	capture := testkit.NewApp(t, site.config("")+"nats: {url: "+url+"}").Start("--only", "capture")
+	testkit.Eventually(t, "both sources are captured", func() bool { return strings.Count(capture.Log(), `"capturing"`) == 2 })
+	capture.Stop()
+
+	ctx, js := t.Context(), testkit.JetStream(t, url)
+	stream, err := js.Stream(ctx, cdc.StreamName("analyzer"))
+	require.NoError(t, err)
+	claim, err := stream.GetMsg(ctx, 1)
+	require.NoError(t, err)
+	require.NoError(t, js.DeleteStream(ctx, cdc.StreamName("analyzer")))
+	_, err = js.CreateStream(ctx, stream.CachedInfo().Config)
+	require.NoError(t, err)
+	_, err = js.Publish(ctx, claim.Subject, claim.Data)
+	require.NoError(t, err)
+
+	capture.Copy().Start("--only", "crawl")
+	time.Sleep(6 * time.Second) // long enough for a faulty verifier to make its look-ups
+	site.crawlQuery("寿司")
+	capture.Start("--only", "capture").Wait()
+	require.Equal(t, "2", site.statuses("search_queries"))
+}
+
+// NATS may lose all that follows the first claim. Capture then takes a later place, and no snapshot fills the gap.
+func TestCrawlLooksAgainWhenCaptureHasLostItsPlace(t *testing.T) {
+	t.Parallel()
+	site, url := newCrawlSite(t), testkit.InProcessNATS(t)
+	proxy := testkit.NewProxy(t, url)
+	site.queueQuery(1, "寿司")
+	capture := testkit.NewApp(t, site.config("")+"nats: {url: "+url+"}").Start("--only", "capture")
+	testkit.NewApp(t, site.config("")+"nats: {url: "+proxy.URL+"}").Start("--only", "crawl")
+	capture.Wait()
+	capture.Stop()
+
+	proxy.Refuse()
+	stream, err := testkit.JetStream(t, url).Stream(t.Context(), cdc.StreamName("analyzer"))
+	require.NoError(t, err)
+	for seq := stream.CachedInfo().State.LastSeq; seq > 1; seq-- {
+		require.NoError(t, stream.DeleteMsg(t.Context(), seq))
+	}
+	site.crawlQuery("寿司")
+	proxy.Resume()
+	capture.Start("--only", "capture").Wait()
+	require.Equal(t, "2", site.statuses("search_queries"))
 }

@@ -52,26 +52,27 @@ type feed struct {
 	end cdc.Cursor
 }
 
-// openFeed waits for capture to have begun. A row committed between the look-ups and that moment would otherwise be in neither.
+// open waits for capture to have begun. A row committed between the look-ups and that moment would otherwise be in neither.
 //
 // It also lets capture work off a backlog, for as long as that moves and up to backlogPatience. The
 // look-ups then cover the backlog, which takes far less time than reading it from the stream.
-func openFeed(ctx context.Context, stream *cdc.Stream) (f feed, err error) {
+func (f *feed) open(ctx context.Context) (err error) {
 	syncing, synced := context.WithCancel(ctx)
 	defer synced()
 	go func() {
-		if _, err := stream.Sync(syncing); err == nil {
-			synced()
-		}
+		_, _ = f.Sync(syncing) // however it ends, there is no more to wait for
+		synced()
 	}()
-	f.Stream = stream
 	for started := time.Now(); ; {
 		caughtUp, earlier := clock.Sleep(syncing, time.Second) != nil, f.end
-		if f.end, err = stream.End(ctx); err != nil {
-			return f, err
+		if f.end, err = f.End(ctx); err != nil {
+			return err
 		}
-		if caughtUp || f.end.Seq > 0 && (f.end == earlier || time.Since(started) > backlogPatience) {
-			return f, nil
+		if f.end.Seq > 0 && (caughtUp || f.end == earlier || time.Since(started) > backlogPatience) {
+			return nil
+		}
+		if caughtUp {
+			return errors.New("stream " + f.Name() + " has lost its checkpoint")
 		}
 	}
 }
@@ -88,10 +89,11 @@ func (f feed) catchUp(ctx context.Context) error {
 // start notes where the streams end, and then deals with all that the tables hold.
 func (j *Job) start(ctx context.Context, bus *cdc.Bus) (v *verifier, err error) {
 	v = &verifier{oneStream: j.cfg.Console == j.cfg.Analyzer, grace: j.cfg.ShadowGrace}
-	if v.analyzer, err = openFeed(ctx, bus.Stream(j.cfg.Analyzer)); err != nil {
-		return nil, err
-	}
-	if v.console, err = openFeed(ctx, bus.Stream(j.cfg.Console)); err != nil {
+	v.analyzer.Stream, v.console.Stream = bus.Stream(j.cfg.Analyzer), bus.Stream(j.cfg.Console)
+	feeds, opening := errgroup.WithContext(ctx)
+	feeds.Go(func() error { return v.analyzer.open(opening) })
+	feeds.Go(func() error { return v.console.open(opening) })
+	if err := feeds.Wait(); err != nil {
 		return nil, err
 	}
 	if v.restart, err = v.analyzer.LoadCursor(ctx, Name); err != nil {
