@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -162,4 +163,32 @@ func TestIdentityWaitSaysWhichStageIsBehind(t *testing.T) {
 		require.NotZero(t, result.Code)
 		return strings.Contains(result.Stderr, "stage2 is not running")
 	})
+}
+
+// The operator's session does not have the search path of tailrace's URLs.
+func TestTheFixForALostStoreKeepsToItsSchemas(t *testing.T) {
+	t.Parallel()
+	a := newAgency(t)
+	a.Start().Wait()
+	a.book(1, "Sprzedana", janKowalski)
+	a.Wait()
+	a.Stop()
+	others := everything(a.analytics)
+
+	a.store.Exec(`CREATE SCHEMA "Second"`)
+	a.analytics.Exec(`CREATE SCHEMA "Second"`)
+	const path = "?search_path=%22Second%22"
+	a.Configure(strings.NewReplacer(a.store.URL, a.store.URL+path, a.analytics.URL, a.analytics.URL+path).Replace(a.config("orders, order_persons", "")))
+	a.Start().Wait()
+	a.Stop()
+	highest := a.analytics.Int(`SELECT max(id) FROM "Second".customers`)
+
+	a.store.Exec(`DROP SCHEMA "Second" CASCADE; CREATE SCHEMA "Second"`)
+	fix := regexp.MustCompile(`in analytics run (.+); in the store run (.+); and then`).FindStringSubmatch(a.Try("check").Stdout)
+	require.NotNil(t, fix)
+	a.analytics.Exec(fix[1] + "; RESET search_path")
+	a.store.Exec(fix[2])
+	require.Equal(t, others, everything(a.analytics))
+	a.Start().Wait()
+	require.Greater(t, a.analytics.Int(`SELECT min(id) FROM "Second".customers`), highest)
 }

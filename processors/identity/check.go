@@ -53,8 +53,8 @@ func (s *Store) checkStore(ctx context.Context) ([]cdc.Finding, error) {
 // issuer does not migrate the store. One without tables has given out no id.
 func (s *Store) issuer(ctx context.Context) (issuer analytics.Issuer, err error) {
 	var exists bool
-	if err = s.db.QueryRow(ctx, `SELECT to_regclass('identity_totals') IS NOT NULL`).Scan(&exists); exists {
-		err = s.db.QueryRow(ctx, selectIssuer).Scan(&issuer.Store, &issuer.LastID)
+	if err = s.db.QueryRow(ctx, `SELECT to_regclass('identity_totals') IS NOT NULL, quote_ident(coalesce(current_schema(), ''))`).Scan(&exists, &issuer.Schema); exists {
+		err = s.db.QueryRow(ctx, selectIssuer).Scan(&issuer.Store, &issuer.Schema, &issuer.LastID)
 	}
 	return issuer, err
 }

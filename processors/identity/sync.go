@@ -46,7 +46,8 @@ func (s *Store) synchronize(ctx context.Context, sink *analytics.Sink, keys []st
 	})
 }
 
-const selectIssuer = `SELECT store::text, (SELECT CASE WHEN is_called THEN last_value ELSE 0 END FROM identity_customer_ids) FROM identity_totals`
+const selectIssuer = `
+	SELECT store::text, quote_ident(current_schema()), (SELECT CASE WHEN is_called THEN last_value ELSE 0 END FROM identity_customer_ids) FROM identity_totals`
 
 // state is what the store holds about some orders and customer ids.
 type state struct {
@@ -63,7 +64,7 @@ func (s *Store) readState(ctx context.Context, q *session, keys []string) (analy
 	st := state{map[string]sourceOrder{}, map[string][]member{}, map[int64]int64{}, map[int64]int64{}}
 	orderIDs, customerIDs := splitKeys(keys)
 	var mapping string
-	pgdb.Scan(q.Queue(`SELECT *, (`+selectMapping+`) FROM (`+selectIssuer+`) issuer`), &changes.Issuer.Store, &changes.Issuer.LastID, &mapping)
+	pgdb.Scan(q.Queue(`SELECT *, (`+selectMapping+`) FROM (`+selectIssuer+`) issuer`), &changes.Issuer.Store, &changes.Issuer.Schema, &changes.Issuer.LastID, &mapping)
 	q.readOrders(orderIDs, st.orders)
 	var m member
 	query := q.Queue(`SELECT profile, order_id, person_id, role FROM identity_members WHERE order_id = ANY($1)`, orderIDs)

@@ -16,23 +16,30 @@ type Issuer struct {
 	// Store is the store's own id, and LastID the highest customer id that it has given out.
 	Store  string
 	LastID int64
+	// Schema is the one that holds the store, quoted.
+	Schema string
 }
 
 func (i Issuer) mark() string { return ownMark + " Store " + i.Store }
 
 // checkIssuer reads analytics before the store, which meanwhile can only get further ahead.
 func checkIssuer(ctx context.Context, db querier, customers table, read func() (Issuer, error)) ([]cdc.Finding, error) {
-	var highest int64
-	if err := db.QueryRow(ctx, `SELECT coalesce(max(id), 0) FROM customers`).Scan(&highest); err != nil || highest == 0 {
+	var (
+		highest int64
+		schema  string
+	)
+	err := db.QueryRow(ctx, `SELECT coalesce(max(id), 0), quote_ident(current_schema()) FROM customers`).Scan(&highest, &schema)
+	if err != nil || highest == 0 {
 		return nil, err
 	}
 	issuer, err := read()
 	if err != nil {
 		return nil, err
 	}
-	rebuild := "in analytics run TRUNCATE orders, order_persons, customers, customer_aliases; "
+	// The operator's own search path may lead to other tables of these names.
+	rebuild := "in analytics run SET search_path = " + schema + "; TRUNCATE orders, order_persons, customers, customer_aliases; "
 	if highest > issuer.LastID { // other systems may hold these ids, so they must not come to mean other people
-		rebuild += "in the store run " + skipIDs(highest-issuer.LastID) + "; "
+		rebuild += "in the store run SET search_path = " + issuer.Schema + "; " + skipIDs(highest-issuer.LastID) + "; "
 	}
 	rebuild += "and then: tailrace replay analytics --all"
 	switch {
