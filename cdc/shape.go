@@ -139,7 +139,11 @@ func (s *shape) altered(by Alteration) *shape {
 	}
 	next := cmp.Or(s, &shape{}).clone()
 	for _, name := range by.Removed {
-		next.column(name).State = removed
+		if column := next.column(name); next.Copied {
+			column.State = doubtful // the copy may have its values under another name
+		} else {
+			column.State = removed
+		}
 	}
 	for _, name := range by.Defined {
 		if next.Columns.index(fingerprint(name)) < 0 && !next.Copied {
@@ -166,17 +170,26 @@ func (s *shape) altered(by Alteration) *shape {
 	return next
 }
 
-// published returns the shape after rows with just these columns.
+// published returns the shape after rows with just these columns. Columns are
+// added at the end, so a new name that does not follow the last may be an old column's.
 func (s *shape) published(names []string) *shape {
-	next := s.clone()
-	for i, column := range next.Columns {
-		if column.State == unaltered && !slices.ContainsFunc(names, func(name string) bool { return fingerprint(name) == column.Name }) {
+	var present columnShapes
+	for _, name := range names {
+		present = append(present, columnShape{Name: fingerprint(name)})
+	}
+	next, last := s.clone(), -1
+	for i, column := range s.Columns {
+		at := present.index(column.Name)
+		if column.State != removed {
+			last = at
+		}
+		if column.State == unaltered && at < 0 {
 			next.Columns[i].State = removed
 		}
 	}
-	for _, name := range names {
-		if next.Columns.index(fingerprint(name)) < 0 {
-			next.column(name).State = added
+	for at, name := range names {
+		if column := next.column(name); last >= 0 && at > last && s.Columns.index(column.Name) < 0 {
+			column.State = added
 		}
 	}
 	return next
