@@ -135,7 +135,8 @@ func (h *hazard) session(t *testing.T, name string) *sql.Conn {
 }
 
 func (h *hazard) readTables(t *testing.T) {
-	require.NoError(t, yaml.Unmarshal([]byte(cmp.Or(h.tableList, "[t]")), &h.tables))
+	h.tableList = strings.ReplaceAll(cmp.Or(h.tableList, "[t]"), "$DB", h.db.Name)
+	require.NoError(t, yaml.Unmarshal([]byte(h.tableList), &h.tables))
 }
 
 func (h *hazard) quote(table config.Table) string {
@@ -169,7 +170,7 @@ func (h *hazard) grantLeast(t *testing.T) {
 	}
 	for i, table := range h.tables {
 		h.db.Exec("GRANT SELECT ON " + tables[i] + " TO " + user)
-		if table.Schema != "" {
+		if table.Schema != "" && h.db.Server.Engine == devdb.Postgres {
 			h.db.Exec("GRANT USAGE ON SCHEMA " + pgx.Identifier{table.Schema}.Sanitize() + " TO " + user)
 		}
 	}

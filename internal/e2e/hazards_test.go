@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -183,7 +182,7 @@ func hazardConfig(hazards []*hazard) string {
 	var config strings.Builder
 	config.WriteString("nats: {max_bytes: 64MiB}\nsources:\n")
 	for _, h := range hazards {
-		fmt.Fprintf(&config, "  %s: {url: %q, tables: %s}\n", h.name, h.url, cmp.Or(h.tableList, "[t]"))
+		fmt.Fprintf(&config, "  %s: {url: %q, tables: %s}\n", h.name, h.url, h.tableList)
 	}
 	return config.String()
 }

@@ -1,4 +1,4 @@
--- tables: [{name: "a.b *>"}, "żó`łć"]
+-- tables: [{schema: $DB, name: "a.b *>"}, "żó`łć"]
 CREATE TABLE `a.b *>` (`the "id"` int PRIMARY KEY, `select?` int);
 CREATE TABLE `żó``łć` (`ż` int PRIMARY KEY);
 INSERT INTO `a.b *>` VALUES (1, 1);
