@@ -37,6 +37,9 @@ func (s *Sample) Run(ctx context.Context, progress func(done int), save func(*Re
 	if errors.Is(err, cdc.ErrCursorMoved) {
 		return errors.New("another sweep of this sample is running; let it finish")
 	}
+	if err != nil && ctx.Err() != nil {
+		err = errors.New("interrupted")
+	}
 	if err != nil {
 		return fmt.Errorf("%w; the same command will resume", err)
 	}

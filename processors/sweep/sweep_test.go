@@ -41,14 +41,14 @@ func TestSweepOfATable(t *testing.T) {
 			(2, 1001, 'Sprzedana', 'Uczestnik', 'JANEK', 'Kowalski', 'M', '1980-03-05', 1),
 			(3, 1001, 'Sprzedana', 'Uczestnik', 'Ewa', 'Kowalska', 'K', NULL, 2),
 			(4, 1002, 'Anulowane', 'Zamawiający', 'Jan', 'Kowalski', 'M', '1980-03-05', 1),
-			(5, 1003, 'sprzedana ', 'Zamawiający', 'Zofia', 'Lis', 'K', '1950-01-20', 1)`)
+			(10, 1003, 'sprzedana ', 'Zamawiający', 'Zofia', 'Lis', 'K', '1950-01-20', 1)`)
 	settings := &config.Identity{Store: store.URL, Analytics: analytics.URL, SoldStatus: "Sprzedana"}
 	options := Options{Columns: map[string]string{"person_id": "Id", "birth_date": "Urodzony"}}
 
 	sample, err := ReadTable(t.Context(), `próby."Marzec"`, settings, options)
 	require.NoError(t, err)
 	output, summary, _ := finish(t, sample)
-	assert.Equal(t, "person_id,customer_id\n1,1\n2,1\n3,\n4,\n5,2\n", output)
+	assert.Equal(t, "person_id,customer_id\n1,1\n2,1\n3,\n4,\n10,2\n", output)
 	assert.Equal(t, []int{5, 1, 1, 2}, []int{summary.Persons, summary.NotSold, summary.Incomplete, summary.Customers})
 	assert.Equal(t, &Quality{TruePairs: 3, MissedPairs: 2, Precision: 1, Recall: 1.0 / 3, F1: 0.5}, summary.Quality)
 	assert.Zero(t, store.Int(countTables), "the sweep left tables in the store")
@@ -87,7 +87,7 @@ func TestSweepResumes(t *testing.T) {
 				cancel()
 			}
 		}, func(*Result) error { return errors.New("it was not interrupted") })
-		require.ErrorIs(t, err, context.Canceled)
+		require.ErrorContains(t, err, "interrupted; the same command will resume")
 	}
 
 	interrupt()

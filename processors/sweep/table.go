@@ -39,8 +39,10 @@ func (b *builder) readTable(ctx context.Context, tx pgx.Tx, name string) error {
 	if err := tx.QueryRow(ctx, `SELECT $1::text::regclass::text`, name).Scan(&quoted); err != nil {
 		return err
 	}
-	// Resuming needs the same order every time. The simple protocol gives every type as text.
-	rows, err := tx.Query(ctx, `SELECT * FROM `+quoted+` AS tailrace_sample ORDER BY tailrace_sample::text COLLATE "C"`,
+	// Resuming needs the same order every time; the first column's length puts 2 before 10.
+	// The simple protocol gives every type as text.
+	rows, err := tx.Query(ctx, `SELECT * FROM `+quoted+` AS tailrace_sample
+		ORDER BY strpos(tailrace_sample::text, ','), tailrace_sample::text COLLATE "C"`,
 		pgx.QueryExecModeSimpleProtocol)
 	if err != nil {
 		return err
