@@ -195,7 +195,7 @@ func TestSearch(t *testing.T) {
 	r.settle()
 	for query, want := range map[string][]string{
 		"zielinska MARIA": {"Zielińska"}, "600312088": {"Kowalski"}, "502": {"Zielińska"}, "1980-03-05": {"Kowalski"},
-		"wp.example": {"Kowalski", "Zielińska"}, "%": nil, "jan zielińska": nil,
+		"wp.example": {"Kowalski", "Zielińska"}, "%": nil, "jan zielińska": nil, "Janek Kowalski": {"Kowalski"},
 	} {
 		found, err := r.Search(r.ctx, query, 10)
 		require.NoError(t, err)

@@ -1,6 +1,7 @@
 package person
 
 import (
+	"cmp"
 	_ "embed"
 	"slices"
 	"strings"
@@ -72,6 +73,11 @@ func IsGivenName(key string) bool { return given().known[key] }
 func IsDiminutive(key string, gender Gender) bool {
 	_, listed := given().formal[usage{key, gender}]
 	return listed
+}
+
+// Shown returns the key of the name that is shown for a key: katarzyna for kasia, but ola for ola.
+func Shown(key string, gender Gender) string {
+	return cmp.Or(Fold(given().formal[usage{key, gender}]), key)
 }
 
 // Root is the formal name that a key most often stands for, or else the key itself.
