@@ -84,16 +84,14 @@ func (b *Bus) hold(ctx context.Context, part string, revision uint64, work func(
 	renewing := make(chan struct{})
 	go func() {
 		defer close(renewing)
-		renewed := time.Now()
-		lose(clock.Every(held, leaseRenewal, func() error {
+		for renewed := time.Now(); b.awaitRenewal(held, part) == nil; {
 			next, err := b.renew(ctx, part, revision)
 			if err == nil {
 				revision, renewed = next, time.Now()
 			} else if errors.Is(err, errLeaseTaken) || time.Since(renewed) > leaseTTL {
-				return errLeaseLost
+				lose(errLeaseLost)
 			}
-			return nil
-		}))
+		}
 	}()
 	b.persist(held, part, work)
 	lose(nil)

@@ -131,7 +131,7 @@ func (q *Queue) Work(ctx context.Context, worker Worker) error {
 
 func (q *Queue) keepReporting(ctx context.Context) {
 	key := q.name + "." + nuid.Next()
-	for err := error(nil); err == nil; err = clock.Sleep(ctx, leaseRenewal) {
+	for err := error(nil); err == nil; err = q.bus.awaitRenewal(ctx, q.name) {
 		if _, err := q.bus.leases.Put(ctx, key, q.bus.encodeReport(q.name)); errors.Is(err, jetstream.ErrNoStreamResponse) {
 			q.bus.restoreBuckets(ctx)
 		}

@@ -26,7 +26,7 @@ const (
 	Stopped  State = "stopped"
 )
 
-// Report is what a process says of one of its parts. It is renewed in NATS every second.
+// Report is what a process says of one of its parts. It is renewed in NATS every second, and when its state changes.
 type Report struct {
 	// Part is a consumer's name, or CapturePart of a source.
 	Part   string    `json:"part"`
@@ -38,6 +38,7 @@ type Report struct {
 	Rate       float64   `json:"rate,omitempty"`
 	Progressed time.Time `json:"progressed,omitzero"`
 	meter      meter
+	changed    chan struct{}
 
 	// The rest is for capture only.
 	Position string `json:"position,omitempty"`
@@ -60,11 +61,26 @@ func CapturePart(source string) string { return "capture." + source }
 func (b *Bus) updateReport(part string, update func(*Report)) Report {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	report := b.reports[part]
-	report.Part, report.Holder = part, b.instance
-	update(&report)
+	report, known := b.reports[part]
+	if !known {
+		report = Report{Part: part, Holder: b.instance, changed: make(chan struct{}, 1)}
+	}
+	before := report.State
+	if update(&report); report.State != before {
+		signal(report.changed)
+	}
 	b.reports[part] = report
 	return report
+}
+
+// awaitRenewal waits until a part's report is due again. If ctx ends first, it returns the cause.
+func (b *Bus) awaitRenewal(ctx context.Context, part string) error {
+	select {
+	case <-ctx.Done():
+	case <-b.report(part).changed:
+	case <-time.After(leaseRenewal):
+	}
+	return context.Cause(ctx)
 }
 
 func (b *Bus) encodeReport(part string) []byte {
