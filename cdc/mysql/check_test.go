@@ -94,12 +94,10 @@ func TestCheckServer(t *testing.T) {
 
 func TestTamperedCursorIsRefused(t *testing.T) {
 	for _, k := range []kind{kindSigned, kindText, kindBinary, kindDate, kindEnum} {
-		keys := keyset{declaredTable{columns: []declaredColumn{{name: "id", kind: k}}, key: []keyPart{{}}}}
-		_, err := keys.after(fmt.Sprintf(`{"key": %q, "values": ["1' OR '1"]}`, keys.signature()))
-		assert.ErrorContains(t, err, "no valid value")
-
-		condition, err := keys.after(`{"key": "an earlier key", "values": ["1"]}`)
-		require.NoError(t, err)
-		assert.Equal(t, "TRUE", condition)
+		keys := keyset{declaredTable: declaredTable{columns: []declaredColumn{{name: "id", kind: k}}, key: []keyPart{{}}}}
+		for _, form := range []string{`{"key": %q, "values": [%q], "last": ["1"]}`, `{"key": %q, "values": ["1"], "last": [%q]}`} {
+			_, err := keys.resume(t.Context(), nil, fmt.Sprintf(form, keys.signature(), "1' OR '1"))
+			assert.ErrorContains(t, err, "no valid value")
+		}
 	}
 }

@@ -1,6 +1,7 @@
 package mysql
 
 import (
+	"context"
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
@@ -16,12 +17,18 @@ type cursor struct {
 	// Key describes the key's columns. If they change, the values mean nothing and the snapshot starts over.
 	Key    string   `json:"key"`
 	Values []string `json:"values"`
+	// Last is the key that ended the table when the snapshot began. The
+	// log has all rows beyond it, and chasing them might never end.
+	Last []string `json:"last"`
 }
 
 // keyset reads a table in the order of its primary key.
-type keyset struct{ declaredTable }
+type keyset struct {
+	declaredTable
+	last []string
+}
 
-func (k keyset) signature() string {
+func (k *keyset) signature() string {
 	var parts []string
 	for _, part := range k.key {
 		c := k.columns[part.column]
@@ -30,11 +37,13 @@ func (k keyset) signature() string {
 	return k.order() + "; " + strings.Join(parts, ", ")
 }
 
-func (k keyset) order() string {
+func (k *keyset) order() string { return k.sorted(false) }
+
+func (k *keyset) sorted(backwards bool) string {
 	var terms []string
 	for _, part := range k.key {
 		term := mysqlurl.Quote(k.columns[part.column].name)
-		if part.descending {
+		if part.descending != backwards {
 			term += " DESC"
 		}
 		terms = append(terms, term)
@@ -58,36 +67,60 @@ func (c declaredColumn) keyIsBytes() bool {
 }
 
 // cursorAt takes what keyExpression selected for each part of the key.
-func (k keyset) cursorAt(values [][]byte) (string, error) {
-	at := cursor{Key: k.signature()}
+func (k *keyset) cursorAt(values [][]byte) (string, error) {
+	encoded, err := json.Marshal(cursor{Key: k.signature(), Values: k.texts(values), Last: k.last})
+	return string(encoded), err
+}
+
+func (k *keyset) texts(values [][]byte) (texts []string) {
 	for i, part := range k.key {
 		text := string(values[i])
 		if k.columns[part.column].keyIsBytes() {
 			text = hex.EncodeToString(values[i])
 		}
-		at.Values = append(at.Values, text)
+		texts = append(texts, text)
 	}
-	encoded, err := json.Marshal(at)
-	return string(encoded), err
+	return texts
 }
 
-// after returns the condition for the rows beyond a cursor. It spells out
-// (a, b) > (x, y), for which the server would scan the index from its start.
-func (k keyset) after(encoded string) (string, error) {
+// resume returns the condition for the rows that are left at a cursor, and learns where they end.
+func (k *keyset) resume(ctx context.Context, db querier, encoded string) (string, error) {
 	var at cursor
 	if encoded != "" {
 		if err := json.Unmarshal([]byte(encoded), &at); err != nil {
 			return "", fmt.Errorf("read the snapshot's cursor: %w", err)
 		}
 	}
-	if at.Key != k.signature() || len(at.Values) != len(k.key) {
-		return "TRUE", nil
+	if at.Key != k.signature() || len(at.Values) != len(k.key) || len(at.Last) != len(k.key) {
+		return "TRUE", k.findLast(ctx, db)
 	}
+	k.last = at.Last
+	unread, err := k.after(at.Values)
+	if err != nil {
+		return "", err
+	}
+	later, err := k.after(at.Last)
+	return "(" + unread + ") AND NOT (" + later + ")", err
+}
+
+func (k *keyset) findLast(ctx context.Context, db querier) error {
+	var selected []string
+	values, dest := make([][]byte, len(k.key)), make([]any, len(k.key))
+	for i, part := range k.key {
+		selected, dest[i] = append(selected, k.columns[part.column].keyExpression()), &values[i]
+	}
+	query := fmt.Sprintf("SELECT %s FROM %s ORDER BY %s LIMIT 1", strings.Join(selected, ", "), quoteTable(k.name), k.sorted(true))
+	return eachRow(ctx, db, query, nil, dest, func() { k.last = k.texts(values) })
+}
+
+// after returns the condition for the rows beyond a key. It spells out
+// (a, b) > (x, y), for which the server would scan the index from its start.
+func (k *keyset) after(values []string) (string, error) {
 	var alternatives []string
 	equal := ""
 	for i, part := range k.key {
 		c := k.columns[part.column]
-		value, ok := c.literal(at.Values[i])
+		value, ok := c.literal(values[i])
 		if !ok {
 			return "", fmt.Errorf("the snapshot's cursor has no valid value for column %s", c.name)
 		}

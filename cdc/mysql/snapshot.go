@@ -76,7 +76,7 @@ func (r *reader) readChunk(ctx context.Context, conn *sql.Conn, chunk cdc.Chunk,
 	if err := rows.plan(r.source, declared); err != nil {
 		return err
 	}
-	condition, err := rows.keys.after(chunk.After)
+	condition, err := rows.keys.resume(ctx, conn, chunk.After)
 	if err != nil {
 		return err
 	}
@@ -120,7 +120,7 @@ type chunkRows struct {
 }
 
 func (c *chunkRows) plan(source *Source, declared declaredTable) (err error) {
-	c.keys = keyset{declared}
+	c.keys = keyset{declaredTable: declared}
 	var names []string
 	var key []int
 	for _, column := range declared.columns {

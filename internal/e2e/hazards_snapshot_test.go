@@ -46,10 +46,11 @@ func readChunks(t *testing.T, db *testkit.DB, between func()) (rows int) {
 }
 
 func TestSnapshotEndsThoughInsertsOutrunIt(t *testing.T) {
-	t.Parallel()
-	l := newLedger(t, devdb.Postgres)
-	l.insert(35, 1)
-	require.Equal(t, 35, readChunks(t, l.DB, func() { l.insert(20, 1) }), "later rows are left to the log")
+	onBothEngines(t, func(t *testing.T, engine devdb.Engine) {
+		l := newLedger(t, engine)
+		l.insert(35, 1)
+		require.Equal(t, 35, readChunks(t, l.DB, func() { l.insert(20, 1) }), "later rows are left to the log")
+	})
 }
 
 // A new collation changes no row, but a cursor from before it would skip some.
