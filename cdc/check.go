@@ -18,7 +18,7 @@ func CheckTables(source *config.Source, found []TableInfo) []Finding {
 		if at < 0 {
 			findings = append(findings, Finding{
 				Problem: fmt.Sprintf("table %s does not exist, or this user cannot see it", name),
-				Fix:     fmt.Sprintf("correct sources.%s.tables (letter case matters), or grant SELECT on the table", source.Name),
+				Fix:     fmt.Sprintf("correct sources.%s.tables (letter case matters; write SCHEMA.TABLE for one in another schema or database), or grant SELECT on the table", source.Name),
 			})
 			continue
 		}
