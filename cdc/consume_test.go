@@ -317,6 +317,28 @@ func TestQueueOutlivesAWorkerThatHangs(t *testing.T) {
 	testkit.EventuallyEqual(t, nil, owed.list)
 }
 
+func TestQueueLeavesSlowWorkWithItsWorker(t *testing.T) {
+	t.Parallel()
+	url := testkit.InProcessNATS(t)
+	owed, queue := owe([]string{"a"}), newBus(t, url, time.Hour).Queue("stage")
+	working := make(chan struct{})
+	background(t, func(ctx context.Context) error {
+		return queue.Work(ctx, owed.worker(func(ctx context.Context, _ []string) error {
+			close(working)
+			<-ctx.Done()
+			return ctx.Err()
+		}))
+	})
+	<-working
+	consumer, err := testkit.JetStream(t, url).Consumer(t.Context(), queue.Name(), "stage")
+	require.NoError(t, err)
+	time.Sleep(consumer.CachedInfo().Config.AckWait + time.Second)
+	info, err := consumer.Info(t.Context())
+	require.NoError(t, err)
+	require.NotZero(t, info.NumAckPending)
+	require.Zero(t, info.NumRedelivered)
+}
+
 func TestFollowerGetsPastAHoleInALargeEvent(t *testing.T) {
 	t.Parallel()
 	server := testkit.StartNATS(t)
