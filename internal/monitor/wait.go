@@ -67,7 +67,9 @@ func explainDelay(ctx context.Context, bus *cdc.Bus, part string) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
 	defer cancel()
 	reports, err := bus.Reports(ctx)
-	if err != nil {
+	if err != nil && !bus.Connected() {
+		return fmt.Errorf("%s cannot be asked: the connection to NATS is lost; if NATS is embedded, `tailrace run` has ended", part)
+	} else if err != nil {
 		return fmt.Errorf("%s cannot be asked: %w", part, err)
 	}
 	for _, report := range reports {
