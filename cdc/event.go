@@ -43,6 +43,9 @@ type Event struct {
 	Moved  bool
 	OldKey Row
 
+	// NoCascade marks a MySQL change that was made with foreign_key_checks off, and so left its child rows alone.
+	NoCascade bool
+
 	// Resync marks a Truncate that the source never ran: a snapshot follows a gap, and consumers
 	// that know nothing of snapshots must forget their rows. Followers are not given these.
 	Resync bool
@@ -89,6 +92,8 @@ func ParseEvent(seq uint64, body []byte) (Event, error) {
 			event.After = rowOf(value)
 		case "moved":
 			event.Moved = value.Bool()
+		case "no_cascade":
+			event.NoCascade = value.Bool()
 		case "resync":
 			event.Resync = value.Bool()
 		case "unchanged":
@@ -132,8 +137,8 @@ type change struct {
 	op    Op
 	table *Table
 	// before and after are published as they are. older lends after the values it does not carry.
-	before, after, older *Image
-	moved, resync        bool
+	before, after, older     *Image
+	moved, noCascade, resync bool
 }
 
 // appendJSON writes the event. With parts above zero it writes only a stub,
@@ -152,6 +157,9 @@ func (c change) appendJSON(dst []byte, at position, committedMs, nowMs int64, pa
 		dst = append(dst, `,"moved":true`...)
 	case c.resync:
 		dst = append(dst, `,"resync":true`...)
+	}
+	if c.noCascade {
+		dst = append(dst, `,"no_cascade":true`...)
 	}
 	if parts > 0 {
 		dst = strconv.AppendInt(append(dst, `,"parts":`...), int64(parts), 10)

@@ -37,6 +37,7 @@ type Writer struct {
 	at          position
 	committedMs int64
 	inTx        bool
+	noCascade   bool
 	body        []byte
 	// onMark is told of each mark, and onStored of those that the server is known to have.
 	onMark, onStored func(*mark)
@@ -91,6 +92,9 @@ func (w *Writer) Begin(tx string, committed time.Time) error {
 // Step counts a log record of the transaction that can carry rows, whether or not
 // its table is captured. Readers call it before handing over the record's rows.
 func (w *Writer) Step() { w.at.Step, w.at.Row = w.at.Step+1, 0 }
+
+// NoCascade says whether the changes that follow were made without their foreign keys' unlogged actions.
+func (w *Writer) NoCascade(off bool) { w.noCascade = off }
 
 // Insert publishes a new row.
 func (w *Writer) Insert(table *Table, after *Image) error {
@@ -203,6 +207,7 @@ func (w *Writer) logged(c change) error {
 	if w.state.Last.covers(w.at) {
 		return nil
 	}
+	c.noCascade = w.noCascade && c.op != Truncate && (c.op != Create || c.moved)
 	now := time.Now().UnixMilli()
 	if err := w.publish(c, w.at, w.committedMs, now); err != nil {
 		return err

@@ -234,7 +234,7 @@ func (c *checker) checkCascades(table declaredTable) {
 			duty := cascadeDuties[action]
 			c.warn(fmt.Sprintf("table %s has a foreign key with %s, and the server does not log the rows that this changes", table.name, action),
 				fmt.Sprintf("a consumer of your own must follow %s too: when a row with some %s %s, find the rows of %s with that in %s and %s. "+
-					"tailrace's own jobs need nothing", parent, parentColumns, duty[0], table.name.Name, columns, duty[1]))
+					"Pass over events with no_cascade. tailrace's own jobs need nothing", parent, parentColumns, duty[0], table.name.Name, columns, duty[1]))
 		}
 	}
 }

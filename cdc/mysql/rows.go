@@ -48,6 +48,7 @@ type rowsDecoder struct {
 	in      input
 	columns []column
 	format  rowsFormat
+	flags   int
 	present [2]presence
 }
 
@@ -60,7 +61,8 @@ type presence struct {
 // reset starts on an event's body.
 func (d *rowsDecoder) reset(columns []column, format rowsFormat, body []byte) error {
 	d.in, d.columns, d.format = input{rest: body}, columns, format
-	d.in.take(tableIDSize + 2) // and the flags
+	d.in.take(tableIDSize)
+	d.flags = d.in.int(2)
 	if format.extraData {
 		d.in.take(d.in.int(2) - 2)
 	}
@@ -171,6 +173,7 @@ func (d *rowsDecoder) value(image *cdc.Image, c *column, null bool) (err error) 
 func (d *rowsDecoder) publish(w *cdc.Writer, c change) error {
 	table := c.layout.table
 	err := d.reset(c.layout.columns, c.format, c.rows)
+	w.NoCascade(d.flags&replication.NO_FOREIGN_KEY_CHECKS_F != 0)
 	for err == nil && d.more() {
 		if err = d.next(); err != nil {
 			break

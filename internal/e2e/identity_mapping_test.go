@@ -81,6 +81,13 @@ func TestIdentityWithRainbowInMySQL(t *testing.T) {
 		a.expectTravellers("Piotr Wiśniewski 1", "Jan Kowalski 3", "Maria Zielińska 3")
 		require.NotContains(t, everything(a.store), "nowak")
 		require.Equal(t, []string{"4999.00"}, a.analytics.Strings(`SELECT amount FROM orders WHERE id = 3 AND ordered_at > '2020-01-01'`))
+
+		rainbow.Exec(`SET foreign_key_checks = 0; DELETE FROM orders WHERE id = 1; UPDATE orders SET id = 4 WHERE id = 3;
+			SET foreign_key_checks = 1; DELETE FROM orders WHERE id = 4`)
+		a.expectTravellers()
+		a.book(1, "Sprzedana")
+		a.book(3, "Sprzedana")
+		a.expectTravellers("Piotr Wiśniewski 1", "Jan Kowalski 3", "Maria Zielińska 3")
 	})
 
 	t.Run("without a foreign key persons outlive their order", func(t *testing.T) {

@@ -29,11 +29,13 @@ type cascade struct {
 // cascades says which changes of an order reach its persons unlogged.
 type cascades struct{ deletes, renumbers bool }
 
+func mayCascade(e *cdc.Event) bool {
+	return e.Op == cdc.Delete || e.Op == cdc.SnapshotEnd || e.OldKey != ""
+}
+
 // applies reads the source's catalog, and only for a batch to which the answer matters.
 func (c *cascade) applies(ctx context.Context, events []cdc.Event) (cascades, error) {
-	matters := func(e cdc.Event) bool {
-		return isOrders(c.settings, e.Table) && (e.Op == cdc.Delete || e.Op == cdc.SnapshotEnd || e.OldKey != "")
-	}
+	matters := func(e cdc.Event) bool { return isOrders(c.settings, e.Table) && mayCascade(&e) }
 	if c.source.Engine() != config.MySQL || c.settings.Persons == nil || !slices.ContainsFunc(events, matters) {
 		return cascades{}, nil
 	}

@@ -18,7 +18,8 @@ type scan struct {
 	*session
 	settings        *config.Identity
 	orders, persons *mirror
-	cascades        cascades
+	// declared are the source's cascades, and cascades those that hold for the changes folded so far.
+	declared, cascades cascades
 	// While readingPersons, a snapshot of the persons is under way. An order from a snapshot then
 	// waits for its first person, or for the end, rather than pass through the stages twice.
 	readingPersons bool
@@ -74,7 +75,7 @@ func (s *Store) scanEvents(ctx context.Context, events []cdc.Event, from, to cdc
 		if err := moveCursor(ctx, q, from, to); err != nil || len(events) == 0 {
 			return err
 		}
-		scan.cascades, scan.from.committed = cascades, nullable(events[0].Committed)
+		scan.declared, scan.from.committed = cascades, nullable(events[0].Committed)
 		if err := scan.readUnchanged(ctx, events); err != nil {
 			return err
 		}
@@ -148,6 +149,9 @@ func (s *scan) readUnchanged(ctx context.Context, events []cdc.Event) error {
 }
 
 func (s *scan) fold(m *mirror, event *cdc.Event) {
+	if m == s.orders && mayCascade(event) {
+		s.cascadeAs(event)
+	}
 	switch event.Op {
 	case cdc.Create, cdc.Update, cdc.Read:
 		s.put(m, event)
@@ -172,6 +176,18 @@ func (s *scan) fold(m *mirror, event *cdc.Event) {
 			s.saveSnapshots()
 			s.oweResult(`SELECT id FROM identity_orders o WHERE NOT EXISTS (SELECT FROM identity_persons WHERE order_id = o.id)`, event)
 		}
+	}
+}
+
+// cascadeAs puts in force the cascades that an event of the orders had.
+func (s *scan) cascadeAs(event *cdc.Event) {
+	had := s.declared
+	if event.NoCascade {
+		had = cascades{}
+	}
+	if had != s.cascades {
+		s.writeFolded()
+		s.cascades = had
 	}
 }
 
