@@ -21,6 +21,8 @@ type mark struct {
 	// Last is the stream's last change, if that lies beyond Checkpoint.
 	Last   position     `json:"last,omitzero"`
 	Tables []tableState `json:"tables"`
+	// Leads are what the reader has met in the log and has yet to look into.
+	Leads []string `json:"leads,omitempty"`
 	// Settled is where the stream ended when this reader started. Messages missing before that are accounted for.
 	Settled uint64 `json:"settled,omitempty"`
 
@@ -89,7 +91,7 @@ func (m *mark) table(name TableName) *tableState {
 
 // resume returns where a reader must start.
 func (m *mark) resume(source *config.Source) Resume {
-	from := Resume{Checkpoint: m.Checkpoint, Tx: m.Last.Tx, Notes: map[TableName]string{}}
+	from := Resume{Checkpoint: m.Checkpoint, Tx: m.Last.Tx, Notes: map[TableName]string{}, Leads: m.Leads}
 	for _, name := range TableNames(source) {
 		if table := m.table(name); table != nil && table.Note != "" {
 			from.Notes[name] = table.Note
@@ -100,7 +102,7 @@ func (m *mark) resume(source *config.Source) Resume {
 
 // startOver gives up the place in the log, and all that rested on it.
 func (m *mark) startOver() {
-	m.Checkpoint, m.Last = "", position{}
+	m.Checkpoint, m.Last, m.Leads = "", position{}, nil
 	m.snapshot(nil, clearing)
 	for i := range m.Tables {
 		m.Tables[i].Note, m.Tables[i].Shape = "", nil

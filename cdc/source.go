@@ -57,6 +57,8 @@ type Resume struct {
 	Tx string
 	// Notes holds what Writer.Note last recorded for the tables that are still configured.
 	Notes map[TableName]string
+	// Leads holds what Writer.Lead recorded and no Writer.Note has removed.
+	Leads []string
 	// Unused is set when the stream has never held a message, so that anything
 	// tailrace finds of itself on the server belongs to another stream.
 	Unused bool

@@ -153,10 +153,21 @@ func (w *Writer) Resync(ctx context.Context, tables ...TableName) error {
 	return w.readAgain(ctx, due, "rows came or went without being logged")
 }
 
-// Note keeps a short text about each table for the readers to come, and in the
-// same mark resyncs the stale tables. It is called outside transactions.
-func (w *Writer) Note(ctx context.Context, notes map[TableName]string, stale []TableName) error {
+// Lead keeps a short text about something in the log that Inspect must look into. The readers to come
+// get it even if they resume past that point. It is called within a transaction, before the rows concerned.
+func (w *Writer) Lead(lead string) error {
+	if slices.Contains(w.state.Leads, lead) {
+		return nil
+	}
+	w.state.Leads = append(w.state.Leads, lead)
+	return w.mark()
+}
+
+// Note keeps a short text about each table for the readers to come. In the same mark it removes
+// the leads that were followed, and resyncs the stale tables. It is called outside transactions.
+func (w *Writer) Note(ctx context.Context, notes map[TableName]string, followed []string, stale []TableName) error {
 	return w.between(func() error {
+		w.state.Leads = slices.DeleteFunc(w.state.Leads, func(lead string) bool { return slices.Contains(followed, lead) })
 		for i, table := range w.state.Tables {
 			w.state.Tables[i].Note = notes[table.TableName]
 		}

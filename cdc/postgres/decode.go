@@ -23,8 +23,8 @@ type decoder struct {
 	relations map[uint32]*relation
 	inTx      bool
 	xid       uint32
-	// root is the table that was described last, if it is partitioned.
-	root *relation
+	// root is the OID of the table that was described last, or 0 if it is not partitioned.
+	root uint32
 
 	oldRow, newRow []value
 	before, after  cdc.Image
@@ -76,7 +76,7 @@ func (d *decoder) decode(ctx context.Context, data []byte) error {
 }
 
 func (d *decoder) truncate(relations []uint32) error {
-	d.root = nil
+	d.root = 0
 	for _, id := range relations {
 		d.w.Step()
 		if rel := d.relations[id]; rel != nil {
@@ -92,16 +92,18 @@ func (d *decoder) truncate(relations []uint32) error {
 // layOut knows a table by its OID, so that it is followed through having had another name for a while.
 func (d *decoder) layOut(ctx context.Context, message *pglogrepl.RelationMessage) (*relation, error) {
 	known, captured := d.tables[message.RelationID]
+	root := d.root
+	d.root = 0
 	if !captured {
-		if d.root != nil { // a partition is described right after its root, before its first row
-			d.written.Store(sighting{d.root.Name, message.RelationID, d.xid}, nil)
+		if root == 0 {
+			return nil, nil
 		}
-		d.root = nil
-		return nil, nil
+		// A partition is described right after its root, before its first row.
+		return nil, d.sight(d.w, sighting{root, message.RelationID, d.xid})
 	}
 	rel := &relation{partitioned: known.Partitioned}
-	if d.root = nil; rel.partitioned {
-		d.root = rel
+	if rel.partitioned {
+		d.root = known.OID
 	}
 	primaryKey := known.Key
 	if message.ReplicaIdentity != 'd' { // only then do the message's flags not give the key

@@ -20,18 +20,24 @@ func (r *reader) Inspect(ctx context.Context, w *cdc.Writer) (int64, error) {
 		return 0, err
 	}
 	var stale []cdc.TableName
-	for _, table := range slices.DeleteFunc(tables, func(t table) bool { return !t.Partitioned }) {
+	tables = slices.DeleteFunc(tables, func(t table) bool { return !t.Partitioned })
+	for _, table := range tables {
 		if moved, err := r.watchPartitions(ctx, table, written); err != nil {
 			return 0, err
 		} else if moved {
 			stale = append(stale, table.name())
 		}
 	}
-	if maps.Equal(r.notes, r.noted) && stale == nil {
+	if maps.Equal(r.notes, r.noted) && r.followed == nil && stale == nil {
 		return retained, nil
 	}
 	r.noted = maps.Clone(r.notes)
-	return retained, w.Note(ctx, r.noted, stale)
+	if err := w.Note(ctx, r.noted, r.followed, stale); err != nil {
+		return 0, err
+	}
+	r.followed = nil
+	r.digested.Store(digestedPartitions(tables, r.noted))
+	return retained, nil
 }
 
 func (r *reader) look(ctx context.Context) (retained int64, tables []table, written []sighting, err error) {

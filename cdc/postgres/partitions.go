@@ -31,17 +31,65 @@ func digestPartitions(members []member, newest uint32) partitions {
 	return partitions{newest, xxhash.Sum64(oids), xxhash.Sum64(files)}
 }
 
+// notedPartitions returns the digest in a table's note, if it has one yet.
+func notedPartitions(note string) (p partitions, found bool) {
+	_, digest, _ := strings.Cut(note, " ")
+	n, _ := fmt.Sscanf(digest, partitionsFormat, &p.newest, &p.oids, &p.files)
+	return p, n > 0
+}
+
+// digestedPartitions returns the partitions that are certainly among those of the notes' digests.
+func digestedPartitions(tables []table, notes map[cdc.TableName]string) *map[uint32]bool {
+	digested := map[uint32]bool{}
+	for _, t := range tables {
+		if then, found := notedPartitions(notes[t.name()]); found && digestPartitions(t.Members, then.newest).oids == then.oids {
+			for _, m := range t.Members {
+				digested[m.OID] = m.OID <= then.newest
+			}
+		}
+	}
+	return &digested
+}
+
 // sighting says that a transaction wrote to a partition. One that came and went between two looks leaves no other trace.
-type sighting struct {
-	root           cdc.TableName
-	partition, xid uint32
+type sighting struct{ root, partition, xid uint32 }
+
+const leadFormat = "%d %d %d"
+
+func (s sighting) lead() string { return fmt.Sprintf(leadFormat, s.root, s.partition, s.xid) }
+
+// sight holds a sighting for the next look. Unless a digest covers the partition, the stream
+// gets it too: this reader may stop before it looks, and the next would resume past the write.
+func (r *reader) sight(w *cdc.Writer, s sighting) error {
+	if (*r.digested.Load())[s.partition] {
+		r.written.LoadOrStore(s, false)
+		return nil
+	}
+	r.written.Store(s, true)
+	return w.Lead(s.lead())
+}
+
+// resumeSightings takes up what an earlier reader left unchecked.
+func (r *reader) resumeSightings(leads []string) error {
+	for _, lead := range leads {
+		var s sighting
+		if _, err := fmt.Sscanf(lead, leadFormat, &s.root, &s.partition, &s.xid); err != nil {
+			return fmt.Errorf("read the stream's lead %q: %w", lead, err)
+		}
+		r.written.Store(s, true)
+		r.unsettled.add(s.xid)
+	}
+	return nil
 }
 
 func (r *reader) takeSightings(wanted func(sighting) bool) (taken []sighting) {
-	for key := range r.written.Range {
+	for key, isLead := range r.written.Range {
 		if s, _ := key.(sighting); wanted(s) {
 			r.written.Delete(s)
 			taken = append(taken, s)
+			if isLead == true {
+				r.followed = append(r.followed, s.lead())
+			}
 		}
 	}
 	return taken
@@ -50,13 +98,13 @@ func (r *reader) takeSightings(wanted func(sighting) bool) (taken []sighting) {
 // watchPartitions brings a table's note up to date, and reports whether a partition was dropped,
 // detached, truncated or attached with rows in it. The log carries none of those.
 func (r *reader) watchPartitions(ctx context.Context, t table, written []sighting) (moved bool, err error) {
-	_, earlier, _ := strings.Cut(r.notes[t.name()], " ")
-	now, then := digestPartitions(t.Members, t.newest()), partitions{}
+	then, found := notedPartitions(r.notes[t.name()])
+	now := digestPartitions(t.Members, t.newest())
 	r.notes[t.name()] = t.Membership + " " + fmt.Sprintf(partitionsFormat, now.newest, now.oids, now.files)
 	vanished := slices.ContainsFunc(written, func(s sighting) bool {
-		return s.root == t.name() && !slices.ContainsFunc(t.Members, func(m member) bool { return m.OID == s.partition })
+		return s.root == t.OID && !slices.ContainsFunc(t.Members, func(m member) bool { return m.OID == s.partition })
 	})
-	if n, _ := fmt.Sscanf(earlier, partitionsFormat, &then.newest, &then.oids, &then.files); n == 0 || now == then && !vanished {
+	if !vanished && (!found || now == then) {
 		return false, nil
 	}
 	// The rows of a dropped partition must be in the stream before the table is cleared.
@@ -67,7 +115,7 @@ func (r *reader) watchPartitions(ctx context.Context, t table, written []sightin
 		moved, err = r.rowsMoved(ctx, t, then)
 	}
 	if moved { // one snapshot serves for them all
-		r.takeSightings(func(s sighting) bool { return s.root == t.name() })
+		r.takeSightings(func(s sighting) bool { return s.root == t.OID })
 	}
 	return moved, err
 }

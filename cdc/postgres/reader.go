@@ -35,8 +35,12 @@ type reader struct {
 	notes, noted map[cdc.TableName]string
 	// truncated holds the transaction in which the log last emptied each table.
 	truncated sync.Map
-	// written holds a sighting for each partition that the log has named since the last look at the catalog.
-	written sync.Map
+	// written holds a sighting for each partition that the log has named since the last look at the catalog,
+	// and whether the stream has it as a lead. followed holds the leads that the next note is to remove.
+	written  sync.Map
+	followed []string
+	// digested holds the partitions that the stream's notes cover, so that their going shows without a lead.
+	digested atomic.Pointer[map[uint32]bool]
 
 	// received is how far the server has sent, and passed how far all has been handed to the Writer.
 	received, passed atomic.Uint64
@@ -81,6 +85,10 @@ func (r *reader) prepare(ctx context.Context, from cdc.Resume) (err error) {
 	for _, table := range tables {
 		r.tables[table.OID] = table
 		r.notes[table.name()] = cmp.Or(from.Notes[table.name()], table.Membership)
+	}
+	r.digested.Store(digestedPartitions(tables, from.Notes))
+	if err := r.resumeSightings(from.Leads); err != nil {
+		return err
 	}
 
 	if from.Checkpoint == "" {

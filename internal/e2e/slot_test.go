@@ -216,6 +216,25 @@ func TestSlotReadsATableAgainWhenPartitionsComeAndGo(t *testing.T) {
 	l.requireConverged(app.Start())
 }
 
+// The reader dies before it next looks at the catalog, and its successor resumes past the partition's only write.
+func TestSlotRemembersANewPartitionThroughACrash(t *testing.T) {
+	t.Parallel()
+	for _, dropped := range []bool{true, false} {
+		l := &ledger{t: t, DB: testkit.Postgres(t, ledgerTable+` PARTITION BY RANGE (id);
+			CREATE TABLE lasting PARTITION OF ledger FOR VALUES FROM (3) TO (99)`)}
+		app := l.start("")
+		l.Exec("CREATE TABLE brief PARTITION OF ledger FOR VALUES FROM (1) TO (3);" + l.insertStatement(2, 1))
+		l.insert(2, 1)
+		testkit.EventuallyEqual(t, 4, func() int { return len(app.Tail("db")) })
+		app.Kill()
+		if dropped {
+			l.Exec("DROP TABLE brief")
+		}
+		l.requireConverged(app.Start())
+		require.Equal(t, dropped, countOps(app.Tail("db"), "r") > 0, "the table is read again only after a drop")
+	}
+}
+
 func TestSlotOfATableThatWasUnpublishedForAWhile(t *testing.T) {
 	t.Parallel()
 	for _, lapse := range [][2]string{{"DROP TABLE ledger", "ADD TABLE ledger"}, {"SET (publish = 'delete')", "SET (publish = 'insert, update, delete, truncate')"}} {
