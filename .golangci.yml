@@ -44,7 +44,7 @@ linters:
         - (github.com/jackc/pgx/v5.Tx).Rollback
         - (*database/sql.Tx).Rollback
 
-    # Imports go one way: cmd > internal/web > internal/monitor > processors > sinks > cdc > config.
+    # Imports go one way: cmd > internal/ops/web > internal/ops/monitor > processors > sinks > cdc > config.
     depguard:
       rules:
         config:
@@ -62,13 +62,13 @@ linters:
         below-monitor:
           files: ["${base-path}/config/**", "${base-path}/cdc/**", "${base-path}/sinks/**", "${base-path}/processors/**", "!$test"]
           deny:
-            - {pkg: github.com/tailrace/tailrace/internal/monitor, desc: the pipeline does not depend on what watches it}
-            - {pkg: github.com/tailrace/tailrace/internal/web, desc: the pipeline does not depend on what watches it}
-            - {pkg: github.com/tailrace/tailrace/internal/devdb, desc: throwaway servers are for the demo and tests}
+            - {pkg: github.com/tailrace/tailrace/internal/ops/monitor, desc: the pipeline does not depend on what watches it}
+            - {pkg: github.com/tailrace/tailrace/internal/ops/web, desc: the pipeline does not depend on what watches it}
+            - {pkg: github.com/tailrace/tailrace/internal/dev/devdb, desc: throwaway servers are for the demo and tests}
         monitor:
-          files: ["${base-path}/internal/monitor/**", "!$test"]
+          files: ["${base-path}/internal/ops/monitor/**", "!$test"]
           deny:
-            - {pkg: github.com/tailrace/tailrace/internal/web, desc: the dashboard builds on the monitor}
+            - {pkg: github.com/tailrace/tailrace/internal/ops/web, desc: the dashboard builds on the monitor}
         no-logs-in-processors:
           files: ["${base-path}/processors/**", "${base-path}/sinks/**", "!$test"]
           deny:
@@ -79,7 +79,7 @@ linters:
         shipped:
           files: ["${base-path}/cmd/**", "!$test"]
           deny:
-            - {pkg: github.com/tailrace/tailrace/internal/testkit, desc: the harness is not shipped}
+            - {pkg: github.com/tailrace/tailrace/internal/dev/testkit, desc: the harness is not shipped}
 
   exclusions:
     presets: [std-error-handling]

@@ -25,10 +25,10 @@ test-matrix:
 	done
 
 soak: servers
-	TAILRACE_SOAK=long go test -count=1 -timeout 3h -v ./internal/e2e -run Soak
+	TAILRACE_SOAK=long go test -count=1 -timeout 3h -v ./internal/dev/e2e -run Soak
 
 bench: build servers
-	go run ./internal/bench $(BENCHFLAGS)
+	go run ./internal/dev/bench $(BENCHFLAGS)
 
 lint:
 	linter=$$(.ci/fetch golangci-lint) && "$$linter" run $(PKG)

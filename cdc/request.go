@@ -9,7 +9,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/rs/zerolog"
 
-	"github.com/tailrace/tailrace/internal/clock"
+	"github.com/tailrace/tailrace/internal/lib/clock"
 )
 
 // request asks for snapshots. It waits in NATS until a reader takes it up, so `run` need not be up.

@@ -10,7 +10,7 @@ import (
 	"github.com/nats-io/nuid"
 	"golang.org/x/sync/singleflight"
 
-	"github.com/tailrace/tailrace/internal/clock"
+	"github.com/tailrace/tailrace/internal/lib/clock"
 )
 
 // This file lets any process wait for the one that does the work. Only that one knows how far it

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/tailrace/tailrace/internal/clock"
+	"github.com/tailrace/tailrace/internal/lib/clock"
 )
 
 // This file holds what a capture attempt does by the clock. Each job has its own

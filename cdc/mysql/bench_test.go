@@ -7,8 +7,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/tailrace/tailrace/internal/schemas"
-	"github.com/tailrace/tailrace/internal/testkit"
+	"github.com/tailrace/tailrace/internal/dev/schemas"
+	"github.com/tailrace/tailrace/internal/dev/testkit"
 )
 
 // BenchmarkReader has NATS in another process, so that a profile shows only reading and publishing.

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/text/encoding/unicode/utf32"
 	"golang.org/x/text/transform"
 
-	"github.com/tailrace/tailrace/internal/mysqlurl"
+	"github.com/tailrace/tailrace/internal/lib/mysqlurl"
 )
 
 const binaryCollation = 63

@@ -14,7 +14,7 @@ import (
 	gomysql "github.com/go-mysql-org/go-mysql/mysql"
 
 	"github.com/tailrace/tailrace/cdc"
-	"github.com/tailrace/tailrace/internal/mysqlurl"
+	"github.com/tailrace/tailrace/internal/lib/mysqlurl"
 )
 
 // shortestRetention is the binlog retention below which an outage over a weekend would end in a gap.

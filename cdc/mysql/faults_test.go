@@ -15,8 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tailrace/tailrace/cdc"
-	"github.com/tailrace/tailrace/internal/devdb"
-	"github.com/tailrace/tailrace/internal/testkit"
+	"github.com/tailrace/tailrace/internal/dev/devdb"
+	"github.com/tailrace/tailrace/internal/dev/testkit"
 )
 
 // eachPositioning runs a test on a server with GTIDs, and on one without.

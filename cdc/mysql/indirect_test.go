@@ -7,8 +7,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/tailrace/tailrace/internal/devdb"
-	"github.com/tailrace/tailrace/internal/testkit"
+	"github.com/tailrace/tailrace/internal/dev/devdb"
+	"github.com/tailrace/tailrace/internal/dev/testkit"
 )
 
 // A statement reaches every source on its server, so these cases have one of their own and take turns.

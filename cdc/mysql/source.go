@@ -19,7 +19,7 @@ import (
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/config"
-	"github.com/tailrace/tailrace/internal/mysqlurl"
+	"github.com/tailrace/tailrace/internal/lib/mysqlurl"
 )
 
 // defaultHoldLimit is the most bytes of a transaction that are kept in memory until it ends.

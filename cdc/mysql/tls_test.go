@@ -19,8 +19,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tailrace/tailrace/cdc"
-	"github.com/tailrace/tailrace/internal/devdb"
-	"github.com/tailrace/tailrace/internal/testkit"
+	"github.com/tailrace/tailrace/internal/dev/devdb"
+	"github.com/tailrace/tailrace/internal/dev/testkit"
 )
 
 func TestTLS(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/tailrace/tailrace/cdc"
-	"github.com/tailrace/tailrace/internal/clock"
+	"github.com/tailrace/tailrace/internal/lib/clock"
 )
 
 // The server logs a commit before queries can see it, for as long as a disk or a semi-synchronous

@@ -16,7 +16,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/tailrace/tailrace/cdc"
-	"github.com/tailrace/tailrace/internal/clock"
+	"github.com/tailrace/tailrace/internal/lib/clock"
 )
 
 // reader implements cdc.Reader.

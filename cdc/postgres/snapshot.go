@@ -13,7 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/tailrace/tailrace/cdc"
-	"github.com/tailrace/tailrace/internal/pgdb"
+	"github.com/tailrace/tailrace/internal/lib/pgdb"
 )
 
 // rowKey is a primary key as PostgreSQL prints it, by column name.

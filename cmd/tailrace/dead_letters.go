@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tailrace/tailrace/cdc"
-	"github.com/tailrace/tailrace/internal/broker"
-	"github.com/tailrace/tailrace/internal/repair"
+	"github.com/tailrace/tailrace/internal/ops/broker"
+	"github.com/tailrace/tailrace/internal/ops/repair"
 )
 
 func deadLettersCommand(a *app) *cobra.Command {

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tailrace/tailrace/internal/demo"
+	"github.com/tailrace/tailrace/internal/dev/demo"
 )
 
 func demoCommand() *cobra.Command {

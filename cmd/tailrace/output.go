@@ -10,7 +10,7 @@ import (
 
 	"github.com/schollz/progressbar/v3"
 
-	"github.com/tailrace/tailrace/internal/terminal"
+	"github.com/tailrace/tailrace/internal/lib/terminal"
 )
 
 func printJSON[T any](value T) error {

@@ -5,9 +5,9 @@ import (
 	"slices"
 
 	"github.com/tailrace/tailrace/cdc"
-	"github.com/tailrace/tailrace/internal/broker"
-	"github.com/tailrace/tailrace/internal/check"
-	"github.com/tailrace/tailrace/internal/repair"
+	"github.com/tailrace/tailrace/internal/ops/broker"
+	"github.com/tailrace/tailrace/internal/ops/check"
+	"github.com/tailrace/tailrace/internal/ops/repair"
 	"github.com/tailrace/tailrace/processors/crawl"
 	"github.com/tailrace/tailrace/processors/identity"
 	"github.com/tailrace/tailrace/sinks/slack"

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tailrace/tailrace/internal/repair"
+	"github.com/tailrace/tailrace/internal/ops/repair"
 	"github.com/tailrace/tailrace/processors/identity"
 )
 

@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tailrace/tailrace/internal/broker"
+	"github.com/tailrace/tailrace/internal/ops/broker"
 	"github.com/tailrace/tailrace/processors/identity"
 )
 

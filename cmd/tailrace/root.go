@@ -9,7 +9,7 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 
-	"github.com/tailrace/tailrace/internal/terminal"
+	"github.com/tailrace/tailrace/internal/lib/terminal"
 )
 
 func newRoot() *cobra.Command {

@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tailrace/tailrace/cdc"
-	"github.com/tailrace/tailrace/internal/broker"
-	"github.com/tailrace/tailrace/internal/check"
+	"github.com/tailrace/tailrace/internal/ops/broker"
+	"github.com/tailrace/tailrace/internal/ops/check"
 )
 
 func runCommand(a *app) *cobra.Command {

@@ -9,10 +9,10 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 
-	"github.com/tailrace/tailrace/internal/broker"
-	"github.com/tailrace/tailrace/internal/monitor"
-	"github.com/tailrace/tailrace/internal/terminal"
-	"github.com/tailrace/tailrace/internal/web"
+	"github.com/tailrace/tailrace/internal/lib/terminal"
+	"github.com/tailrace/tailrace/internal/ops/broker"
+	"github.com/tailrace/tailrace/internal/ops/monitor"
+	"github.com/tailrace/tailrace/internal/ops/web"
 )
 
 // serve answers HTTP for the rest of the command. It comes before all else,

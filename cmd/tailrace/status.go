@@ -11,10 +11,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tailrace/tailrace/internal/broker"
-	"github.com/tailrace/tailrace/internal/clock"
-	"github.com/tailrace/tailrace/internal/monitor"
-	"github.com/tailrace/tailrace/internal/terminal"
+	"github.com/tailrace/tailrace/internal/lib/clock"
+	"github.com/tailrace/tailrace/internal/lib/terminal"
+	"github.com/tailrace/tailrace/internal/ops/broker"
+	"github.com/tailrace/tailrace/internal/ops/monitor"
 	"github.com/tailrace/tailrace/processors/identity"
 )
 

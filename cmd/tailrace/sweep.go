@@ -14,8 +14,8 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 
-	"github.com/tailrace/tailrace/internal/terminal"
-	"github.com/tailrace/tailrace/processors/sweep"
+	"github.com/tailrace/tailrace/internal/lib/terminal"
+	"github.com/tailrace/tailrace/processors/identity/sweep"
 )
 
 type sweepFlags struct {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/config"
-	"github.com/tailrace/tailrace/internal/repair"
+	"github.com/tailrace/tailrace/internal/ops/repair"
 )
 
 func teardownCommand(a *app) *cobra.Command {

@@ -9,7 +9,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
-	"github.com/tailrace/tailrace/internal/broker"
+	"github.com/tailrace/tailrace/internal/ops/broker"
 )
 
 func waitCommand(a *app) *cobra.Command {

@@ -12,8 +12,8 @@ import (
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/config"
-	"github.com/tailrace/tailrace/internal/schemas"
-	"github.com/tailrace/tailrace/internal/testkit"
+	"github.com/tailrace/tailrace/internal/dev/schemas"
+	"github.com/tailrace/tailrace/internal/dev/testkit"
 )
 
 func TestMain(m *testing.M) { testkit.Main(m) }

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/tailrace/tailrace/config"
-	"github.com/tailrace/tailrace/internal/clock"
+	"github.com/tailrace/tailrace/internal/lib/clock"
 	"github.com/tailrace/tailrace/sinks/console"
 )
 

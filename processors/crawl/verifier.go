@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tailrace/tailrace/cdc"
-	"github.com/tailrace/tailrace/internal/clock"
+	"github.com/tailrace/tailrace/internal/lib/clock"
 	"github.com/tailrace/tailrace/sinks/console"
 )
 

@@ -13,8 +13,8 @@ import (
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/cdc/mysql"
-	"github.com/tailrace/tailrace/internal/schemas"
-	"github.com/tailrace/tailrace/internal/testkit"
+	"github.com/tailrace/tailrace/internal/dev/schemas"
+	"github.com/tailrace/tailrace/internal/dev/testkit"
 )
 
 // live is capture and the verifier, running in the test's process.

@@ -10,9 +10,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tailrace/tailrace/cdc"
-	"github.com/tailrace/tailrace/internal/devdb"
-	"github.com/tailrace/tailrace/internal/schemas"
-	"github.com/tailrace/tailrace/internal/testkit"
+	"github.com/tailrace/tailrace/internal/dev/devdb"
+	"github.com/tailrace/tailrace/internal/dev/schemas"
+	"github.com/tailrace/tailrace/internal/dev/testkit"
 )
 
 // whileInvisible starts work while a statement is logged but waits for a semi-synchronous replica.

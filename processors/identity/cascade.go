@@ -13,7 +13,7 @@ import (
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/config"
-	"github.com/tailrace/tailrace/internal/mysqlurl"
+	"github.com/tailrace/tailrace/internal/lib/mysqlurl"
 )
 
 // cascade finds out whether an order takes its persons along unlogged when it is deleted or

@@ -11,10 +11,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tailrace/tailrace/internal/synth"
-	"github.com/tailrace/tailrace/internal/testkit"
-	"github.com/tailrace/tailrace/processors/match"
-	"github.com/tailrace/tailrace/processors/person"
+	"github.com/tailrace/tailrace/internal/dev/synth"
+	"github.com/tailrace/tailrace/internal/dev/testkit"
+	"github.com/tailrace/tailrace/processors/identity/match"
+	"github.com/tailrace/tailrace/processors/identity/person"
 	"github.com/tailrace/tailrace/sinks/analytics"
 )
 

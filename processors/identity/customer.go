@@ -11,9 +11,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tailrace/tailrace/internal/pgdb"
-	"github.com/tailrace/tailrace/processors/match"
-	"github.com/tailrace/tailrace/processors/person"
+	"github.com/tailrace/tailrace/internal/lib/pgdb"
+	"github.com/tailrace/tailrace/processors/identity/match"
+	"github.com/tailrace/tailrace/processors/identity/person"
 	"github.com/tailrace/tailrace/sinks/analytics"
 )
 

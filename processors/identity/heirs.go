@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/tailrace/tailrace/internal/pgdb"
+	"github.com/tailrace/tailrace/internal/lib/pgdb"
 )
 
 // Rejections, reviews and customer ids name person rows but are about people. When a row is removed,

@@ -1,8 +1,8 @@
 package identity
 
 import (
-	"github.com/tailrace/tailrace/internal/pgdb"
-	"github.com/tailrace/tailrace/processors/match"
+	"github.com/tailrace/tailrace/internal/lib/pgdb"
+	"github.com/tailrace/tailrace/processors/identity/match"
 )
 
 // issuedID is a row of identity_ids.

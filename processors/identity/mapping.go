@@ -9,8 +9,8 @@ import (
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/config"
-	"github.com/tailrace/tailrace/processors/match"
-	"github.com/tailrace/tailrace/processors/person"
+	"github.com/tailrace/tailrace/processors/identity/match"
+	"github.com/tailrace/tailrace/processors/identity/person"
 )
 
 // sourceOrder is an order as the Scanner keeps it. Its row is empty if the source has no such order.

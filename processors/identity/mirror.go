@@ -8,7 +8,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/tailrace/tailrace/cdc"
-	"github.com/tailrace/tailrace/processors/match"
+	"github.com/tailrace/tailrace/processors/identity/match"
 )
 
 // mirror is the store's copy of a source's table, with the changes that wait to be written to it.

@@ -8,9 +8,9 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/tailrace/tailrace/cdc"
-	"github.com/tailrace/tailrace/internal/pgdb"
-	"github.com/tailrace/tailrace/processors/match"
-	"github.com/tailrace/tailrace/processors/person"
+	"github.com/tailrace/tailrace/internal/lib/pgdb"
+	"github.com/tailrace/tailrace/processors/identity/match"
+	"github.com/tailrace/tailrace/processors/identity/person"
 )
 
 // profile is a row of identity_profiles with its members. Profile.ID is the profile's number.

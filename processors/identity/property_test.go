@@ -11,9 +11,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tailrace/tailrace/cdc"
-	"github.com/tailrace/tailrace/internal/synth"
-	"github.com/tailrace/tailrace/internal/testkit"
-	"github.com/tailrace/tailrace/processors/person"
+	"github.com/tailrace/tailrace/internal/dev/synth"
+	"github.com/tailrace/tailrace/internal/dev/testkit"
+	"github.com/tailrace/tailrace/processors/identity/person"
 )
 
 // churn makes random changes to a small source whose persons are spellings of a few people.

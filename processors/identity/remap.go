@@ -6,7 +6,7 @@ import (
 	"errors"
 
 	"github.com/tailrace/tailrace/cdc"
-	"github.com/tailrace/tailrace/internal/pgdb"
+	"github.com/tailrace/tailrace/internal/lib/pgdb"
 )
 
 const selectMapping = `SELECT mapping FROM identity_scanner`

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/tailrace/tailrace/cdc"
-	"github.com/tailrace/tailrace/internal/pgdb"
+	"github.com/tailrace/tailrace/internal/lib/pgdb"
 )
 
 // Replay never applies old data. It only says again that work is owed, and the stages then do

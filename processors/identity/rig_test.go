@@ -15,9 +15,9 @@ import (
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/config"
-	"github.com/tailrace/tailrace/internal/synth"
-	"github.com/tailrace/tailrace/internal/testkit"
-	"github.com/tailrace/tailrace/processors/person"
+	"github.com/tailrace/tailrace/internal/dev/synth"
+	"github.com/tailrace/tailrace/internal/dev/testkit"
+	"github.com/tailrace/tailrace/processors/identity/person"
 	"github.com/tailrace/tailrace/sinks/analytics"
 )
 

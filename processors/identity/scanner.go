@@ -7,8 +7,8 @@ import (
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/config"
-	"github.com/tailrace/tailrace/internal/pgdb"
-	"github.com/tailrace/tailrace/processors/match"
+	"github.com/tailrace/tailrace/internal/lib/pgdb"
+	"github.com/tailrace/tailrace/processors/identity/match"
 )
 
 // scan is one transaction of the Scanner. It folds events into one write for each row, and

@@ -9,9 +9,9 @@ import (
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/config"
-	"github.com/tailrace/tailrace/internal/clock"
-	"github.com/tailrace/tailrace/internal/pgdb"
-	"github.com/tailrace/tailrace/processors/person"
+	"github.com/tailrace/tailrace/internal/lib/clock"
+	"github.com/tailrace/tailrace/internal/lib/pgdb"
+	"github.com/tailrace/tailrace/processors/identity/person"
 )
 
 // Scratch is a store in a schema of its own, which runs Stage1 and Stage2 over a sample

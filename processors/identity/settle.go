@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tailrace/tailrace/processors/match"
-	"github.com/tailrace/tailrace/processors/person"
+	"github.com/tailrace/tailrace/processors/identity/match"
+	"github.com/tailrace/tailrace/processors/identity/person"
 	"github.com/tailrace/tailrace/sinks/analytics"
 )
 

@@ -6,7 +6,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/tailrace/tailrace/processors/match"
+	"github.com/tailrace/tailrace/processors/identity/match"
 )
 
 // write queues all of an outcome but its debts and its counts of terms.

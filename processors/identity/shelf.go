@@ -6,7 +6,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/tailrace/tailrace/processors/match"
+	"github.com/tailrace/tailrace/processors/identity/match"
 )
 
 // A large profile has most of its members on a shelf, which Stage2 does not read: the others stand

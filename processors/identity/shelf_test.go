@@ -6,7 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/tailrace/tailrace/processors/person"
+	"github.com/tailrace/tailrace/processors/identity/person"
 )
 
 func (r *rig) shelved() int {

@@ -7,8 +7,8 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/tailrace/tailrace/internal/pgdb"
-	"github.com/tailrace/tailrace/processors/match"
+	"github.com/tailrace/tailrace/internal/lib/pgdb"
+	"github.com/tailrace/tailrace/processors/identity/match"
 )
 
 // round is one transaction of Stage2.

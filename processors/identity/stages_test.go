@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tailrace/tailrace/cdc"
-	"github.com/tailrace/tailrace/processors/person"
+	"github.com/tailrace/tailrace/processors/identity/person"
 )
 
 func TestIdenticalDataKeepsTheIDAndAMergeRetiresIt(t *testing.T) {

@@ -13,8 +13,8 @@ import (
 	"github.com/pressly/goose/v3/lock"
 
 	"github.com/tailrace/tailrace/config"
-	"github.com/tailrace/tailrace/internal/pgdb"
-	"github.com/tailrace/tailrace/processors/match"
+	"github.com/tailrace/tailrace/internal/lib/pgdb"
+	"github.com/tailrace/tailrace/processors/identity/match"
 )
 
 //go:embed migrations/*.sql

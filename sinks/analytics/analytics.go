@@ -11,7 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/tailrace/tailrace/cdc"
-	"github.com/tailrace/tailrace/internal/pgdb"
+	"github.com/tailrace/tailrace/internal/lib/pgdb"
 )
 
 // Changes is the present state of some orders and customers.

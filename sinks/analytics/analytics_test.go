@@ -9,7 +9,7 @@ import (
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/config"
-	"github.com/tailrace/tailrace/internal/testkit"
+	"github.com/tailrace/tailrace/internal/dev/testkit"
 	"github.com/tailrace/tailrace/sinks/analytics"
 )
 

@@ -14,7 +14,7 @@ import (
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/config"
-	"github.com/tailrace/tailrace/internal/pgdb"
+	"github.com/tailrace/tailrace/internal/lib/pgdb"
 )
 
 // Shape is what the tables take from the source.

@@ -15,8 +15,8 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/tailrace/tailrace/cdc"
-	"github.com/tailrace/tailrace/internal/mysqldb"
-	"github.com/tailrace/tailrace/internal/mysqlurl"
+	"github.com/tailrace/tailrace/internal/lib/mysqldb"
+	"github.com/tailrace/tailrace/internal/lib/mysqlurl"
 )
 
 var lockRetries = promauto.NewCounter(prometheus.CounterOpts{

@@ -10,7 +10,7 @@ import (
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/config"
-	"github.com/tailrace/tailrace/internal/mysqldb"
+	"github.com/tailrace/tailrace/internal/lib/mysqldb"
 )
 
 // pageSize keeps every read short, so that none holds up a schema change.

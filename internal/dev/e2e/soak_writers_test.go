@@ -1,0 +1,232 @@
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"math/rand/v2"
+	"regexp"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/tailrace/tailrace/internal/dev/synth"
+	"github.com/tailrace/tailrace/internal/dev/testkit"
+)
+
+// The writers ignore errors: during an outage nobody can tell whether a commit took place, so
+// every check reads what is true from the databases afterwards.
+
+// soakEditedMail is the domain of edited addresses, which must not turn up in a log.
+const soakEditedMail = "@edited.example"
+
+// startWriters keeps every source changing until the returned function is called.
+func (s *soak) startWriters() (stop func()) {
+	ctx, cancel := context.WithCancel(s.t.Context())
+	var writers sync.WaitGroup
+	start := func(write func(*rand.Rand) (pause time.Duration)) {
+		dice := rand.New(rand.NewPCG(s.dice.Uint64(), 0))
+		writers.Go(func() {
+			for ctx.Err() == nil {
+				time.Sleep(write(dice))
+			}
+		})
+	}
+	for _, l := range s.ledgers {
+		l.Exec("INSERT INTO ledger (id, version) VALUES (0, 0)")
+		for range 2 { // so that transactions interleave in the log
+			start(func(dice *rand.Rand) time.Duration { return s.writeLedger(l, dice) })
+		}
+	}
+	next, release := iter.Pull(synth.Orders(synth.Options{Seed: s.seed, Noise: 2}))
+	start((&soakSeller{ctx: s.t.Context(), db: s.rainbow, next: next}).write)
+	start((&soakCrawler{ctx: s.t.Context(), crawlSite: s.crawlSite, queued: map[string][]int{}}).write)
+
+	stop = func() { cancel(); writers.Wait(); release() }
+	s.t.Cleanup(stop)
+	return stop
+}
+
+// writeLedger changes a window of recent rows, and paces itself to spread the plan's changes over its faults.
+func (s *soak) writeLedger(l *ledger, dice *rand.Rand) time.Duration {
+	const window = 3000
+	newest := l.nextID.Load()
+	id := max(newest-dice.Int64N(window), 1)
+	var statement string
+	switch roll := dice.IntN(200); {
+	case roll == 0:
+		statement = l.insertStatement(window/2, 20)
+	case roll < 50:
+		statement = l.insertStatement(1+dice.IntN(80), 20)
+	case roll < 60:
+		statement = fmt.Sprintf("DELETE FROM ledger WHERE id BETWEEN 1 AND %d", newest-window)
+	case roll < 70:
+		statement = fmt.Sprintf("DELETE FROM ledger WHERE id BETWEEN %d AND %d", id, id+5)
+	case roll < 85:
+		statement = fmt.Sprintf("UPDATE ledger SET id = %d, version = 0 WHERE id = %d", l.nextID.Add(1), id)
+	default:
+		statement = fmt.Sprintf("UPDATE ledger SET version = version + 1 WHERE id BETWEEN %d AND %d", id, id+dice.Int64N(120))
+	}
+	if s.commit(s.t.Context(), l, statement) == nil && s.written.Load() < s.changes*(s.struck.Load()+1)/s.faults() {
+		return 30 * time.Millisecond
+	}
+	return 250 * time.Millisecond
+}
+
+// commit also counts the transaction in row 0, whose versions thereby give the order of all commits.
+func (s *soak) commit(ctx context.Context, l *ledger, statements ...string) error {
+	tx, err := l.SQL.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	defer tx.Rollback()
+	var changes int64
+	for _, statement := range append(statements, "UPDATE ledger SET version = version + 1 WHERE id = 0") {
+		result, err := tx.ExecContext(ctx, statement)
+		if err != nil {
+			return err
+		}
+		rows, _ := result.RowsAffected() // neither driver fails here
+		changes += rows
+	}
+	if err = tx.Commit(); err == nil {
+		s.written.Add(changes)
+	}
+	return err
+}
+
+// soakSeller takes orders, and then sells, cancels, edits and deletes them.
+type soakSeller struct {
+	ctx           context.Context
+	db            *testkit.DB
+	next          func() (synth.Order, bool)
+	order, person int64 // the latest ids
+}
+
+func (w *soakSeller) write(dice *rand.Rand) time.Duration {
+	// Mostly a recent one, which may still be on its way through the stages.
+	pick := func(latest int64) int64 {
+		return latest - dice.Int64N(1+min(latest, []int64{10, 10, latest}[dice.IntN(3)]))
+	}
+	order, person := pick(w.order), pick(w.person)
+	var statement string
+	switch roll := dice.IntN(20); {
+	case roll < 9:
+		statement = w.place([]string{"Sprzedana", "Sprzedana", "Sprzedana", "W trakcie"}[dice.IntN(4)])
+	case roll < 12:
+		statement = fmt.Sprintf("UPDATE orders SET status = 'Sprzedana' WHERE id = %d", order)
+	case roll < 13:
+		statement = fmt.Sprintf("UPDATE orders SET status = 'Anulowane' WHERE id = %d", order)
+	case roll < 15:
+		statement = fmt.Sprintf("UPDATE orders SET amount = amount + 1 WHERE id = %d", order)
+	case roll < 16:
+		statement = fmt.Sprintf("UPDATE order_persons SET email = 'p%d%s' WHERE id = %d", dice.Uint32(), soakEditedMail, person)
+	case roll < 17:
+		statement = fmt.Sprintf("UPDATE order_persons SET birth_date = birth_date - 4000 WHERE id = %d", person)
+	case roll < 18:
+		statement = fmt.Sprintf("UPDATE order_persons SET order_id = %d, role = 'participant' WHERE id = %d", order, person)
+	case roll < 19:
+		statement = fmt.Sprintf("DELETE FROM order_persons WHERE id = %d", person)
+	default:
+		statement = fmt.Sprintf("DELETE FROM orders WHERE id = %d", order)
+	}
+	_, _ = w.db.SQL.ExecContext(w.ctx, statement)
+	return 40 * time.Millisecond
+}
+
+func (w *soakSeller) place(status string) string {
+	order, _ := w.next()
+	var rows []string
+	for _, p := range order.Persons {
+		row := fmt.Sprintf("%d, %d", p.ID, order.ID)
+		for _, text := range []string{p.Role, p.FirstName, p.LastName, p.Gender, p.BirthDate, p.Email, p.Phone, p.Street, p.PostalCode, p.City, p.LDE} {
+			if text == "" {
+				row += ", NULL"
+			} else {
+				row += ", '" + strings.ReplaceAll(text, "'", "''") + "'"
+			}
+		}
+		rows, w.person = append(rows, "("+row+")"), p.ID
+	}
+	w.order = order.ID
+	return fmt.Sprintf("INSERT INTO orders (id, status, amount, ordered_at) VALUES (%d, '%s', 4999, '%s'); INSERT INTO order_persons VALUES %s",
+		order.ID, status, order.OrderedAt.Format(time.RFC3339), strings.Join(rows, ","))
+}
+
+// soakCrawler queues records and crawls them. No crawl is dated after the clock, so a row that verifies a
+// record was committed after the record was queued. The rule therefore allows one final status only.
+type soakCrawler struct {
+	ctx context.Context
+	*crawlSite
+	// clock counts seconds, and gives each record its id.
+	clock  int
+	queued map[string][]int
+}
+
+func (w *soakCrawler) write(dice *rand.Rand) time.Duration {
+	w.clock++
+	kind := crawlKinds[dice.IntN(len(crawlKinds))]
+	ids := w.queued[kind.records]
+	if len(ids) == 0 || dice.IntN(4) == 0 {
+		w.queue(kind)
+		return 0
+	}
+	id := ids[len(ids)-1-dice.IntN(min(len(ids), 4))]
+	switch roll := dice.IntN(12); {
+	case roll < 3:
+		w.crawl(kind, fmt.Sprint("key", id), w.clock)
+	case roll < 5: // queued again while the update for the crawl is on its way
+		w.crawl(kind, fmt.Sprint("key", id), w.clock)
+		fallthrough
+	case roll < 6:
+		w.exec(w.console, "UPDATE %s SET crawl_status = 1, updated_at = %s WHERE id = %d", kind.records, soakTime(w.clock), id)
+	case roll < 8: // stale, or at the very second of queueing
+		w.crawl(kind, fmt.Sprint("key", id), id-dice.IntN(2))
+	case roll < 9: // equal by the collation only
+		w.crawl(kind, fmt.Sprint("KEY", id), w.clock)
+	case roll < 11 && kind.temporary:
+		w.exec(w.analyzer, "DELETE FROM %s", kind.rows)
+	case kind.temporary && dice.IntN(10) == 0:
+		w.exec(w.analyzer, "TRUNCATE %s", kind.rows)
+	}
+	return 30 * time.Millisecond
+}
+
+func soakTime(clock int) string { return fmt.Sprintf("'2026-01-01' + INTERVAL %d SECOND", clock) }
+
+func (w *soakCrawler) exec(db *testkit.DB, format string, args ...any) {
+	_, _ = db.SQL.ExecContext(w.ctx, fmt.Sprintf(format, args...))
+}
+
+func (w *soakCrawler) queue(kind crawlKind) {
+	const product = "INSERT INTO summary_wishlist_products (id, mall_id, input_type, input, crawl_status, updated_at) VALUES (%[1]d, 1, 'asin', 'key%[1]d', %d, %s)"
+	id, now := w.clock, soakTime(w.clock)
+	switch {
+	case kind.temporary:
+		w.exec(w.console, "INSERT INTO %s (id, mall_id, %s, crawl_status, updated_at) VALUES (%d, 1, 'key%[3]d', 1, %s)", kind.records, kind.key, id, now)
+	case kind.key != "":
+		w.exec(w.console, product, id, 1, now)
+	default:
+		w.exec(w.console, product, id, 0, now)
+		w.exec(w.console, "INSERT INTO %s (id, summary_wishlist_product_id, crawl_status, updated_at) VALUES (%d, %[2]d, 1, %s)", kind.records, id, now)
+	}
+	w.queued[kind.records] = append(w.queued[kind.records], id)
+}
+
+func (w *soakCrawler) crawl(kind crawlKind, key string, clock int) {
+	column := "mall_product_id"
+	if kind.temporary {
+		column = kind.key
+	}
+	w.exec(w.analyzer, "INSERT INTO %s (mall_id, %s, crawl_created_at) VALUES (1, '%s', %s)", kind.rows, column, key, soakTime(clock))
+}
+
+// logCrawls has the server keep every analyzer row that is committed, and every record as it is marked.
+func (s *soakSite) logCrawls() {
+	(&crawlWorld{crawlSite: s.crawlSite}).logSuccesses()
+	s.analyzer.Exec("CREATE TABLE seen (kind text, mall int, input_type text, value text, jan text, at timestamp NULL)")
+	for _, kind := range crawlKinds {
+		s.analyzer.Exec(fmt.Sprintf("CREATE TRIGGER log_%[1]s AFTER INSERT ON %[1]s FOR EACH ROW INSERT INTO seen SELECT '%[1]s', %s",
+			kind.rows, regexp.MustCompile(`[a-z]+_\w+|keyword`).ReplaceAllString(kind.rowView, "NEW.$0")))
+	}
+}

@@ -1,0 +1,98 @@
+// Package testkit gives tests real servers and the built binary. A package that uses it needs
+//
+//	func TestMain(m *testing.M) { testkit.Main(m) }
+//
+// Everything that a test starts ends with it, and shows its log if the test failed. Helpers fail
+// the test instead of returning errors, so call them from the test's own goroutine.
+package testkit
+
+import (
+	"os"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/tailrace/tailrace/internal/dev/child"
+)
+
+// Patience is how long a test waits for something that ought to happen. It is generous because
+// only a failing test waits it out.
+const Patience = 2 * time.Minute
+
+const pollInterval = 25 * time.Millisecond
+
+var atExit struct {
+	sync.Mutex
+	cleanups []func()
+}
+
+// Main runs the tests, then removes what they shared.
+func Main(m *testing.M) {
+	if configPath := os.Getenv(natsConfigVariable); configPath != "" {
+		serveNATS(configPath)
+		return
+	}
+	m.Run()
+	for _, cleanup := range atExit.cleanups {
+		cleanup()
+	}
+}
+
+func afterAllTests(cleanup func()) {
+	atExit.Lock()
+	defer atExit.Unlock()
+	atExit.cleanups = append(atExit.cleanups, cleanup)
+}
+
+// Eventually waits until the condition holds. What names it in the failure: "the slot exists".
+func Eventually(t testing.TB, what string, condition func() bool) {
+	t.Helper()
+	if !poll(condition) {
+		t.Fatalf("waited %s in vain until %s", Patience, what)
+	}
+}
+
+// EventuallyEqual waits until get returns want, and shows the difference if it never does.
+func EventuallyEqual[T any](t testing.TB, want T, get func() T) {
+	t.Helper()
+	if !poll(func() bool { return assert.ObjectsAreEqual(want, get()) }) {
+		require.Equal(t, want, get(), "after %s", Patience)
+	}
+}
+
+func poll(condition func() bool) bool {
+	for deadline := time.Now().Add(Patience); time.Now().Before(deadline); time.Sleep(pollInterval) {
+		if condition() {
+			return true
+		}
+	}
+	return false
+}
+
+// FreeAddr returns a loopback host:port on which nothing listens.
+func FreeAddr(t testing.TB) string {
+	t.Helper()
+	addr, err := child.FreeAddr()
+	require.NoError(t, err)
+	return addr
+}
+
+// tempDir is like t.TempDir, but is deleted even if the test process is killed or times out.
+func tempDir(t testing.TB) string {
+	t.Helper()
+	dir, remove, err := child.TempDir("tailrace-test-")
+	require.NoError(t, err)
+	t.Cleanup(remove)
+	return dir
+}
+
+func showLogOnFailure(t testing.TB, name, path string) {
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Logf("end of the log of %s:\n%s", name, child.LogTail(path, 40))
+		}
+	})
+}

@@ -1,0 +1,162 @@
+package mysqldb
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/config"
+	"github.com/tailrace/tailrace/internal/lib/mysqlurl"
+)
+
+// Kind is a set of column types that can play one role.
+type Kind []string
+
+// The kinds of column that can be asked for.
+var (
+	Integer = Kind{"tinyint", "smallint", "mediumint", "int", "bigint"}
+	Time    = Kind{"timestamp", "datetime"}
+	Label   = append(Kind{"varchar", "char", "tinytext", "text", "mediumtext", "longtext", "enum", "varbinary", "binary"}, Integer...)
+)
+
+// Table is a table as the server describes it, with whatever does not fit the config.
+type Table struct {
+	Name    cdc.TableName
+	Columns []*Column
+	// ID is the primary key if that is one integer column, else nil.
+	ID *Column
+	// Findings grows as columns and indexes are asked for.
+	Findings []cdc.Finding
+
+	captured config.Table
+	setting  string
+	indexes  map[string][]string
+	needed   []*Column
+}
+
+// Describe reads a table's columns and indexes. Setting is the config section that maps the table.
+func (db *DB) Describe(ctx context.Context, table config.Table, setting string) (*Table, error) {
+	t := &Table{
+		Name:     cdc.TableName{Schema: cmp.Or(table.Schema, db.database), Name: table.Name},
+		captured: table, setting: setting, indexes: map[string][]string{},
+	}
+	name := []any{t.Name.Schema, t.Name.Name}
+	err := db.Each(ctx, `SELECT column_name, data_type, character_set_name, collation_name, extra, column_type
+		FROM information_schema.columns WHERE table_schema = ? AND table_name = ? ORDER BY ordinal_position`, name, func(row Row) {
+		t.Columns = append(t.Columns, &Column{
+			Name: row.String(0), Type: row.String(1), charset: row.String(2), collation: row.String(3), zone: db.Zone,
+			AutoUpdates: strings.Contains(strings.ToLower(row.String(4)), "on update"),
+			zerofill:    strings.HasSuffix(row.String(5), "zerofill"),
+		})
+	})
+	if err != nil {
+		return nil, fmt.Errorf("describe %s: %w", t, err)
+	}
+	err = db.Each(ctx, `SELECT index_name, column_name FROM information_schema.statistics
+		WHERE table_schema = ? AND table_name = ? ORDER BY index_name, seq_in_index`, name, func(row Row) {
+		t.indexes[row.String(0)] = append(t.indexes[row.String(0)], row.String(1))
+	})
+	if err != nil {
+		return nil, fmt.Errorf("describe %s: %w", t, err)
+	}
+
+	if len(t.Columns) == 0 {
+		t.refuse(fmt.Sprintf("table %s does not exist, or the user may not read it", t),
+			fmt.Sprintf("correct %s.table, or GRANT SELECT ON %s TO the user", setting, t.SQL()))
+	}
+	if primary := t.indexes["PRIMARY"]; len(primary) == 1 {
+		if id := t.column(primary[0]); id != nil && slices.Contains(Integer, id.Type) {
+			t.ID = id
+		}
+	}
+	return t, nil
+}
+
+func (t *Table) String() string { return t.Name.Schema + "." + t.Name.Name }
+
+// SQL returns the table's quoted name.
+func (t *Table) SQL() string {
+	return mysqlurl.Quote(t.Name.Schema) + "." + mysqlurl.Quote(t.Name.Name)
+}
+
+func (t *Table) column(name string) *Column {
+	for _, column := range t.Columns {
+		if strings.EqualFold(column.Name, name) {
+			return column
+		}
+	}
+	return nil
+}
+
+func (t *Table) refuse(problem, fix string) {
+	t.Findings = append(t.Findings, cdc.Finding{Problem: problem, Fix: fix})
+}
+
+// Need returns the column that a config key names, or nil if the name is empty.
+// A column that is missing or of another kind adds a finding.
+func (t *Table) Need(key, name string, kind Kind) *Column {
+	if name == "" {
+		return nil
+	}
+	column := t.column(name)
+	fix := fmt.Sprintf("name the right column in %s.%s", t.setting, key)
+	switch {
+	case len(t.Columns) == 0:
+	case column == nil:
+		t.refuse(fmt.Sprintf("table %s has no column %s", t, name), fix)
+	case !slices.Contains(kind, column.Type):
+		t.refuse(fmt.Sprintf("column %s of %s is %s; it must be one of %s", name, t, column.Type, strings.Join(kind, ", ")), fix)
+	case !slices.Contains(t.needed, column):
+		t.needed = append(t.needed, column)
+	}
+	return cmp.Or(column, &Column{Name: name})
+}
+
+// NeedID adds a finding unless the table has an ID.
+func (t *Table) NeedID() {
+	if t.ID != nil {
+		t.needed = append(t.needed, t.ID)
+	} else if len(t.Columns) > 0 {
+		t.refuse(fmt.Sprintf("table %s needs a primary key of one integer column", t),
+			fmt.Sprintf("give it one, or name another table in %s.table", t.setting))
+	}
+}
+
+// WantIndex adds a warning unless an index begins with these columns, or with the last of them.
+func (t *Table) WantIndex(columns ...*Column) {
+	var names, quoted []string
+	for _, column := range columns {
+		if column.Type == "" {
+			return
+		}
+		names = append(names, column.Name)
+		quoted = append(quoted, mysqlurl.Quote(column.Name))
+	}
+	for _, index := range t.indexes {
+		if index[0] == names[len(names)-1] || len(index) >= len(names) && slices.Equal(index[:len(names)], names) {
+			return
+		}
+	}
+	t.Findings = append(t.Findings, cdc.Finding{
+		Warning: true,
+		Problem: fmt.Sprintf("table %s has no index on (%s), so look-ups read all of it", t, strings.Join(names, ", ")),
+		Fix:     fmt.Sprintf("ALTER TABLE %s ADD INDEX (%s);", t.SQL(), strings.Join(quoted, ", ")),
+	})
+}
+
+// Uncaptured returns a finding for each needed column that the source's column list leaves out.
+func (t *Table) Uncaptured() []cdc.Finding {
+	var findings []cdc.Finding
+	for _, column := range t.needed {
+		if !t.captured.Wants(column.Name) {
+			findings = append(findings, cdc.Finding{
+				Problem: fmt.Sprintf("%s needs column %s of %s, which is not captured", t.setting, column.Name, t),
+				Fix:     "add it to the table's include list under sources, or take it out of exclude",
+			})
+		}
+	}
+	return findings
+}

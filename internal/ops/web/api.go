@@ -1,0 +1,196 @@
+package web
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/internal/ops/monitor"
+	"github.com/tailrace/tailrace/internal/ops/repair"
+	"github.com/tailrace/tailrace/processors/identity"
+	"github.com/tailrace/tailrace/sinks/analytics"
+)
+
+const (
+	pageSize       = 50
+	requestTimeout = 20 * time.Second
+)
+
+// api routes all that needs a session.
+func (s *Server) api() http.Handler {
+	mux := http.NewServeMux()
+	mux.Handle("GET /api/status", answer(s.status))
+	mux.Handle("GET /api/tables", answer(s.tables))
+	mux.Handle("GET /api/sources/{source}/events", answer(s.events))
+	mux.Handle("GET /api/dead-letters", answer(s.deadLetters))
+	mux.Handle("POST /api/dead-letters/{id}/retry", s.onLetter(repair.Kit.Retry))
+	mux.Handle("POST /api/dead-letters/{id}/drop", s.onLetter(repair.Kit.Drop))
+	if s.kit.Store != nil {
+		mux.Handle("GET /api/customers", answer(s.search))
+		mux.Handle("GET /api/customers/{id}", answer(s.customer))
+		mux.Handle("GET /api/reviews", answer(s.reviews))
+		mux.Handle("POST /api/reviews/{id}/confirm", s.action(s.confirm))
+		mux.Handle("POST /api/reviews/{id}/reject", s.action(s.reject))
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if err := s.gate.admit(r); err != nil {
+			fail(w, err)
+			return
+		}
+		mux.ServeHTTP(w, r)
+	})
+}
+
+// refusal is an error that the request itself is to blame for.
+type refusal struct {
+	code    int
+	message string
+}
+
+func (r refusal) Error() string { return r.message }
+
+func fail(w http.ResponseWriter, err error) {
+	code := http.StatusServiceUnavailable
+	if refused, ok := errors.AsType[refusal](err); ok {
+		code = refused.code
+	} else if errors.Is(err, identity.ErrNotFound) || errors.Is(err, cdc.ErrNoStream) || errors.Is(err, cdc.ErrExpired) {
+		code = http.StatusNotFound
+	}
+	http.Error(w, err.Error(), code)
+}
+
+// answer serves what find returns as JSON, and its error as plain text.
+func answer[T any](find func(*http.Request) (T, error)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		ctx, cancel := context.WithTimeout(r.Context(), requestTimeout)
+		defer cancel()
+		value, err := find(r.WithContext(ctx))
+		if err != nil {
+			fail(w, err)
+			return
+		}
+		w.Header().Set("Content-Type", "application/json")
+		_ = json.NewEncoder(w).Encode(value) // the browser may have gone
+	}
+}
+
+// action serves a change, and leaves a trace of it in the log.
+func (s *Server) action(do func(*http.Request) error) http.HandlerFunc {
+	return answer(func(r *http.Request) (string, error) {
+		if err := do(r); err != nil {
+			return "", err
+		}
+		s.monitor.Refresh()
+		zerolog.Ctx(r.Context()).Info().Str("action", r.URL.Path).Str("from", r.RemoteAddr).Msg("done on the dashboard")
+		return "done", nil
+	})
+}
+
+func decode[T any](r *http.Request) (value T, err error) {
+	if json.NewDecoder(io.LimitReader(r.Body, 16<<10)).Decode(&value) != nil {
+		return value, refusal{http.StatusBadRequest, "the body must be a JSON object of at most 16 KiB"}
+	}
+	return value, nil
+}
+
+// number reads an id or a sequence. One that is left out is zero.
+func number(name, text string) (int64, error) {
+	n, err := strconv.ParseUint(text, 10, 63)
+	if err != nil && text != "" {
+		return 0, refusal{http.StatusBadRequest, fmt.Sprintf("%s is %q; it must be a whole number", name, text)}
+	}
+	return int64(n), nil
+}
+
+func (s *Server) status(r *http.Request) (monitor.Status, error) {
+	return s.monitor.Status(r.Context()), nil
+}
+
+func (s *Server) bus() (*cdc.Bus, error) {
+	bus, err := s.monitor.Bus()
+	if err != nil {
+		return nil, fmt.Errorf("NATS does not answer: %w", err)
+	}
+	return bus, nil
+}
+
+// letterPage holds the oldest dead letters.
+type letterPage struct {
+	Letters []cdc.DeadLetter `json:"letters"`
+	Total   int              `json:"total"`
+}
+
+func (s *Server) deadLetters(r *http.Request) (letterPage, error) {
+	bus, err := s.bus()
+	if err != nil {
+		return letterPage{}, err
+	}
+	letters, err := bus.DeadLetters(r.Context())
+	return letterPage{append([]cdc.DeadLetter{}, letters[:min(len(letters), pageSize)]...), len(letters)}, err
+}
+
+// onLetter makes an action of a repair to the dead letter that the path names.
+func (s *Server) onLetter(act func(repair.Kit, context.Context, cdc.DeadLetter) error) http.HandlerFunc {
+	return s.action(func(r *http.Request) (err error) {
+		kit := s.kit
+		if kit.Bus, err = s.bus(); err != nil {
+			return err
+		}
+		letter, err := kit.Bus.DeadLetter(r.Context(), r.PathValue("id"))
+		if err != nil {
+			return err
+		}
+		return act(kit, r.Context(), letter)
+	})
+}
+
+// search takes its query from a header, since proxies log addresses and a query is personal data.
+func (s *Server) search(r *http.Request) ([]analytics.Customer, error) {
+	query, err := url.PathUnescape(r.Header.Get("Search"))
+	if err != nil {
+		return nil, refusal{http.StatusBadRequest, "the Search header must be percent-encoded"}
+	}
+	return s.kit.Store.Search(r.Context(), query, pageSize)
+}
+
+func (s *Server) customer(r *http.Request) (identity.Customer, error) {
+	id, err := number("the customer's id", r.PathValue("id"))
+	if err != nil {
+		return identity.Customer{}, err
+	}
+	return s.kit.Store.Customer(r.Context(), id)
+}
+
+func (s *Server) reviews(r *http.Request) ([]identity.Review, error) {
+	after, err := number("after", r.FormValue("after"))
+	if err != nil {
+		return nil, err
+	}
+	return s.kit.Store.Reviews(r.Context(), after, pageSize)
+}
+
+func (s *Server) confirm(r *http.Request) error {
+	id, err := number("the review's id", r.PathValue("id"))
+	if err != nil {
+		return err
+	}
+	return s.kit.Store.Confirm(r.Context(), id)
+}
+
+func (s *Server) reject(r *http.Request) error {
+	id, err := number("the review's id", r.PathValue("id"))
+	if err != nil {
+		return err
+	}
+	bus, _ := s.monitor.Bus() // without one, Stage2 finds the work by itself
+	return s.kit.Store.Reject(r.Context(), bus, id)
+}

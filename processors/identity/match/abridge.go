@@ -1,0 +1,90 @@
+package match
+
+import (
+	"slices"
+
+	"github.com/tailrace/tailrace/processors/identity/person"
+)
+
+// Abridge returns records that can stand for the whole profile: the given number of recent ones, and
+// a few for each version of the person, each side of a ruling and each neighbour. They have the profile's
+// Summary and Terms, and its Keys but for those of past fellow travellers. An order is kept whole or not at all.
+//
+// That stays so as records are added, and the result may be abridged again. Once a record is removed
+// or altered, or a ruling is made, the store must start again from all the records.
+func (p Profile) Abridge(recent int, rulings []Ruling, neighbours []Profile) Profile {
+	records, kept := p.newest(), orderSet{}
+	for _, r := range records[:min(recent, len(records))] {
+		kept[r.OrderID] = true
+	}
+	kept.addVersions(records)
+	kept.addRuled(records, newRulings(rulings))
+	kept.addShared(records, neighbours)
+
+	abridged := slices.DeleteFunc(records, func(r *Record) bool { return !kept[r.OrderID] })
+	return Profile{ID: p.ID, Records: copyOf(abridged), Abridged: p.Abridged || len(abridged) < len(p.Records)}
+}
+
+// orderSet holds order ids. Its methods take records newest first.
+type orderSet map[string]bool
+
+// addVersions takes as many orders as attest a version fully, and the first and last of each way in which it was used.
+func (s orderSet) addVersions(records []*Record) {
+	type use struct {
+		version person.Person
+		role    Role
+		bare    bool
+	}
+	support, oldest := map[person.Person][]string{}, map[use]string{}
+	for _, r := range records {
+		if orders := support[r.Person]; len(orders) < maxSupport && !slices.Contains(orders, r.OrderID) {
+			support[r.Person], s[r.OrderID] = append(orders, r.OrderID), true
+		}
+		u := use{r.Person, r.Role, r.isBare()}
+		if _, seen := oldest[u]; !seen {
+			s[r.OrderID] = true
+		}
+		oldest[u] = r.OrderID
+	}
+	for _, order := range oldest {
+		s[order] = true
+	}
+}
+
+// addRuled takes one order for each version on each side of a ruling.
+func (s orderSet) addRuled(records []*Record, rulings *rulings) {
+	type stand struct {
+		version person.Person
+		side    side
+	}
+	seen := map[stand]bool{}
+	for _, r := range records {
+		for _, side := range rulings.sides[r.PersonID] {
+			if at := (stand{r.Person, side}); !seen[at] {
+				seen[at], s[r.OrderID] = true, true
+			}
+		}
+	}
+}
+
+// addShared takes one order in common with each neighbour, and one on which both were participants.
+func (s orderSet) addShared(records []*Record, neighbours []Profile) {
+	type meeting struct {
+		neighbour int64
+		seated    bool
+	}
+	meetings := map[string][]meeting{}
+	for _, p := range neighbours {
+		for _, r := range p.pointers() {
+			meetings[r.OrderID] = append(meetings[r.OrderID], meeting{p.ID, r.Role == Participant})
+		}
+	}
+	seen := map[meeting]bool{}
+	for _, r := range records {
+		for _, m := range meetings[r.OrderID] {
+			if m.seated = m.seated && r.Role == Participant; !seen[m] {
+				seen[m], s[r.OrderID] = true, true
+			}
+		}
+	}
+}

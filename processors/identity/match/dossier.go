@@ -1,0 +1,192 @@
+package match
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/tailrace/tailrace/processors/identity/person"
+)
+
+// dossier is the evidence in a group of records, arranged so that comparing two groups costs
+// about the same however many records they have.
+type dossier struct {
+	records []*Record
+	newest  *Record
+
+	first, middle, last  tally[string]
+	birth                tally[person.Date]
+	street, postal, city tally[string]
+	houses               set[string]
+	genders              set[person.Gender]
+	loyaltyIDs           set[string]
+	contacts             [contactKinds]set[Term]
+	// own is when each kind of contact was given as the person's own. A participant's row may
+	// just repeat the orderer's, and an orderer's may have an agent's.
+	own [contactKinds]period
+
+	orders, seats set[int64]  // all orders, and those as a participant
+	selves        set[Fellow] // how these records appear among the fellows of others
+	fellows       set[Fellow]
+	seatedWith    set[Fellow] // who was a participant when this person was one too
+	party         int         // the most fellows on one order
+	sides         set[side]
+}
+
+func (j *judge) newDossier(records []*Record) *dossier {
+	d := &dossier{records: make([]*Record, 0, len(records))}
+	for _, r := range records {
+		j.file(d, r)
+	}
+	return d
+}
+
+// file adds a record to a dossier.
+func (j *judge) file(d *dossier, r *Record) {
+	d.records = append(d.records, r)
+	if d.newest == nil || newestFirst(r, d.newest) < 0 {
+		d.newest = r
+	}
+	order := hash('o', 0, r.OrderID)
+	d.addPerson(&r.Person, order)
+	for kind, term := range contactTerms(&r.Person) {
+		d.contacts[kind].add(term)
+		if term != 0 && r.Role != Participant && j.count(term) <= largeFamily {
+			d.own[kind].include(r.OrderedAt.Unix())
+		}
+	}
+	d.orders.add(order)
+	if r.Role == Participant {
+		d.seats.add(order)
+	}
+	for _, fellow := range r.Fellows {
+		d.fellows.add(fellow &^ seated)
+		if r.Role == Participant && fellow&seated != 0 {
+			d.seatedWith.add(fellow &^ seated)
+		}
+	}
+	d.party = max(d.party, len(r.Fellows))
+	for _, s := range j.rulings.sides[r.PersonID] {
+		d.sides.add(s)
+	}
+}
+
+func (d *dossier) addPerson(v *person.Person, order int64) {
+	d.first.add(v.Keys.First, order)
+	d.middle.add(v.Keys.Middle, order)
+	d.last.add(v.Keys.Last, order)
+	d.birth.add(v.Birth, order)
+	d.street.add(v.Keys.Street, order)
+	d.postal.add(v.PostalCode, order)
+	d.city.add(v.Keys.City, order)
+	d.houses.add(v.Keys.House)
+	d.genders.add(v.Gender)
+	d.loyaltyIDs.add(v.LDE)
+	d.selves.add(fellowOf(v))
+}
+
+// personIDs lists the newest records' ids, at most limit of them.
+func (d *dossier) personIDs(limit int) []string {
+	if limit == 1 {
+		return []string{d.newest.PersonID}
+	}
+	records := slices.SortedFunc(slices.Values(d.records), newestFirst)
+	ids := make([]string, min(limit, len(records)))
+	for i := range ids {
+		ids[i] = records[i].PersonID
+	}
+	return ids
+}
+
+// period is a stretch of time, in Unix seconds.
+type period struct {
+	known    bool
+	from, to int64
+}
+
+func (p *period) include(t int64) {
+	if !p.known {
+		*p = period{true, t, t}
+	}
+	p.from, p.to = min(p.from, t), max(p.to, t)
+}
+
+func (p period) overlaps(q period) bool { return p.from < q.to && q.from < p.to }
+
+// set is a sorted slice that never holds the zero value.
+type set[T cmp.Ordered] []T
+
+func (s *set[T]) add(value T) {
+	var missing T
+	if value == missing {
+		return
+	}
+	if at, found := slices.BinarySearch(*s, value); !found {
+		*s = slices.Insert(*s, at, value)
+	}
+}
+
+func (s set[T]) has(value T) bool {
+	_, found := slices.BinarySearch(s, value)
+	return found
+}
+
+// common yields the values in both sets, at a cost that follows the smaller.
+func (s set[T]) common(other set[T]) func(func(T) bool) {
+	if len(s) > len(other) {
+		s, other = other, s
+	}
+	return func(yield func(T) bool) {
+		for _, value := range s {
+			if other.has(value) && !yield(value) {
+				return
+			}
+		}
+	}
+}
+
+func (s set[T]) meets(other set[T]) bool {
+	for range s.common(other) {
+		return true
+	}
+	return false
+}
+
+const (
+	maxVariants = 16 // values of a field that are remembered
+	maxCompared = 6  // and compared
+	maxSupport  = 4  // orders after which a value is as well attested as it gets
+)
+
+// variant is one value of a field. Its support counts orders, not records, because the roles of
+// one order are usually copied from each other, mistakes included.
+type variant[T cmp.Ordered] struct {
+	value   T
+	support int
+	orders  [maxSupport]int64
+}
+
+// tally is the values that a field has had, the best attested first.
+type tally[T cmp.Ordered] []variant[T]
+
+func (t *tally[T]) add(value T, order int64) {
+	var missing T
+	if value == missing {
+		return
+	}
+	at := slices.IndexFunc(*t, func(v variant[T]) bool { return v.value == value })
+	if at < 0 {
+		*t = append((*t)[:min(len(*t), maxVariants-1)], variant[T]{value: value})
+		at = len(*t) - 1
+	}
+	v := &(*t)[at]
+	if v.support == maxSupport || slices.Contains(v.orders[:v.support], order) {
+		return
+	}
+	v.orders[v.support] = order
+	v.support++
+	slices.SortFunc(*t, func(a, b variant[T]) int {
+		return cmp.Or(cmp.Compare(b.support, a.support), cmp.Compare(a.value, b.value))
+	})
+}
+
+func (t tally[T]) compared() tally[T] { return t[:min(len(t), maxCompared)] }

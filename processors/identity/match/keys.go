@@ -1,0 +1,122 @@
+package match
+
+import (
+	"encoding/binary"
+	"slices"
+	"strings"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/tailrace/tailrace/processors/identity/person"
+)
+
+// Key is a hash that customers worth comparing have in common. It fits a bigint column.
+type Key int64
+
+// FanOut is the most customers that the store need load for one key. Which ones is up to it.
+const FanOut = 32
+
+// Keys gives the profile's keys, sorted and distinct: about seven for most customers.
+func (p Profile) Keys() []Key { return keysOf(p.pointers()) }
+
+func keysOf(records []*Record) []Key {
+	keys := make([]Key, 0, 8)
+	var previous *person.Person
+	for _, r := range records {
+		v := &r.Person
+		if previous == nil || v.Birth != previous.Birth || v.Keys.First != previous.Keys.First || v.Keys.Last != previous.Keys.Last {
+			keys = appendNameKeys(keys, v)
+		}
+		if v.LDE != "" {
+			keys = append(keys, Key(hash('l', 0, v.LDE)))
+		}
+		if r.isBare() {
+			keys = appendPlaceKeys(keys, v)
+		}
+		keys = appendHouseholdKeys(keys, r)
+		previous = v
+	}
+	return sortedSet(keys)
+}
+
+// appendNameKeys lets any one of first name, surname, year and birthday be wrong. First names
+// and surnames are hashed alike, so that swapping them changes nothing; nor does swapping
+// day and month.
+func appendNameKeys(keys []Key, v *person.Person) []Key {
+	first := person.Sound(person.Root(v.Keys.First))
+	birthday := min(v.Birth.Month(), v.Birth.Day())*100 + max(v.Birth.Month(), v.Birth.Day())
+	birth := v.Birth.Year()*10000 + birthday
+	keys = append(keys, Key(hash('b', birth, first)))
+	for _, part := range surnameParts(v.Keys.Last) {
+		if part == "" {
+			continue
+		}
+		last := person.Sound(person.Root(part))
+		low, high := min(first, last), max(first, last)
+		keys = append(keys,
+			Key(hash('b', birth, last)),
+			Key(hash('y', v.Birth.Year(), low, high)),
+			Key(hash('d', birthday, low, high)))
+	}
+	return keys
+}
+
+// appendHouseholdKeys finds a person with two mistakes at once, through their address or a fellow
+// traveller. The initial keeps most of the family out of the result.
+func appendHouseholdKeys(keys []Key, r *Record) []Key {
+	v := &r.Person
+	initial := person.Root(v.Keys.First)[:1]
+	if v.Keys.House != "" && v.Keys.Street != "" {
+		keys = append(keys, Key(hash('a', 0, v.Keys.Street, v.Keys.House, v.PostalCode, initial, string(v.Gender))))
+	}
+	if len(r.Fellows) > 0 && len(r.Fellows) < MaxFellows {
+		keys = append(keys, Key(hash('t', int(r.Fellows[0]&^seated), initial, string(v.Gender))))
+	}
+	return keys
+}
+
+// isBare reports whether a record has nothing but a place to go with its name and birth date.
+// With no contact or fellow traveller to confirm it, it needs more ways to be found.
+func (r *Record) isBare() bool {
+	v := &r.Person
+	return len(r.Fellows) == 0 && v.Email == "" && v.Phone == ""
+}
+
+// appendPlaceKeys lets any two of first name, surname and birth date be wrong.
+func appendPlaceKeys(keys []Key, v *person.Person) []Key {
+	first, last := person.Sound(person.Root(v.Keys.First)), person.Sound(person.Root(v.Keys.Last))
+	keys = append(keys, Key(hash('n', 0, min(first, last), max(first, last))))
+	for _, place := range [...]string{v.PostalCode, v.Keys.City} {
+		if place != "" {
+			keys = append(keys, Key(hash('p', int(v.Birth), place)), Key(hash('p', 0, place, last)))
+		}
+	}
+	if v.PostalCode != "" {
+		keys = append(keys, Key(hash('p', 0, v.PostalCode, first)), Key(hash('p', v.Birth.Year(), v.PostalCode)))
+	}
+	if v.Keys.City != "" {
+		keys = append(keys, Key(hash('p', v.Birth.Year(), v.Keys.City, first)))
+	}
+	return keys
+}
+
+// surnameParts gives the first and the last part of a surname; the second is empty if it has only one.
+func surnameParts(key string) [2]string {
+	first, rest, _ := strings.Cut(key, " ")
+	return [2]string{first, rest[strings.LastIndexByte(rest, ' ')+1:]}
+}
+
+// hash must stay the same from release to release, as its results are stored.
+func hash(kind byte, number int, texts ...string) int64 {
+	buffer := append(make([]byte, 0, 128), kind)
+	buffer = binary.AppendVarint(buffer, int64(number))
+	for _, text := range texts {
+		buffer = append(append(buffer, text...), 0)
+	}
+	return int64(xxhash.Sum64(buffer))
+}
+
+func sortedSet[T ~int64 | ~int32 | ~string](values []T) []T {
+	slices.Sort(values)
+	return slices.Compact(values)
+}

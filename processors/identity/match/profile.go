@@ -1,0 +1,128 @@
+// Package match decides which records belong to one customer. It does no I/O: a store keeps
+// what this package derives, loads what it asks for, and applies the Plan that it returns.
+//
+// What the store keeps:
+//   - each complete person of a sold order as a Record, after SetFellows on the whole order;
+//   - for each customer, its Profile.Keys, indexed from key to customer;
+//   - for each Term, how many customers have it among their Profile.Terms;
+//   - the reviewers' Rulings.
+//
+// A customer needs a look whenever one of its records is added, changed (Fellows included) or
+// removed, or a ruling names one of them. To look at a batch of customers, the store loads them,
+// the other customers that share a key with them (at most FanOut for each key), the counts of
+// Batch.Terms, and the rulings that name any of their persons, and calls Decide.
+// Customers that share a key must see each other, in one batch or the later seeing the earlier.
+package match
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tailrace/tailrace/processors/identity/person"
+)
+
+// Role is what a person is to an order. Any other value is allowed and proves nothing.
+type Role string
+
+// The roles. One person may hold all three on an order, but two participants are two people.
+const (
+	Orderer     Role = "orderer"
+	Payer       Role = "payer"
+	Participant Role = "participant"
+)
+
+// Record is one complete person on one order.
+type Record struct {
+	PersonID  string // unique among all records
+	OrderID   string
+	Role      Role
+	OrderedAt time.Time // zero if the source has no such column
+	Person    person.Person
+	Fellows   []Fellow // from SetFellows; sorted, at most MaxFellows
+}
+
+// Profile is a customer with all its records, in any order. It has at least one.
+type Profile struct {
+	ID      int64
+	Records []Record
+	// Abridged says that Records are only those that Abridge kept, and any added since. A Split or
+	// Merge of such a profile is not to be applied: load all its records and call Decide again.
+	Abridged bool
+}
+
+// Fellow is a hash of a fellow traveller's own first name and birth date; its lowest bit says
+// whether they were a participant. Being no customer id, it is unaffected by merges, so one merge
+// never sets off another. It fits an integer column.
+type Fellow int32
+
+const seated Fellow = 1
+
+// MaxFellows bounds Record.Fellows, so that a large group costs no more per person than a family.
+const MaxFellows = 8
+
+// SetFellows fills in Fellows. It takes all the records of one order, in any order.
+func SetFellows(order []Record) {
+	all := make([]Fellow, len(order))
+	for i := range order {
+		all[i] = fellowOf(&order[i].Person)
+		if order[i].Role == Participant {
+			all[i] |= seated
+		}
+	}
+	// Of an orderer who also travels, the participant stays.
+	slices.Sort(all)
+	slices.Reverse(all)
+	all = slices.CompactFunc(all, func(a, b Fellow) bool { return a|seated == b|seated })
+	slices.Reverse(all)
+	// Taking the lowest hashes picks the same people each time that a group travels.
+	all = all[:min(len(all), MaxFellows+1)]
+	for i := range order {
+		self := fellowOf(&order[i].Person)
+		others := slices.DeleteFunc(slices.Clone(all), func(f Fellow) bool { return f&^seated == self })
+		order[i].Fellows = others[:min(len(others), MaxFellows)]
+	}
+}
+
+func fellowOf(p *person.Person) Fellow {
+	return Fellow(hash('f', int(p.Birth), p.Keys.First)>>32) &^ seated
+}
+
+// newestFirst orders records by order time, then order id, then person id.
+func newestFirst(a, b *Record) int {
+	if c := b.OrderedAt.Compare(a.OrderedAt); c != 0 {
+		return c
+	}
+	return cmp.Or(CompareIDs(b.OrderID, a.OrderID), CompareIDs(b.PersonID, a.PersonID))
+}
+
+// CompareIDs puts shorter ids first, which orders integers by value.
+func CompareIDs(a, b string) int {
+	return cmp.Or(cmp.Compare(len(a), len(b)), strings.Compare(a, b))
+}
+
+func (p Profile) pointers() []*Record {
+	records := make([]*Record, len(p.Records))
+	for i := range p.Records {
+		records[i] = &p.Records[i]
+	}
+	return records
+}
+
+// newest lists the profile's records from the newest to the oldest.
+func (p Profile) newest() []*Record {
+	records := p.pointers()
+	slices.SortFunc(records, newestFirst)
+	return records
+}
+
+func (p Profile) latest() *Record {
+	latest := &p.Records[0]
+	for i := range p.Records {
+		if newestFirst(&p.Records[i], latest) < 0 {
+			latest = &p.Records[i]
+		}
+	}
+	return latest
+}

@@ -1,0 +1,189 @@
+package match
+
+import (
+	"math"
+	"slices"
+
+	"github.com/tailrace/tailrace/processors/identity/person"
+)
+
+// decisive is the weight, in bits, of a finding that outranks all evidence.
+const decisive = 1000
+
+// For each person, how many others there are of each kind who could be mistaken for them.
+const (
+	twins           = 0.025 // same birth date and surname
+	namesakeParents = 0.04  // same name, a generation apart
+	namesakeCousins = 0.002 // same name, any age
+	siblings        = 2     // same surname; spouses too
+)
+
+// relativesPresent scales those numbers: a sloppy source of lone people is a register, not a
+// book of family holidays.
+var relativesPresent = rate{1, 0.2}
+
+// verdict is the comparison of two groups of records.
+type verdict struct {
+	score float64 // bits
+
+	first, middle, last, birth, gender, loyalty evidence
+	household                                   tie
+	prior                                       float64 // the odds before any evidence
+	relative                                    evidence
+	override                                    Reason // set if something outranks the evidence
+}
+
+// compare gives the odds that two groups are one person, against their being strangers or
+// relatives. Fellegi and Sunter's model has only the strangers; but whatever speaks for one
+// household speaks as much for a twin, a spouse or a father of the same name.
+func (s scales) compare(a, b *dossier, rulings *rulings) verdict {
+	if a.party > 0 || b.party > 0 {
+		s.sloppiness = min(s.sloppiness, 0.25) // where families travel, a different name is a different person
+	}
+	v := verdict{
+		middle:    middleNames.weigh(a.middle, b.middle),
+		birth:     s.births().weigh(a.birth, b.birth),
+		loyalty:   noEvidence,
+		household: s.household(a, b),
+		prior:     1 / s.population(),
+	}
+	v.first, v.last = s.nameEvidence(a, b)
+	v.gender = s.genderEvidence(a, b, v.first)
+	if len(a.loyaltyIDs) > 0 && len(b.loyaltyIDs) > 0 && !a.loyaltyIDs.meets(b.loyaltyIDs) {
+		v.loyalty = evidence{0.0005, different}
+	}
+	ratio := v.first.ratio * v.middle.ratio * v.last.ratio * v.birth.ratio * v.gender.ratio * v.loyalty.ratio
+	v.relative = v.relatives(a, b, s.rate(relativesPresent))
+	v.override = override(a, b, rulings)
+	v.score = math.Log2(ratio*v.household.ratio*v.prior*v.relative.ratio) + v.override.Bits
+	return v
+}
+
+var genderWrong = rate{0.005, 0.03}
+
+func (s scales) genderEvidence(a, b *dossier, first evidence) evidence {
+	switch {
+	case a.genders.meets(b.genders):
+		return evidence{1, same} // the first name has already said so
+	case first.finding == same: // then it is as much a slip for a stranger
+		return evidence{0.25, different}
+	}
+	return evidence{s.rate(genderWrong), different}
+}
+
+// relatives gives the factor by which the odds against strangers must shrink to allow for the
+// people near a person, and names the likeliest of them.
+func (v *verdict) relatives(a, b *dossier, present float64) evidence {
+	otherName := 1.0
+	if v.first.ratio > 1 && v.first.finding != formsOfOneName {
+		otherName = 0.1 // parents avoid giving two children one name
+	}
+	if v.first.finding == same {
+		otherName = 0
+	}
+	namesakes := namesakeCousins
+	if generationApart(a.birth[0].value, b.birth[0].value) || v.birth.finding == defaultDate {
+		namesakes += namesakeParents
+	}
+	family := max(v.last.ratio, 0.3*min(v.last.ratio*100, 1))
+	// Names and birth dates are not independent: children are named by fashion, and after the saint
+	// of their birthday. So against a stranger who has both, a name proves half as many bits.
+	double := 0.0
+	if v.first.ratio > 1 && v.last.ratio > 1 && v.birth.finding == same {
+		double = math.Sqrt(v.first.ratio*v.last.ratio) * v.birth.ratio * v.gender.ratio / v.household.ratio
+	}
+	kinds := [...]evidence{
+		{double, "could be strangers of one name and birth date"},
+		{present * twins * otherName * family * v.birth.ratio, "could be twins"},
+		{present * namesakes * v.first.ratio * v.last.ratio * v.gender.ratio, "could be relatives of one name"},
+		{present * siblings * otherName * family, "could be siblings or spouses"},
+		{1 + float64(max(a.party, b.party))/2, "could be travelling companions"},
+	}
+	var total float64
+	var likeliest evidence
+	for _, kind := range kinds {
+		total += kind.ratio
+		likeliest = stronger(likeliest, kind)
+	}
+	return evidence{1 / (1 + total*v.household.ratio*v.prior), likeliest.finding}
+}
+
+// override applies the rules that no evidence can outweigh, the strongest first.
+func override(a, b *dossier, rulings *rulings) Reason {
+	rejected, confirmed := rulings.between(a, b)
+	switch {
+	case rejected:
+		return Reason{"review", "rejected by a reviewer", -decisive}
+	case a.loyaltyIDs.meets(b.loyaltyIDs):
+		return Reason{"loyalty id", same, 2 * decisive}
+	case confirmed:
+		return Reason{"review", "confirmed by a reviewer", decisive}
+	case a.seats.meets(b.seats) || travelledTogether(a, b) || travelledTogether(b, a):
+		return Reason{"order", "two participants of one order", -decisive}
+	}
+	return Reason{}
+}
+
+// travelledTogether finds b beside a on some order, even if that record of b's is in another group.
+func travelledTogether(a, b *dossier) bool {
+	for fellow := range a.seatedWith.common(b.selves) {
+		if !a.selves.has(fellow) {
+			return true
+		}
+	}
+	return false
+}
+
+// reasons lists what spoke for and against, rounded to a tenth of a bit.
+func (v *verdict) reasons() []Reason {
+	reasons := make([]Reason, 0, 8)
+	add := func(field string, e evidence) {
+		if e.finding != "" {
+			reasons = append(reasons, Reason{field, e.finding, tenths(math.Log2(e.ratio))})
+		}
+	}
+	add("first name", v.first)
+	add("second given name", v.middle)
+	add("surname", v.last)
+	add("birth date", v.birth)
+	add("gender", v.gender)
+	add("loyalty id", v.loyalty)
+	add(v.household.field, v.household.evidence)
+	add("prior", evidence{v.prior, "two customers taken at random"})
+	if v.relative.ratio < 0.97 {
+		add("relatives", v.relative)
+	}
+	if v.override.Field != "" {
+		reasons = append(reasons, v.override)
+	}
+	return reasons
+}
+
+func tenths(bits float64) float64 { return math.Round(bits*10) / 10 }
+
+// needsReview holds a pair to a higher standard unless it meets the plain test of a duplicate.
+func (v *verdict) needsReview(a, b *dossier, t Thresholds) bool {
+	const margin = 2
+	switch {
+	case v.override.Bits > 0:
+		return false
+	case v.score < t.Merge || v.loyalty.finding == different:
+		return true
+	case v.birth.finding == oneDigit.finding && generationApart(a.birth[0].value, b.birth[0].value):
+		return true // a mistyped decade, or a son born on his father's birthday
+	}
+	return v.score < t.Merge+margin && (v.household.finding == otherContacts || !plainlyAlike(a, b))
+}
+
+// plainlyAlike reports similar-sounding names with the same gender and year of birth.
+func plainlyAlike(a, b *dossier) bool {
+	sound := func(key string) string { return person.Sound(person.Root(key)) }
+	return a.genders.meets(b.genders) && agree(a.birth, b.birth, person.Date.Year) &&
+		agree(a.first, b.first, sound) && agree(a.last, b.last, sound)
+}
+
+func agree[T ~string | ~int32, K comparable](a, b tally[T], key func(T) K) bool {
+	return slices.ContainsFunc(a, func(x variant[T]) bool {
+		return slices.ContainsFunc(b, func(y variant[T]) bool { return key(x.value) == key(y.value) })
+	})
+}

@@ -1,0 +1,119 @@
+package match
+
+import (
+	"slices"
+
+	"github.com/tailrace/tailrace/processors/identity/person"
+)
+
+// Term is a hash of a value whose rarity matters. It fits a bigint column.
+type Term int64
+
+// Two terms describe the source rather than a person. Of the customers who came back, the share
+// whose name or birth date then differed tells how carefully the source is typed.
+var (
+	returnedTerm = Term(hash('R', 0))
+	variedTerm   = Term(hash('V', 0))
+)
+
+// textTerm is zero for a missing value.
+func textTerm(kind byte, text string) Term {
+	if text == "" {
+		return 0
+	}
+	return Term(hash(kind, 0, text))
+}
+
+func firstNameTerm(key string) Term { return textTerm('F', key) }
+func surnameTerm(part string) Term  { return textTerm('L', part) }
+func postalTerm(code string) Term   { return textTerm('Z', code) }
+func cityTerm(key string) Term      { return textTerm('C', key) }
+
+// birthTerm is zero for most dates, which are about equally common. The first of January is
+// also what forms offer and what is written when only the year is known.
+func birthTerm(birth person.Date) Term {
+	if birth.Month() != 1 || birth.Day() != 1 {
+		return 0
+	}
+	return Term(hash('B', int(birth)))
+}
+
+// The kinds of contact.
+const (
+	byEmail = iota
+	byPhone
+	byAddress
+	contactKinds
+)
+
+func contactTerms(v *person.Person) (terms [contactKinds]Term) {
+	terms[byEmail], terms[byPhone] = textTerm('E', v.Email), textTerm('P', v.Phone)
+	if v.Keys.House != "" && (v.PostalCode != "" || v.Keys.City != "") {
+		area := v.PostalCode
+		if area == "" {
+			area = v.Keys.City
+		}
+		terms[byAddress] = Term(hash('A', 0, v.Keys.Street, v.Keys.House, area))
+	}
+	return terms
+}
+
+// Terms gives the profile's terms, sorted and distinct: two for a bare name, about seven with
+// full contact details.
+func (p Profile) Terms() []Term {
+	terms := make([]Term, 0, 16)
+	for i := range p.Records {
+		v := &p.Records[i].Person
+		if i > 0 && *v == p.Records[i-1].Person {
+			continue
+		}
+		last, contacts := surnameParts(v.Keys.Last), contactTerms(v)
+		terms = append(terms, firstNameTerm(v.Keys.First), surnameTerm(last[0]), surnameTerm(last[1]),
+			birthTerm(v.Birth), postalTerm(v.PostalCode), cityTerm(v.Keys.City))
+		terms = append(terms, contacts[:]...)
+	}
+	returned, varied := p.variation()
+	if returned {
+		terms = append(terms, returnedTerm)
+	}
+	if varied {
+		terms = append(terms, variedTerm)
+	}
+	return slices.DeleteFunc(sortedSet(terms), func(t Term) bool { return t == 0 })
+}
+
+// variation compares the two newest orders only, so that the answer does not grow with their number.
+func (p Profile) variation() (returned, varied bool) {
+	if len(p.Records) < 2 {
+		return false, false
+	}
+	newest := p.latest()
+	var before *Record
+	for i := range p.Records {
+		if r := &p.Records[i]; r.OrderID != newest.OrderID && (before == nil || newestFirst(r, before) < 0) {
+			before = r
+		}
+	}
+	return before != nil, before != nil && identityOf(&before.Person) != identityOf(&newest.Person)
+}
+
+// Terms gives every term whose count Decide reads, sorted and distinct: those of the profiles,
+// and two that describe the whole source.
+func (b Batch) Terms() []Term {
+	terms := []Term{returnedTerm, variedTerm}
+	for _, p := range slices.Concat(b.Look, b.Candidates) {
+		terms = append(terms, p.Terms()...)
+	}
+	return sortedSet(terms)
+}
+
+// identity is the part of a person that identifies them, apart from where they live.
+type identity struct {
+	first, last string
+	birth       person.Date
+	gender      person.Gender
+}
+
+func identityOf(v *person.Person) identity {
+	return identity{v.Keys.First, v.Keys.Last, v.Birth, v.Gender}
+}

@@ -1,0 +1,128 @@
+package sweep
+
+import (
+	"context"
+	"encoding/csv"
+	"io"
+	"strconv"
+	"strings"
+
+	"github.com/tailrace/tailrace/processors/identity"
+	"github.com/tailrace/tailrace/processors/identity/match"
+)
+
+// Result says which customer each person of a sample is.
+type Result struct {
+	Summary Summary
+	sample  *Sample
+	// customers follows the sample's rows. They are numbered as they first appear, so that equal
+	// results look equal; zero is a person who was left out.
+	customers []int
+}
+
+// Summary counts what became of the sample's persons.
+type Summary struct {
+	Persons    int `json:"persons"`
+	NotSold    int `json:"not_sold"`
+	Incomplete int `json:"incomplete"`
+	Customers  int `json:"customers"`
+	// Reviews is the number of merges that would wait in the review queue.
+	Reviews int64 `json:"reviews"`
+	// Columns names the fields that the sample has.
+	Columns []string `json:"columns"`
+	// Quality is nil unless the sample has a truth column.
+	Quality *Quality `json:"quality,omitempty"`
+}
+
+// Quality compares the customers with the truth, pair by pair, over the persons who have both.
+type Quality struct {
+	TruePairs   int64   `json:"true_pairs"`
+	FalsePairs  int64   `json:"false_pairs"`
+	MissedPairs int64   `json:"missed_pairs"`
+	Precision   float64 `json:"precision"`
+	Recall      float64 `json:"recall"`
+	F1          float64 `json:"f1"`
+}
+
+func (s *Sample) collect(ctx context.Context, scratch *identity.Scratch) (*Result, error) {
+	stored := make(map[string]int64, len(s.rows))
+	err := scratch.Customers(ctx, func(personID string, customer int64) error {
+		stored[personID] = customer
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	totals, err := scratch.Totals(ctx)
+	if err != nil {
+		return nil, err
+	}
+	result := s.result(stored)
+	result.Summary.Reviews = totals.Reviews
+	return result, nil
+}
+
+func (s *Sample) result(stored map[string]int64) *Result {
+	r := &Result{Summary: Summary{Persons: len(s.rows)}, sample: s, customers: make([]int, len(s.rows))}
+	numbers := map[int64]int{}
+	var pairs match.Accuracy[string, int64]
+	labelled := false
+	for i, row := range s.rows {
+		f := row.fields()
+		switch id := stored[f[personID]]; {
+		case !s.sold(&f):
+			r.Summary.NotSold++
+		case id == 0:
+			r.Summary.Incomplete++
+		default:
+			if numbers[id] == 0 {
+				numbers[id] = len(numbers) + 1
+			}
+			r.customers[i] = numbers[id]
+			if f[truth] != "" {
+				labelled = true
+				pairs.Add(f[truth], id)
+			}
+		}
+	}
+	r.Summary.Customers = len(numbers)
+	for f := range fieldCount {
+		if s.layout.has(f) {
+			r.Summary.Columns = append(r.Summary.Columns, f.String())
+		}
+	}
+	if labelled {
+		r.Summary.Quality = &Quality{pairs.True, pairs.False(), pairs.Missed(), pairs.Precision(), pairs.Recall(), pairs.F1()}
+	}
+	return r
+}
+
+// WriteCSV writes person_id,customer_id in the sample's order. A person who was left out has no customer_id.
+func (r *Result) WriteCSV(to io.Writer) error {
+	out := csv.NewWriter(to)
+	_ = out.Write([]string{"person_id", "customer_id"}) // Error reports any failure
+	for i, row := range r.sample.rows {
+		customer := ""
+		if r.customers[i] != 0 {
+			customer = strconv.Itoa(r.customers[i])
+		}
+		_ = out.Write([]string{inert(row.fields()[personID]), customer})
+	}
+	out.Flush()
+	return out.Error()
+}
+
+// inert keeps a spreadsheet from running an id as a formula. A Polish one splits the line at
+// semicolons, whatever the quotes, so a cell can also start after one.
+func inert(id string) string {
+	if _, err := strconv.ParseInt(id, 10, 64); err == nil {
+		return id
+	}
+	cells := strings.Split(id, ";")
+	for i, cell := range cells {
+		if strings.IndexAny(strings.TrimLeft(cell, " \t\r\n\""), "=+-@") == 0 {
+			cells[i] = "'" + cell
+		}
+	}
+	return strings.Join(cells, ";")
+}
