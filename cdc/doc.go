@@ -1,11 +1,10 @@
-// Package cdc carries row changes from a database's log into NATS JetStream and out to consumers.
+// Package cdc is the vocabulary that the rest of tailrace shares: events and their rows, table names,
+// positions, findings and kinds of error. It talks neither to NATS nor to a database.
 //
-// The way in: [Bus.Capture] holds a source's lease and opens a [Reader], which hands each
-// committed transaction to the [Writer]. The Writer turns rows into events and appends them to
-// the source's [Stream]. The end of that stream is the only checkpoint, so nothing can disagree
-// with it. Between events stand marks, which record the log position and the snapshots' progress.
+// The packages beneath it carry a change from a database to a consumer:
 //
-// The way out: [Stream.Follow] delivers a stream in order to one copy of a processor, and
-// [Queue.Work] shares keys among any number of copies. Both run on one batching loop, which
-// retries outages without end and sets aside what can never succeed as a [DeadLetter].
+//   - postgres and mysql read an engine's log and tables.
+//   - capture turns what they read into events, and appends those to the source's stream.
+//   - stream is what is kept in NATS.
+//   - consume delivers streams and work queues to processors and sinks.
 package cdc

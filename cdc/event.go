@@ -3,9 +3,9 @@ package cdc
 import (
 	"errors"
 	"iter"
-	"strconv"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"github.com/tidwall/gjson"
 )
 
@@ -49,6 +49,14 @@ type Event struct {
 	// Resync marks a Truncate that the source never ran: a snapshot follows a gap, and consumers
 	// that know nothing of snapshots must forget their rows. Followers are not given these.
 	Resync bool
+
+	// JSONNull names the columns of After that hold JSON's null, and not SQL's.
+	JSONNull []string
+
+	// Tx is the same for the events of one source transaction, and TxEnd is set on the last of them.
+	// Tx is empty in a snapshot's events, and in those that a release without transaction boundaries stored.
+	Tx    string
+	TxEnd bool
 
 	Position  string
 	Committed time.Time
@@ -100,6 +108,12 @@ func ParseEvent(seq uint64, body []byte) (Event, error) {
 			for _, column := range value.Array() {
 				event.Unchanged = append(event.Unchanged, column.Str)
 			}
+		case "json_null":
+			for _, column := range value.Array() {
+				event.JSONNull = append(event.JSONNull, column.Str)
+			}
+		case "tx_end":
+			event.TxEnd = value.Bool()
 		case "source":
 			event.parseSource(rowOf(value))
 		}
@@ -117,6 +131,8 @@ func (e *Event) parseSource(source Row) {
 			e.Table.Schema = value.Str
 		case "table":
 			e.Table.Name = value.Str
+		case "tx":
+			e.Tx = value.Str
 		case "position":
 			e.Position = value.Str
 		case "ts_ms":
@@ -132,46 +148,5 @@ func rowOf(value gjson.Result) Row {
 	return Row(value.Raw)
 }
 
-// change is an event on its way into the stream.
-type change struct {
-	op    Op
-	table *Table
-	// before and after are published as they are. older lends after the values it does not carry.
-	before, after, older     *Image
-	moved, noCascade, resync bool
-}
-
-// appendJSON writes the event. With parts above zero it writes only a stub,
-// which says that the event is spread over that many messages before it.
-func (c change) appendJSON(dst []byte, at position, committedMs, nowMs int64, parts int) []byte {
-	t, keyed := c.table, c.after
-	if keyed == nil {
-		keyed = c.before
-	}
-	dst = append(append(dst, `{"op":"`...), c.op...)
-	dst = t.appendObject(append(dst, `","key":`...), t.key, keyed, c.older)
-	switch {
-	case c.moved && c.op == Create:
-		dst = t.appendObject(append(dst, `,"old_key":`...), t.key, c.older, nil)
-	case c.moved:
-		dst = append(dst, `,"moved":true`...)
-	case c.resync:
-		dst = append(dst, `,"resync":true`...)
-	}
-	if c.noCascade {
-		dst = append(dst, `,"no_cascade":true`...)
-	}
-	if parts > 0 {
-		dst = strconv.AppendInt(append(dst, `,"parts":`...), int64(parts), 10)
-	} else {
-		dst = t.appendObject(append(dst, `,"before":`...), t.columns, c.before, nil)
-		dst = t.appendObject(append(dst, `,"after":`...), t.columns, c.after, c.older)
-		if c.after != nil {
-			dst = t.appendUnchanged(dst, c.after, c.older)
-		}
-	}
-	dst = at.appendText(append(dst, t.origin...))
-	dst = strconv.AppendInt(append(dst, `","ts_ms":`...), committedMs, 10)
-	dst = strconv.AppendInt(append(dst, `},"ts_ms":`...), nowMs, 10)
-	return append(dst, '}')
-}
+// MaxEventBytes is the size of the largest event, as JSON, that tailrace carries.
+const MaxEventBytes = 128 * humanize.MiByte

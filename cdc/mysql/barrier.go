@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/capture"
 )
 
 // Barrier serves consumers that query a source about its events, which may be ahead of what queries see.
@@ -35,7 +35,7 @@ func (b *Barrier) Await(ctx context.Context) error {
 		await = b.awaitMariaDB
 	}
 	for {
-		if err := await(ctx, conn); !errors.Is(err, cdc.ErrNotVisible) {
+		if err := await(ctx, conn); !errors.Is(err, capture.ErrNotVisible) {
 			return err
 		}
 	}
@@ -68,7 +68,7 @@ func (b *Barrier) awaitMySQL(ctx context.Context, conn *sql.Conn) error {
 			committing = slices.DeleteFunc(committing, func(number string) bool { return !strings.Contains(owned, number) })
 			return len(committing) == 0, err
 		})
-		if err != nil && !errors.Is(err, cdc.ErrNotVisible) {
+		if err != nil && !errors.Is(err, capture.ErrNotVisible) {
 			return err
 		}
 	}

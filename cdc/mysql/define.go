@@ -6,11 +6,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/capture"
 )
 
 // Define asks the catalog only at the start, after the log has shown an ALTER TABLE, and while a table is missing.
-func (r *reader) Define(ctx context.Context) ([]cdc.Definition, error) {
+func (r *reader) Define(ctx context.Context) ([]capture.Definition, error) {
 	if !r.altered.Swap(false) && len(r.defined) == len(r.tables.names) {
 		return r.defined, nil
 	}
@@ -18,7 +18,7 @@ func (r *reader) Define(ctx context.Context) ([]cdc.Definition, error) {
 	r.defined = nil
 	for _, table := range tables {
 		settings, _ := r.source.settings.Table(table.name.Schema, table.name.Name)
-		definition := cdc.Definition{Name: table.name}
+		definition := capture.Definition{Name: table.name}
 		for i, declared := range table.columns {
 			column := declared.define()
 			column.Key = slices.ContainsFunc(table.key, func(part keyPart) bool { return part.column == i })
@@ -36,8 +36,8 @@ func (r *reader) Define(ctx context.Context) ([]cdc.Definition, error) {
 	return r.defined, err
 }
 
-func (c declaredColumn) define() cdc.ColumnDefinition {
-	column := cdc.ColumnDefinition{
+func (c declaredColumn) define() capture.ColumnDefinition {
+	column := capture.ColumnDefinition{
 		Name: strings.ToLower(c.name), // as statements may spell it; the type has the spelling of events
 		Size: c.size, Nullable: c.nullable, Filled: c.hasDefault || !c.nullable || c.generation != "",
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/capture"
 	"github.com/tailrace/tailrace/internal/dev/devdb"
 	"github.com/tailrace/tailrace/internal/dev/testkit"
 )
@@ -66,7 +67,7 @@ func testPurgedBinlog(t *testing.T, db *testkit.DB) {
 func testIdleThroughPurge(t *testing.T, db *testkit.DB) {
 	p := newPipe(t, db.URL, "t").start().sync()
 	db.Exec("INSERT INTO t VALUES (1, 1); CREATE TABLE other (id int); FLUSH BINARY LOGS")
-	checkpoint := func() string { return p.bus.LocalReports()[0].Position }
+	checkpoint := func() string { return p.bus.Parts.LocalReports()[0].Position }
 	p.sync()
 	testkit.Eventually(t, "the present is marked", func() bool {
 		r := p.opened.Load()
@@ -126,12 +127,12 @@ func testCutInsideTransaction(t *testing.T, db *testkit.DB) {
 	for _, seq := range []uint64{2000, 30_000} {
 		p.start()
 		for ctx := t.Context(); ; time.Sleep(time.Millisecond) {
-			if _, err := p.stream.Event(ctx, seq); err == nil {
+			if _, err := p.stream.History().Event(ctx, seq); err == nil {
 				break
 			}
 		}
 		p.stop()
-		if _, err := p.stream.Event(t.Context(), rows); err != nil {
+		if _, err := p.stream.History().Event(t.Context(), rows); err != nil {
 			interrupted++
 		}
 	}
@@ -175,14 +176,14 @@ func testLoggedButNotVisible(t *testing.T, db *testkit.DB) {
 
 	var rows []string
 	read := func() error {
-		chunk := cdc.Chunk{Table: cdc.TableName{Schema: db.Name, Name: "t"}, Limit: 10}
-		_, err := p.opened.Load().Chunk(t.Context(), chunk, func(_ *cdc.Table, row *cdc.Image) error {
+		chunk := capture.Chunk{Table: cdc.TableName{Schema: db.Name, Name: "t"}, Limit: 10}
+		_, err := p.opened.Load().Chunk(t.Context(), chunk, func(_ *capture.Table, row *capture.Image) error {
 			rows = append(rows, string(row.Buf))
 			return nil
 		})
 		return err
 	}
-	require.ErrorIs(t, read(), cdc.ErrNotVisible)
+	require.ErrorIs(t, read(), capture.ErrNotVisible)
 	release()
 	testkit.Eventually(t, "the chunk is read", func() bool { return read() == nil })
 	assert.Equal(t, []string{"12"}, rows)
@@ -277,17 +278,17 @@ func TestSilentServer(t *testing.T) {
 func TestChunkHoldsNothingWhileTheStreamIsFull(t *testing.T) {
 	t.Parallel()
 	db := testkit.MySQL(t, simpleTable, "INSERT INTO t VALUES (1, 1)")
-	r, err := newSource(t, db.URL, "t").Open(t.Context(), cdc.Resume{})
+	r, err := newSource(t, db.URL, "t").Open(t.Context(), capture.Resume{})
 	require.NoError(t, err)
 	defer r.Close()
 	altered := false
 	testkit.Eventually(t, "the table is altered during a chunk", func() bool {
-		_, err := r.Chunk(t.Context(), cdc.Chunk{Table: cdc.TableName{Schema: db.Name, Name: "t"}, Limit: 10}, func(*cdc.Table, *cdc.Image) error {
+		_, err := r.Chunk(t.Context(), capture.Chunk{Table: cdc.TableName{Schema: db.Name, Name: "t"}, Limit: 10}, func(*capture.Table, *capture.Image) error {
 			altered = true
 			_, err := db.SQL.Exec("SET lock_wait_timeout = 60; ALTER TABLE t ADD later int")
 			return err
 		})
-		if !errors.Is(err, cdc.ErrNotVisible) {
+		if !errors.Is(err, capture.ErrNotVisible) {
 			require.NoError(t, err)
 		}
 		return altered

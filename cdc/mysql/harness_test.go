@@ -11,6 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/capture"
+	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/internal/dev/devdb"
 	"github.com/tailrace/tailrace/internal/dev/testkit"
@@ -27,8 +29,8 @@ var withoutGTIDs = []string{"--loose-gtid-mode=OFF", "--loose-enforce-gtid-consi
 type pipe struct {
 	*Source
 	t      testing.TB
-	bus    *cdc.Bus
-	stream *cdc.Stream
+	bus    *stream.Bus
+	stream *stream.Stream
 	opened atomic.Pointer[reader]
 	stop   func()
 }
@@ -49,14 +51,14 @@ func newPipe(t testing.TB, url string, tables ...string) *pipe {
 
 func newPipeTo(t testing.TB, natsURL, url string, tables ...string) *pipe {
 	conn := testkit.JetStream(t, natsURL).Conn()
-	bus, err := cdc.NewBus(t.Context(), conn, config.NATS{Replicas: 1, History: time.Hour, MaxBytes: 1 << 30, SyncInterval: time.Second})
+	bus, err := stream.NewBus(t.Context(), conn, config.NATS{Replicas: 1, History: time.Hour, MaxBytes: 1 << 30, SyncInterval: time.Second})
 	require.NoError(t, err)
 	require.NoError(t, bus.Provision(t.Context()))
 	return &pipe{Source: newSource(t, url, tables...), t: t, bus: bus, stream: bus.Stream("db")}
 }
 
 // Open notes the reader that capture uses.
-func (p *pipe) Open(ctx context.Context, from cdc.Resume) (cdc.Reader, error) {
+func (p *pipe) Open(ctx context.Context, from capture.Resume) (capture.Reader, error) {
 	opened, err := p.Source.Open(ctx, from)
 	if err == nil {
 		p.opened.Store(opened.(*reader))
@@ -67,7 +69,7 @@ func (p *pipe) Open(ctx context.Context, from cdc.Resume) (cdc.Reader, error) {
 func (p *pipe) start() *pipe {
 	ctx, cancel := context.WithCancel(p.t.Context())
 	var running sync.WaitGroup
-	running.Go(func() { _ = p.bus.Capture(ctx, p.settings, p) })
+	running.Go(func() { _ = capture.Run(ctx, p.bus, p.settings, p) })
 	p.stop = func() { cancel(); running.Wait() }
 	p.t.Cleanup(p.stop)
 	return p
@@ -83,9 +85,9 @@ func (p *pipe) moveTo(url string) *pipe {
 func (p *pipe) events() (events []cdc.Event) {
 	p.t.Helper()
 	p.sync()
-	span, err := p.stream.Range(p.t.Context(), cdc.Offset{Seq: 1})
+	span, err := p.stream.History().Range(p.t.Context(), stream.Offset{Seq: 1})
 	require.NoError(p.t, err)
-	require.NoError(p.t, p.stream.Scan(p.t.Context(), span, func(event cdc.Event) error {
+	require.NoError(p.t, p.stream.History().Scan(p.t.Context(), span, func(event cdc.Event) error {
 		events = append(events, event)
 		return nil
 	}))
@@ -96,7 +98,7 @@ func (p *pipe) sync() *pipe {
 	p.t.Helper()
 	ctx, cancel := context.WithTimeout(p.t.Context(), testkit.Patience)
 	defer cancel()
-	_, err := p.stream.Sync(ctx)
+	_, err := p.stream.Progress().AwaitCapture(ctx)
 	require.NoError(p.t, err, p.failure())
 	return p
 }
@@ -111,7 +113,7 @@ func (p *pipe) changes() (changes []string) {
 }
 
 func (p *pipe) failure() string {
-	for _, report := range p.bus.LocalReports() {
+	for _, report := range p.bus.Parts.LocalReports() {
 		if report.Error != "" {
 			return report.Error
 		}
@@ -134,7 +136,7 @@ func (p *pipe) repair(cause string) *pipe {
 	p.t.Helper()
 	p.awaitFailure(cause)
 	p.awaitFailure("tailrace snapshot db")
-	require.NoError(p.t, p.stream.RequestSnapshot(p.t.Context()))
+	require.NoError(p.t, p.stream.Requests().Snapshot(p.t.Context()))
 	return p
 }
 

@@ -11,12 +11,13 @@ import (
 	"github.com/go-mysql-org/go-mysql/replication"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/capture"
 	"github.com/tailrace/tailrace/config"
 )
 
 // layout is a captured table as a table map event describes it: as it was when its rows were logged.
 type layout struct {
-	table   *cdc.Table
+	table   *capture.Table
 	columns []column
 }
 
@@ -31,7 +32,7 @@ type layouts struct {
 	charsets charsets
 	cache    map[string]*layout
 	// had is Writer.Had.
-	had func(cdc.TableName, cdc.ColumnDefinition) bool
+	had func(cdc.TableName, capture.ColumnDefinition) bool
 }
 
 func newLayouts(source *config.Source, db *sql.DB, srv server) *layouts {
@@ -101,7 +102,7 @@ func (l *layouts) build(ctx context.Context, name cdc.TableName, tableMap *repli
 		}
 		visible = append(visible, names[i])
 	}
-	table, err := cdc.NewTable(l.source, name, visible, key)
+	table, err := capture.NewTable(l.source, name, visible, key)
 	if err != nil {
 		return nil, err
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/replication"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/capture"
 )
 
 // reader follows one server's binlog.
@@ -22,7 +23,7 @@ type reader struct {
 	from    string
 
 	// These belong to Stream.
-	w    *cdc.Writer
+	w    *capture.Writer
 	rows rowsDecoder
 	// resumed is the transaction that must be published first, until it has been.
 	resumed string
@@ -34,7 +35,7 @@ type reader struct {
 	chunkRows map[cdc.TableName]int
 
 	// defined, which belongs to Define, is its last answer. That holds until the log shows a table to be altered.
-	defined []cdc.Definition
+	defined []capture.Definition
 	altered atomic.Bool
 
 	mu       sync.Mutex
@@ -46,14 +47,14 @@ type reader struct {
 	moved chan struct{}
 }
 
-func (r *reader) Checkpoint() string { return r.from }
+func (r *reader) LogPosition() string { return r.from }
 
 // Release does nothing: MySQL drops its binlogs by age, whoever still needs them.
 func (r *reader) Release(string) {}
 
 func (r *reader) Close() { _ = r.db.Close() }
 
-func (r *reader) Stream(ctx context.Context, w *cdc.Writer) error {
+func (r *reader) Stream(ctx context.Context, w *capture.Writer) error {
 	r.w, r.layouts.had = w, w.Had
 	start, skipTo := r.progress.start()
 	s := &scanner{tables: r.tables, skipTo: skipTo}
@@ -127,7 +128,7 @@ func (r *reader) markIfDue() error {
 	if err := r.w.Advance(r.progress.checkpoint()); err != nil {
 		return err
 	}
-	return r.w.Mark()
+	return r.w.Checkpoint()
 }
 
 // pass moves to the scanner's place and gives the new checkpoint to record.
@@ -236,7 +237,7 @@ func (r *reader) watch(target place) <-chan struct{} {
 }
 
 // Inspect returns the bytes of binlog that are still to be read.
-func (r *reader) Inspect(ctx context.Context, _ *cdc.Writer) (unread int64, err error) {
+func (r *reader) Inspect(ctx context.Context, _ *capture.Writer) (unread int64, err error) {
 	r.mu.Lock()
 	passed := r.passed
 	r.mu.Unlock()

@@ -8,6 +8,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/replication"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/capture"
 )
 
 // tableIDSize is the length of the number with which table maps and rows events begin.
@@ -43,7 +44,7 @@ var (
 type rowsDecoder struct {
 	values valueWriter
 	// first is the only image of an insert or delete, and an update's old one.
-	first, second cdc.Image
+	first, second capture.Image
 
 	in      input
 	columns []column
@@ -132,7 +133,7 @@ func (d *rowsDecoder) refusePartialValues() error {
 	return nil
 }
 
-func (d *rowsDecoder) image(image *cdc.Image, present presence) error {
+func (d *rowsDecoder) image(image *capture.Image, present presence) error {
 	image.Reset()
 	nulls := d.in.take(bitmapSize(present.count))
 	if d.in.failed {
@@ -154,7 +155,7 @@ func (d *rowsDecoder) image(image *cdc.Image, present presence) error {
 	return nil
 }
 
-func (d *rowsDecoder) value(image *cdc.Image, c *column, null bool) (err error) {
+func (d *rowsDecoder) value(image *capture.Image, c *column, null bool) (err error) {
 	if null {
 		if c.wanted {
 			image.Buf = append(image.Buf, "null"...)
@@ -170,7 +171,7 @@ func (d *rowsDecoder) value(image *cdc.Image, c *column, null bool) (err error) 
 }
 
 // publish hands all the rows of an event to w.
-func (d *rowsDecoder) publish(w *cdc.Writer, c change) error {
+func (d *rowsDecoder) publish(w *capture.Writer, c change) error {
 	table := c.layout.table
 	err := d.reset(c.layout.columns, c.format, c.rows)
 	w.NoCascade(d.flags&replication.NO_FOREIGN_KEY_CHECKS_F != 0)
@@ -188,7 +189,7 @@ func (d *rowsDecoder) publish(w *cdc.Writer, c change) error {
 	return nil
 }
 
-func (d *rowsDecoder) write(w *cdc.Writer, table *cdc.Table) error {
+func (d *rowsDecoder) write(w *capture.Writer, table *capture.Table) error {
 	switch d.format.op {
 	case cdc.Create:
 		return w.Insert(table, &d.first)

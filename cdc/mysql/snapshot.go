@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/capture"
 	"github.com/tailrace/tailrace/internal/lib/mysqlurl"
 )
 
@@ -28,7 +29,7 @@ const (
 // Chunk queries and emits side by side, but the query never waits for emit: there is room for the whole
 // chunk between them. Were its transaction open while a full stream held emit back,
 // an ALTER TABLE could queue behind it, and all the application's writes behind that.
-func (r *reader) Chunk(ctx context.Context, chunk cdc.Chunk, emit func(*cdc.Table, *cdc.Image) error) (string, error) {
+func (r *reader) Chunk(ctx context.Context, chunk capture.Chunk, emit func(*capture.Table, *capture.Image) error) (string, error) {
 	chunk.Limit = min(chunk.Limit, cmp.Or(r.chunkRows[chunk.Table], firstChunkRows))
 	rows := chunkRows{batches: make(chan batch, chunkBytes/batchBytes+1)}
 	tasks, ctx := errgroup.WithContext(ctx)
@@ -52,7 +53,7 @@ func (r *reader) Chunk(ctx context.Context, chunk cdc.Chunk, emit func(*cdc.Tabl
 	})
 	err := tasks.Wait()
 	if refusedWith(err, gomysql.ER_LOCK_WAIT_TIMEOUT) && rows.count == 0 { // behind an ALTER TABLE, which the log must not wait for
-		return "", cdc.ErrNotVisible
+		return "", capture.ErrNotVisible
 	}
 	if rows.count > 0 {
 		r.chunkRows[chunk.Table] = max(chunkBytes/2*rows.count/rows.bytes, 1)
@@ -60,7 +61,7 @@ func (r *reader) Chunk(ctx context.Context, chunk cdc.Chunk, emit func(*cdc.Tabl
 	return rows.next, err
 }
 
-func (r *reader) readChunk(ctx context.Context, conn *sql.Conn, chunk cdc.Chunk, rows *chunkRows) error {
+func (r *reader) readChunk(ctx context.Context, conn *sql.Conn, chunk capture.Chunk, rows *chunkRows) error {
 	// From its first use, a transaction keeps the table's definition from changing.
 	_, err := conn.ExecContext(ctx, "SELECT 1 FROM "+quoteTable(chunk.Table)+" LIMIT 0")
 	if refusedWith(err, gomysql.ER_NO_SUCH_TABLE, gomysql.ER_BAD_DB_ERROR) {
@@ -107,7 +108,7 @@ func (c declaredColumn) expression() string {
 // chunkRows is a chunk's query and its result as JSON.
 type chunkRows struct {
 	keys  keyset
-	table *cdc.Table
+	table *capture.Table
 	// selected are the wanted columns, then any further expressions for the key.
 	selected []string
 	keyAt    []int
@@ -129,7 +130,7 @@ func (c *chunkRows) plan(source *Source, declared declaredTable) (err error) {
 	for _, part := range declared.key {
 		key = append(key, part.column)
 	}
-	if c.table, err = cdc.NewTable(source.settings, declared.name, names, key); err != nil {
+	if c.table, err = capture.NewTable(source.settings, declared.name, names, key); err != nil {
 		return err
 	}
 	for i, column := range declared.columns {
@@ -206,14 +207,14 @@ func (c *chunkRows) flush() {
 
 // batch holds the values of some rows of width columns, and where each ends.
 type batch struct {
-	table  *cdc.Table
+	table  *capture.Table
 	width  int
 	values []byte
 	ends   []int
 }
 
-func (b batch) emit(emit func(*cdc.Table, *cdc.Image) error) error {
-	var image cdc.Image
+func (b batch) emit(emit func(*capture.Table, *capture.Image) error) error {
+	var image capture.Image
 	start := 0
 	for row := range slices.Chunk(b.ends, b.width) {
 		image.Reset()

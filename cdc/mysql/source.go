@@ -18,6 +18,7 @@ import (
 	driver "github.com/go-sql-driver/mysql"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/capture"
 	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/internal/lib/mysqlurl"
 )
@@ -25,7 +26,7 @@ import (
 // defaultHoldLimit is the most bytes of a transaction that are kept in memory until it ends.
 const defaultHoldLimit = 16 << 20
 
-// Source is a MySQL or MariaDB server. It implements cdc.Source.
+// Source is a MySQL or MariaDB server. It implements capture.Source.
 type Source struct {
 	settings   *config.Source
 	connection *driver.Config
@@ -83,7 +84,7 @@ func (s *Source) connect(ctx context.Context) (*sql.DB, server, error) {
 func (s *Source) Teardown(context.Context) error { return nil }
 
 // Open prepares to read the binlog.
-func (s *Source) Open(ctx context.Context, from cdc.Resume) (cdc.Reader, error) {
+func (s *Source) Open(ctx context.Context, from capture.Resume) (capture.Reader, error) {
 	db, srv, err := s.connect(ctx)
 	if err != nil {
 		return nil, err
@@ -107,7 +108,7 @@ func (s *Source) Open(ctx context.Context, from cdc.Resume) (cdc.Reader, error) 
 }
 
 // Verify returns a Gap if the server does not have the binlog from that point on.
-func (s *Source) Verify(ctx context.Context, from cdc.Resume) error {
+func (s *Source) Verify(ctx context.Context, from capture.Resume) error {
 	db, srv, err := s.connect(ctx)
 	if err != nil {
 		return err
@@ -118,15 +119,15 @@ func (s *Source) Verify(ctx context.Context, from cdc.Resume) error {
 }
 
 // locate finds where to start, and makes sure that the server can serve the log from there.
-func (s *Source) locate(ctx context.Context, db *sql.DB, srv server, from cdc.Resume) (progress, error) {
-	if from.Checkpoint == "" {
+func (s *Source) locate(ctx context.Context, db *sql.DB, srv server, from capture.Resume) (progress, error) {
+	if from.LogPosition == "" {
 		start, err := srv.present(ctx, db)
 		if err != nil {
 			return nil, err
 		}
 		return start, s.probe(ctx, srv, start)
 	}
-	start, err := parseProgress(from.Checkpoint, from.Tx)
+	start, err := parseProgress(from.LogPosition, from.Tx)
 	if err != nil {
 		return nil, cdc.Gap("the stream's position cannot be used: %v", err)
 	}

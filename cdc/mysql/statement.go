@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/capture"
 )
 
 // effect is what a logged statement does to a table, without rows events to show for it.
@@ -14,7 +15,7 @@ type effect struct {
 	table  cdc.TableName
 	action action
 	// alteration tells more of an altered table.
-	alteration cdc.Alteration
+	alteration capture.Alteration
 }
 
 type action string
@@ -120,7 +121,7 @@ func (s *statement) renamed() []effect {
 		s.skipPast("TO")
 		to := s.table()
 		if isShadow(from, to) && slices.Contains(tables, to) {
-			swaps = append(swaps, effect{table: to, action: altered, alteration: cdc.Alteration{Copied: true}})
+			swaps = append(swaps, effect{table: to, action: altered, alteration: capture.Alteration{Copied: true}})
 			tables = append(slices.DeleteFunc(tables, func(table cdc.TableName) bool { return table == to }), from)
 		} else {
 			tables = append(tables, from, to)
@@ -152,7 +153,7 @@ func (s *statement) altered() []effect {
 	if (s.accept("DISABLE", "KEYS") || s.accept("ENABLE", "KEYS")) && len(s.tokens) == 0 { // around the rows of a dump
 		return nil
 	}
-	effects := []effect{{table: table, action: altered, alteration: cdc.Alteration{Strict: s.strict}}}
+	effects := []effect{{table: table, action: altered, alteration: capture.Alteration{Strict: s.strict}}}
 	(&statement{tokens: s.tokens}).readColumns(&effects[0].alteration)
 	if dropsDuplicates {
 		effects = append(effects, effectsOn(thinned, table)...)
@@ -182,7 +183,7 @@ func (s *statement) altered() []effect {
 }
 
 // readColumns collects the columns that the clauses of an ALTER TABLE name.
-func (s *statement) readColumns(into *cdc.Alteration) {
+func (s *statement) readColumns(into *capture.Alteration) {
 	for _, clause := range s.list() {
 		switch {
 		case clause.accept("ADD", "("), clause.accept("ADD", "COLUMN", "("):

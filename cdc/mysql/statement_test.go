@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/capture"
 )
 
 // judge says what a statement does to the captured table db.t.
@@ -72,7 +73,7 @@ func TestColumnsOfAnAlter(t *testing.T) {
 	s := statement{tokens: tokenize(`ALTER TABLE t WAIT 5 ADD A decimal(5, 2), ADD COLUMN (b int, KEY (b), "key" int), ADD INDEX i (a, b),
 		MODIFY COLUMN IF EXISTS c text COMMENT ', DROP x', ALTER d DROP DEFAULT, CHANGE e E int, DROP PRIMARY KEY,
 		DROP f, CHANGE COLUMN g h int, RENAME COLUMN i TO j, RENAME INDEX k TO l, ALGORITHM = COPY`, modeANSIQuotes)}
-	assert.Equal(t, cdc.Alteration{
+	assert.Equal(t, capture.Alteration{
 		Removed: strings.Fields("f g h i j"), Defined: strings.Fields("a b key c e h j"), Defaulted: []string{"d"},
 	}, s.effects()[0].alteration)
 }

@@ -18,7 +18,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/capture"
 	"github.com/tailrace/tailrace/internal/dev/devdb"
 	"github.com/tailrace/tailrace/internal/dev/testkit"
 )
@@ -48,8 +48,8 @@ func TestTLS(t *testing.T) {
 		opened := p.opened.Load()
 		assert.ErrorContains(t, source.probe(t.Context(), opened.server, &fileProgress{}), want, "the binlog connection verifies too")
 	}
-	assert.NoError(t, newSource(t, db.URL+"?tls=skip-verify", "t").Verify(t.Context(), cdc.Resume{}))
-	assert.Error(t, newSource(t, db.URL+"?tls=false", "t").Verify(t.Context(), cdc.Resume{}))
+	assert.NoError(t, newSource(t, db.URL+"?tls=skip-verify", "t").Verify(t.Context(), capture.Resume{}))
+	assert.Error(t, newSource(t, db.URL+"?tls=false", "t").Verify(t.Context(), capture.Resume{}))
 }
 
 // Where the URL leaves it open, the binlog connection goes without TLS only if the server offers none.
@@ -58,7 +58,7 @@ func TestOptionalTLS(t *testing.T) {
 	db := testkit.MySQL(t, simpleTable) // MySQL offers TLS by itself, MariaDB before 11.4 does not
 	source := newSource(t, db.URL+"?tls=skip-verify", "t")
 	source.connection.AllowFallbackToPlaintext = true
-	assert.NoError(t, source.Verify(t.Context(), cdc.Resume{}))
+	assert.NoError(t, source.Verify(t.Context(), capture.Resume{}))
 }
 
 // selfSigned writes a certificate for 127.0.0.1 that is its own authority.

@@ -25,7 +25,7 @@ func requireSameFromLog(t *testing.T, db *testkit.DB, fill func()) {
 	fill()
 	logged := p.events()
 	require.NotEmpty(t, logged)
-	require.NoError(t, p.stream.RequestSnapshot(t.Context()))
+	require.NoError(t, p.stream.Requests().Snapshot(t.Context()))
 	read := p.events()[len(logged):]
 	require.Len(t, read, len(logged))
 	for i, event := range logged {

@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/capture"
 	"github.com/tailrace/tailrace/internal/lib/clock"
 )
 
@@ -117,7 +117,7 @@ func (s server) awaitAnonymous(ctx context.Context, conn *sql.Conn) error {
 	})
 }
 
-// poll returns cdc.ErrNotVisible if the condition does not come true soon.
+// poll returns capture.ErrNotVisible if the condition does not come true soon.
 func poll(ctx context.Context, visible func() (bool, error)) error {
 	for deadline := time.Now().Add(visibilityPatience); time.Now().Before(deadline); {
 		if ok, err := visible(); ok || err != nil {
@@ -127,5 +127,5 @@ func poll(ctx context.Context, visible func() (bool, error)) error {
 			return err
 		}
 	}
-	return cdc.ErrNotVisible
+	return capture.ErrNotVisible
 }

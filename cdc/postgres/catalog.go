@@ -18,8 +18,8 @@ type table struct {
 	Partitioned bool
 	// File changes when the table is truncated or rewritten. A partitioned table has none.
 	File uint32
-	// Places counts its columns, the dropped ones too.
-	Places     uint16
+	// MaxAttnum counts its columns, the dropped ones too.
+	MaxAttnum  uint16
 	Rows       int64
 	Columns    []column
 	Key        []string

@@ -10,7 +10,7 @@ import (
 	"github.com/tailrace/tailrace/internal/lib/pgdb"
 )
 
-// Check implements cdc.Source.
+// Check implements capture.Source.
 func (s *Source) Check(ctx context.Context) (findings []cdc.Finding, err error) {
 	err = s.briefly(ctx, func(ctx context.Context, db querier) error {
 		srv, err := loadServer(ctx, db)

@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pglogrepl"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/capture"
 )
 
 var errTruncated = errors.New("a replication message is cut short")
@@ -18,7 +19,7 @@ var errTruncated = errors.New("a replication message is cut short")
 // in place, since pglogrepl allocates twice for each value; it parses the rest.
 type decoder struct {
 	*reader
-	w *cdc.Writer
+	w *capture.Writer
 	// relations holds nil for tables that are published but not captured.
 	relations map[uint32]*relation
 	inTx      bool
@@ -27,12 +28,12 @@ type decoder struct {
 	root uint32
 
 	oldRow, newRow []value
-	before, after  cdc.Image
+	before, after  capture.Image
 }
 
 // relation is a captured table's layout at the present point in the log.
 type relation struct {
-	*cdc.Table
+	*capture.Table
 	columns     []string
 	encoders    []encoder
 	inKey       []bool
@@ -129,7 +130,7 @@ func (d *decoder) layOut(ctx context.Context, message *pglogrepl.RelationMessage
 		return nil, cdc.Gap("for a time, the log did not identify the rows of %s by their present primary key", known.name())
 	}
 	var err error
-	if rel.Table, err = cdc.NewTable(d.settings, known.name(), rel.columns, rel.key); err != nil {
+	if rel.Table, err = capture.NewTable(d.settings, known.name(), rel.columns, rel.key); err != nil {
 		return nil, err
 	}
 	return rel, d.w.Describe(rel.Table)
@@ -158,7 +159,7 @@ func (d *decoder) row(kind pglogrepl.MessageType, data []byte) (err error) {
 	}
 	data = data[4:]
 
-	var before *cdc.Image
+	var before *capture.Image
 	if tag := data[0]; tag == 'K' || tag == 'O' {
 		if d.oldRow, data, err = parseTuple(d.oldRow[:0], data[1:], len(rel.columns)); err != nil {
 			return err
@@ -211,7 +212,7 @@ func parseTuple(values []value, data []byte, columns int) ([]value, []byte, erro
 }
 
 // encode fills an image. With keyOnly, the other columns are padding rather than nulls.
-func (rel *relation) encode(image *cdc.Image, values []value, keyOnly bool) *cdc.Image {
+func (rel *relation) encode(image *capture.Image, values []value, keyOnly bool) *capture.Image {
 	image.Reset()
 	for i, v := range values {
 		switch {

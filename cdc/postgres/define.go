@@ -6,22 +6,23 @@ import (
 	"slices"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/capture"
 )
 
-// Define implements cdc.Reader. A change of type that could cut a value short always
+// Define implements capture.Reader. A change of type that could cut a value short always
 // rewrites the table, so only those that make the same bytes print differently need a Type.
-func (r *reader) Define(ctx context.Context) ([]cdc.Definition, error) {
+func (r *reader) Define(ctx context.Context) ([]capture.Definition, error) {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	tables, err := loadTables(ctx, r.db, r.publication, cdc.TableNames(r.settings))
-	var definitions []cdc.Definition
+	var definitions []capture.Definition
 	for _, t := range slices.DeleteFunc(tables, func(t table) bool { return len(t.Key) == 0 }) {
-		definition := cdc.Definition{Name: t.name(), Storage: fmt.Sprint(t.File), Places: t.Places}
+		definition := capture.Definition{Name: t.name(), Storage: fmt.Sprint(t.File), MaxAttnum: t.MaxAttnum}
 		for _, c := range r.captured(t) {
-			definition.Columns = append(definition.Columns, cdc.ColumnDefinition{
+			definition.Columns = append(definition.Columns, capture.ColumnDefinition{
 				Name: c.Name, Type: c.Form, Labels: c.Labels, Key: slices.Contains(t.Key, c.Name),
 				Filled: slices.ContainsFunc(t.Members, func(m member) bool { return slices.Contains(m.Filled, c.Name) }),
-				Place:  c.Number, Stamp: c.Stamp,
+				Attnum: c.Number, Stamp: c.Stamp,
 			})
 		}
 		definitions = append(definitions, definition)

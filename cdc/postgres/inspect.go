@@ -11,10 +11,11 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/capture"
 )
 
 // Inspect looks in the catalog for what the log does not tell.
-func (r *reader) Inspect(ctx context.Context, w *cdc.Writer) (int64, error) {
+func (r *reader) Inspect(ctx context.Context, w *capture.Writer) (int64, error) {
 	retained, tables, written, err := r.look(ctx)
 	if err != nil {
 		return 0, err

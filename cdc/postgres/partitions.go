@@ -9,6 +9,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/capture"
 )
 
 // partitions is a digest of a table's partitions that stays small however many there are.
@@ -60,13 +61,13 @@ func (s sighting) lead() string { return fmt.Sprintf(leadFormat, s.root, s.parti
 
 // sight holds a sighting for the next look. Unless a digest covers the partition, the stream
 // gets it too: this reader may stop before it looks, and the next would resume past the write.
-func (r *reader) sight(w *cdc.Writer, s sighting) error {
+func (r *reader) sight(w *capture.Writer, s sighting) error {
 	if (*r.digested.Load())[s.partition] {
 		r.written.LoadOrStore(s, false)
 		return nil
 	}
 	r.written.Store(s, true)
-	return w.Lead(s.lead())
+	return w.AddPendingCheck(s.lead())
 }
 
 // resumeSightings takes up what an earlier reader left unchecked.

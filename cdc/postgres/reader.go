@@ -16,10 +16,11 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/capture"
 	"github.com/tailrace/tailrace/internal/lib/clock"
 )
 
-// reader implements cdc.Reader.
+// reader implements capture.Reader.
 type reader struct {
 	*Source
 	server  server
@@ -49,8 +50,8 @@ type reader struct {
 	nudged  time.Time
 }
 
-// Open implements cdc.Source.
-func (s *Source) Open(ctx context.Context, from cdc.Resume) (cdc.Reader, error) {
+// Open implements capture.Source.
+func (s *Source) Open(ctx context.Context, from capture.Resume) (capture.Reader, error) {
 	db, err := pgxpool.NewWithConfig(ctx, s.pool.Copy())
 	if err != nil {
 		return nil, err
@@ -68,7 +69,7 @@ func (s *Source) Open(ctx context.Context, from cdc.Resume) (cdc.Reader, error) 
 }
 
 // prepare readies the publication, then the slot: decoding fails on WAL that is older than its publication.
-func (r *reader) prepare(ctx context.Context, from cdc.Resume) (err error) {
+func (r *reader) prepare(ctx context.Context, from capture.Resume) (err error) {
 	if r.server, err = loadServer(ctx, r.db); err != nil {
 		return err
 	}
@@ -87,13 +88,13 @@ func (r *reader) prepare(ctx context.Context, from cdc.Resume) (err error) {
 		r.notes[table.name()] = cmp.Or(from.Notes[table.name()], table.Membership)
 	}
 	r.digested.Store(digestedPartitions(tables, from.Notes))
-	if err := r.resumeSightings(from.Leads); err != nil {
+	if err := r.resumeSightings(from.PendingChecks); err != nil {
 		return err
 	}
 
-	if from.Checkpoint == "" {
+	if from.LogPosition == "" {
 		r.start, err = r.createSlot(ctx, r.db, r.server)
-	} else if r.start, err = parsePosition(cmp.Or(from.Tx, from.Checkpoint)); err == nil {
+	} else if r.start, err = parsePosition(cmp.Or(from.Tx, from.LogPosition)); err == nil {
 		// The server skips only transactions that committed before the start, so Tx comes again whole.
 		err = r.freeSlot(ctx, r.db)
 	}
@@ -119,7 +120,7 @@ func (r *reader) startReplication(ctx context.Context) (err error) {
 	})
 }
 
-func (r *reader) Checkpoint() string { return r.history.checkpoint(r.start) }
+func (r *reader) LogPosition() string { return r.history.checkpoint(r.start) }
 
 func (r *reader) Close() {
 	if r.conn != nil {
@@ -128,7 +129,7 @@ func (r *reader) Close() {
 	r.db.Close()
 }
 
-func (r *reader) Stream(ctx context.Context, w *cdc.Writer) error {
+func (r *reader) Stream(ctx context.Context, w *capture.Writer) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	go r.keepReporting(ctx)

@@ -10,6 +10,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/capture"
 )
 
 // slot is tailrace's replication slot.
@@ -43,8 +44,8 @@ func (s *Source) Retained(ctx context.Context) (bytes int64, err error) {
 	return bytes, err
 }
 
-// Verify implements cdc.Source.
-func (s *Source) Verify(ctx context.Context, from cdc.Resume) error {
+// Verify implements capture.Source.
+func (s *Source) Verify(ctx context.Context, from capture.Resume) error {
 	return s.briefly(ctx, func(ctx context.Context, db querier) error {
 		slot, err := s.loadSlot(ctx, db)
 		switch {
@@ -52,7 +53,7 @@ func (s *Source) Verify(ctx context.Context, from cdc.Resume) error {
 			return err
 		case from.Unused && slot != nil:
 			return cdc.Gap("slot %s exists but the stream is empty: NATS's storage was lost, or another tailrace has a source of this name", s.slot)
-		case from.Checkpoint == "":
+		case from.LogPosition == "":
 			return nil
 		case slot == nil:
 			return cdc.Gap("slot %s is gone: it was dropped, or the server was replaced without it", s.slot)
@@ -71,8 +72,8 @@ func (s *Source) Verify(ctx context.Context, from cdc.Resume) error {
 }
 
 // verifyPosition catches what the server would pass over in silence: it starts from wherever it can.
-func (s *Source) verifyPosition(ctx context.Context, slot *slot, from cdc.Resume) error {
-	position := cmp.Or(from.Tx, from.Checkpoint)
+func (s *Source) verifyPosition(ctx context.Context, slot *slot, from capture.Resume) error {
+	position := cmp.Or(from.Tx, from.LogPosition)
 	lsn, err := parsePosition(position)
 	if err != nil {
 		return cdc.Gap("the stream ends at %q, which is not a PostgreSQL position", position)

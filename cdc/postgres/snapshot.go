@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/capture"
 	"github.com/tailrace/tailrace/internal/lib/pgdb"
 )
 
@@ -43,7 +44,7 @@ func (t table) order() (order string) {
 }
 
 // Chunk reads by one statement, which holds no lock beyond what any SELECT does, and only briefly.
-func (r *reader) Chunk(ctx context.Context, chunk cdc.Chunk, emit func(*cdc.Table, *cdc.Image) error) (next string, err error) {
+func (r *reader) Chunk(ctx context.Context, chunk capture.Chunk, emit func(*capture.Table, *capture.Image) error) (next string, err error) {
 	if err := r.unsettled.await(ctx, r.db); err != nil {
 		return "", err
 	}
@@ -56,12 +57,12 @@ func (r *reader) Chunk(ctx context.Context, chunk cdc.Chunk, emit func(*cdc.Tabl
 		return err
 	})
 	if hasCode(err, lockNotAvailable) {
-		return "", cdc.ErrNotVisible
+		return "", capture.ErrNotVisible
 	}
 	return next, err
 }
 
-func (r *reader) readChunk(ctx context.Context, tx pgx.Tx, chunk cdc.Chunk, emit func(*cdc.Table, *cdc.Image) error) (string, error) {
+func (r *reader) readChunk(ctx context.Context, tx pgx.Tx, chunk capture.Chunk, emit func(*capture.Table, *capture.Image) error) (string, error) {
 	tables, err := loadTables(ctx, tx, r.publication, []cdc.TableName{chunk.Table})
 	if err != nil {
 		return "", err
@@ -134,7 +135,7 @@ type chunkQuery struct {
 
 // build puts the upper bound outside the LIMIT. Given both bounds and
 // no statistics, the planner expects few rows, and sorts all that are left.
-func (q *chunkQuery) build(columns []string, chunk cdc.Chunk, at cursor) string {
+func (q *chunkQuery) build(columns []string, chunk capture.Chunk, at cursor) string {
 	var only rowKey
 	_ = json.Unmarshal([]byte(chunk.Only), &only) // mostly empty
 	return fmt.Sprintf("SELECT * FROM (SELECT %s FROM %s WHERE %s AND %s ORDER BY %[5]s LIMIT %d) chunk WHERE %s ORDER BY %[5]s",
@@ -163,7 +164,7 @@ func quoteList(names []string) string {
 }
 
 // emitRows passes rows on as they arrive, so that memory does not depend on the chunk's size.
-func (r *reader) emitRows(ctx context.Context, t table, result *pgconn.ResultReader, emit func(*cdc.Table, *cdc.Image) error) (last rowKey, rows int, err error) {
+func (r *reader) emitRows(ctx context.Context, t table, result *pgconn.ResultReader, emit func(*capture.Table, *capture.Image) error) (last rowKey, rows int, err error) {
 	fields := result.FieldDescriptions()
 	if len(fields) == 0 {
 		return nil, 0, nil // the statement failed, and closing it says why
@@ -174,12 +175,12 @@ func (r *reader) emitRows(ctx context.Context, t table, result *pgconn.ResultRea
 			return nil, 0, err
 		}
 	}
-	if rel.Table, err = cdc.NewTable(r.settings, t.name(), rel.columns, rel.key); err != nil {
+	if rel.Table, err = capture.NewTable(r.settings, t.name(), rel.columns, rel.key); err != nil {
 		return nil, 0, err
 	}
 
 	var (
-		image  cdc.Image
+		image  capture.Image
 		values = make([]value, len(fields))
 		key    = make([][]byte, len(rel.key))
 	)

@@ -40,7 +40,7 @@ var sessionSettings = map[string]string{
 	"wal_sender_timeout": "20s",
 }
 
-// Source is a PostgreSQL database. It implements cdc.Source.
+// Source is a PostgreSQL database. It implements capture.Source.
 type Source struct {
 	settings    *config.Source
 	pool        *pgxpool.Config
@@ -108,7 +108,7 @@ func (s *Source) connectForReplication(ctx context.Context) (*pgconn.PgConn, err
 	return pgconn.ConnectConfig(ctx, settings)
 }
 
-// Describe implements cdc.Source.
+// Describe implements capture.Source.
 func (s *Source) Describe(ctx context.Context) (infos []cdc.TableInfo, err error) {
 	err = s.briefly(ctx, func(ctx context.Context, db querier) error {
 		tables, err := loadTables(ctx, db, s.publication, cdc.TableNames(s.settings))
@@ -118,7 +118,7 @@ func (s *Source) Describe(ctx context.Context) (infos []cdc.TableInfo, err error
 	return infos, err
 }
 
-// Teardown implements cdc.Source. It leaves a publication that another role made.
+// Teardown implements capture.Source. It leaves a publication that another role made.
 func (s *Source) Teardown(ctx context.Context) error {
 	return s.briefly(ctx, func(ctx context.Context, db querier) error {
 		if err := s.dropSlot(ctx, db); err != nil {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/capture"
 )
 
 // unsettled holds the transactions that a snapshot must wait for: those whose changes
@@ -86,5 +86,5 @@ func (u *unsettled) await(ctx context.Context, db querier) error {
 			return err
 		}
 	}
-	return cdc.ErrNotVisible
+	return capture.ErrNotVisible
 }

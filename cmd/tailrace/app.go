@@ -6,9 +6,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/capture"
 	"github.com/tailrace/tailrace/cdc/mysql"
 	"github.com/tailrace/tailrace/cdc/postgres"
+	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/internal/ops/broker"
 	"github.com/tailrace/tailrace/internal/ops/repair"
@@ -21,7 +22,7 @@ import (
 type app struct {
 	path     string
 	config   *config.Config
-	sources  map[string]cdc.Source
+	sources  map[string]capture.Source
 	identity *identity.Pipeline
 	crawl    *crawl.Job
 	slack    *slack.Notifier
@@ -43,7 +44,7 @@ func (a *app) load(ctx context.Context) (err error) {
 	if a.config, err = config.Load(a.path); err != nil {
 		return err
 	}
-	a.sources = map[string]cdc.Source{}
+	a.sources = map[string]capture.Source{}
 	for name, settings := range a.config.Sources {
 		source, err := newSource(settings)
 		if err != nil {
@@ -54,7 +55,7 @@ func (a *app) load(ctx context.Context) (err error) {
 	return a.loadProcessors(ctx)
 }
 
-func newSource(settings *config.Source) (cdc.Source, error) {
+func newSource(settings *config.Source) (capture.Source, error) {
 	if settings.Engine() == config.MySQL {
 		return mysql.New(settings)
 	}
@@ -62,7 +63,7 @@ func newSource(settings *config.Source) (cdc.Source, error) {
 }
 
 // connect opens NATS for the rest of the command.
-func (a *app) connect(ctx context.Context, role broker.Role) (*cdc.Bus, error) {
+func (a *app) connect(ctx context.Context, role broker.Role) (*stream.Bus, error) {
 	b, err := broker.Open(ctx, a.config, role)
 	if err != nil {
 		return nil, err

@@ -9,7 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/consume"
+	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/internal/ops/broker"
 	"github.com/tailrace/tailrace/internal/ops/repair"
 )
@@ -34,21 +35,21 @@ func listLettersCommand(a *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			letters, err := bus.DeadLetters(ctx)
+			letters, err := consume.DeadLettersOf(bus).List(ctx)
 			if err != nil {
 				return err
 			}
 			for i := range letters {
-				letters[i].Event = nil
+				letters[i] = letters[i].WithoutData()
 			}
-			return printAs(asJSON, append([]cdc.DeadLetter{}, letters...), printLetters)
+			return printAs(asJSON, append([]consume.DeadLetter{}, letters...), printLetters)
 		}),
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
 }
 
-func printLetters(letters []cdc.DeadLetter) {
+func printLetters(letters []consume.DeadLetter) {
 	if len(letters) == 0 {
 		fmt.Fprintln(os.Stderr, "There are no dead letters.")
 		return
@@ -74,7 +75,7 @@ func showLetterCommand(a *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			letter, err := bus.DeadLetter(ctx, args[0])
+			letter, err := consume.DeadLettersOf(bus).Get(ctx, args[0])
 			if err != nil {
 				return err
 			}
@@ -84,7 +85,7 @@ func showLetterCommand(a *app) *cobra.Command {
 }
 
 // eachLetterCommand makes a command that acts on the named dead letters, or on all.
-func eachLetterCommand(a *app, name, short, done string, act func(repair.Kit, context.Context, cdc.DeadLetter) error) *cobra.Command {
+func eachLetterCommand(a *app, name, short, done string, act func(repair.Kit, context.Context, consume.DeadLetter) error) *cobra.Command {
 	var all bool
 	cmd := &cobra.Command{
 		Use:   name + " (ID... | --all)",
@@ -117,12 +118,12 @@ func eachLetterCommand(a *app, name, short, done string, act func(repair.Kit, co
 }
 
 // findLetters returns the dead letters with these ids, or all if there are no ids.
-func findLetters(ctx context.Context, bus *cdc.Bus, ids []string) (letters []cdc.DeadLetter, err error) {
+func findLetters(ctx context.Context, bus *stream.Bus, ids []string) (letters []consume.DeadLetter, err error) {
 	if len(ids) == 0 {
-		return bus.DeadLetters(ctx)
+		return consume.DeadLettersOf(bus).List(ctx)
 	}
 	for _, id := range ids {
-		letter, err := bus.DeadLetter(ctx, id)
+		letter, err := consume.DeadLettersOf(bus).Get(ctx, id)
 		if err != nil {
 			return nil, err
 		}

@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/capture"
+	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/internal/ops/broker"
 	"github.com/tailrace/tailrace/internal/ops/check"
 	"github.com/tailrace/tailrace/internal/ops/repair"
@@ -44,11 +46,11 @@ type part struct {
 	run  func(context.Context) error
 }
 
-func (a *app) parts(bus *cdc.Bus) []part {
+func (a *app) parts(bus *stream.Bus) []part {
 	var parts []part
 	for name, source := range a.sources {
 		parts = append(parts, part{capturePart, func(ctx context.Context) error {
-			return bus.Capture(ctx, a.config.Sources[name], source)
+			return capture.Run(ctx, bus, a.config.Sources[name], source)
 		}})
 	}
 	if a.identity != nil {
@@ -58,19 +60,19 @@ func (a *app) parts(bus *cdc.Bus) []part {
 		}
 	}
 	if a.crawl != nil {
-		bus.OnAlert(a.slack.Alert)
+		bus.Parts.OnAlert(a.slack.Alert)
 		parts = append(parts, part{crawl.Name, func(ctx context.Context) error { return a.crawl.Run(ctx, bus) }})
 	}
 	return parts
 }
 
 // subjects lists what the named parts cannot work without. Only a preflight needs the bus.
-func (a *app) subjects(bus *cdc.Bus, parts []string) (subjects []check.Subject) {
+func (a *app) subjects(bus *stream.Bus, parts []string) (subjects []check.Subject) {
 	if slices.Contains(parts, capturePart) {
 		for _, name := range a.config.SourceNames() {
 			// One that has been captured before waits for its fix, and is no reason to keep the others from running.
 			failsAlone := func(ctx context.Context) bool {
-				kept, err := bus.Stream(name).Range(ctx, cdc.Offset{})
+				kept, err := bus.Stream(name).History().Range(ctx, stream.Offset{})
 				return len(a.sources) > 1 && err == nil && kept.To > 0
 			}
 			subjects = append(subjects, check.Subject{Name: "source " + name, Check: a.sources[name].Check, FailsAlone: failsAlone})
@@ -100,7 +102,7 @@ func (a *app) repairKit(ctx context.Context) (repair.Kit, error) {
 	return a.repairs(bus), err
 }
 
-func (a *app) repairs(bus *cdc.Bus) repair.Kit {
+func (a *app) repairs(bus *stream.Bus) repair.Kit {
 	kit := repair.Kit{Config: a.config, Bus: bus, Crawl: a.crawl}
 	if a.identity != nil {
 		kit.Store = a.identity.Store

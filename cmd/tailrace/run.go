@@ -10,7 +10,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/consume"
+	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/internal/ops/broker"
 	"github.com/tailrace/tailrace/internal/ops/check"
 )
@@ -63,7 +64,7 @@ func (a *app) run(ctx context.Context, only []string) error {
 		return fmt.Errorf("nothing to run: the config has no section for %s", strings.Join(only, ", "))
 	}
 	waiting := func(err error) { zerolog.Ctx(ctx).Warn().Err(err).Msg("waiting for NATS") }
-	if err := cdc.Retry(ctx, func() error { return a.provision(ctx, bus) }, waiting); err != nil {
+	if err := consume.Retry(ctx, func() error { return a.provision(ctx, bus) }, waiting); err != nil {
 		return err
 	}
 
@@ -76,7 +77,7 @@ func (a *app) run(ctx context.Context, only []string) error {
 
 // provision creates the streams before any part starts, so that history is kept
 // for every configured follower, including those that another copy will run.
-func (a *app) provision(ctx context.Context, bus *cdc.Bus) error {
+func (a *app) provision(ctx context.Context, bus *stream.Bus) error {
 	for _, name := range a.config.SourceNames() {
 		if err := bus.Stream(name).Provision(ctx, a.config.Followers(name)...); err != nil {
 			return err

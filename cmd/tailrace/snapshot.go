@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/internal/ops/repair"
 )
@@ -29,9 +29,9 @@ If capture is down, the request waits for it.`,
 			if err != nil {
 				return err
 			}
-			request := kit.Bus.Stream(source.Name).RequestSnapshot
+			request := kit.Bus.Stream(source.Name).Requests().Snapshot
 			if resync {
-				request = kit.Bus.Stream(source.Name).RequestResync
+				request = kit.Bus.Stream(source.Name).Requests().Resync
 			}
 			if err := request(ctx, tables...); err != nil {
 				return err
@@ -51,7 +51,7 @@ If capture is down, the request waits for it.`,
 
 func showSnapshot(ctx context.Context, kit repair.Kit, source string) error {
 	bar := newProgress("snapshot", -1)
-	err := kit.AwaitSnapshot(ctx, source, func(table cdc.SnapshotProgress) {
+	err := kit.AwaitSnapshot(ctx, source, func(table stream.SnapshotProgress) {
 		bar.Describe(fmt.Sprintf("%s, about %d rows", table.Table, table.Estimate))
 		_ = bar.Set64(table.Rows)
 	})

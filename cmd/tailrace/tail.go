@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/internal/ops/repair"
 )
@@ -37,19 +38,19 @@ and without an offset starts at the oldest event kept. It moves no consumer.`,
 			if err != nil {
 				return err
 			}
-			stream := kit.Bus.Stream(source.Name)
-			span, err := stream.Range(ctx, offset)
+			history := kit.Bus.Stream(source.Name).History()
+			span, err := history.Range(ctx, offset)
 			if err != nil {
 				return err
 			}
 			if noFollow {
-				return printEvents(ctx, stream, span, tables, withSeq)
+				return printEvents(ctx, history, span, tables, withSeq)
 			}
-			if offset == (cdc.Offset{}) {
+			if offset == (stream.Offset{}) {
 				span.From = span.To + 1
 			}
-			span.To = cdc.Forever
-			if err := printEvents(ctx, stream, span, tables, withSeq); ctx.Err() == nil {
+			span.To = stream.Forever
+			if err := printEvents(ctx, history, span, tables, withSeq); ctx.Err() == nil {
 				return err
 			}
 			return nil
@@ -74,9 +75,9 @@ func findTables(source *config.Source, typed []string) (tables []cdc.TableName, 
 	return tables, nil
 }
 
-func printEvents(ctx context.Context, stream *cdc.Stream, span cdc.Range, tables []cdc.TableName, withSeq bool) error {
+func printEvents(ctx context.Context, history stream.History, span stream.Range, tables []cdc.TableName, withSeq bool) error {
 	out := bufio.NewWriterSize(os.Stdout, 64<<10)
-	err := stream.ScanJSON(ctx, span, func(seq uint64, body []byte, more bool) error {
+	err := history.ScanJSON(ctx, span, func(seq uint64, body []byte, more bool) error {
 		if rest, isObject := bytes.CutPrefix(body, []byte("{")); withSeq && isObject {
 			body = fmt.Appendf(nil, `{"seq":%d,%s`, seq, rest)
 		}

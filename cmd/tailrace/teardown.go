@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/internal/ops/repair"
 )
@@ -29,9 +29,9 @@ func teardownCommand(a *app) *cobra.Command {
 			done := "Removed what tailrace made for " + source.Name + "."
 			switch {
 			case consumer != "":
-				done = cdc.StreamName(source.Name) + " no longer keeps history for " + consumer + "."
+				done = kit.Bus.Stream(source.Name).Name() + " no longer keeps history for " + consumer + "."
 				err = kit.Forget(ctx, source.Name, consumer)
-			case yes || confirmTeardown(source.Name):
+			case yes || confirmTeardown(kit.Bus.Stream(source.Name)):
 				err = kit.Teardown(ctx, source.Name, a.sources[source.Name])
 			default:
 				err = errors.New("not confirmed, so nothing was removed; --yes skips the question")
@@ -47,8 +47,8 @@ func teardownCommand(a *app) *cobra.Command {
 	return cmd
 }
 
-func confirmTeardown(source string) bool {
-	fmt.Fprintf(os.Stderr, "This deletes stream %s with its history, and any slot and publication.\nType %s to go on: ", cdc.StreamName(source), source)
+func confirmTeardown(s *stream.Stream) bool {
+	fmt.Fprintf(os.Stderr, "This deletes stream %s with its history, and any slot and publication.\nType %s to go on: ", s.Name(), s.Source)
 	answer, _ := bufio.NewReader(os.Stdin).ReadString('\n')
-	return strings.TrimSpace(answer) == source
+	return strings.TrimSpace(answer) == s.Source
 }

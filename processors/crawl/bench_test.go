@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/internal/lib/mysqldb"
 	"github.com/tailrace/tailrace/sinks/console"
 )
@@ -28,7 +29,7 @@ func BenchmarkUnmatchedRow(b *testing.B) {
 		b.Run(l.name, func(b *testing.B) {
 			b.ReportAllocs()
 			for i := 0; b.Loop(); i = (i + 1) % len(events) {
-				if _, err := join.matchRows(events[i:i+1], cdc.Cursor{}); err != nil {
+				if _, err := join.matchRows(events[i:i+1], stream.Cursor{}); err != nil {
 					b.Fatal(err)
 				}
 				join.memory.makeRoom()

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/internal/lib/mysqldb"
 	"github.com/tailrace/tailrace/sinks/console"
 )
@@ -75,11 +75,11 @@ func TestMemoryKeepsARowUntilItsTimeHasPassed(t *testing.T) {
 	at := func(d time.Duration) mysqldb.Instant { return mysqldb.Instant(noon.Add(d).UnixMicro()) }
 	m := memory{span: 10 * time.Minute, mostBytes: 1 << 30}
 	usual, ahead, absurd := laneKey{key: "usual"}, laneKey{key: "ahead"}, laneKey{key: "absurd"}
-	m.add(usual, at(0), noon, cdc.Cursor{Seq: 1})
-	m.add(usual, at(-time.Hour), noon, cdc.Cursor{Seq: 2})
-	m.add(ahead, at(9*time.Hour), noon.Add(5*time.Minute), cdc.Cursor{Seq: 3})
-	m.add(absurd, at(10_000*time.Hour), noon.Add(10*time.Minute), cdc.Cursor{Seq: 4})
-	applied := cdc.Cursor{Seq: 5}
+	m.add(usual, at(0), noon, stream.Cursor{Seq: 1})
+	m.add(usual, at(-time.Hour), noon, stream.Cursor{Seq: 2})
+	m.add(ahead, at(9*time.Hour), noon.Add(5*time.Minute), stream.Cursor{Seq: 3})
+	m.add(absurd, at(10_000*time.Hour), noon.Add(10*time.Minute), stream.Cursor{Seq: 4})
+	applied := stream.Cursor{Seq: 5}
 
 	m.forget(noon.Add(9 * time.Minute))
 	assert.Equal(t, at(0), m.latest(usual))
@@ -99,7 +99,7 @@ func TestMemoryIsBounded(t *testing.T) {
 	now := time.Now()
 	m := memory{span: time.Hour, mostBytes: 1000}
 	for i := range mostRemembered + 1 {
-		m.add(laneKey{key: console.Key(strconv.Itoa(i))}, 1, now, cdc.Cursor{})
+		m.add(laneKey{key: console.Key(strconv.Itoa(i))}, 1, now, stream.Cursor{})
 	}
 	require.True(t, m.full())
 	m.makeRoom()

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/internal/lib/mysqldb"
 	"github.com/tailrace/tailrace/sinks/console"
 )
@@ -58,7 +58,7 @@ type memory struct {
 
 // page is the rows from one stretch of the stream. They are forgotten together.
 type page struct {
-	from     cdc.Cursor
+	from     stream.Cursor
 	fromByte int64
 	began    time.Time
 	// due is the time that the console's stream must pass before the page can go.
@@ -72,7 +72,7 @@ type laneKey struct {
 }
 
 // add remembers a row from the batch that starts at from.
-func (m *memory) add(key laneKey, crawled mysqldb.Instant, committed time.Time, from cdc.Cursor) {
+func (m *memory) add(key laneKey, crawled mysqldb.Instant, committed time.Time, from stream.Cursor) {
 	if !m.lastPageTakes(committed) {
 		m.pages = append(m.pages, &page{from: from, fromByte: m.read, began: committed, rows: map[laneKey]mysqldb.Instant{}})
 	}
@@ -135,7 +135,7 @@ func (m *memory) makeRoom() {
 }
 
 // resume returns where to start again, given the cursor after the last batch.
-func (m *memory) resume(applied cdc.Cursor) cdc.Cursor {
+func (m *memory) resume(applied stream.Cursor) stream.Cursor {
 	if len(m.pages) > 0 {
 		return m.pages[0].from
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/internal/lib/mysqldb"
 	"github.com/tailrace/tailrace/sinks/console"
 )
@@ -16,7 +17,7 @@ var errAltered = errors.New("the table was altered")
 
 // applyRows matches the analyzer's events, which start at from, against the index.
 // After an error it can be called again with the same events.
-func (j *join) applyRows(ctx context.Context, events []cdc.Event, from cdc.Cursor) error {
+func (j *join) applyRows(ctx context.Context, events []cdc.Event, from stream.Cursor) error {
 	if len(events) > 0 {
 		j.analyzerHorizon.Extend()
 	}
@@ -27,7 +28,7 @@ func (j *join) applyRows(ctx context.Context, events []cdc.Event, from cdc.Curso
 	return errors.Join(err, j.settle(ctx, found))
 }
 
-func (j *join) matchRows(events []cdc.Event, from cdc.Cursor) (hits, error) {
+func (j *join) matchRows(events []cdc.Event, from stream.Cursor) (hits, error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	found := hits{}
@@ -57,7 +58,7 @@ func (j *join) matchRows(events []cdc.Event, from cdc.Cursor) (hits, error) {
 
 // recall matches and remembers the temporary rows between two cursors, which the look-ups may have come too late for.
 // The index was loaded after them, so the memory may forget what does not fit. Nothing else may use the join meanwhile.
-func (j *join) recall(ctx context.Context, stream *cdc.Stream, from, to cdc.Cursor) (err error) {
+func (j *join) recall(ctx context.Context, s *stream.Stream, from, to stream.Cursor) (err error) {
 	var tables []cdc.TableName
 	for _, l := range j.lanes {
 		if l.rows.temporary && !slices.Contains(tables, l.rows.Name) {
@@ -65,7 +66,7 @@ func (j *join) recall(ctx context.Context, stream *cdc.Stream, from, to cdc.Curs
 		}
 	}
 	found := hits{}
-	j.memory.read, err = stream.Skim(ctx, from, to, tables, func(event *cdc.Event, before cdc.Cursor, passed int64) {
+	j.memory.read, err = s.History().Skim(ctx, from, to, tables, func(event *cdc.Event, before stream.Cursor, passed int64) {
 		j.memory.read = passed
 		for _, l := range j.lanes {
 			if l.rows.temporary && event.Table == l.rows.Name {
@@ -81,7 +82,7 @@ func (j *join) recall(ctx context.Context, stream *cdc.Stream, from, to cdc.Curs
 }
 
 // seeTemporary counts the row as it was before, too: it may be older than the stream.
-func (j *join) seeTemporary(l *lane, event *cdc.Event, from cdc.Cursor, match sighting) error {
+func (j *join) seeTemporary(l *lane, event *cdc.Event, from stream.Cursor, match sighting) error {
 	see := func(key console.Key, crawled mysqldb.Instant) {
 		j.memory.add(laneKey{l, key}, crawled, event.Committed, from)
 		match(key, crawled)

@@ -10,6 +10,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/consume"
+	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/internal/lib/clock"
 	"github.com/tailrace/tailrace/sinks/console"
 )
@@ -24,8 +26,8 @@ const (
 
 // Run verifies crawls as the rows arrive, until ctx ends. Further copies stand by. One that
 // wrongly believes it leads does no harm, since every update is guarded.
-func (j *Job) Run(ctx context.Context, bus *cdc.Bus) error {
-	return bus.Lead(ctx, Name, func(ctx context.Context) error {
+func (j *Job) Run(ctx context.Context, bus *stream.Bus) error {
+	return bus.Parts.Part(Name).Lead(ctx, func(ctx context.Context) error {
 		v, err := j.start(ctx, bus)
 		if err != nil {
 			return err
@@ -40,16 +42,16 @@ type verifier struct {
 	console, analyzer feed
 	oneStream         bool
 	// applied is the analyzer's cursor. Only that stream's follower uses it.
-	applied cdc.Cursor
+	applied stream.Cursor
 	// restart is where a restart has to go on from. The same holds for it.
-	restart cdc.Cursor
+	restart stream.Cursor
 	grace   time.Duration
 }
 
 // feed is a stream, and where it ended just before the join was loaded.
 type feed struct {
-	*cdc.Stream
-	end cdc.Cursor
+	*stream.Stream
+	end stream.Cursor
 }
 
 // open waits for capture to have begun. A row committed between the look-ups and that moment would otherwise be in neither.
@@ -60,7 +62,7 @@ func (f *feed) open(ctx context.Context) (err error) {
 	syncing, synced := context.WithCancel(ctx)
 	defer synced()
 	go func() {
-		_, _ = f.Sync(syncing) // however it ends, there is no more to wait for
+		_, _ = f.Progress().AwaitCapture(syncing) // however it ends, there is no more to wait for
 		synced()
 	}()
 	for started := time.Now(); ; {
@@ -79,15 +81,16 @@ func (f *feed) open(ctx context.Context) (err error) {
 
 // catchUp waits until the verifier has applied all that the source has committed.
 func (f feed) catchUp(ctx context.Context) error {
-	seq, err := f.Sync(ctx)
+	captured, err := f.Progress().AwaitCapture(ctx)
 	if err != nil {
 		return err
 	}
-	return f.AwaitFollower(ctx, Name, seq)
+	_, err = f.Progress().AwaitFollower(ctx, Name, captured.Seq)
+	return err
 }
 
 // start notes where the streams end, and then deals with all that the tables hold.
-func (j *Job) start(ctx context.Context, bus *cdc.Bus) (v *verifier, err error) {
+func (j *Job) start(ctx context.Context, bus *stream.Bus) (v *verifier, err error) {
 	v = &verifier{oneStream: j.cfg.Console == j.cfg.Analyzer, grace: j.cfg.ShadowGrace}
 	v.analyzer.Stream, v.console.Stream = bus.Stream(j.cfg.Analyzer), bus.Stream(j.cfg.Console)
 	feeds, opening := errgroup.WithContext(ctx)
@@ -96,7 +99,7 @@ func (j *Job) start(ctx context.Context, bus *cdc.Bus) (v *verifier, err error) 
 	if err := feeds.Wait(); err != nil {
 		return nil, err
 	}
-	if v.restart, err = v.analyzer.LoadCursor(ctx, Name); err != nil {
+	if v.restart, err = v.analyzer.Cursors().Load(ctx, Name); err != nil {
 		return nil, err
 	}
 	v.applied = v.analyzer.end
@@ -109,7 +112,7 @@ func (j *Job) start(ctx context.Context, bus *cdc.Bus) (v *verifier, err error) 
 		v.write = v.shadow.write
 	}
 	v.setAside = func(ctx context.Context, l *lane, record console.Record, cause error) error {
-		return bus.SetAside(ctx, Name, letterKey(l, record), cause)
+		return consume.DeadLettersOf(bus).Add(ctx, consume.KeyLetter(Name, letterKey(l, record), cause))
 	}
 	if err = v.examineAll(ctx); err == nil {
 		err = v.recall(ctx, v.analyzer.Stream, v.restart, v.applied)
@@ -141,10 +144,10 @@ func (v *verifier) run(ctx context.Context) error {
 	ctx, reload := context.WithCancelCause(ctx)
 	defer reload(nil)
 	group, ctx := errgroup.WithContext(ctx)
-	follow := func(f feed, follower cdc.Follower) {
+	follow := func(f feed, follower consume.Follower) {
 		follower.Unfinished = v.anyLocked
 		apply := follower.Apply
-		follower.Apply = func(ctx context.Context, events []cdc.Event, from, to cdc.Cursor) error {
+		follower.Apply = func(ctx context.Context, events []cdc.Event, from, to stream.Cursor) error {
 			err := apply(ctx, events, from, to)
 			if errors.Is(err, errAltered) {
 				reload(err)
@@ -153,12 +156,12 @@ func (v *verifier) run(ctx context.Context) error {
 			}
 			return err
 		}
-		group.Go(func() error { return f.Follow(ctx, follower) })
+		group.Go(func() error { return consume.Follow(ctx, f.Stream, follower) })
 	}
 
-	follow(v.analyzer, cdc.Follower{Name: Name, From: v.applied, Apply: v.applyAnalyzer, Saved: v.saved})
+	follow(v.analyzer, consume.Follower{Name: Name, From: v.applied, Apply: v.applyAnalyzer, Saved: v.saved})
 	if !v.oneStream {
-		follow(v.console, cdc.Follower{Name: Name, From: v.console.end, Apply: v.applyConsole})
+		follow(v.console, consume.Follower{Name: Name, From: v.console.end, Apply: v.applyConsole})
 	}
 	every := func(interval time.Duration, do func(context.Context) error) {
 		group.Go(func() error { return clock.Every(ctx, interval, func() error { return do(ctx) }) })
@@ -173,11 +176,11 @@ func (v *verifier) run(ctx context.Context) error {
 	return context.Cause(ctx)
 }
 
-func (v *verifier) applyConsole(ctx context.Context, events []cdc.Event, _, _ cdc.Cursor) error {
+func (v *verifier) applyConsole(ctx context.Context, events []cdc.Event, _, _ stream.Cursor) error {
 	return v.applyRecords(ctx, events)
 }
 
-func (v *verifier) applyAnalyzer(ctx context.Context, events []cdc.Event, from, to cdc.Cursor) error {
+func (v *verifier) applyAnalyzer(ctx context.Context, events []cdc.Event, from, to stream.Cursor) error {
 	if v.oneStream {
 		if err := v.applyRecords(ctx, events); err != nil {
 			return err
@@ -194,7 +197,7 @@ func (v *verifier) applyAnalyzer(ctx context.Context, events []cdc.Event, from, 
 }
 
 // saved stands still while hits are put off, since a restart may need their temporary rows.
-func (v *verifier) saved() cdc.Cursor {
+func (v *verifier) saved() stream.Cursor {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if len(v.locked) == 0 {

@@ -11,8 +11,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/capture"
 	"github.com/tailrace/tailrace/cdc/mysql"
+	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/internal/dev/schemas"
 	"github.com/tailrace/tailrace/internal/dev/testkit"
 )
@@ -20,7 +21,7 @@ import (
 // live is capture and the verifier, running in the test's process.
 type live struct {
 	analyzer, console *testkit.DB
-	bus               *cdc.Bus
+	bus               *stream.Bus
 	t                 *testing.T
 }
 
@@ -35,7 +36,7 @@ sources:
 crawl: {analyzer: analyzer, console: console, %s}`, url, nats, l.analyzer.URL, l.console.URL, settings))
 	job, err := Open(cfg, nil)
 	require.NoError(t, err)
-	l.bus, err = cdc.NewBus(t.Context(), testkit.JetStream(t, url).Conn(), cfg.NATS)
+	l.bus, err = stream.NewBus(t.Context(), testkit.JetStream(t, url).Conn(), cfg.NATS)
 	require.NoError(t, err)
 
 	var parts sync.WaitGroup
@@ -47,7 +48,7 @@ crawl: {analyzer: analyzer, console: console, %s}`, url, nats, l.analyzer.URL, l
 		source, err := mysql.New(settings)
 		require.NoError(t, err)
 		require.NoError(t, l.bus.Stream(name).Provision(t.Context(), Name))
-		parts.Go(func() { _ = l.bus.Capture(t.Context(), settings, source) })
+		parts.Go(func() { _ = capture.Run(t.Context(), l.bus, settings, source) })
 	}
 	parts.Go(func() { _ = job.Run(t.Context(), l.bus) })
 	l.wait()

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/internal/dev/devdb"
 	"github.com/tailrace/tailrace/internal/dev/schemas"
 	"github.com/tailrace/tailrace/internal/dev/testkit"
@@ -80,7 +81,7 @@ func testInvisibleCommits(t *testing.T, db *testkit.DB) {
 	db.Exec("SET time_zone = '+00:00';" + queue + "(3, 1, 'asin', 'B3', 1, '2026-01-01')")
 	row := created("products", `{"mall_id":1,"input_type":"asin","mall_product_id":"B3","crawl_created_at":"2026-01-03T00:00:00Z"}`)
 	record := created("summary_wishlist_products", `{"id":3,"mall_id":1,"input_type":"asin","input":"B3","crawl_status":1,"updated_at":"2026-01-01T00:00:00Z"}`)
-	require.NoError(t, loaded.applyRows(ctx, row, cdc.Cursor{}))
+	require.NoError(t, loaded.applyRows(ctx, row, stream.Cursor{}))
 	whileInvisible(t, db, crawl+"(1, 'B3', '2026-01-03')", func() error { return loaded.applyRecords(ctx, record) })
 	assert.Equal(t, []string{"1", "2", "3"}, succeeded(db, "summary_wishlist_products"), "a record just after its row")
 }

@@ -10,6 +10,9 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/capture"
+	"github.com/tailrace/tailrace/cdc/consume"
+	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/sinks/analytics"
 )
@@ -37,7 +40,7 @@ type Pipeline struct {
 
 // Open prepares the pipeline that c.Identity describes, without connecting yet.
 // Of the source it uses only the catalog.
-func Open(c *config.Config, source cdc.Source) (*Pipeline, error) {
+func Open(c *config.Config, source capture.Source) (*Pipeline, error) {
 	store, err := OpenStore(c.Identity)
 	if err != nil {
 		return nil, err
@@ -58,10 +61,10 @@ func (p *Pipeline) Close() {
 
 // Scan runs the Scanner until ctx ends, or stands by while another copy does.
 // Meanwhile it clears away abandoned sweeps.
-func (p *Pipeline) Scan(ctx context.Context, bus *cdc.Bus) error {
+func (p *Pipeline) Scan(ctx context.Context, bus *stream.Bus) error {
 	go p.keepDroppingAbandoned(ctx)
 	unlogged := &cascade{source: p.source, settings: p.settings}
-	apply := func(ctx context.Context, events []cdc.Event, from, to cdc.Cursor) error {
+	apply := func(ctx context.Context, events []cdc.Event, from, to stream.Cursor) error {
 		cascades, err := unlogged.applies(ctx, events)
 		if err != nil {
 			return err
@@ -77,8 +80,8 @@ func (p *Pipeline) Scan(ctx context.Context, bus *cdc.Bus) error {
 		}
 		return nil
 	}
-	return bus.Lead(ctx, ScannerName, func(ctx context.Context) error {
-		if err := p.followLayout(ctx, bus.Stream(p.source.Name).RequestSnapshot); err != nil {
+	return bus.Parts.Part(ScannerName).Lead(ctx, func(ctx context.Context) error {
+		if err := p.followLayout(ctx, bus.Stream(p.source.Name).Requests().Snapshot); err != nil {
 			return err
 		}
 		cursor, remapped, err := p.beginScan(ctx)
@@ -88,22 +91,22 @@ func (p *Pipeline) Scan(ctx context.Context, bus *cdc.Bus) error {
 		if remapped {
 			tolerate(ctx, errors.Join(p.announceAll(ctx, bus, Stage1), p.announceAll(ctx, bus, Analytics)))
 		}
-		return bus.Stream(p.source.Name).Follow(ctx, cdc.Follower{Name: ScannerName, From: cursor, Apply: apply})
+		return consume.Follow(ctx, bus.Stream(p.source.Name), consume.Follower{Name: ScannerName, From: cursor, Apply: apply})
 	})
 }
 
 // Work runs one copy of a stage until ctx ends.
-func (p *Pipeline) Work(ctx context.Context, bus *cdc.Bus, stage Stage) error {
+func (p *Pipeline) Work(ctx context.Context, bus *stream.Bus, stage Stage) error {
 	declareKinds()
-	return bus.Queue(stage.String()).Work(ctx, cdc.Worker{
+	return consume.QueueOf(bus, stage.String()).Work(ctx, consume.Worker{
 		Batch: batchSizes[stage],
-		Handle: func(ctx context.Context, keys []string) error {
+		Handle: func(ctx context.Context, keys []string, _ consume.KeyLetters) error {
 			owed, err := p.handle(ctx, stage, keys)
 			tolerate(ctx, announce(ctx, bus, owed))
 			return err
 		},
-		Owed: func(ctx context.Context) ([]string, error) { return p.overdue(ctx, stage) },
-		Park: func(ctx context.Context, key string) error { return p.park(ctx, stage, key) },
+		Pending: func(ctx context.Context) ([]string, error) { return p.overdue(ctx, stage) },
+		Park:    func(ctx context.Context, key string) error { return p.park(ctx, stage, key) },
 	})
 }
 
@@ -119,9 +122,9 @@ func (p *Pipeline) handle(ctx context.Context, stage Stage, keys []string) (debt
 }
 
 // announce wakes the stages that committed debts are owed to.
-func announce(ctx context.Context, bus *cdc.Bus, owed debts) error {
+func announce(ctx context.Context, bus *stream.Bus, owed debts) error {
 	for _, stage := range Stages {
-		if err := bus.Queue(stage.String()).Send(ctx, owed.keys(stage)); err != nil {
+		if err := consume.QueueOf(bus, stage.String()).Send(ctx, owed.keys(stage)); err != nil {
 			return err
 		}
 	}
@@ -129,10 +132,10 @@ func announce(ctx context.Context, bus *cdc.Bus, owed debts) error {
 }
 
 // announceAll sends every key that a stage owes.
-func (s *Store) announceAll(ctx context.Context, bus *cdc.Bus, stage Stage) error {
+func (s *Store) announceAll(ctx context.Context, bus *stream.Bus, stage Stage) error {
 	for keys, err := range s.owedPages(ctx, stage, pageSize) {
 		if err == nil {
-			err = bus.Queue(stage.String()).Send(ctx, keys)
+			err = consume.QueueOf(bus, stage.String()).Send(ctx, keys)
 		}
 		if err != nil {
 			return err

@@ -6,6 +6,7 @@ import (
 	"errors"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/internal/lib/pgdb"
 )
 
@@ -30,7 +31,7 @@ func (s *Store) checkMapping(stored string) error {
 
 // beginScan returns the Scanner's cursor. If the mapping is not the one that the
 // members were made with, every order is owed to Stage1 again, and it reports so.
-func (s *Store) beginScan(ctx context.Context) (cursor cdc.Cursor, remapped bool, err error) {
+func (s *Store) beginScan(ctx context.Context) (cursor stream.Cursor, remapped bool, err error) {
 	err = s.write(ctx, func(q *session) error {
 		pgdb.Scan(q.Queue(`SELECT cursor, mapping <> $1 FROM identity_scanner FOR UPDATE`, s.mapping()), &cursor, &remapped)
 		if err := q.flush(ctx); err != nil || !remapped {

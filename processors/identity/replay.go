@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/internal/lib/pgdb"
 )
 
@@ -14,7 +15,7 @@ import (
 // look could split or merge. A replay only wakes it for what it still owes, dead letters included.
 
 // ReplayEvents has the orders that the events name pass through the stages again.
-func (s *Store) ReplayEvents(ctx context.Context, bus *cdc.Bus, events []cdc.Event) error {
+func (s *Store) ReplayEvents(ctx context.Context, bus *stream.Bus, events []cdc.Event) error {
 	var orders, persons []string
 	for _, event := range events {
 		switch {
@@ -37,7 +38,7 @@ func (s *Store) ReplayEvents(ctx context.Context, bus *cdc.Bus, events []cdc.Eve
 }
 
 // ReplayKeys has a stage handle keys from its queue again. It also serves to retry a dead letter.
-func (s *Store) ReplayKeys(ctx context.Context, bus *cdc.Bus, stage Stage, keys []string) error {
+func (s *Store) ReplayKeys(ctx context.Context, bus *stream.Bus, stage Stage, keys []string) error {
 	owed, err := s.replayKeys(ctx, stage, keys)
 	if err != nil {
 		return err
@@ -61,13 +62,13 @@ func (s *Store) replayKeys(ctx context.Context, stage Stage, keys []string) (deb
 }
 
 // ReplayAll has a stage handle everything in the store again. It needs none of the queue's history.
-func (s *Store) ReplayAll(ctx context.Context, bus *cdc.Bus, stage Stage) error {
+func (s *Store) ReplayAll(ctx context.Context, bus *stream.Bus, stage Stage) error {
 	return s.reopen(ctx, bus, stage, (*session).replayAll)
 }
 
 // DecideAll has Stage2 judge every customer anew, by today's frequencies and thresholds.
 // Unlike a replay, it may split and merge customers.
-func (s *Store) DecideAll(ctx context.Context, bus *cdc.Bus) error {
+func (s *Store) DecideAll(ctx context.Context, bus *stream.Bus) error {
 	return s.reopen(ctx, bus, Stage2, (*session).oweAll)
 }
 
@@ -79,7 +80,7 @@ func (q *session) replayAll(stage Stage) {
 	}
 }
 
-func (s *Store) reopen(ctx context.Context, bus *cdc.Bus, stage Stage, owe func(*session, Stage)) error {
+func (s *Store) reopen(ctx context.Context, bus *stream.Bus, stage Stage, owe func(*session, Stage)) error {
 	err := s.write(ctx, func(q *session) error {
 		owe(q, stage)
 		return nil

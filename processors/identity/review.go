@@ -9,7 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/internal/lib/pgdb"
 	"github.com/tailrace/tailrace/processors/identity/match"
 	"github.com/tailrace/tailrace/sinks/analytics"
@@ -97,7 +97,7 @@ const rejectTwins = `
 
 // Reject has Stage2 undo a merge, and keeps its two sides apart for good. Without a bus,
 // Stage2 finds the work by itself within seconds.
-func (s *Store) Reject(ctx context.Context, bus *cdc.Bus, id int64) error {
+func (s *Store) Reject(ctx context.Context, bus *stream.Bus, id int64) error {
 	var owed debts
 	err := s.rule(ctx, id, Rejected, func(q *session, review storedReview) {
 		q.Queue(`DELETE FROM identity_reviews WHERE id = $1`, id)

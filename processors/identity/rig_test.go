@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/internal/dev/synth"
 	"github.com/tailrace/tailrace/internal/dev/testkit"
@@ -42,7 +43,7 @@ type rig struct {
 	config           *config.Config
 	cascades         bool
 
-	cursor  cdc.Cursor
+	cursor  stream.Cursor
 	events  []cdc.Event
 	clock   time.Time
 	status  map[int64]string
@@ -161,7 +162,7 @@ func (r *rig) deleteOrder(id int64) {
 // scan passes up to count of the waiting events to the Scanner.
 func (r *rig) scan(count int) debts {
 	count = min(count, len(r.events))
-	next := cdc.Cursor{Seq: r.cursor.Seq + 1}
+	next := stream.Cursor{Seq: r.cursor.Seq + 1}
 	owed, _, err := r.scanEvents(r.ctx, r.events[:count], r.cursor, next, cascades{r.cascades, r.cascades})
 	require.NoError(r.t, err)
 	r.cursor, r.events = next, r.events[count:]

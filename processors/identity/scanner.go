@@ -6,6 +6,8 @@ import (
 	"slices"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/consume"
+	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/internal/lib/pgdb"
 	"github.com/tailrace/tailrace/processors/identity/match"
@@ -59,7 +61,7 @@ func moveCursor[C comparable](ctx context.Context, q *session, from, to C) error
 		return err
 	}
 	if stored != from {
-		return cdc.ErrCursorMoved
+		return consume.ErrCursorMoved
 	}
 	q.Queue(`UPDATE identity_scanner SET cursor = $1`, to)
 	return nil
@@ -67,7 +69,7 @@ func moveCursor[C comparable](ctx context.Context, q *session, from, to C) error
 
 // scanEvents is the Scanner: it copies events into the store and moves the cursor over them.
 // With wholesale set, more is owed than it returns.
-func (s *Store) scanEvents(ctx context.Context, events []cdc.Event, from, to cdc.Cursor, cascades cascades) (owed debts, wholesale bool, err error) {
+func (s *Store) scanEvents(ctx context.Context, events []cdc.Event, from, to stream.Cursor, cascades cascades) (owed debts, wholesale bool, err error) {
 	err = s.write(ctx, func(q *session) error {
 		scan := newScan(q, s.settings)
 		pgdb.Scan(q.Queue(`SELECT orders_snapshot, persons_snapshot, reading_persons FROM identity_scanner FOR UPDATE`),

@@ -109,7 +109,7 @@ func (s *Scratch) Cursor(ctx context.Context) (string, error) {
 }
 
 // Feed stores persons, a few thousand at a time, and moves the cursor in the same transaction.
-// It returns cdc.ErrCursorMoved if the cursor is not at `from`, as when the sweep runs twice at once.
+// It returns consume.ErrCursorMoved if the cursor is not at `from`, as when the sweep runs twice at once.
 func (s *Scratch) Feed(ctx context.Context, persons []SamplePerson, from, to string) error {
 	return s.write(ctx, func(q *session) error {
 		if err := moveCursor(ctx, q, scratchCursor{from}, scratchCursor{to}); err != nil {

@@ -10,6 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/consume"
+	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/processors/identity/person"
 )
 
@@ -165,8 +167,8 @@ func TestAScannerBehindTheCursorWritesNothing(t *testing.T) {
 	stale := r.events
 	r.deleteOrder(1)
 	r.settle()
-	_, _, err := r.scanEvents(r.ctx, stale, cdc.Cursor{}, cdc.Cursor{Seq: 1}, cascades{})
-	require.ErrorIs(t, err, cdc.ErrCursorMoved)
+	_, _, err := r.scanEvents(r.ctx, stale, stream.Cursor{}, stream.Cursor{Seq: 1}, cascades{})
+	require.ErrorIs(t, err, consume.ErrCursorMoved)
 	r.requireEmpty()
 }
 
@@ -351,7 +353,7 @@ func TestScratchResumesAndSharesNothing(t *testing.T) {
 	defer scratch.Close()
 	cursor, err := scratch.Cursor(r.ctx)
 	require.NoError(t, err)
-	require.ErrorIs(t, scratch.Feed(r.ctx, nil, "", "2"), cdc.ErrCursorMoved)
+	require.ErrorIs(t, scratch.Feed(r.ctx, nil, "", "2"), consume.ErrCursorMoved)
 	require.NoError(t, scratch.Feed(r.ctx, []SamplePerson{{PersonID: "11", OrderID: "b", Raw: janek}}, cursor, "3"))
 	require.NoError(t, scratch.Settle(r.ctx))
 

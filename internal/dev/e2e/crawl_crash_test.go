@@ -7,7 +7,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/internal/dev/testkit"
 )
 
@@ -66,11 +65,11 @@ func TestCrawlWaitsUntilCaptureHasItsPlace(t *testing.T) {
 	capture.Stop()
 
 	ctx, js := t.Context(), testkit.JetStream(t, url)
-	stream, err := js.Stream(ctx, cdc.StreamName("analyzer"))
+	stream, err := js.Stream(ctx, ("CDC_" + "analyzer"))
 	require.NoError(t, err)
 	claim, err := stream.GetMsg(ctx, 1)
 	require.NoError(t, err)
-	require.NoError(t, js.DeleteStream(ctx, cdc.StreamName("analyzer")))
+	require.NoError(t, js.DeleteStream(ctx, ("CDC_"+"analyzer")))
 	_, err = js.CreateStream(ctx, stream.CachedInfo().Config)
 	require.NoError(t, err)
 	_, err = js.Publish(ctx, claim.Subject, claim.Data)
@@ -95,7 +94,7 @@ func TestCrawlLooksAgainWhenCaptureHasLostItsPlace(t *testing.T) {
 	capture.Stop()
 
 	proxy.Refuse()
-	stream, err := testkit.JetStream(t, url).Stream(t.Context(), cdc.StreamName("analyzer"))
+	stream, err := testkit.JetStream(t, url).Stream(t.Context(), ("CDC_" + "analyzer"))
 	require.NoError(t, err)
 	for seq := stream.CachedInfo().State.LastSeq; seq > 1; seq-- {
 		require.NoError(t, stream.DeleteMsg(t.Context(), seq))

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/capture"
 	"github.com/tailrace/tailrace/cdc/mysql"
 	"github.com/tailrace/tailrace/cdc/postgres"
 	"github.com/tailrace/tailrace/config"
@@ -19,7 +20,7 @@ import (
 // readChunks snapshots the ledger ten rows at a time, calls between after each chunk, and returns the number of rows.
 func readChunks(t *testing.T, db *testkit.DB, between func()) (rows int) {
 	settings := &config.Source{Name: "db", URL: db.URL, Tables: []config.Table{{Name: "ledger"}}}
-	var source cdc.Source
+	var source capture.Source
 	var err error
 	if db.Server.Engine == devdb.Postgres {
 		source, err = postgres.New(settings)
@@ -27,13 +28,13 @@ func readChunks(t *testing.T, db *testkit.DB, between func()) (rows int) {
 		source, err = mysql.New(settings)
 	}
 	require.NoError(t, err)
-	reader, err := source.Open(t.Context(), cdc.Resume{})
+	reader, err := source.Open(t.Context(), capture.Resume{})
 	require.NoError(t, err)
 	defer reader.Close()
 
-	for chunk := (cdc.Chunk{Table: cdc.TableNames(settings)[0], Limit: 10}); ; {
-		next, err := reader.Chunk(t.Context(), chunk, func(*cdc.Table, *cdc.Image) error { rows++; return nil })
-		if errors.Is(err, cdc.ErrNotVisible) {
+	for chunk := (capture.Chunk{Table: cdc.TableNames(settings)[0], Limit: 10}); ; {
+		next, err := reader.Chunk(t.Context(), chunk, func(*capture.Table, *capture.Image) error { rows++; return nil })
+		if errors.Is(err, capture.ErrNotVisible) {
 			continue
 		}
 		require.NoError(t, err)

@@ -4,6 +4,8 @@ package clock
 import (
 	"context"
 	"time"
+
+	"github.com/cenkalti/backoff/v5"
 )
 
 // Sleep waits for d. If ctx ends first, it returns the cause.
@@ -25,5 +27,15 @@ func Every(ctx context.Context, interval time.Duration, do func() error) error {
 		if err := do(); err != nil {
 			return err
 		}
+	}
+}
+
+// RetryPauses returns the waits between tries. They stay short, so that work resumes soon after an outage.
+func RetryPauses() *backoff.ExponentialBackOff {
+	return &backoff.ExponentialBackOff{
+		InitialInterval:     50 * time.Millisecond,
+		RandomizationFactor: 0.3,
+		Multiplier:          2,
+		MaxInterval:         2 * time.Second,
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/config"
 )
 
@@ -36,7 +37,7 @@ const guestPatience = 30 * time.Second
 
 // Broker is a Bus and whatever had to be started for it.
 type Broker struct {
-	*cdc.Bus
+	*stream.Bus
 	conn     *nats.Conn
 	embedded *embedded
 }
@@ -138,7 +139,7 @@ func (b *Broker) connect(ctx context.Context, settings config.NATS, options []na
 	if err != nil {
 		return err
 	}
-	if b.Bus, err = cdc.NewBus(ctx, conn, settings); err != nil {
+	if b.Bus, err = stream.NewBus(ctx, conn, settings); err != nil {
 		conn.Close()
 		if cdc.IsPermanent(err) {
 			return backoff.Permanent(err)
@@ -182,7 +183,7 @@ func Check(ctx context.Context, settings config.NATS) ([]cdc.Finding, error) {
 		return nil, err
 	}
 	defer conn.Close()
-	return cdc.CheckServer(ctx, conn)
+	return stream.CheckServer(ctx, conn)
 }
 
 // Close disconnects, and stops the server if this process runs it.

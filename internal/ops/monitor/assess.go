@@ -5,7 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/consume"
+	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/processors/identity"
 )
@@ -14,7 +15,7 @@ import (
 const stallAfter = 30 * time.Second
 
 // severity lists the reported states from best to worst.
-var severity = []cdc.State{Down, cdc.Starting, cdc.Running, cdc.Retrying, cdc.Full, cdc.Stopped}
+var severity = []stream.State{Down, stream.Starting, stream.Running, stream.Retrying, stream.Full, stream.Stopped}
 
 // assess turns what was observed into a status.
 func assess(c *config.Config, o observation, program string) Status {
@@ -54,8 +55,8 @@ func assess(c *config.Config, o observation, program string) Status {
 var pipelineOrder = []string{"scanner", "stage1", "stage2", "analytics", "crawl"}
 
 // activity folds the reports on a part, and returns the one that decided its state.
-func (o observation) activity(part string) (Activity, cdc.Report) {
-	a, worst := Activity{Copies: []string{}}, cdc.Report{State: Down}
+func (o observation) activity(part string) (Activity, stream.Report) {
+	a, worst := Activity{Copies: []string{}}, stream.Report{State: Down}
 	if o.natsErr != nil {
 		a.State = Unknown
 		return a, worst
@@ -65,29 +66,30 @@ func (o observation) activity(part string) (Activity, cdc.Report) {
 			continue
 		}
 		a.Copies, a.Rate = append(a.Copies, report.Holder), a.Rate+report.Rate
+		a.findings = append(a.findings, report.Findings...)
 		a.progressed = slices.MaxFunc([]time.Time{a.progressed, report.Progressed, report.Since}, time.Time.Compare)
 		if slices.Index(severity, report.State) > slices.Index(severity, worst.State) {
 			worst = report
 		}
 	}
-	a.State, a.Since, a.Error = worst.State, worst.Since, worst.Error
+	a.State, a.Since, a.Error, a.gap = worst.State, worst.Since, worst.Error, worst.Gap
 	return a, worst
 }
 
-func (o observation) source(c *config.Config, name string, facts cdc.StreamFacts) Source {
-	activity, report := o.activity(cdc.CapturePart(name))
+func (o observation) source(c *config.Config, name string, facts consume.StreamFacts) Source {
+	activity, report := o.activity(stream.CapturePart(name))
 	s := Source{
 		Name: name, Engine: string(c.Sources[name].Engine()), Activity: activity,
-		Position: cmp.Or(report.Position, facts.Checkpoint), Snapshots: report.Snapshots,
-		Stream: Stream{Name: cdc.StreamName(name), StreamFacts: facts, MaxBytes: int64(c.NATS.MaxBytes)},
+		Position: cmp.Or(report.Position, facts.LogPosition), Snapshots: report.Snapshots,
+		Stream: Stream{Name: o.names.Stream(name), StreamFacts: facts, MaxBytes: int64(c.NATS.MaxBytes)},
 	}
-	if facts.Stopped != "" && (s.State == Down || s.State == cdc.Starting) {
-		s.State, s.Error = cdc.Stopped, facts.Stopped
+	if facts.Gap != nil && (s.State == Down || s.State == stream.Starting) {
+		s.State, s.Error, s.gap = stream.Stopped, facts.Gap.Error(), facts.Gap
 	}
 	switch {
-	case s.State == cdc.Running:
+	case s.State == stream.Running:
 		s.LagSeconds, s.RetainedBytes = report.LagSeconds, &report.RetainedBytes
-	case s.State == cdc.Retrying || s.State == cdc.Full:
+	case s.State == stream.Retrying || s.State == stream.Full:
 		s.LagSeconds = max(o.at.Sub(s.Since), 0).Seconds()
 	case !facts.Newest.IsZero():
 		s.LagSeconds = max(o.at.Sub(facts.Newest), 0).Seconds()
@@ -96,8 +98,8 @@ func (o observation) source(c *config.Config, name string, facts cdc.StreamFacts
 }
 
 func (o observation) follower(name string, source Source) Consumer {
-	facts := cdc.ConsumerFacts{Name: name}
-	if i := slices.IndexFunc(source.Stream.Followers, func(f cdc.ConsumerFacts) bool { return f.Name == name }); i >= 0 {
+	facts := consume.ConsumerFacts{Name: name}
+	if i := slices.IndexFunc(source.Stream.Followers, func(f consume.ConsumerFacts) bool { return f.Name == name }); i >= 0 {
 		facts = source.Stream.Followers[i]
 	}
 	c := o.consumer(facts)
@@ -110,16 +112,16 @@ func (o observation) stage(i int) Consumer {
 	facts := o.queues[i]
 	facts.Name = identity.Stages[i].String()
 	c := o.consumer(facts)
-	c.Stream = cdc.QueueName(facts.Name)
+	c.Stream = o.names.Queue(facts.Name)
 	if o.storeErr == nil {
 		c.Pending, c.LagSeconds = uint64(o.backlogs[i].Owed), o.backlogs[i].Age.Seconds()
 	}
 	return c
 }
 
-func (o observation) consumer(facts cdc.ConsumerFacts) Consumer {
+func (o observation) consumer(facts consume.ConsumerFacts) Consumer {
 	activity, _ := o.activity(facts.Name)
-	if activity.State == cdc.Running && facts.LagSeconds > stallAfter.Seconds() && o.at.Sub(activity.progressed) > stallAfter {
+	if activity.State == stream.Running && facts.LagSeconds > stallAfter.Seconds() && o.at.Sub(activity.progressed) > stallAfter {
 		activity.State = Stalled
 	}
 	return Consumer{ConsumerFacts: facts, Activity: activity}
@@ -127,9 +129,9 @@ func (o observation) consumer(facts cdc.ConsumerFacts) Consumer {
 
 // countLetters gives a consumer of two streams its dead letters once, so that they add up.
 func (o observation) countLetters(ours []Consumer) {
-	for name, letters := range o.letters {
-		if i := slices.IndexFunc(ours, func(c Consumer) bool { return c.Name == name }); i >= 0 {
-			ours[i].DeadLetters, ours[i].letterError = letters.Count, letters.Error
+	for _, cause := range o.letters {
+		if i := slices.IndexFunc(ours, func(c Consumer) bool { return c.Name == cause.Consumer }); i >= 0 {
+			ours[i].DeadLetters, ours[i].causes = ours[i].DeadLetters+cause.Count, append(ours[i].causes, cause)
 		}
 	}
 }

@@ -12,6 +12,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/consume"
+	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/internal/lib/terminal"
 	"github.com/tailrace/tailrace/processors/identity"
@@ -28,7 +30,7 @@ var (
 
 // The places of the parts in calm's reports.
 const (
-	capture = iota
+	reader = iota
 	scanner
 	stage1
 	stage2
@@ -38,11 +40,11 @@ const (
 func calm() observation {
 	o := observation{
 		at:      noon,
-		streams: []cdc.StreamFacts{{Followers: []cdc.ConsumerFacts{{Name: "scanner"}}}},
-		queues:  make([]cdc.ConsumerFacts, 3), backlogs: make([]identity.Backlog, 3),
+		streams: []consume.StreamFacts{{Followers: []consume.ConsumerFacts{{Name: "scanner"}}}},
+		queues:  make([]consume.ConsumerFacts, 3), backlogs: make([]identity.Backlog, 3),
 	}
 	for _, part := range []string{"capture.shop", "scanner", "stage1", "stage2", "analytics"} {
-		o.reports = append(o.reports, cdc.Report{Part: part, Holder: "a", State: cdc.Running, Since: noon.Add(-time.Hour)})
+		o.reports = append(o.reports, stream.Report{Part: part, Holder: "a", State: stream.Running, Since: noon.Add(-time.Hour)})
 	}
 	return o
 }
@@ -66,30 +68,30 @@ func TestProblemsNameTheirRepair(t *testing.T) {
 		},
 		"one failing copy of two": {
 			change: func(o *observation) {
-				o.reports = append(o.reports, cdc.Report{Part: "stage1", Holder: "b", State: cdc.Retrying, Since: noon.Add(-5 * time.Second)})
+				o.reports = append(o.reports, stream.Report{Part: "stage1", Holder: "b", State: stream.Retrying, Since: noon.Add(-5 * time.Second)})
 			},
 			summary: "stage1 has been failing for 5s", command: "tailrace check",
 		},
 		"a follower's gap": {
 			change: func(o *observation) {
-				o.reports[scanner].State, o.reports[scanner].Error = cdc.Stopped, (&cdc.GapError{Source: "shop", Cause: "a hole"}).Error()
+				o.reports[scanner].State, o.reports[scanner].Gap = stream.Stopped, &cdc.GapError{Source: "shop", Cause: "a hole"}
 				o.streams[0].Followers[0].Lost = 3
 			},
 			summary: "scanner has stopped at a gap", command: "tailrace snapshot shop",
 		},
 		"a full stream": {
-			change:  func(o *observation) { o.reports[capture].State = cdc.Full },
+			change:  func(o *observation) { o.reports[reader].State = stream.Full },
 			summary: "source shop is held back by its full stream",
 		},
 		"a part that does not get going": {
 			change: func(o *observation) {
-				o.reports[stage1].State, o.reports[stage1].Since = cdc.Starting, noon.Add(-90*time.Second)
+				o.reports[stage1].State, o.reports[stage1].Since = stream.Starting, noon.Add(-90*time.Second)
 			},
 			summary: "stage1 has been starting for 1m30s",
 		},
 		"a user's slow consumer with the name of one of ours": {
 			change: func(o *observation) {
-				o.streams[0].Others = []cdc.ConsumerFacts{{Name: "stage1", Pending: 1, LagSeconds: 7500}}
+				o.streams[0].Others = []consume.ConsumerFacts{{Name: "stage1", Pending: 1, LagSeconds: 7500}}
 			},
 			summary: `your consumer "stage1" is 2h5m behind, with 1 pending`, healthy: true,
 		},
@@ -114,19 +116,19 @@ func TestOldWorkThatHasJustReachedAnIdleStageIsNoStall(t *testing.T) {
 
 func TestAPartThatHasJustBegunIsNoProblem(t *testing.T) {
 	o := calm()
-	o.reports[stage1].State, o.reports[stage1].Since = cdc.Starting, noon.Add(-time.Second)
+	o.reports[stage1].State, o.reports[stage1].Since = stream.Starting, noon.Add(-time.Second)
 	assert.Empty(t, assess(shop, o, "tailrace").Problems)
 }
 
 func TestTextDisarmsControlCharacters(t *testing.T) {
 	o := calm()
-	o.reports[capture].State, o.reports[capture].Error = cdc.Retrying, "no\x1b[2J way"
-	o.streams[0].Others = []cdc.ConsumerFacts{{Name: "a\x1b[31m"}}
+	o.reports[reader].State, o.reports[reader].Error = stream.Retrying, "no\x1b[2J way"
+	o.streams[0].Others = []consume.ConsumerFacts{{Name: "a\x1b[31m"}}
 	assert.NotContains(t, assess(shop, o, "tailrace").Text(terminal.Plain), "\x1b")
 }
 
 func TestNoFaultGoesUnreported(t *testing.T) {
-	faults := []cdc.State{cdc.Retrying, cdc.Full, cdc.Stopped}
+	faults := []stream.State{stream.Retrying, stream.Full, stream.Stopped}
 	rapid.Check(t, func(t *rapid.T) {
 		o, broken := calm(), false
 		happens := func(what string) bool {
@@ -134,7 +136,7 @@ func TestNoFaultGoesUnreported(t *testing.T) {
 			broken = broken || yes
 			return yes
 		}
-		o.reports = slices.DeleteFunc(o.reports, func(cdc.Report) bool { return happens("down") })
+		o.reports = slices.DeleteFunc(o.reports, func(stream.Report) bool { return happens("down") })
 		for i := range o.reports {
 			if happens("fault") {
 				o.reports[i].State = rapid.SampledFrom(faults).Draw(t, "state")
@@ -147,11 +149,11 @@ func TestNoFaultGoesUnreported(t *testing.T) {
 			o.storeErr, o.backlogs = errors.New("refused"), nil
 		}
 		if happens("loss") {
-			o.streams[0].Others = []cdc.ConsumerFacts{{Name: "scanner2", Lost: 1}}
+			o.streams[0].Others = []consume.ConsumerFacts{{Name: "scanner2", Lost: 1}}
 		}
 		worse := broken
 		if happens("dead letter") {
-			o.letters = map[string]cdc.LetterFacts{rapid.SampledFrom(pipelineOrder[:4]).Draw(t, "consumer"): {Count: 1}}
+			o.letters = []consume.Cause{{Consumer: rapid.SampledFrom(pipelineOrder[:4]).Draw(t, "consumer"), Count: 1}}
 		}
 
 		status := assess(shop, o, "tailrace")

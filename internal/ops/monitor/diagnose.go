@@ -10,7 +10,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 
-	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/stream"
 )
 
 // behindAfter is the lag that counts as a problem, and the time that a part may take to start.
@@ -67,7 +67,7 @@ func (d *diagnosis) add(p Problem) {
 func (d *diagnosis) source(s Source) {
 	who := "source " + s.Name
 	d.activity(who, "capture", s.Activity)
-	if s.State == cdc.Running && s.LagSeconds > behindAfter.Seconds() {
+	if s.State == stream.Running && s.LagSeconds > behindAfter.Seconds() {
 		d.add(Problem{Kind: Behind, Summary: fmt.Sprintf("%s is %s behind", who, span(s.LagSeconds)), Cause: "It is working through a backlog of changes."})
 	}
 }
@@ -79,14 +79,11 @@ func (d *diagnosis) consumer(c Consumer) {
 	} else {
 		d.activity(who, c.Name, c.Activity)
 	}
-	if c.Lost > 0 && c.State != cdc.Stopped {
+	if c.Lost > 0 && c.State != stream.Stopped {
 		d.add(Problem{Kind: Lost, Summary: fmt.Sprintf("%s has lost %s of %s", who, plural(c.Lost, "message"), c.Stream),
 			Cause: "They expired before it read them.", Advice: "Send every row again:", Command: "snapshot " + c.Source})
 	}
-	if c.DeadLetters > 0 {
-		d.add(Problem{Kind: DeadLetters, Summary: fmt.Sprintf("%s has %s", who, plural(uint64(c.DeadLetters), "dead letter")),
-			Cause: c.letterError, Advice: "`dead-letters list` shows them all. Once the cause is put right:", Command: "dead-letters retry --all"})
-	}
+	d.deadLetters(c)
 	if c.LagSeconds <= behindAfter.Seconds() {
 		return
 	}
@@ -94,7 +91,7 @@ func (d *diagnosis) consumer(c Consumer) {
 	switch {
 	case c.State == External:
 		behind.Warning, behind.Advice = true, "Events that it leaves unread for all of nats.history are lost to it."
-	case c.State != cdc.Running:
+	case c.State != stream.Running:
 		return // its state says why
 	case c.Source == "":
 		behind.Advice, behind.Command = "It is working. Further copies share a stage's work:", "run --only "+c.Name
@@ -104,6 +101,20 @@ func (d *diagnosis) consumer(c Consumer) {
 	d.add(behind)
 }
 
+// deadLetters reports one problem for each cause. Past a few causes, the rest share one.
+func (d *diagnosis) deadLetters(c Consumer) {
+	const mostCauses = 5
+	left := c.DeadLetters
+	for i, cause := range c.causes[:min(len(c.causes), mostCauses)] {
+		if i == mostCauses-1 && left > cause.Count {
+			cause.Count, cause.Error = left, fmt.Sprintf("They have %d causes, such as: %s", len(c.causes)-i, cause.Error)
+		}
+		left -= cause.Count
+		d.add(Problem{Kind: DeadLetters, Summary: fmt.Sprintf("%s has %s", c.Name, plural(uint64(cause.Count), "dead letter")),
+			Cause: cause.Error, Advice: "`dead-letters list` shows them all. Once the cause is put right:", Command: "dead-letters retry --all"})
+	}
+}
+
 // activity reports a part that is not simply running.
 func (d *diagnosis) activity(who, part string, a Activity) {
 	if len(a.Copies) > 0 {
@@ -111,26 +122,27 @@ func (d *diagnosis) activity(who, part string, a Activity) {
 	} else if !slices.Contains(d.down, part) {
 		d.down = append(d.down, part)
 	}
+	for _, finding := range a.findings {
+		d.add(Problem{Kind: Failing, Warning: finding.Warning, Summary: who + ": " + finding.Problem, Advice: "Fix: " + finding.Fix})
+	}
 	p := Problem{Kind: Failing, Cause: a.Error}
 	lasted := d.At.Sub(a.Since)
 	switch a.State {
-	case cdc.Starting:
+	case stream.Starting:
 		if lasted < behindAfter {
 			return
 		}
 		p.Summary = fmt.Sprintf("%s has been starting for %s", who, span(lasted.Seconds()))
-	case cdc.Retrying:
+	case stream.Retrying:
 		p.Summary = fmt.Sprintf("%s has been failing for %s", who, span(lasted.Seconds()))
 		p.Advice, p.Command = "It tries again by itself. To find what is wrong:", "check"
-	case cdc.Full:
+	case stream.Full:
 		p.Summary = who + " is held back by its full stream"
 		p.Advice = "Let the stream's slowest consumer catch up, or raise nats.max_bytes and restart."
-	case cdc.Stopped:
+	case stream.Stopped:
 		p.Summary, p.Advice = who+" has stopped at a gap", "Read the tables afresh:"
-		for _, source := range d.Sources {
-			if cause, found := strings.CutSuffix(a.Error, (&cdc.GapError{Source: source.Name}).Error()); found {
-				p.Cause, p.Command = cause, "snapshot "+source.Name
-			}
+		if a.gap != nil {
+			p.Cause, p.Command = a.gap.Cause, "snapshot "+a.gap.Source
 		}
 	case Stalled:
 		p.Summary, p.Cause = who+" is stalled", "Work is waiting, and it has finished none and reported no error."

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/stream"
 )
 
 // The answers here are about this process alone, and anybody may ask for them:
@@ -21,11 +21,11 @@ func (m *Monitor) Ready() error {
 	if err != nil {
 		return errNoNATS
 	}
-	reports := bus.LocalReports()
+	reports := bus.Parts.LocalReports()
 	if len(reports) == 0 {
 		return errors.New("no part has started")
 	}
-	return faults(reports, cdc.Running, cdc.Standby)
+	return faults(reports, stream.Running, stream.Standby)
 }
 
 // Health fails if NATS does not answer or a part of this process is failing, held back, stopped or stalled.
@@ -38,18 +38,18 @@ func (m *Monitor) Health(ctx context.Context) error {
 	if status.natsErr != nil {
 		return errNoNATS
 	}
-	reports := bus.LocalReports()
+	reports := bus.Parts.LocalReports()
 	for i, report := range reports {
 		stalled := func(c Consumer) bool { return c.Name == report.Part && c.State == Stalled }
-		if report.State == cdc.Running && slices.ContainsFunc(status.Consumers, stalled) {
+		if report.State == stream.Running && slices.ContainsFunc(status.Consumers, stalled) {
 			reports[i].State = Stalled
 		}
 	}
-	return faults(reports, cdc.Running, cdc.Standby, cdc.Starting)
+	return faults(reports, stream.Running, stream.Standby, stream.Starting)
 }
 
-func faults(reports []cdc.Report, fine ...cdc.State) error {
-	slices.SortFunc(reports, func(a, b cdc.Report) int { return strings.Compare(a.Part, b.Part) })
+func faults(reports []stream.Report, fine ...stream.State) error {
+	slices.SortFunc(reports, func(a, b stream.Report) int { return strings.Compare(a.Part, b.Part) })
 	var faults []error
 	for _, report := range reports {
 		if !slices.Contains(fine, report.State) {

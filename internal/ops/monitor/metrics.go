@@ -5,7 +5,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/stream"
 )
 
 // These gauges describe the whole installation, so every copy gives the same values: take their max, not their sum.
@@ -35,7 +35,7 @@ var (
 
 var (
 	descriptions []*prometheus.Desc
-	partStates   = []cdc.State{cdc.Running, cdc.Starting, cdc.Retrying, cdc.Full, cdc.Stopped, Stalled, Down}
+	partStates   = []stream.State{stream.Running, stream.Starting, stream.Retrying, stream.Full, stream.Stopped, Stalled, Down}
 )
 
 func gauge(name, help string, labels ...string) *prometheus.Desc {
@@ -67,9 +67,9 @@ func (m *Monitor) Collect(out chan<- prometheus.Metric) {
 		return
 	}
 
-	states := map[string]cdc.State{}
+	states := map[string]stream.State{}
 	for _, source := range s.Sources {
-		states[cdc.CapturePart(source.Name)] = source.State
+		states[stream.CapturePart(source.Name)] = source.State
 		g.source(source)
 	}
 	for _, consumer := range s.Consumers {

@@ -11,7 +11,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/capture"
+	"github.com/tailrace/tailrace/cdc/consume"
+	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/processors/identity"
 )
@@ -26,7 +28,7 @@ const (
 // Monitor watches the installation that a config describes. It is safe for concurrent use.
 type Monitor struct {
 	config  *config.Config
-	sources map[string]cdc.Source
+	sources map[string]capture.Source
 	store   *identity.Store
 	// program starts the commands that it suggests.
 	program string
@@ -39,23 +41,23 @@ type Monitor struct {
 
 // link is the connection to NATS, or why there is none.
 type link struct {
-	bus *cdc.Bus
+	bus *stream.Bus
 	err error
 }
 
 // New returns a monitor that has yet to be given NATS. The store is nil without an identity section.
 // Suggested commands start with program, such as "tailrace -c /etc/tailrace.yaml".
-func New(c *config.Config, sources map[string]cdc.Source, store *identity.Store, program string) *Monitor {
+func New(c *config.Config, sources map[string]capture.Source, store *identity.Store, program string) *Monitor {
 	m := &Monitor{config: c, sources: sources, store: store, program: program}
 	m.Attach(nil, errors.New("no connection has been made yet"))
 	return m
 }
 
 // Attach gives the monitor the outcome of connecting to NATS.
-func (m *Monitor) Attach(bus *cdc.Bus, err error) { m.link.Store(&link{bus, err}) }
+func (m *Monitor) Attach(bus *stream.Bus, err error) { m.link.Store(&link{bus, err}) }
 
 // Bus returns the connection to NATS, if that is up.
-func (m *Monitor) Bus() (*cdc.Bus, error) {
+func (m *Monitor) Bus() (*stream.Bus, error) {
 	l := m.link.Load()
 	if l.err == nil && !l.bus.Connected() {
 		return nil, errors.New("the connection was lost")
@@ -109,13 +111,14 @@ func (m *Monitor) Refresh() {
 
 // observation is the raw material of a Status. Streams and queues that do not exist yet are zero.
 type observation struct {
-	at time.Time
+	at    time.Time
+	names stream.Names
 
 	natsErr error
-	reports []cdc.Report
-	streams []cdc.StreamFacts   // in the order of Config.SourceNames
-	queues  []cdc.ConsumerFacts // in the order of identity.Stages
-	letters map[string]cdc.LetterFacts
+	reports []stream.Report
+	streams []consume.StreamFacts   // in the order of Config.SourceNames
+	queues  []consume.ConsumerFacts // in the order of identity.Stages
+	letters []consume.Cause
 
 	storeErr error
 	backlogs []identity.Backlog
@@ -125,8 +128,9 @@ type observation struct {
 func (m *Monitor) observe(ctx context.Context) observation {
 	o := observation{
 		at:      time.Now(),
-		streams: make([]cdc.StreamFacts, len(m.config.Sources)),
-		queues:  make([]cdc.ConsumerFacts, len(identity.Stages)),
+		names:   stream.NamesOf(m.config.NATS),
+		streams: make([]consume.StreamFacts, len(m.config.Sources)),
+		queues:  make([]consume.ConsumerFacts, len(identity.Stages)),
 	}
 	var store sync.WaitGroup
 	if m.store != nil {
@@ -149,26 +153,26 @@ func (m *Monitor) observeNATS(ctx context.Context, o *observation) error {
 	var group errgroup.Group
 	ask := func(question func() error) {
 		group.Go(func() error {
-			if err := question(); !errors.Is(err, cdc.ErrNoStream) {
+			if err := question(); !errors.Is(err, stream.ErrNoStream) {
 				return err
 			}
 			return nil
 		})
 	}
-	ask(func() (err error) { o.reports, err = bus.Reports(ctx); return err })
-	ask(func() (err error) { o.letters, err = bus.InspectDeadLetters(ctx); return err })
+	ask(func() (err error) { o.reports, err = bus.Parts.Reports(ctx); return err })
+	ask(func() (err error) { o.letters, err = consume.DeadLettersOf(bus).Causes(ctx); return err })
 	for i, name := range m.config.SourceNames() {
 		ask(func() (err error) {
-			o.streams[i], err = bus.Stream(name).Inspect(ctx, m.config.Followers(name)...)
+			o.streams[i], err = consume.Inspect(ctx, bus.Stream(name), m.config.Followers(name)...)
 			return err
 		})
 	}
 	if m.store != nil {
 		for i, stage := range identity.Stages {
-			ask(func() (err error) { o.queues[i], err = bus.Queue(stage.String()).Inspect(ctx); return err })
+			ask(func() (err error) { o.queues[i], err = consume.QueueOf(bus, stage.String()).Inspect(ctx); return err })
 		}
 	}
 	err = group.Wait()
-	slices.SortFunc(o.reports, func(a, b cdc.Report) int { return cmp.Compare(a.Holder, b.Holder) })
+	slices.SortFunc(o.reports, func(a, b stream.Report) int { return cmp.Compare(a.Holder, b.Holder) })
 	return err
 }

@@ -7,19 +7,21 @@ import (
 	"time"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/consume"
+	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/processors/identity"
 )
 
 // The states that the monitor adds to those that parts report.
 const (
 	// Down is a part that no process runs.
-	Down cdc.State = "down"
+	Down stream.State = "down"
 	// Stalled is a part that says it is running, has work waiting, and gets nothing done.
-	Stalled cdc.State = "stalled"
+	Stalled stream.State = "stalled"
 	// Unknown is any part while NATS cannot be asked.
-	Unknown cdc.State = "unknown"
+	Unknown stream.State = "unknown"
 	// External is a consumer of the user's own.
-	External cdc.State = "external"
+	External stream.State = "external"
 )
 
 // Status is a whole installation, every copy included, at one moment. It holds no personal data.
@@ -38,15 +40,17 @@ type Status struct {
 
 // Activity is what the copies that run a part say of it. Of several, the worst off gives the state.
 type Activity struct {
-	State cdc.State `json:"state"`
-	Since time.Time `json:"since,omitzero"`
-	Error string    `json:"error,omitempty"`
+	State stream.State `json:"state"`
+	Since time.Time    `json:"since,omitzero"`
+	Error string       `json:"error,omitempty"`
 	// Copies names the working processes, as host:pid:tag.
 	Copies []string `json:"copies"`
 	// Rate is in events or keys a second.
 	Rate float64 `json:"rate"`
 
 	progressed time.Time
+	gap        *cdc.GapError
+	findings   []cdc.Finding
 }
 
 // Source is a database's capture and its stream.
@@ -58,29 +62,29 @@ type Source struct {
 	// LagSeconds is the age of the changes being read or, if none can be, the time since any could.
 	LagSeconds float64 `json:"lag_seconds"`
 	// RetainedBytes is the log that the server holds for tailrace. It is nil if that is not known.
-	RetainedBytes *int64                 `json:"retained_bytes"`
-	Snapshots     []cdc.SnapshotProgress `json:"snapshots,omitempty"`
-	Stream        Stream                 `json:"stream"`
+	RetainedBytes *int64                    `json:"retained_bytes"`
+	Snapshots     []stream.SnapshotProgress `json:"snapshots,omitempty"`
+	Stream        Stream                    `json:"stream"`
 }
 
 // Stream is a source's stream in JetStream.
 type Stream struct {
 	Name string `json:"name"`
-	cdc.StreamFacts
+	consume.StreamFacts
 	MaxBytes int64 `json:"max_bytes"`
 }
 
 // Consumer is a reader of one stream. For a stage, Pending counts keys and LagSeconds
 // runs from when the oldest of them entered the pipeline.
 type Consumer struct {
-	cdc.ConsumerFacts
+	consume.ConsumerFacts
 	Stream string `json:"stream"`
 	// Source is empty for a stage.
 	Source string `json:"source,omitempty"`
 	Activity
 	DeadLetters int `json:"dead_letters"`
 
-	letterError string
+	causes []consume.Cause
 }
 
 // Problem is something that needs attention.

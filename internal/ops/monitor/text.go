@@ -10,7 +10,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 
-	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/internal/lib/terminal"
 )
 
@@ -106,9 +106,9 @@ func (a Activity) stateCell() cell {
 		text += fmt.Sprintf(" ×%d", len(a.Copies))
 	}
 	switch a.State {
-	case cdc.Running:
+	case stream.Running:
 		return cell{text, terminal.Green}
-	case cdc.Starting:
+	case stream.Starting:
 		return cell{text, terminal.Yellow}
 	case External:
 		return cell{text, terminal.Dim}

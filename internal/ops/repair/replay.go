@@ -13,6 +13,8 @@ import (
 	"strings"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/consume"
+	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/processors/crawl"
 	"github.com/tailrace/tailrace/processors/identity"
@@ -27,7 +29,7 @@ var Consumers = []string{identity.ScannerName, identity.Stage1.String(), identit
 // Kit holds what repairs need. Store and Crawl are nil if the config has no such section.
 type Kit struct {
 	Config *config.Config
-	Bus    *cdc.Bus
+	Bus    *stream.Bus
 	Store  *identity.Store
 	Crawl  *crawl.Job
 }
@@ -35,7 +37,7 @@ type Kit struct {
 // Leg is the part of a replay that reads one stream.
 type Leg struct {
 	Stream string
-	cdc.Range
+	stream.Range
 
 	consumer, source string
 }
@@ -63,9 +65,9 @@ func (k Kit) Check(consumer string) error {
 
 // Plan finds what a replay would read, and fails if some of that has expired.
 // source, if not empty, picks one of the crawl verifier's two streams.
-func (k Kit) Plan(ctx context.Context, consumer, source string, from cdc.Offset) ([]Leg, error) {
+func (k Kit) Plan(ctx context.Context, consumer, source string, from stream.Offset) ([]Leg, error) {
 	if _, isStage := stageNamed(consumer); isStage && source == "" {
-		queue := k.Bus.Queue(consumer)
+		queue := consume.QueueOf(k.Bus, consumer)
 		span, err := queue.Range(ctx, from)
 		return []Leg{{Stream: queue.Name(), Range: span, consumer: consumer}}, explainExpiry(consumer, err)
 	}
@@ -79,7 +81,7 @@ func (k Kit) Plan(ctx context.Context, consumer, source string, from cdc.Offset)
 			continue
 		}
 		stream := k.Bus.Stream(name)
-		span, err := stream.Range(ctx, from)
+		span, err := stream.History().Range(ctx, from)
 		if err != nil {
 			return nil, explainExpiry(consumer, err)
 		}
@@ -92,7 +94,7 @@ func (k Kit) Plan(ctx context.Context, consumer, source string, from cdc.Offset)
 }
 
 func explainExpiry(consumer string, err error) error {
-	if errors.Is(err, cdc.ErrExpired) {
+	if errors.Is(err, stream.ErrExpired) {
 		return fmt.Errorf("%w. Start there, or do without history: tailrace replay %s --all", err, consumer)
 	}
 	return err
@@ -105,7 +107,7 @@ func (k Kit) Replay(ctx context.Context, leg Leg, reached func(seq uint64)) erro
 			return k.Store.ReplayAll(ctx, k.Bus, stage)
 		}
 		keys := batch[string]{handle: func(keys []string) error { return k.Store.ReplayKeys(ctx, k.Bus, stage, keys) }}
-		return keys.finish(k.Bus.Queue(leg.consumer).Scan(ctx, leg.Range, func(seq uint64, some []string) error {
+		return keys.finish(consume.QueueOf(k.Bus, leg.consumer).Scan(ctx, leg.Range, func(seq uint64, some []string) error {
 			reached(seq)
 			return keys.add(0, some...)
 		}))
@@ -118,7 +120,7 @@ func (k Kit) Replay(ctx context.Context, leg Leg, reached func(seq uint64)) erro
 		}
 		return k.Store.ReplayEvents(ctx, k.Bus, events)
 	}}
-	return events.finish(k.Bus.Stream(leg.source).Scan(ctx, leg.Range, func(event cdc.Event) error {
+	return events.finish(k.Bus.Stream(leg.source).History().Scan(ctx, leg.Range, func(event cdc.Event) error {
 		return events.add(len(event.Raw), event)
 	}))
 }
@@ -132,7 +134,7 @@ func (k Kit) ReplayAll(ctx context.Context, consumer string) error {
 		_, err := k.Crawl.Pass(ctx, "")
 		return err
 	}
-	return errors.Join(k.Bus.Stream(k.Config.Identity.Source).RequestSnapshot(ctx), k.Store.ReplayAll(ctx, k.Bus, identity.Stage1))
+	return errors.Join(k.Bus.Stream(k.Config.Identity.Source).Requests().Snapshot(ctx), k.Store.ReplayAll(ctx, k.Bus, identity.Stage1))
 }
 
 // batch gathers items until there are enough to be worth handling.

@@ -5,12 +5,13 @@ import (
 	"fmt"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/consume"
 	"github.com/tailrace/tailrace/processors/crawl"
 )
 
 // Retry gives a dead letter's work back to its consumer and removes the letter.
 // If the work fails again, the letter comes back.
-func (k Kit) Retry(ctx context.Context, letter cdc.DeadLetter) error {
+func (k Kit) Retry(ctx context.Context, letter consume.DeadLetter) error {
 	if err := k.Check(letter.Consumer); err != nil {
 		return err
 	}
@@ -20,7 +21,7 @@ func (k Kit) Retry(ctx context.Context, letter cdc.DeadLetter) error {
 	return k.Drop(ctx, letter)
 }
 
-func (k Kit) resubmit(ctx context.Context, letter cdc.DeadLetter) error {
+func (k Kit) resubmit(ctx context.Context, letter consume.DeadLetter) error {
 	if stage, isStage := stageNamed(letter.Consumer); isStage {
 		return k.Store.ReplayKeys(ctx, k.Bus, stage, []string{letter.Key})
 	}
@@ -33,11 +34,11 @@ func (k Kit) resubmit(ctx context.Context, letter cdc.DeadLetter) error {
 	stream := k.Bus.Stream(letter.Source)
 	if letter.Consumer != crawl.Name {
 		// The row may have changed since, so the Scanner must get it from the source, not from the letter.
-		return stream.RequestSnapshot(ctx, letter.Table)
+		return stream.Requests().Snapshot(ctx, letter.Table)
 	}
 	event, err := cdc.ParseEvent(letter.Seq, letter.Event)
 	if letter.Event == nil {
-		event, err = stream.Event(ctx, letter.Seq)
+		event, err = stream.History().Event(ctx, letter.Seq)
 	}
 	if err != nil {
 		return err
@@ -46,6 +47,6 @@ func (k Kit) resubmit(ctx context.Context, letter cdc.DeadLetter) error {
 }
 
 // Drop gives a dead letter up, and erases the data in it.
-func (k Kit) Drop(ctx context.Context, letter cdc.DeadLetter) error {
-	return k.Bus.DropDeadLetter(ctx, letter)
+func (k Kit) Drop(ctx context.Context, letter consume.DeadLetter) error {
+	return consume.DeadLettersOf(k.Bus).Drop(ctx, letter)
 }

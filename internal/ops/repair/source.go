@@ -7,7 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/capture"
+	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/processors/crawl"
 	"github.com/tailrace/tailrace/processors/identity"
 )
@@ -16,18 +17,18 @@ import (
 var ErrCaptureDown = errors.New("capture is not running")
 
 // AwaitSnapshot waits for the snapshots that were requested, for as long as capture is working.
-func (k Kit) AwaitSnapshot(ctx context.Context, source string, progress func(cdc.SnapshotProgress)) error {
+func (k Kit) AwaitSnapshot(ctx context.Context, source string, progress func(stream.SnapshotProgress)) error {
 	const patience = 10 * time.Second // a capture that has stopped at a gap needs a moment to start again
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	done := make(chan error, 1)
 	go func() {
-		_, err := k.Bus.Stream(source).Sync(ctx)
+		_, err := k.Bus.Stream(source).Progress().AwaitCapture(ctx)
 		done <- err
 	}()
 
 	for worked := time.Now(); ; {
-		report, up, err := k.Bus.Report(ctx, cdc.CapturePart(source))
+		report, up, err := k.Bus.Parts.Leader(ctx, stream.CapturePart(source))
 		switch {
 		case err != nil:
 			return err
@@ -50,8 +51,8 @@ func (k Kit) AwaitSnapshot(ctx context.Context, source string, progress func(cdc
 }
 
 // Teardown removes a source's stream, and what capture made on its server. It fails while capture runs.
-func (k Kit) Teardown(ctx context.Context, name string, source cdc.Source) error {
-	if err := k.Bus.AwaitIdle(ctx, cdc.CapturePart(name)); err != nil {
+func (k Kit) Teardown(ctx context.Context, name string, source capture.Source) error {
+	if err := k.Bus.Parts.AwaitIdle(ctx, stream.CapturePart(name)); err != nil {
 		return fmt.Errorf("%w; stop it first, or it would make everything again", err)
 	}
 	if err := source.Teardown(ctx); err != nil {
@@ -68,5 +69,5 @@ func (k Kit) Forget(ctx context.Context, source, follower string) error {
 	case slices.Contains(k.Config.Followers(source), follower):
 		return fmt.Errorf("the config still has %s read source %s; remove its section first", follower, source)
 	}
-	return k.Bus.Stream(source).Forget(ctx, follower)
+	return k.Bus.Stream(source).Cursors().Forget(ctx, follower)
 }

@@ -13,7 +13,8 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/consume"
+	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/internal/ops/monitor"
 	"github.com/tailrace/tailrace/internal/ops/repair"
 	"github.com/tailrace/tailrace/processors/identity"
@@ -62,7 +63,7 @@ func fail(w http.ResponseWriter, err error) {
 	code := http.StatusServiceUnavailable
 	if refused, ok := errors.AsType[refusal](err); ok {
 		code = refused.code
-	} else if errors.Is(err, identity.ErrNotFound) || errors.Is(err, cdc.ErrNoStream) || errors.Is(err, cdc.ErrExpired) {
+	} else if errors.Is(err, identity.ErrNotFound) || errors.Is(err, stream.ErrNoStream) || errors.Is(err, stream.ErrExpired) {
 		code = http.StatusNotFound
 	}
 	http.Error(w, err.Error(), code)
@@ -115,7 +116,7 @@ func (s *Server) status(r *http.Request) (monitor.Status, error) {
 	return s.monitor.Status(r.Context()), nil
 }
 
-func (s *Server) bus() (*cdc.Bus, error) {
+func (s *Server) bus() (*stream.Bus, error) {
 	bus, err := s.monitor.Bus()
 	if err != nil {
 		return nil, fmt.Errorf("NATS does not answer: %w", err)
@@ -125,8 +126,8 @@ func (s *Server) bus() (*cdc.Bus, error) {
 
 // letterPage holds the oldest dead letters.
 type letterPage struct {
-	Letters []cdc.DeadLetter `json:"letters"`
-	Total   int              `json:"total"`
+	Letters []consume.DeadLetter `json:"letters"`
+	Total   int                  `json:"total"`
 }
 
 func (s *Server) deadLetters(r *http.Request) (letterPage, error) {
@@ -134,18 +135,18 @@ func (s *Server) deadLetters(r *http.Request) (letterPage, error) {
 	if err != nil {
 		return letterPage{}, err
 	}
-	letters, err := bus.DeadLetters(r.Context())
-	return letterPage{append([]cdc.DeadLetter{}, letters[:min(len(letters), pageSize)]...), len(letters)}, err
+	letters, err := consume.DeadLettersOf(bus).List(r.Context())
+	return letterPage{append([]consume.DeadLetter{}, letters[:min(len(letters), pageSize)]...), len(letters)}, err
 }
 
 // onLetter makes an action of a repair to the dead letter that the path names.
-func (s *Server) onLetter(act func(repair.Kit, context.Context, cdc.DeadLetter) error) http.HandlerFunc {
+func (s *Server) onLetter(act func(repair.Kit, context.Context, consume.DeadLetter) error) http.HandlerFunc {
 	return s.action(func(r *http.Request) (err error) {
 		kit := s.kit
 		if kit.Bus, err = s.bus(); err != nil {
 			return err
 		}
-		letter, err := kit.Bus.DeadLetter(r.Context(), r.PathValue("id"))
+		letter, err := consume.DeadLettersOf(kit.Bus).Get(r.Context(), r.PathValue("id"))
 		if err != nil {
 			return err
 		}

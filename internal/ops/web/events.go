@@ -13,6 +13,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/stream"
 )
 
 // largestShown keeps a page of events small enough for a browser.
@@ -53,7 +54,7 @@ func (s *Server) tables(*http.Request) (map[string][]string, error) {
 
 // eventQuery asks for the page that starts at an offset or, with none, for the one that ends before a sequence or at the end.
 type eventQuery struct {
-	from   cdc.Offset
+	from   stream.Offset
 	before uint64
 	table  []cdc.TableName // at most one
 }
@@ -90,23 +91,23 @@ func (s *Server) events(r *http.Request) ([]shownEvent, error) {
 	if err != nil {
 		return nil, err
 	}
-	stream := bus.Stream(r.PathValue("source"))
-	span, err := stream.Range(r.Context(), q.from)
+	history := bus.Stream(r.PathValue("source")).History()
+	span, err := history.Range(r.Context(), q.from)
 	if err != nil {
 		return nil, err
 	}
-	if q.from != (cdc.Offset{}) {
-		return firstPage(r.Context(), stream, span, q.table)
+	if q.from != (stream.Offset{}) {
+		return firstPage(r.Context(), history, span, q.table)
 	}
-	span.To = min(span.To, cmp.Or(q.before, cdc.Forever)-1)
-	return lastPage(r.Context(), stream, span, q.table)
+	span.To = min(span.To, cmp.Or(q.before, stream.Forever)-1)
+	return lastPage(r.Context(), history, span, q.table)
 }
 
-func firstPage(ctx context.Context, stream *cdc.Stream, span cdc.Range, table []cdc.TableName) ([]shownEvent, error) {
+func firstPage(ctx context.Context, history stream.History, span stream.Range, table []cdc.TableName) ([]shownEvent, error) {
 	page := []shownEvent{}
-	err := stream.Scan(ctx, span, func(event cdc.Event) error {
+	err := history.Scan(ctx, span, func(event cdc.Event) error {
 		if page = append(page, show(event)); len(page) == pageSize {
-			return cdc.ErrStopScan
+			return stream.ErrStopScan
 		}
 		return nil
 	}, table...)
@@ -114,12 +115,12 @@ func firstPage(ctx context.Context, stream *cdc.Stream, span cdc.Range, table []
 }
 
 // lastPage reads ever longer stretches back from the end, since a stream can be read only forwards.
-func lastPage(ctx context.Context, stream *cdc.Stream, span cdc.Range, table []cdc.TableName) ([]shownEvent, error) {
+func lastPage(ctx context.Context, history stream.History, span stream.Range, table []cdc.TableName) ([]shownEvent, error) {
 	page := []shownEvent{}
 	for length := uint64(2 * pageSize); len(page) < pageSize && span.Len() > 0; length *= 4 {
-		stretch := cdc.Range{From: span.To + 1 - min(length, span.Len()), To: span.To}
+		stretch := stream.Range{From: span.To + 1 - min(length, span.Len()), To: span.To}
 		var last []cdc.Event
-		err := stream.Scan(ctx, stretch, func(event cdc.Event) error {
+		err := history.Scan(ctx, stretch, func(event cdc.Event) error {
 			last = append(last, event)
 			last = last[max(len(last)+len(page)-pageSize, 0):]
 			return nil

@@ -16,7 +16,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 	"github.com/rs/zerolog"
 
-	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/consume"
 	"github.com/tailrace/tailrace/processors/identity"
 	"github.com/tailrace/tailrace/processors/identity/person"
 )
@@ -34,7 +34,7 @@ func (s *Sample) Run(ctx context.Context, progress func(done int), save func(*Re
 	defer scratch.Close()
 
 	err = s.feed(ctx, scratch, cursor, progress)
-	if errors.Is(err, cdc.ErrCursorMoved) {
+	if errors.Is(err, consume.ErrCursorMoved) {
 		return errors.New("another sweep of this sample is running; let it finish")
 	}
 	if err != nil && ctx.Err() != nil {

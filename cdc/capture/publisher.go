@@ -1,0 +1,250 @@
+package capture
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/tailrace/tailrace/cdc/stream"
+	"github.com/tailrace/tailrace/internal/lib/wake"
+)
+
+const (
+	ackTimeout = 5 * time.Second
+	// maxBatchBytes bounds what is in flight, well below the 100,000 messages or 128 MiB at which the server drops some.
+	maxBatchBytes = 16 * humanize.MiByte
+)
+
+// The operations of JetStream's fast ingest, which end a message's reply subject.
+const (
+	opStart  = ".0.$FI"
+	opAppend = ".1.$FI"
+	opCommit = ".2.$FI"
+	opEnd    = ".3.$FI"
+	opPing   = ".4.$FI"
+)
+
+// publisher appends to a stream by fast ingest, in the mode that ends a batch at the first message
+// lost or refused. The stream is therefore always a gap-free prefix of what was added.
+//
+// Two things fence a reader out once a successor has written. A batch's first message names the
+// sequence that it must follow, so no new batch can start. And all of a reader's batches have one id,
+// known from its marks, so the successor can end the open one. Checking every message instead would
+// cost the server a fifth of its rate; choosing the id is why this speaks the protocol without a library.
+type publisher struct {
+	ctx     context.Context // of the attempt, which is all that a publisher lives for
+	fail    context.CancelCauseFunc
+	conn    *nats.Conn
+	inbox   string
+	maxBody int
+
+	// mu lets flush be called while a slow transaction holds the Writer's turn.
+	mu      sync.Mutex
+	last    uint64 // the stream sequence of the last message added
+	reply   []byte // the reply subject up to the message's number
+	subject string // of the last message added
+	// sent and bytes measure the open batch; sent is zero if there is none.
+	sent  uint64
+	bytes int
+
+	// The server's answers: that it has stored more, and the sequence at which it ended the batch.
+	moved chan struct{}
+	ended chan uint64
+}
+
+// newPublisher opens a connection of its own that never reconnects: a server that
+// comes back may have lost its latest messages, so the stream's end must be read again.
+func newPublisher(ctx context.Context, fail context.CancelCauseFunc, options nats.Options) (*publisher, error) {
+	const headerRoom = 128
+	options.AllowReconnect, options.RetryOnFailedConnect, options.SkipSubjectValidation = false, false, true
+	options.ConnectedCB, options.DisconnectedErrCB = nil, nil
+	options.ClosedCB = func(*nats.Conn) { fail(fmt.Errorf("publish: %w", nats.ErrDisconnected)) }
+	conn, err := options.Connect()
+	if err != nil {
+		return nil, fmt.Errorf("connect to NATS: %w", err)
+	}
+	p := &publisher{
+		ctx: ctx, fail: fail, conn: conn, inbox: conn.NewInbox(),
+		maxBody: int(min(conn.MaxPayload(), humanize.MiByte)) - headerRoom,
+		moved:   make(chan struct{}, 1), ended: make(chan uint64, 1),
+	}
+	if _, err := conn.Subscribe(p.inbox+".>", p.hear); err != nil {
+		conn.Close()
+		return nil, err
+	}
+	return p, nil
+}
+
+func (p *publisher) close() { p.conn.Close() }
+
+// replyPrefix names the batch of the reader that started after a sequence, and asks for an ack every 500 messages.
+func replyPrefix(inbox string, startedAfter uint64) string {
+	return fmt.Sprintf("%s.%d.500.fail.", inbox, startedAfter)
+}
+
+// succeed readies the publisher to write after last, which was read from the stream before this call.
+// It ends the predecessor's open batch, by telling the server of a gap in it. Any batch that
+// the predecessor starts later either moves the stream past last, or is refused.
+func (p *publisher) succeed(subject string, predecessor, last uint64) error {
+	const unknownBatch = 10208
+	inbox := p.conn.NewInbox()
+	answers, err := p.conn.SubscribeSync(inbox + ".>")
+	if err != nil {
+		return p.failed(err)
+	}
+	defer answers.Unsubscribe() //nolint:errcheck // fails only on a closed connection
+	if err := p.conn.PublishRequest(subject, fmt.Sprint(replyPrefix(inbox, predecessor), math.MaxInt64, opPing), nil); err != nil {
+		return p.failed(err)
+	}
+	msg, err := answers.NextMsg(ackTimeout)
+	if err != nil {
+		return p.failed(err)
+	}
+	if a := parseAnswer(msg); a.Type != "gap" && (a.Error == nil || a.Error.ErrorCode != unknownBatch) {
+		return p.failed(fmt.Errorf("the last reader's batch could not be ended: %s", msg.Data))
+	}
+	p.last, p.reply = last, []byte(replyPrefix(p.inbox, last))
+	return nil
+}
+
+// add sends a message at once, without waiting for it to be stored.
+func (p *publisher) add(subject string, body []byte) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	op := opAppend
+	if p.sent == 0 {
+		op = opStart
+	}
+	if err := p.send(subject, op, body); err != nil {
+		return err
+	}
+	if p.bytes > maxBatchBytes {
+		return p.finish(subject, opEnd, nil)
+	}
+	return nil
+}
+
+// commit sends a message and waits until it is stored, with all before it.
+func (p *publisher) commit(subject string, body []byte) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.finish(subject, opCommit, body)
+}
+
+// flush waits until everything added is stored. The server abandons
+// a batch that idles for ten seconds, so this must be called more often.
+func (p *publisher) flush() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.sent == 0 {
+		return context.Cause(p.ctx)
+	}
+	return p.finish(p.subject, opEnd, nil)
+}
+
+func (p *publisher) send(subject, op string, body []byte) error {
+	p.sent, p.bytes, p.subject = p.sent+1, p.bytes+len(body), subject
+	p.reply = slices.Grow(p.reply, 32)
+	msg := nats.Msg{Subject: subject, Data: body, Reply: string(append(strconv.AppendUint(p.reply, p.sent, 10), op...))}
+	if p.ctx.Err() != nil {
+		return context.Cause(p.ctx)
+	}
+	if p.sent == 1 {
+		msg.Header = nats.Header{jetstream.ExpectedLastSeqHeader: {strconv.FormatUint(p.last, 10)}}
+	}
+	if err := p.conn.PublishMsg(&msg); err != nil {
+		return p.failed(err)
+	}
+	if op != opEnd {
+		p.last++
+	}
+	return nil
+}
+
+func (p *publisher) finish(subject, op string, body []byte) error {
+	if err := p.send(subject, op, body); err != nil {
+		return err
+	}
+	stored, err := p.awaitEnd()
+	if err != nil {
+		return err
+	}
+	if stored != p.last {
+		return p.failed(fmt.Errorf("the stream ends at sequence %d and should end at %d", stored, p.last))
+	}
+	p.sent, p.bytes = 0, 0
+	return nil
+}
+
+// awaitEnd waits for as long as the server shows progress.
+func (p *publisher) awaitEnd() (uint64, error) {
+	for {
+		select {
+		case stored := <-p.ended:
+			return stored, nil
+		case <-p.moved:
+		case <-p.ctx.Done():
+			return 0, context.Cause(p.ctx)
+		case <-time.After(ackTimeout):
+			return 0, p.failed(nats.ErrTimeout)
+		}
+	}
+}
+
+// answer is any of the server's replies. The one that ends a batch has no type.
+type answer struct {
+	Type  string              `json:"type"`
+	Seq   uint64              `json:"seq"`
+	Error *jetstream.APIError `json:"error"`
+}
+
+func parseAnswer(msg *nats.Msg) (a answer) {
+	if json.Unmarshal(msg.Data, &a) != nil { // a status without a body
+		a.Error = &jetstream.APIError{Code: 503, Description: "the stream does not answer"}
+	}
+	return a
+}
+
+func (p *publisher) hear(msg *nats.Msg) {
+	switch a := parseAnswer(msg); {
+	case a.Error != nil:
+		_ = p.failed(a.Error)
+	case a.Type == "ack":
+		wake.Up(p.moved)
+	case a.Type == "":
+		select {
+		case p.ended <- a.Seq:
+		default:
+		}
+	default:
+		_ = p.failed(errors.New("a message was lost on its way to the stream"))
+	}
+}
+
+// failed ends the attempt and returns its first error, which is the telling one.
+func (p *publisher) failed(err error) error {
+	p.fail(explainPublish(err))
+	return context.Cause(p.ctx)
+}
+
+func explainPublish(err error) error {
+	const storeFailed = 10077
+	refusal, ok := errors.AsType[*jetstream.APIError](err)
+	switch {
+	case ok && refusal.ErrorCode == storeFailed && refusal.Description == "maximum bytes exceeded":
+		return stream.ErrFull
+	case ok && refusal.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence:
+		return fmt.Errorf("the stream does not end where this reader left it: %w", err)
+	}
+	return fmt.Errorf("publish: %w", err)
+}

@@ -1,0 +1,113 @@
+package consume
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/tailrace/tailrace/cdc/stream"
+	"github.com/tailrace/tailrace/internal/lib/wake"
+)
+
+// idleEvery is how long the loop waits for a message before it counts as idle.
+const idleEvery = time.Second
+
+// errStartAgain asks for the NATS consumer to be set up anew, which is routine and not reported.
+var errStartAgain = errors.New("the consumer must start again")
+
+// loop turns a NATS consumer's messages into batches. A batch is whatever arrived while the
+// last one was being handled: one message when there is little traffic, and thousands under load.
+type loop[T any] struct {
+	bus  *stream.Bus
+	task task
+	// reconnects is the bus's count from before the consumer was set up.
+	reconnects uint64
+	// receive turns a message into an item and its weight. It runs ahead of handle, on another goroutine.
+	receive func(jetstream.Msg) (T, int)
+	// A batch ends at maxWeight or maxItems. As much again may wait behind it.
+	maxWeight, maxItems int
+	prefetch            jetstream.PullConsumeOpt
+	// handle must not keep the slice.
+	handle func(context.Context, []T) error
+	// between is called after each batch, and every idleEvery while there is none. idle says that no message has come.
+	between func(ctx context.Context, idle bool) error
+
+	// receiving is set while receive runs, which for a very large event takes longer than idleEvery.
+	receiving atomic.Bool
+
+	mu              sync.Mutex
+	waiting         []T
+	weight          int
+	filled, emptied chan struct{}
+}
+
+// run consumes until ctx ends or a callback fails. A reconnect ends it too,
+// since the server may have come back with fewer messages than it had.
+func (l *loop[T]) run(ctx context.Context, consumer jetstream.Consumer) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	l.filled, l.emptied = make(chan struct{}, 1), make(chan struct{}, 1)
+	consuming, err := consumer.Consume(func(msg jetstream.Msg) { l.put(ctx, msg) }, l.prefetch, jetstream.PullExpiry(10*time.Second))
+	if err != nil {
+		return err
+	}
+	defer consuming.Stop()
+	l.task.part.SetRunning(ctx, l.task.stream)
+
+	var batch []T
+	for err == nil {
+		idle := false
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-l.filled:
+		case <-time.After(idleEvery):
+			idle = !l.receiving.Load()
+		}
+		if l.bus.Reconnects() != l.reconnects {
+			return errStartAgain
+		}
+		if batch = l.take(batch); len(batch) > 0 {
+			err, idle = l.handle(ctx, batch), false
+			clear(batch)
+		}
+		if err == nil {
+			err = l.between(ctx, idle)
+		}
+	}
+	return err
+}
+
+// put adds a message to the next batch. If that fills the batch, it waits until the batch is taken.
+func (l *loop[T]) put(ctx context.Context, msg jetstream.Msg) {
+	l.receiving.Store(true)
+	defer l.receiving.Store(false)
+	item, weight := l.receive(msg)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.waiting, l.weight = append(l.waiting, item), l.weight+weight; len(l.waiting) == 1 {
+		wake.Up(l.filled)
+	}
+	for (l.weight >= l.maxWeight || len(l.waiting) >= l.maxItems) && ctx.Err() == nil {
+		l.mu.Unlock()
+		select {
+		case <-l.emptied:
+		case <-ctx.Done():
+		}
+		l.mu.Lock()
+	}
+}
+
+// take returns the waiting items, and has the next ones collected in spare.
+func (l *loop[T]) take(spare []T) []T {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	batch := l.waiting
+	l.waiting, l.weight = spare[:0], 0
+	wake.Up(l.emptied)
+	return batch
+}

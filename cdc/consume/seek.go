@@ -1,0 +1,101 @@
+package consume
+
+import (
+	"context"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/rs/zerolog"
+
+	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/stream"
+)
+
+// seek returns the sequence at which a follower goes on after its cursor. If capture has read some
+// changes a second time that the follower has already applied, repeats is the sequence of the last of them.
+func seek(ctx context.Context, s *stream.Stream, c stream.Cursor) (start, repeats uint64, err error) {
+	v, err := s.View(ctx)
+	if err != nil {
+		return 0, 0, err
+	}
+	unbroken, err := continues(ctx, s, v, c)
+	if err != nil || unbroken && c.Repeats == 0 {
+		return c.Seq + 1, 0, err
+	}
+
+	// Messages are missing: the stream lost its last ones, has a hole or has expired. Capture reads again
+	// what it can before it answers AwaitCapture.
+	if c.Seq == 0 {
+		if start, _, err := findRestart(ctx, s, c); start != 0 || err != nil {
+			return start, 0, err
+		}
+		zerolog.Ctx(ctx).Info().Msg("the stream's beginning has expired, so this new consumer starts from a snapshot")
+		if err := s.Requests().Snapshot(ctx); err != nil {
+			return 0, 0, err
+		}
+	}
+	end, err := s.Progress().AwaitCapture(ctx)
+	if err != nil {
+		return 0, 0, err
+	}
+	start, whole := c.Seq+1, false
+	if !unbroken { // otherwise the cursor is among repeats, whose end a second loss may have moved
+		start, whole, err = findRestart(ctx, s, c)
+	}
+	switch {
+	case err != nil:
+		return 0, 0, err
+	case start == 0:
+		return 0, 0, &cdc.GapError{Source: s.Source, Cause: "stream " + s.Name() + " lacks messages that this consumer has not read"}
+	case whole || c.Position == "":
+		return start, 0, nil
+	}
+	err = s.History().Scan(ctx, stream.Range{From: start, To: end.Seq}, func(event cdc.Event) error {
+		if event.Position == c.Position {
+			repeats = event.Seq
+			return stream.ErrStopScan
+		}
+		return nil
+	})
+	return start, repeats, err
+}
+
+// continues reports whether the stream still has the cursor's message and the one after it.
+func continues(ctx context.Context, s *stream.Stream, v stream.View, c stream.Cursor) (bool, error) {
+	if held, err := v.Holds(ctx, c); !held || err != nil {
+		return false, err
+	}
+	for seq := c.Seq + 1; seq <= v.LastSeq; seq++ {
+		if next, err := v.At(ctx, seq); next == nil || !s.IsFragment(next.Subject) {
+			return next != nil, err
+		}
+	}
+	return true, nil
+}
+
+// findRestart returns the first start checkpoint after the cursor from which the follower misses nothing. Either capture
+// resumed there from a message that the follower has read, or a snapshot of every table begins there (whole).
+func findRestart(ctx context.Context, s *stream.Stream, c stream.Cursor) (seq uint64, whole bool, err error) {
+	v, err := s.View(ctx)
+	if err != nil {
+		return 0, false, err
+	}
+	read := func(msg *jetstream.RawStreamMsg) bool { return msg != nil && !msg.Time.After(time.Unix(0, c.Stored)) }
+	for {
+		msg, err := v.Next(ctx, s.Subject(stream.StartCheckpoint), seq+1)
+		if msg == nil {
+			return 0, false, err
+		}
+		if seq = msg.Sequence; read(msg) {
+			continue
+		}
+		start, err := stream.ParseCheckpoint(msg.Data)
+		if err != nil {
+			return 0, false, err
+		}
+		// Without a log position, capture started at the present, so changes since that message may be missing.
+		if base, err := v.At(ctx, start.Follows); read(base) && start.LogPosition != "" || start.Whole || err != nil {
+			return seq, !read(base), err
+		}
+	}
+}

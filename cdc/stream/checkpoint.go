@@ -1,0 +1,44 @@
+package stream
+
+import (
+	"encoding/json"
+	"fmt"
+
+	"github.com/tailrace/tailrace/cdc"
+)
+
+// Format is the version of the checkpoints that this tailrace writes. It refuses a stream with a higher one.
+const Format = 1
+
+// Checkpoint is a message that capture writes between events, to record how far it has read the source's
+// log. These are the fields that consumers use. Capture adds the state that it needs to resume.
+type Checkpoint struct {
+	Format int `json:"format"`
+	// LogPosition is a point in the source's log between two transactions. All changes before it are in the stream.
+	LogPosition string `json:"checkpoint"`
+
+	Notice
+}
+
+// Notice is what one checkpoint tells followers. The next checkpoint does not repeat it.
+type Notice struct {
+	// Follows, in a start checkpoint, is the sequence of the last message that capture resumed from.
+	Follows uint64 `json:"follows,omitempty"`
+	// Whole says that a snapshot of every table starts here, so a follower needs no earlier message.
+	Whole bool `json:"whole,omitempty"`
+	// Begin and End name the tables whose snapshots begin and end here.
+	Begin []cdc.TableName `json:"begin,omitempty"`
+	End   []cdc.TableName `json:"end,omitempty"`
+}
+
+// ParseCheckpoint reads a checkpoint's JSON.
+func ParseCheckpoint(body []byte) (Checkpoint, error) {
+	var c Checkpoint
+	if err := json.Unmarshal(body, &c); err != nil {
+		return c, fmt.Errorf("read a checkpoint: %w", err)
+	}
+	if c.Format > Format {
+		return c, fmt.Errorf("the stream has format %d, and this tailrace reads up to %d; upgrade tailrace", c.Format, Format)
+	}
+	return c, nil
+}

@@ -1,0 +1,67 @@
+package stream
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// Ours is the metadata that tells tailrace's consumers from its users'.
+var Ours = map[string]string{"tailrace": "true"}
+
+// IsOurs reports whether tailrace made a consumer.
+func IsOurs(consumer *jetstream.ConsumerInfo) bool { return consumer.Config.Metadata["tailrace"] != "" }
+
+// Durables returns the stream's durable consumers, by name.
+func (v View) Durables(ctx context.Context) ([]*jetstream.ConsumerInfo, error) {
+	var consumers []*jetstream.ConsumerInfo
+	list := v.ListConsumers(ctx)
+	for consumer := range list.Info() {
+		if consumer.Config.Durable != "" {
+			consumers = append(consumers, consumer)
+		}
+	}
+	slices.SortFunc(consumers, func(a, b *jetstream.ConsumerInfo) int { return strings.Compare(a.Name, b.Name) })
+	return consumers, list.Err()
+}
+
+// FirstUnacked returns the first sequence that a consumer may still need.
+func FirstUnacked(consumer *jetstream.ConsumerInfo) uint64 {
+	if consumer.NumAckPending > 0 {
+		return consumer.AckFloor.Stream + 1
+	}
+	return consumer.Delivered.Stream + 1
+}
+
+// Filters returns the subjects that a consumer is limited to, if any.
+func Filters(consumer *jetstream.ConsumerInfo) []string {
+	if subject := consumer.Config.FilterSubject; subject != "" {
+		return []string{subject}
+	}
+	return consumer.Config.FilterSubjects
+}
+
+// EventFilters returns the subjects of the events that a consumer wants.
+func (s *Stream) EventFilters(consumer *jetstream.ConsumerInfo) []string {
+	subjects := Filters(consumer)
+	if len(subjects) == 0 || subjects[0] == ">" {
+		return []string{s.Bus.Names.Events(s.Source)}
+	}
+	return slices.DeleteFunc(slices.Clone(subjects), s.Bus.Names.IsInternal)
+}
+
+// Overtaken counts the messages that a limit set on the stream by somebody else has removed ahead of a
+// consumer. One with a filter and nothing pending has merely had no reason to move.
+func (v View) Overtaken(consumer *jetstream.ConsumerInfo) uint64 {
+	if len(Filters(consumer)) > 0 && consumer.NumPending == 0 {
+		return 0
+	}
+	return Range{From: consumer.Delivered.Stream + 1, To: max(v.FirstSeq, 1) - 1}.Len()
+}
+
+// Unfinished returns the number of messages that a consumer has yet to receive or to acknowledge.
+func Unfinished(consumer *jetstream.ConsumerInfo) uint64 {
+	return consumer.NumPending + uint64(consumer.NumAckPending)
+}

@@ -1,0 +1,137 @@
+package stream
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/internal/lib/clock"
+)
+
+// Retention discards a stream's history. JetStream's own limits cannot do that, as they ignore who has read what.
+type Retention struct{ stream *Stream }
+
+// Retention returns the stream's retention.
+func (s *Stream) Retention() Retention { return Retention{s} }
+
+// Run discards history until ctx ends. It reports a failure that lasts as a finding of the part.
+func (r Retention) Run(ctx context.Context, part *Part) {
+	const task, patience = "retention", 10 * time.Second
+	worked := time.Now()
+	_ = clock.Every(ctx, time.Second, func() error {
+		switch err := r.discard(ctx); {
+		case err == nil:
+			worked = time.Now()
+			part.SetFindings(ctx, task)
+		case ctx.Err() != nil || !r.stream.Bus.Connected(): // an outage of NATS is reported by capture
+			worked = time.Now()
+		case time.Since(worked) > patience:
+			part.SetFindings(ctx, task, cdc.Finding{
+				Warning: true,
+				Problem: fmt.Sprintf("old messages of %s cannot be discarded, so it will fill up: %v", r.stream.Name(), err),
+				Fix:     "let tailrace's NATS user purge the stream, and see that the stream does not have deny_purge set",
+			})
+		}
+		return nil
+	})
+}
+
+// crowded reports whether the stream is three quarters full.
+func (v View) crowded() bool { return int64(v.Bytes) > v.CachedInfo().Config.MaxBytes*3/4 }
+
+// AwaitRoom returns when a full stream is worth another try: once history has been discarded, or after a while.
+func (r Retention) AwaitRoom(ctx context.Context) {
+	const patience = 30 * time.Second
+	full, err := r.stream.View(ctx)
+	for v, started := full, time.Now(); err == nil && v.crowded() && v.FirstSeq == full.FirstSeq && time.Since(started) < patience; {
+		if err = clock.Sleep(ctx, 100*time.Millisecond); err == nil {
+			v, err = r.stream.View(ctx)
+		}
+	}
+}
+
+// discard purges up to a checkpoint, so that what remains starts with one, and holds only whole events.
+func (r Retention) discard(ctx context.Context) error {
+	v, err := r.stream.View(ctx)
+	if err != nil || v.Msgs == 0 {
+		return err
+	}
+	now, history := v.CachedInfo().TimeStamp, r.stream.Bus.Settings.History
+	crowded := v.crowded()
+	if !crowded && now.Sub(v.FirstTime) < history+history/100 {
+		return nil
+	}
+
+	cutoff := now.Add(-history)
+	if crowded {
+		room, err := r.roomCutoff(ctx, v)
+		if err != nil {
+			return err
+		}
+		cutoff = latest(cutoff, room)
+	}
+	// The checkpoint that is kept must itself be on disk, or a power loss would leave no checkpoint.
+	cutoff = earliest(cutoff, now.Add(-r.stream.Bus.SyncLag()))
+	cursors, err := r.stream.Cursors().all(ctx)
+	if err != nil {
+		return err
+	}
+	read := v.LastSeq
+	for _, saved := range cursors { // by time too, since a cursor's sequence is too high after the stream has lost messages
+		read, cutoff = min(read, saved.Cursor.Seq), earliest(cutoff, time.Unix(0, saved.Cursor.Stored))
+	}
+
+	keep, err := v.Last(ctx, r.stream.Subject(AnyCheckpoint), func(msg *jetstream.RawStreamMsg) bool {
+		return msg.Sequence <= read && !msg.Time.After(cutoff)
+	})
+	if err != nil || keep == nil || keep.Sequence <= v.FirstSeq {
+		return err
+	}
+	if err := r.recordLosses(ctx, v, keep.Sequence); err != nil {
+		return err
+	}
+	return v.Purge(ctx, jetstream.WithPurgeSequence(keep.Sequence))
+}
+
+// roomCutoff returns the time before which a crowded stream's messages may go early: the oldest
+// third of them, less what the users' durable consumers have yet to read. Those consumers get all of nats.history.
+func (r Retention) roomCutoff(ctx context.Context, v View) (time.Time, error) {
+	// Up to the next checkpoint: where small rows precede large ones, a third of the messages may not span two checkpoints.
+	seq := v.LastSeq - v.Msgs*2/3
+	if checkpoint, err := v.Next(ctx, r.stream.Subject(AnyCheckpoint), seq); err != nil {
+		return time.Time{}, err
+	} else if checkpoint != nil {
+		seq = checkpoint.Sequence
+	}
+	consumers := v.ListConsumers(ctx)
+	for consumer := range consumers.Info() {
+		if consumer.Config.Durable != "" && !IsOurs(consumer) && (consumer.NumPending > 0 || consumer.NumAckPending > 0) {
+			seq = min(seq, FirstUnacked(consumer))
+		}
+	}
+	if err := consumers.Err(); err != nil {
+		return time.Time{}, err
+	}
+	msg, err := v.Next(ctx, ">", seq)
+	if msg == nil {
+		return time.Time{}, err
+	}
+	return msg.Time, nil
+}
+
+func earliest(a, b time.Time) time.Time {
+	if b.Before(a) {
+		return b
+	}
+	return a
+}
+
+func latest(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}

@@ -1,0 +1,98 @@
+package stream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// ErrNoStream is returned for a stream that `run` has not created yet.
+var ErrNoStream = errors.New("does not exist yet; `tailrace run` creates it")
+
+// View is a JetStream stream as it stood when it was opened, with ways to search it.
+type View struct {
+	jetstream.Stream
+	jetstream.StreamState
+}
+
+// View opens a JetStream stream by its name.
+func (b *Bus) View(ctx context.Context, name string) (View, error) {
+	stream, err := b.JetStream.Stream(ctx, name)
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		return View{}, fmt.Errorf("stream %s %w", name, ErrNoStream)
+	}
+	if err != nil {
+		return View{}, fmt.Errorf("open stream %s: %w", name, err)
+	}
+	return View{stream, stream.CachedInfo().State}, nil
+}
+
+// Next returns the first message on subject at or after seq, or nil.
+func (v View) Next(ctx context.Context, subject string, seq uint64) (*jetstream.RawStreamMsg, error) {
+	return orNil(v.GetMsg(ctx, max(seq, 1), jetstream.WithGetMsgSubject(subject)))
+}
+
+// At returns the message at seq, or nil.
+func (v View) At(ctx context.Context, seq uint64) (*jetstream.RawStreamMsg, error) {
+	if seq == 0 {
+		return nil, nil
+	}
+	return orNil(v.GetMsg(ctx, seq))
+}
+
+func orNil(msg *jetstream.RawStreamMsg, err error) (*jetstream.RawStreamMsg, error) {
+	if errors.Is(err, jetstream.ErrMsgNotFound) {
+		return nil, nil
+	}
+	return msg, err
+}
+
+// Last returns the last message on subject for which early holds, or nil.
+// early must hold for the messages up to some point and for none after it.
+func (v View) Last(ctx context.Context, subject string, early func(*jetstream.RawStreamMsg) bool) (*jetstream.RawStreamMsg, error) {
+	var found *jetstream.RawStreamMsg
+	for low, high := max(v.FirstSeq, 1), v.LastSeq; low <= high; {
+		middle := low + (high-low+1)/2
+		msg, err := v.Next(ctx, subject, middle)
+		switch {
+		case err != nil:
+			return nil, err
+		case msg != nil && msg.Sequence <= high && early(msg):
+			found, low = msg, msg.Sequence+1
+		default:
+			high = middle - 1
+		}
+	}
+	return found, nil
+}
+
+// UpTo makes Last find the last message at or before a sequence.
+func UpTo(seq uint64) func(*jetstream.RawStreamMsg) bool {
+	return func(msg *jetstream.RawStreamMsg) bool { return msg.Sequence <= seq }
+}
+
+// Holds reports whether the stream has the very message that the cursor names.
+func (v View) Holds(ctx context.Context, c Cursor) (bool, error) {
+	msg, err := v.At(ctx, c.Seq)
+	return c.Seq == 0 || msg != nil && msg.Time.UnixNano() == c.Stored, err
+}
+
+// Resolve returns the last sequence that a cursor covers. If the stream has lost the
+// cursor's message, that is the last one stored no later than it.
+func (v View) Resolve(ctx context.Context, c Cursor) (uint64, error) {
+	if holds, err := v.Holds(ctx, c); holds || err != nil {
+		return c.Seq, err
+	}
+	msg, err := v.Last(ctx, ">", func(msg *jetstream.RawStreamMsg) bool { return msg.Time.UnixNano() <= c.Stored })
+	if msg == nil {
+		return 0, err
+	}
+	return msg.Sequence, nil
+}
+
+// Newest returns the stream's last message on subject, even if it was stored after the view was opened, or nil.
+func (v View) Newest(ctx context.Context, subject string) (*jetstream.RawStreamMsg, error) {
+	return orNil(v.GetLastMsgForSubject(ctx, subject))
+}
