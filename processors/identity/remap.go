@@ -15,15 +15,9 @@ const selectMapping = `SELECT mapping FROM identity_scanner`
 var errOtherMapping = errors.New("this copy's identity mapping (sold_status, orders, persons, person_columns, roles) is not the one " +
 	"that the Scanner last started with; its work waits until both run with the same config")
 
-// mapping spells the settings by which rows become members.
-func (s *Store) mapping() string {
-	text, _ := json.Marshal([]any{s.settings.SoldStatus, s.settings.Orders, s.settings.Persons, s.settings.PersonColumns, s.settings.Roles}) // strings always encode
-	return string(text)
-}
-
 // checkMapping keeps a copy with other settings, as in a rolling restart, from clearing the work that a new mapping caused.
 func (s *Store) checkMapping(stored string) error {
-	if stored != "" && stored != s.mapping() {
+	if stored != "" && stored != encodeMapping(s.settings) {
 		return errOtherMapping
 	}
 	return nil
@@ -33,11 +27,11 @@ func (s *Store) checkMapping(stored string) error {
 // members were made with, every order is owed to Stage1 again, and it reports so.
 func (s *Store) beginScan(ctx context.Context) (cursor stream.Cursor, remapped bool, err error) {
 	err = s.write(ctx, func(q *session) error {
-		pgdb.Scan(q.Queue(`SELECT cursor, mapping <> $1 FROM identity_scanner FOR UPDATE`, s.mapping()), &cursor, &remapped)
+		pgdb.Scan(q.Queue(`SELECT cursor, mapping <> $1 FROM identity_scanner FOR UPDATE`, encodeMapping(s.settings)), &cursor, &remapped)
 		if err := q.flush(ctx); err != nil || !remapped {
 			return err
 		}
-		q.Queue(`UPDATE identity_scanner SET mapping = $1`, s.mapping())
+		q.Queue(`UPDATE identity_scanner SET mapping = $1`, encodeMapping(s.settings))
 		q.oweAll(Stage1)
 		q.owe(debts{{stage: Analytics, key: tablesKey}})
 		return nil
