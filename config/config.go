@@ -30,6 +30,7 @@ type Config struct {
 	Sources  map[string]*Source `yaml:"sources"`
 	Identity *Identity          `yaml:"identity"`
 	Crawl    *Crawl             `yaml:"crawl"`
+	Alerts   Alerts             `yaml:"alerts"`
 }
 
 // HTTP configures the dashboard, metrics and health listener.
@@ -125,9 +126,11 @@ func (c *Config) complete() error {
 		}
 	}
 	if c.Crawl != nil {
-		return c.Crawl.complete(c)
+		if err := c.Crawl.complete(c); err != nil {
+			return err
+		}
 	}
-	return nil
+	return c.Alerts.complete(c.Crawl)
 }
 
 func checkListen(key, address string) error {
@@ -167,21 +170,3 @@ func (n *NATS) complete() error {
 	}
 	return nil
 }
-
-// Followers returns the names of the consumers that read a source's stream.
-func (c *Config) Followers(source string) []string {
-	var names []string
-	if c.Identity != nil && c.Identity.Source == source {
-		names = append(names, "scanner")
-	}
-	if c.Crawl != nil && (c.Crawl.Analyzer == source || c.Crawl.Console == source) {
-		names = append(names, "crawl")
-	}
-	return names
-}
-
-// What a command answers when it needs a section that the file lacks.
-var (
-	ErrNoIdentity = errors.New("the config has no identity section; `tailrace init -c -` shows one")
-	ErrNoCrawl    = errors.New("the config has no crawl section; `tailrace init -c -` shows one")
-)

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net/url"
 	"strings"
 	"time"
 	_ "time/tzdata" // zones must load on hosts and in images that have no zone files
@@ -180,9 +179,8 @@ func (s *CrawlStatuses) complete() {
 const MaxCrawlBatch = 10_000
 
 func (c *Crawl) validate() error {
-	webhook, err := url.Parse(c.SlackWebhook)
 	switch {
-	case c.SlackWebhook != "" && (err != nil || webhook.Host == "" || webhook.Scheme != "https" && webhook.Scheme != "http"):
+	case c.SlackWebhook != "" && !isWebURL(c.SlackWebhook):
 		return errors.New("crawl.slack_webhook must look like https://hooks.slack.com/services/T000/B000/XXXX")
 	case engineOf(c.ConsoleURL) != MySQL:
 		return errors.New("crawl.console_url must look like mysql://user:password@host:3306/database")

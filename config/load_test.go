@@ -111,6 +111,7 @@ func TestExampleLoadsWithAllOfItsJobs(t *testing.T) {
 	jobs := regexp.MustCompile(`(?s)  # analyzer:.*`).FindStringIndex(Example)[0]
 	c, err := parse([]byte(Example[:jobs] + regexp.MustCompile(`(?m)^( *)# ([a-z ])`).ReplaceAllString(Example[jobs:], "$1$2")))
 	require.NoError(t, err)
-	require.Equal(t, []string{"scanner"}, c.Followers("rainbow"))
-	require.Equal(t, []string{"crawl"}, c.Followers("console"))
+	require.Equal(t, "rainbow", c.Identity.Source)
+	require.Equal(t, "console", c.Crawl.Console)
+	require.Equal(t, "https://hooks.example/x", c.Alerts.SlackWebhook)
 }

@@ -46,6 +46,14 @@ func (l DeadLetter) WithoutData() DeadLetter {
 	return l
 }
 
+// LoadEvent returns the event that failed. One that was too large for the letter is read from the stream.
+func (l DeadLetter) LoadEvent(ctx context.Context, bus *stream.Bus) (cdc.Event, error) {
+	if l.Event == nil {
+		return bus.Stream(l.Source).History().Event(ctx, l.Seq)
+	}
+	return cdc.ParseEvent(l.Seq, l.Event)
+}
+
 // A letter must fit in one message, and encoding it may swell text sixfold.
 const (
 	maxLetterEvent  = 128 * humanize.KiByte

@@ -13,20 +13,18 @@ import (
 	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/internal/ops/broker"
 	"github.com/tailrace/tailrace/internal/ops/repair"
-	"github.com/tailrace/tailrace/processors/crawl"
-	"github.com/tailrace/tailrace/processors/identity"
+	"github.com/tailrace/tailrace/processors"
 	"github.com/tailrace/tailrace/sinks/slack"
 )
 
 // app holds what commands share: the config, and all that is built from it. Building connects to nothing.
 type app struct {
-	path     string
-	config   *config.Config
-	sources  map[string]capture.Source
-	identity *identity.Pipeline
-	crawl    *crawl.Job
-	slack    *slack.Notifier
-	closers  []func()
+	path       string
+	config     *config.Config
+	sources    map[string]capture.Source
+	alerts     *slack.Notifier
+	processors processors.Set
+	closers    []func()
 }
 
 // action returns a command's RunE, which loads the config first and closes everything afterwards.
@@ -52,7 +50,14 @@ func (a *app) load(ctx context.Context) (err error) {
 		}
 		a.sources[name] = source
 	}
-	return a.loadProcessors(ctx)
+	a.alerts = slack.Start(ctx, a.config.Alerts.SlackWebhook, a.config.Alerts.Interval)
+	a.processors, err = processors.Open(ctx, kinds, a.env())
+	a.closers = append(a.closers, a.alerts.Close, a.processors.Close)
+	return err
+}
+
+func (a *app) env() processors.Env {
+	return processors.Env{Config: a.config, Sources: a.sources, Alerts: a.alerts}
 }
 
 func newSource(settings *config.Source) (capture.Source, error) {
@@ -87,14 +92,10 @@ func (a *app) sourceAction(do func(context.Context, repair.Kit, *config.Source) 
 	})
 }
 
-// identityAction is action for a command that needs the customer pipeline.
-func (a *app) identityAction(do func(context.Context, []string) error) func(*cobra.Command, []string) error {
-	return a.action(func(ctx context.Context, args []string) error {
-		if a.identity == nil {
-			return config.ErrNoIdentity
-		}
-		return do(ctx, args)
-	})
+// repairKit connects as a guest.
+func (a *app) repairKit(ctx context.Context) (repair.Kit, error) {
+	bus, err := a.connect(ctx, broker.Guest)
+	return repair.Kit{Config: a.config, Bus: bus, Processors: a.processors}, err
 }
 
 func (a *app) close() {

@@ -24,7 +24,7 @@ func checkCommand(a *app) *cobra.Command {
 			nats := check.Subject{Name: "nats", Check: func(ctx context.Context) ([]cdc.Finding, error) {
 				return broker.Check(ctx, a.config.NATS)
 			}}
-			results := check.All(ctx, append([]check.Subject{nats}, a.subjects(nil, partNames)...))
+			results := check.All(ctx, append([]check.Subject{nats}, a.subjects(nil, nil)...))
 			err := printAs(asJSON, results, func(results []check.Result) {
 				for _, result := range results {
 					fmt.Print(result.Text())

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -25,12 +26,12 @@ func customerCommand(a *app) *cobra.Command {
 		Short: "Show a customer, its orders, and every decision with its reasons",
 		Long:  "A retired id leads to the customer that it was merged into.",
 		Args:  cobra.ExactArgs(1),
-		RunE: a.identityAction(func(ctx context.Context, args []string) error {
+		RunE: a.storeAction(func(ctx context.Context, store *identity.Store, args []string) error {
 			id, err := parseID("customer", args[0])
 			if err != nil {
 				return err
 			}
-			customer, err := a.identity.Customer(ctx, id)
+			customer, err := store.Customer(ctx, id)
 			if err != nil {
 				return err
 			}
@@ -41,8 +42,8 @@ func customerCommand(a *app) *cobra.Command {
 		Use:   "search WORDS...",
 		Short: "Find customers by name, birth date, city, contact, LDE id or order id",
 		Args:  cobra.MinimumNArgs(1),
-		RunE: a.identityAction(func(ctx context.Context, args []string) error {
-			found, err := a.identity.Search(ctx, strings.Join(args, " "), int(limit))
+		RunE: a.storeAction(func(ctx context.Context, store *identity.Store, args []string) error {
+			found, err := store.Search(ctx, strings.Join(args, " "), int(limit))
 			if err != nil {
 				return err
 			}
@@ -54,6 +55,29 @@ func customerCommand(a *app) *cobra.Command {
 	cmd := group("customer", "Look up customers", show, search)
 	cmd.PersistentFlags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
+}
+
+// storeAction is action for a command that works on the customer store.
+func (a *app) storeAction(do func(context.Context, *identity.Store, []string) error) func(*cobra.Command, []string) error {
+	return a.action(func(ctx context.Context, args []string) error {
+		store, err := a.customerStore()
+		if store == nil {
+			return cmp.Or(err, identity.ProcessorKind.Missing())
+		}
+		return do(ctx, store, args)
+	})
+}
+
+// customerStore opens the store for the rest of the command. It is nil if the config has no identity section.
+func (a *app) customerStore() (*identity.Store, error) {
+	if a.config.Identity == nil {
+		return nil, nil
+	}
+	store, err := identity.OpenStore(a.config.Identity)
+	if err == nil {
+		a.closers = append(a.closers, store.Close)
+	}
+	return store, err
 }
 
 func parseID(of, typed string) (int64, error) {

@@ -2,75 +2,56 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"slices"
+	"strings"
 
-	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/cdc/capture"
 	"github.com/tailrace/tailrace/cdc/stream"
-	"github.com/tailrace/tailrace/internal/ops/broker"
 	"github.com/tailrace/tailrace/internal/ops/check"
-	"github.com/tailrace/tailrace/internal/ops/repair"
-	"github.com/tailrace/tailrace/processors/crawl"
-	"github.com/tailrace/tailrace/processors/identity"
-	"github.com/tailrace/tailrace/sinks/slack"
+	"github.com/tailrace/tailrace/processors"
 )
 
-// This file is where the processors are joined to the commands.
+// capturePart is the name by which --only selects the capture of every source.
+const capturePart = "capture"
 
-// loadProcessors builds the configured processors.
-func (a *app) loadProcessors(ctx context.Context) (err error) {
-	if settings := a.config.Identity; settings != nil {
-		if a.identity, err = identity.Open(a.config, a.sources[settings.Source]); err != nil {
-			return err
+// selection holds the names given to --only. An empty one selects every part.
+type selection []string
+
+func (s selection) has(part string) bool { return len(s) == 0 || slices.Contains(s, part) }
+
+func (s selection) check(set processors.Set) error {
+	known := append([]string{capturePart}, set.Names()...)
+	for _, name := range s {
+		if !slices.Contains(known, name) {
+			return fmt.Errorf("--only names %q; the parts are %s", name, strings.Join(known, ", "))
 		}
-		a.closers = append(a.closers, a.identity.Close)
-	}
-	if settings := a.config.Crawl; settings != nil {
-		a.slack = slack.Start(ctx, settings.SlackWebhook, settings.SlackDigest)
-		if a.crawl, err = crawl.Open(a.config, a.slack); err != nil {
-			return err
-		}
-		a.closers = append(a.closers, a.slack.Close, func() { _ = a.crawl.Close() })
 	}
 	return nil
 }
 
-const capturePart = "capture"
-
-// partNames are what --only takes.
-var partNames = append([]string{capturePart}, repair.Consumers...)
-
-// part is something that `run` keeps going until its context ends.
-type part struct {
-	name string
-	run  func(context.Context) error
-}
-
-func (a *app) parts(bus *stream.Bus) []part {
-	var parts []part
+// parts returns a function for each selected part, which runs it until its context ends.
+func (a *app) parts(only selection) (parts []func(context.Context, *stream.Bus) error) {
 	for name, source := range a.sources {
-		parts = append(parts, part{capturePart, func(ctx context.Context) error {
-			return capture.Run(ctx, bus, a.config.Sources[name], source)
-		}})
-	}
-	if a.identity != nil {
-		parts = append(parts, part{identity.ScannerName, func(ctx context.Context) error { return a.identity.Scan(ctx, bus) }})
-		for _, stage := range identity.Stages {
-			parts = append(parts, part{stage.String(), func(ctx context.Context) error { return a.identity.Work(ctx, bus, stage) }})
+		if only.has(capturePart) {
+			parts = append(parts, func(ctx context.Context, bus *stream.Bus) error {
+				return capture.Run(ctx, bus, a.config.Sources[name], source)
+			})
 		}
 	}
-	if a.crawl != nil {
-		bus.Parts.OnAlert(a.slack.Alert)
-		parts = append(parts, part{crawl.Name, func(ctx context.Context) error { return a.crawl.Run(ctx, bus) }})
+	for _, consumer := range a.processors.Consumers() {
+		if only.has(consumer.Name) {
+			parts = append(parts, consumer.Run)
+		}
 	}
 	return parts
 }
 
-// subjects lists what the named parts cannot work without. Only a preflight needs the bus.
-func (a *app) subjects(bus *stream.Bus, parts []string) (subjects []check.Subject) {
-	if slices.Contains(parts, capturePart) {
+// subjects lists what the selected parts cannot work without. Only `run` passes a bus.
+func (a *app) subjects(bus *stream.Bus, only selection) (subjects []check.Subject) {
+	if only.has(capturePart) {
 		for _, name := range a.config.SourceNames() {
-			// One that has been captured before waits for its fix, and is no reason to keep the others from running.
+			// A source that has been captured before waits for its fix, and is no reason to keep the others from running.
 			failsAlone := func(ctx context.Context) bool {
 				kept, err := bus.Stream(name).History().Range(ctx, stream.Offset{})
 				return len(a.sources) > 1 && err == nil && kept.To > 0
@@ -78,34 +59,10 @@ func (a *app) subjects(bus *stream.Bus, parts []string) (subjects []check.Subjec
 			subjects = append(subjects, check.Subject{Name: "source " + name, Check: a.sources[name].Check, FailsAlone: failsAlone})
 		}
 	}
-	if a.identity != nil && slices.ContainsFunc(parts, func(part string) bool { return part != capturePart && part != crawl.Name }) {
-		spellings := func(ctx context.Context) ([]cdc.Finding, error) { return check.Spellings(ctx, a.config) }
-		subjects = append(subjects, check.Subject{Name: "identity", Check: a.identity.Check, Warnings: spellings})
-	}
-	if a.crawl != nil && slices.Contains(parts, crawl.Name) {
-		subjects = append(subjects, check.Subject{Name: crawl.Name, Check: a.crawl.Check, Notes: a.crawlCounts})
+	for _, p := range a.processors.All {
+		if slices.ContainsFunc(p.Consumers, func(c *processors.Consumer) bool { return only.has(c.Name) }) {
+			subjects = append(subjects, check.Subject{Name: p.Name, Check: p.Check, Survey: p.Survey})
+		}
 	}
 	return subjects
-}
-
-func (a *app) crawlCounts(ctx context.Context) (notes []string, err error) {
-	counts, err := a.crawl.Counts(ctx)
-	for _, count := range counts {
-		notes = append(notes, count.String())
-	}
-	return notes, err
-}
-
-// repairKit connects as a guest.
-func (a *app) repairKit(ctx context.Context) (repair.Kit, error) {
-	bus, err := a.connect(ctx, broker.Guest)
-	return a.repairs(bus), err
-}
-
-func (a *app) repairs(bus *stream.Bus) repair.Kit {
-	kit := repair.Kit{Config: a.config, Bus: bus, Crawl: a.crawl}
-	if a.identity != nil {
-		kit.Store = a.identity.Store
-	}
-	return kit
 }

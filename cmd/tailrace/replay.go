@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tailrace/tailrace/internal/ops/repair"
-	"github.com/tailrace/tailrace/processors/identity"
+	"github.com/tailrace/tailrace/processors"
 )
 
 func replayCommand(a *app) *cobra.Command {
@@ -21,15 +21,12 @@ func replayCommand(a *app) *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "replay CONSUMER (--from-seq N | --from-time T | --all)",
-		Short: "Reprocess from an offset: " + strings.Join(repair.Consumers, ", "),
+		Short: "Reprocess from an offset: " + strings.Join(processors.ConsumerNames(kinds), ", "),
 		Long: `Has a consumer look again at everything that its messages from the offset on name. Old data is never
 applied over new, so a replay changes no correct result and no customer id. It works while run is up or down.`,
 		Args:      cobra.ExactArgs(1),
-		ValidArgs: repair.Consumers,
+		ValidArgs: processors.ConsumerNames(kinds),
 		RunE: a.action(func(ctx context.Context, args []string) error {
-			if decide && (!all || args[0] != identity.Stage2.String()) {
-				return errors.New("--decide works only as: tailrace replay stage2 --all --decide")
-			}
 			offset, err := from.offset()
 			if err != nil {
 				return err
@@ -38,26 +35,28 @@ applied over new, so a replay changes no correct result and no customer id. It w
 			if err != nil {
 				return err
 			}
-			if err := kit.Check(args[0]); err != nil {
+			consumer, err := kit.Consumer(args[0])
+			switch {
+			case err != nil:
 				return err
+			case decide && (!all || consumer.Replay.Decide == nil):
+				return errors.New("--decide works only as: tailrace replay stage2 --all --decide")
+			case decide:
+				return decideAll(ctx, kit, consumer, dryRun)
+			case all:
+				return replayAll(ctx, kit, consumer, dryRun)
 			}
-			if decide {
-				return decideAll(ctx, kit, dryRun)
-			}
-			if all {
-				return replayAll(ctx, kit, args[0], dryRun)
-			}
-			legs, err := kit.Plan(ctx, args[0], source, offset)
+			spans, err := kit.Plan(ctx, consumer, source, offset)
 			if err != nil {
 				return err
 			}
-			return replay(ctx, kit, legs, dryRun)
+			return replay(ctx, kit, consumer, spans, dryRun)
 		}),
 	}
 	from.register(cmd)
 	cmd.Flags().BoolVar(&all, "all", false, "look at everything there is now; needs no history")
 	cmd.Flags().BoolVar(&decide, "decide", false, "with stage2 --all, judge every customer anew; this may split and merge customers")
-	cmd.Flags().StringVar(&source, "source", "", "for crawl, replay only this source's stream; a sequence means the analyzer's by default")
+	cmd.Flags().StringVar(&source, "source", "", "of a consumer that follows several streams, replay only this source's; for crawl, a sequence means the analyzer's by default")
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "say what would be replayed")
 	cmd.MarkFlagsOneRequired("from-seq", "from-time", "all")
 	cmd.MarkFlagsMutuallyExclusive("from-seq", "from-time", "all")
@@ -67,41 +66,41 @@ applied over new, so a replay changes no correct result and no customer id. It w
 
 const replayed = "`tailrace wait` returns when the work is done."
 
-func replayAll(ctx context.Context, kit repair.Kit, consumer string, dryRun bool) error {
+func replayAll(ctx context.Context, kit repair.Kit, consumer *processors.Consumer, dryRun bool) error {
 	if dryRun {
-		fmt.Printf("Would have %s look at everything again.\n", consumer)
+		fmt.Printf("Would have %s look at everything again.\n", consumer.Name)
 		return nil
 	}
-	if err := kit.ReplayAll(ctx, consumer); err != nil {
+	if err := consumer.Replay.All(ctx, kit.Bus); err != nil {
 		return err
 	}
-	fmt.Printf("Handed everything to %s again. %s\n", consumer, replayed)
+	fmt.Printf("Handed everything to %s again. %s\n", consumer.Name, replayed)
 	return nil
 }
 
-func decideAll(ctx context.Context, kit repair.Kit, dryRun bool) error {
+func decideAll(ctx context.Context, kit repair.Kit, consumer *processors.Consumer, dryRun bool) error {
 	if dryRun {
-		fmt.Println("Would have stage2 judge every customer anew.")
+		fmt.Printf("Would have %s judge every customer anew.\n", consumer.Name)
 		return nil
 	}
-	if err := kit.Store.DecideAll(ctx, kit.Bus); err != nil {
+	if err := consumer.Replay.Decide(ctx, kit.Bus); err != nil {
 		return err
 	}
-	fmt.Println("Handed every customer to stage2 to be judged anew.", replayed)
+	fmt.Printf("Handed every customer to %s to be judged anew. %s\n", consumer.Name, replayed)
 	return nil
 }
 
-func replay(ctx context.Context, kit repair.Kit, legs []repair.Leg, dryRun bool) error {
-	for _, leg := range legs {
-		what := fmt.Sprintf("%d messages of %s, sequences %d to %d", leg.Len(), leg.Stream, leg.From, leg.To)
+func replay(ctx context.Context, kit repair.Kit, consumer *processors.Consumer, spans []repair.Span, dryRun bool) error {
+	for _, span := range spans {
+		what := fmt.Sprintf("%d messages of %s, sequences %d to %d", span.Len(), span.Stream, span.From, span.To)
 		switch {
-		case leg.Len() == 0 && leg.From > 1:
-			fmt.Printf("Nothing to replay: %s ends at sequence %d.\n", leg.Stream, leg.To)
+		case span.Len() == 0 && span.From > 1:
+			fmt.Printf("Nothing to replay: %s ends at sequence %d.\n", span.Stream, span.To)
 		case dryRun:
 			fmt.Printf("Would replay %s.\n", what)
 		default:
-			bar := newProgress(leg.Stream, int64(leg.Len()))
-			err := kit.Replay(ctx, leg, func(seq uint64) { _ = bar.Set64(int64(seq - leg.From + 1)) })
+			bar := newProgress(span.Stream, int64(span.Len()))
+			err := kit.Replay(ctx, consumer, span, func(seq uint64) { _ = bar.Set64(int64(seq - span.From + 1)) })
 			if _ = bar.Finish(); err != nil {
 				return err
 			}

@@ -25,8 +25,8 @@ func reviewCommand(a *app) *cobra.Command {
 		Use:   "list",
 		Short: "List the merges that await review, oldest first",
 		Args:  cobra.NoArgs,
-		RunE: a.identityAction(func(ctx context.Context, _ []string) error {
-			reviews, err := a.identity.Reviews(ctx, after, int(cmp.Or(limit, math.MaxInt32)))
+		RunE: a.storeAction(func(ctx context.Context, store *identity.Store, _ []string) error {
+			reviews, err := store.Reviews(ctx, after, int(cmp.Or(limit, math.MaxInt32)))
 			if err != nil {
 				return err
 			}
@@ -47,8 +47,8 @@ func reviewCommand(a *app) *cobra.Command {
 		Use:   "confirm ID...",
 		Short: "Keep a merge",
 		Args:  cobra.MinimumNArgs(1),
-		RunE: a.identityAction(func(ctx context.Context, args []string) error {
-			return answerReviews(args, identity.Confirmed, asJSON, func(id int64) error { return a.identity.Confirm(ctx, id) })
+		RunE: a.storeAction(func(ctx context.Context, store *identity.Store, args []string) error {
+			return answerReviews(args, identity.Confirmed, asJSON, func(id int64) error { return store.Confirm(ctx, id) })
 		}),
 	}
 	reject := &cobra.Command{
@@ -56,9 +56,9 @@ func reviewCommand(a *app) *cobra.Command {
 		Short: "Undo a merge, and never merge those people again",
 		Long:  "Stage2 parts them as soon as it runs; `tailrace wait` returns once analytics shows it.",
 		Args:  cobra.MinimumNArgs(1),
-		RunE: a.identityAction(func(ctx context.Context, args []string) error {
+		RunE: a.storeAction(func(ctx context.Context, store *identity.Store, args []string) error {
 			bus, _ := a.connect(ctx, broker.Guest) // without NATS, Stage2 finds the work by itself
-			return answerReviews(args, identity.Rejected, asJSON, func(id int64) error { return a.identity.Reject(ctx, bus, id) })
+			return answerReviews(args, identity.Rejected, asJSON, func(id int64) error { return store.Reject(ctx, bus, id) })
 		}),
 	}
 

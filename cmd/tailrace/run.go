@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/rs/zerolog"
@@ -14,6 +13,7 @@ import (
 	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/internal/ops/broker"
 	"github.com/tailrace/tailrace/internal/ops/check"
+	"github.com/tailrace/tailrace/processors"
 )
 
 func runCommand(a *app) *cobra.Command {
@@ -33,18 +33,17 @@ Further copies, which need nats.url, share the stages' work and stand by for the
 			return err
 		}),
 	}
-	cmd.Flags().StringSliceVar(&only, "only", nil, "run just these parts: "+strings.Join(partNames, ","))
+	cmd.Flags().StringSliceVar(&only, "only", nil, "run just these parts: "+strings.Join(append([]string{capturePart}, processors.ConsumerNames(kinds)...), ","))
 	return cmd
 }
 
-func (a *app) run(ctx context.Context, only []string) error {
-	for _, name := range only {
-		if !slices.Contains(partNames, name) {
-			return fmt.Errorf("--only names %q; the parts are %s", name, strings.Join(partNames, ", "))
-		}
+func (a *app) run(ctx context.Context, only selection) error {
+	if err := only.check(a.processors); err != nil {
+		return err
 	}
-	if len(only) == 0 {
-		only = partNames
+	parts := a.parts(only)
+	if len(parts) == 0 {
+		return fmt.Errorf("nothing to run: the config has no section for %s", strings.Join(only, ", "))
 	}
 	zerolog.Ctx(ctx).Info().Str("version", buildVersion()).Msg("starting")
 	watcher, err := a.serve(ctx)
@@ -59,10 +58,7 @@ func (a *app) run(ctx context.Context, only []string) error {
 		return err
 	}
 	watcher.Attach(bus, nil)
-	parts := slices.DeleteFunc(a.parts(bus), func(p part) bool { return !slices.Contains(only, p.name) })
-	if len(parts) == 0 {
-		return fmt.Errorf("nothing to run: the config has no section for %s", strings.Join(only, ", "))
-	}
+	bus.Parts.OnAlert(a.alerts.Alert)
 	waiting := func(err error) { zerolog.Ctx(ctx).Warn().Err(err).Msg("waiting for NATS") }
 	if err := consume.Retry(ctx, func() error { return a.provision(ctx, bus) }, waiting); err != nil {
 		return err
@@ -70,7 +66,7 @@ func (a *app) run(ctx context.Context, only []string) error {
 
 	group, ctx := errgroup.WithContext(ctx)
 	for _, part := range parts {
-		group.Go(func() error { return part.run(ctx) })
+		group.Go(func() error { return part(ctx, bus) })
 	}
 	return group.Wait()
 }
@@ -79,7 +75,7 @@ func (a *app) run(ctx context.Context, only []string) error {
 // for every configured follower, including those that another copy will run.
 func (a *app) provision(ctx context.Context, bus *stream.Bus) error {
 	for _, name := range a.config.SourceNames() {
-		if err := bus.Stream(name).Provision(ctx, a.config.Followers(name)...); err != nil {
+		if err := bus.Stream(name).Provision(ctx, a.processors.Followers(name)...); err != nil {
 			return err
 		}
 	}

@@ -12,13 +12,15 @@ import (
 	"github.com/tailrace/tailrace/internal/lib/terminal"
 	"github.com/tailrace/tailrace/internal/ops/broker"
 	"github.com/tailrace/tailrace/internal/ops/monitor"
+	"github.com/tailrace/tailrace/internal/ops/repair"
 	"github.com/tailrace/tailrace/internal/ops/web"
 )
 
 // serve answers HTTP for the rest of the command. It comes before all else,
 // so that probes and the dashboard can say what `run` is waiting for.
 func (a *app) serve(ctx context.Context) (*monitor.Monitor, error) {
-	m, err := a.newMonitor()
+	m := a.newMonitor()
+	customers, err := a.customerStore()
 	if err != nil {
 		return nil, err
 	}
@@ -30,7 +32,7 @@ func (a *app) serve(ctx context.Context) (*monitor.Monitor, error) {
 	if err != nil {
 		return nil, err
 	}
-	server := web.NewServer(m, a.repairs(nil), secret)
+	server := web.NewServer(m, repair.Kit{Config: a.config, Processors: a.processors}, customers, secret)
 	ctx, stop := context.WithCancel(ctx)
 	var serving sync.WaitGroup
 	serving.Go(func() {

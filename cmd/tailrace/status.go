@@ -15,7 +15,6 @@ import (
 	"github.com/tailrace/tailrace/internal/lib/terminal"
 	"github.com/tailrace/tailrace/internal/ops/broker"
 	"github.com/tailrace/tailrace/internal/ops/monitor"
-	"github.com/tailrace/tailrace/processors/identity"
 )
 
 func statusCommand(a *app) *cobra.Command {
@@ -27,10 +26,7 @@ func statusCommand(a *app) *cobra.Command {
 Exits 0 if all is healthy, 3 if dead letters are the only problem, and 2 for any other.`,
 		Args: cobra.NoArgs,
 		RunE: a.action(func(ctx context.Context, _ []string) error {
-			m, err := a.newMonitor()
-			if err != nil {
-				return err
-			}
+			m := a.newMonitor()
 			if watch {
 				return a.watchStatus(ctx, m, asJSON)
 			}
@@ -43,19 +39,12 @@ Exits 0 if all is healthy, 3 if dead letters are the only problem, and 2 for any
 }
 
 // newMonitor returns a monitor whose suggested commands use the same config file as this one.
-func (a *app) newMonitor() (_ *monitor.Monitor, err error) {
-	var store *identity.Store
-	if a.config.Identity != nil { // connections of its own, so that it never queues behind the stages
-		if store, err = identity.OpenStore(a.config.Identity); err != nil {
-			return nil, err
-		}
-		a.closers = append(a.closers, store.Close)
-	}
+func (a *app) newMonitor() *monitor.Monitor {
 	program := "tailrace"
 	if a.path != "tailrace.yaml" {
 		program += " -c '" + strings.ReplaceAll(a.path, "'", `'\''`) + "'"
 	}
-	return monitor.New(a.config, a.sources, store, program), nil
+	return monitor.New(a.config, a.sources, a.processors, program)
 }
 
 func (a *app) printStatus(ctx context.Context, m *monitor.Monitor, asJSON bool) error {

@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tailrace/tailrace/internal/lib/terminal"
+	"github.com/tailrace/tailrace/processors/identity"
 	"github.com/tailrace/tailrace/processors/identity/sweep"
 )
 
@@ -35,7 +36,10 @@ It works in a scratch schema of identity.store, touches no live customer, and re
 		Example: "  tailrace sweep osoby.csv --out customers.csv\n  tailrace sweep --table samples.march > customers.csv",
 		Args:    cobra.MaximumNArgs(1),
 	}
-	cmd.RunE = a.identityAction(func(ctx context.Context, args []string) error {
+	cmd.RunE = a.action(func(ctx context.Context, args []string) error {
+		if a.config.Identity == nil {
+			return identity.ProcessorKind.Missing()
+		}
 		sample, err := flags.read(ctx, a, args)
 		if err != nil {
 			return err

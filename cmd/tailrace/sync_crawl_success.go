@@ -30,11 +30,17 @@ With --dry-run it is an audit: beside a running tailrace it finds nothing.`,
 		Args: cobra.NoArgs,
 	}
 	cmd.RunE = a.action(func(ctx context.Context, _ []string) error {
+		if a.config.Crawl == nil {
+			return crawl.ProcessorKind.Missing()
+		}
+		job, stop, err := crawl.OpenIn(ctx, a.env())
+		if err != nil {
+			return err
+		}
+		defer stop()
 		switch {
-		case a.crawl == nil:
-			return config.ErrNoCrawl
 		case cmd.Flags().Changed("explain"):
-			explanations, err := a.crawl.Explain(ctx, dataType, explain)
+			explanations, err := job.Explain(ctx, dataType, explain)
 			printExplanations(explanations)
 			return err
 		case limit < 1 || limit > config.MaxCrawlBatch:
@@ -47,11 +53,11 @@ With --dry-run it is an audit: beside a running tailrace it finds nothing.`,
 			dryRun = true
 		}
 		if dryRun {
-			outcomes, err := a.crawl.Audit(ctx, dataType)
+			outcomes, err := job.Audit(ctx, dataType)
 			printAudit(outcomes)
 			return err
 		}
-		outcomes, err := a.crawl.Pass(ctx, dataType)
+		outcomes, err := job.Pass(ctx, dataType)
 		for _, outcome := range outcomes {
 			fmt.Printf("%s: %d examined, %d updated\n", outcome.DataType, outcome.Examined, outcome.Updated)
 		}

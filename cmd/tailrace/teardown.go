@@ -42,7 +42,7 @@ func teardownCommand(a *app) *cobra.Command {
 			return err
 		}),
 	}
-	cmd.Flags().StringVar(&consumer, "consumer", "", "only stop keeping history for scanner or crawl, after its section was removed from the config")
+	cmd.Flags().StringVar(&consumer, "consumer", "", "only stop keeping history for this consumer, after its section was removed from the config")
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
 	return cmd
 }

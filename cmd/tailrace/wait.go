@@ -32,10 +32,7 @@ func (a *app) wait(ctx context.Context, timeout time.Duration) error {
 	defer cancel(nil)
 	time.AfterFunc(timeout, func() { cancel(errors.New("timed out")) })
 
-	m, err := a.newMonitor()
-	if err != nil {
-		return err
-	}
+	m := a.newMonitor()
 	var letters int
 	bus, err := a.connect(timed, broker.Caller)
 	if err == nil {

@@ -11,7 +11,6 @@ import (
 
 	"github.com/tailrace/tailrace/internal/dev/schemas"
 	"github.com/tailrace/tailrace/internal/dev/testkit"
-	"github.com/tailrace/tailrace/internal/ops/repair"
 )
 
 // withHistory leaves a merge, a rejected merge and a withdrawn order in the streams, and returns what analytics holds.
@@ -43,7 +42,7 @@ func TestRepairReplayChangesNothing(t *testing.T) {
 	t.Parallel()
 	a := newReviewingAgency(t)
 	before := a.withHistory()
-	for _, consumer := range repair.Consumers[:4] {
+	for _, consumer := range []string{"scanner", "stage1", "stage2", "analytics"} {
 		for _, offset := range [][]string{{"--from-seq", "1"}, {"--from-seq", "2"}, {"--from-time", "1h"}, {"--all"}} {
 			a.Run(append([]string{"replay", consumer}, offset...)...)
 		}

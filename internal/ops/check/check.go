@@ -19,9 +19,8 @@ import (
 type Subject struct {
 	Name  string
 	Check func(context.Context) ([]cdc.Finding, error)
-	// Notes and Warnings, if set, look at rows. That may take long, so Preflight leaves them out.
-	Notes    func(context.Context) ([]string, error)
-	Warnings func(context.Context) ([]cdc.Finding, error)
+	// Survey, if set, looks at rows. That may take long, so Preflight leaves it out.
+	Survey func(context.Context) (notes []string, warnings []cdc.Finding, err error)
 	// FailsAlone, if set, reports whether `run` should start even though the subject is refused.
 	FailsAlone func(context.Context) bool
 }
@@ -50,20 +49,17 @@ func All(ctx context.Context, subjects []Subject) []Result {
 
 func (s Subject) examine(ctx context.Context) Result {
 	findings, err := s.Check(ctx)
-	if err == nil && s.Warnings != nil && cdc.Refusal(findings) == nil {
-		var warnings []cdc.Finding
-		warnings, err = s.Warnings(ctx)
-		findings = append(warnings, findings...)
-	}
 	r := Result{Name: s.Name, Findings: []cdc.Finding{}}
+	if err == nil && s.Survey != nil {
+		notes, warnings, failure := s.Survey(ctx)
+		if cdc.Refusal(findings) == nil { // otherwise the findings say why the survey failed
+			err = failure
+		}
+		r.Notes, findings = notes, append(warnings, findings...)
+	}
 	for _, finding := range findings {
 		if !slices.Contains(r.Findings, finding) { // each table of a schema may need the same grant
 			r.Findings = append(r.Findings, finding)
-		}
-	}
-	if err == nil && s.Notes != nil {
-		if r.Notes, err = s.Notes(ctx); r.Failed() {
-			return r // the findings say why there are no notes
 		}
 	}
 	if err != nil {

@@ -8,7 +8,7 @@ import (
 	"github.com/tailrace/tailrace/cdc/consume"
 	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/config"
-	"github.com/tailrace/tailrace/processors/identity"
+	"github.com/tailrace/tailrace/processors"
 )
 
 // stallAfter is how long a running consumer may leave work untouched.
@@ -18,43 +18,35 @@ const stallAfter = 30 * time.Second
 var severity = []stream.State{Down, stream.Starting, stream.Running, stream.Retrying, stream.Full, stream.Stopped}
 
 // assess turns what was observed into a status.
-func assess(c *config.Config, o observation, program string) Status {
-	s := Status{At: o.at, Consumers: []Consumer{}, natsErr: o.natsErr, storeErr: o.storeErr}
-	var others []Consumer
-	for i, name := range c.SourceNames() {
-		source := o.source(c, name, o.streams[i])
-		s.Sources = append(s.Sources, source)
-		for _, follower := range c.Followers(name) {
-			s.Consumers = append(s.Consumers, o.follower(follower, source))
+func assess(c *config.Config, set processors.Set, o observation, program string) Status {
+	s := Status{At: o.at, Consumers: []Consumer{}, natsErr: o.natsErr}
+	names := stream.NamesOf(c.NATS)
+	for _, name := range c.SourceNames() {
+		s.Sources = append(s.Sources, o.source(c, name))
+	}
+	for _, processor := range set.All {
+		if store := o.stores[processor.Name]; store != nil {
+			s.stores = append(s.stores, storeStatus{processor.Name, processor.Store.Title, *store})
 		}
+		for _, consumer := range processor.Consumers {
+			s.Consumers = append(s.Consumers, o.readings(names, processor, consumer)...)
+		}
+	}
+	s.orphanLetters = o.countLetters(s.Consumers)
+	for _, source := range s.Sources {
 		for _, facts := range source.Stream.Others {
-			others = append(others, Consumer{
-				ConsumerFacts: facts, Stream: source.Stream.Name, Source: name, Activity: Activity{State: External, Copies: []string{}},
+			s.Consumers = append(s.Consumers, Consumer{
+				ConsumerFacts: facts, Stream: source.Stream.Name, Source: source.Name, Activity: Activity{State: External, Copies: []string{}},
 			})
 		}
 	}
-	if c.Identity != nil {
-		for i := range identity.Stages {
-			s.Consumers = append(s.Consumers, o.stage(i))
-		}
-		if o.storeErr == nil {
-			s.Identity = &o.totals
-		}
-	}
-	slices.SortStableFunc(s.Consumers, func(a, b Consumer) int {
-		return cmp.Compare(slices.Index(pipelineOrder, a.Name), slices.Index(pipelineOrder, b.Name))
-	})
-	o.countLetters(s.Consumers)
-	s.Consumers = append(s.Consumers, others...)
 
 	s.Problems = diagnose(s, program)
 	s.Healthy = !slices.ContainsFunc(s.Problems, func(p Problem) bool { return !p.Warning })
 	return s
 }
 
-var pipelineOrder = []string{"scanner", "stage1", "stage2", "analytics", "crawl"}
-
-// activity folds the reports on a part, and returns the one that decided its state.
+// activity sums up the reports on a part, and returns the one with the worst state.
 func (o observation) activity(part string) (Activity, stream.Report) {
 	a, worst := Activity{Copies: []string{}}, stream.Report{State: Down}
 	if o.natsErr != nil {
@@ -76,12 +68,13 @@ func (o observation) activity(part string) (Activity, stream.Report) {
 	return a, worst
 }
 
-func (o observation) source(c *config.Config, name string, facts consume.StreamFacts) Source {
+func (o observation) source(c *config.Config, name string) Source {
+	facts := *o.streams[name]
 	activity, report := o.activity(stream.CapturePart(name))
 	s := Source{
 		Name: name, Engine: string(c.Sources[name].Engine()), Activity: activity,
 		Position: cmp.Or(report.Position, facts.LogPosition), Snapshots: report.Snapshots,
-		Stream: Stream{Name: o.names.Stream(name), StreamFacts: facts, MaxBytes: int64(c.NATS.MaxBytes)},
+		Stream: Stream{Name: stream.NamesOf(c.NATS).Stream(name), StreamFacts: facts, MaxBytes: int64(c.NATS.MaxBytes)},
 	}
 	if facts.Gap != nil && (s.State == Down || s.State == stream.Starting) {
 		s.State, s.Error, s.gap = stream.Stopped, facts.Gap.Error(), facts.Gap
@@ -97,28 +90,43 @@ func (o observation) source(c *config.Config, name string, facts consume.StreamF
 	return s
 }
 
-func (o observation) follower(name string, source Source) Consumer {
-	facts := consume.ConsumerFacts{Name: name}
-	if i := slices.IndexFunc(source.Stream.Followers, func(f consume.ConsumerFacts) bool { return f.Name == name }); i >= 0 {
-		facts = source.Stream.Followers[i]
+// readings returns an entry for each stream that a follower reads, or one for a worker's queue.
+func (o observation) readings(names stream.Names, processor *processors.Processor, consumer *processors.Consumer) (entries []Consumer) {
+	for _, source := range slices.Sorted(slices.Values(consumer.Sources)) {
+		entries = append(entries, o.follower(names, consumer.Name, source))
+	}
+	if len(entries) == 0 {
+		entries = append(entries, o.worker(names, consumer.Name, o.stores[processor.Name]))
+	}
+	for i := range entries {
+		entries[i].Processor, entries[i].Job = processor.Name, consumer.Job
+	}
+	return entries
+}
+
+func (o observation) follower(names stream.Names, name, source string) Consumer {
+	facts, followers := consume.ConsumerFacts{Name: name}, o.streams[source].Followers
+	if i := slices.IndexFunc(followers, func(f consume.ConsumerFacts) bool { return f.Name == name }); i >= 0 {
+		facts = followers[i]
 	}
 	c := o.consumer(facts)
-	c.Stream, c.Source = source.Stream.Name, source.Name
+	c.Stream, c.Source = names.Stream(source), source
 	return c
 }
 
-// stage prefers the store's account of what is owed: a queue's messages are only reminders of it.
-func (o observation) stage(i int) Consumer {
-	facts := o.queues[i]
-	facts.Name = identity.Stages[i].String()
+// worker takes the pending work from the store, since a queue's messages are only reminders of it.
+func (o observation) worker(names stream.Names, name string, store *storeObservation) Consumer {
+	facts := *o.queues[name]
+	facts.Name = name
 	c := o.consumer(facts)
-	c.Stream = o.names.Queue(facts.Name)
-	if o.storeErr == nil {
-		c.Pending, c.LagSeconds = uint64(o.backlogs[i].Owed), o.backlogs[i].Age.Seconds()
+	c.Stream = names.Queue(name)
+	if store.err == nil {
+		c.Pending, c.LagSeconds = uint64(store.Backlogs[name].Keys), store.Backlogs[name].Age.Seconds()
 	}
 	return c
 }
 
+// consumer adds what a consumer's copies report, and notices if it is stalled.
 func (o observation) consumer(facts consume.ConsumerFacts) Consumer {
 	activity, _ := o.activity(facts.Name)
 	if activity.State == stream.Running && facts.LagSeconds > stallAfter.Seconds() && o.at.Sub(activity.progressed) > stallAfter {
@@ -128,10 +136,14 @@ func (o observation) consumer(facts consume.ConsumerFacts) Consumer {
 }
 
 // countLetters gives a consumer of two streams its dead letters once, so that they add up.
-func (o observation) countLetters(ours []Consumer) {
+// It returns the causes of the letters whose consumer the config no longer has.
+func (o observation) countLetters(ours []Consumer) (orphans []consume.Cause) {
 	for _, cause := range o.letters {
 		if i := slices.IndexFunc(ours, func(c Consumer) bool { return c.Name == cause.Consumer }); i >= 0 {
 			ours[i].DeadLetters, ours[i].causes = ours[i].DeadLetters+cause.Count, append(ours[i].causes, cause)
+		} else {
+			orphans = append(orphans, cause)
 		}
 	}
+	return orphans
 }

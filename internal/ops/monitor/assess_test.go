@@ -16,16 +16,19 @@ import (
 	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/internal/lib/terminal"
-	"github.com/tailrace/tailrace/processors/identity"
+	"github.com/tailrace/tailrace/processors"
 )
 
 var (
 	noon = time.Date(2027, 1, 31, 12, 0, 0, 0, time.UTC)
 	shop = &config.Config{
-		NATS:     config.NATS{MaxBytes: 1 << 30},
-		Sources:  map[string]*config.Source{"shop": {URL: "postgres://db/shop"}},
-		Identity: &config.Identity{Source: "shop"},
+		NATS:    config.NATS{MaxBytes: 1 << 30},
+		Sources: map[string]*config.Source{"shop": {URL: "postgres://db/shop"}},
 	}
+	pipeline = processors.Set{All: []*processors.Processor{{
+		Name: "identity", Store: &processors.Store{Title: "the customer store"},
+		Consumers: []*processors.Consumer{{Name: "scanner", Sources: []string{"shop"}}, {Name: "stage1"}, {Name: "stage2"}, {Name: "analytics"}},
+	}}}
 )
 
 // The places of the parts in calm's reports.
@@ -38,11 +41,9 @@ const (
 
 // calm is an installation that has been running for an hour and has nothing to do.
 func calm() observation {
-	o := observation{
-		at:      noon,
-		streams: []consume.StreamFacts{{Followers: []consume.ConsumerFacts{{Name: "scanner"}}}},
-		queues:  make([]consume.ConsumerFacts, 3), backlogs: make([]identity.Backlog, 3),
-	}
+	o := newObservation(noon, shop.SourceNames(), pipeline)
+	o.streams["shop"].Followers = []consume.ConsumerFacts{{Name: "scanner"}}
+	o.stores["identity"].Backlogs = map[string]processors.Backlog{}
 	for _, part := range []string{"capture.shop", "scanner", "stage1", "stage2", "analytics"} {
 		o.reports = append(o.reports, stream.Report{Part: part, Holder: "a", State: stream.Running, Since: noon.Add(-time.Hour)})
 	}
@@ -56,13 +57,13 @@ func TestProblemsNameTheirRepair(t *testing.T) {
 		healthy          bool
 	}{
 		"a consumer that gets nothing done": {
-			change:  func(o *observation) { o.streams[0].Followers[0].LagSeconds = 90 },
+			change:  func(o *observation) { o.streams["shop"].Followers[0].LagSeconds = 90 },
 			summary: "scanner is stalled", command: "tailrace check",
 		},
 		"a consumer that works through a backlog": {
 			change: func(o *observation) {
-				o.queues[1].LagSeconds, o.reports[stage2].Progressed = 90, noon
-				o.backlogs[1] = identity.Backlog{Owed: 12000, Age: 2 * time.Minute}
+				o.queues["stage2"].LagSeconds, o.reports[stage2].Progressed = 90, noon
+				o.stores["identity"].Backlogs["stage2"] = processors.Backlog{Keys: 12000, Age: 2 * time.Minute}
 			},
 			summary: "stage2 is 2m0s behind, with 12,000 pending", command: "tailrace run --only stage2",
 		},
@@ -75,7 +76,7 @@ func TestProblemsNameTheirRepair(t *testing.T) {
 		"a follower's gap": {
 			change: func(o *observation) {
 				o.reports[scanner].State, o.reports[scanner].Gap = stream.Stopped, &cdc.GapError{Source: "shop", Cause: "a hole"}
-				o.streams[0].Followers[0].Lost = 3
+				o.streams["shop"].Followers[0].Lost = 3
 			},
 			summary: "scanner has stopped at a gap", command: "tailrace snapshot shop",
 		},
@@ -91,7 +92,7 @@ func TestProblemsNameTheirRepair(t *testing.T) {
 		},
 		"a user's slow consumer with the name of one of ours": {
 			change: func(o *observation) {
-				o.streams[0].Others = []consume.ConsumerFacts{{Name: "stage1", Pending: 1, LagSeconds: 7500}}
+				o.streams["shop"].Others = []consume.ConsumerFacts{{Name: "stage1", Pending: 1, LagSeconds: 7500}}
 			},
 			summary: `your consumer "stage1" is 2h5m behind, with 1 pending`, healthy: true,
 		},
@@ -99,7 +100,7 @@ func TestProblemsNameTheirRepair(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			o := calm()
 			c.change(&o)
-			status := assess(shop, o, "tailrace")
+			status := assess(shop, pipeline, o, "tailrace")
 			require.Len(t, status.Problems, 1)
 			assert.Equal(t, c.summary, status.Problems[0].Summary)
 			assert.Equal(t, c.command, status.Problems[0].Command)
@@ -110,21 +111,21 @@ func TestProblemsNameTheirRepair(t *testing.T) {
 
 func TestOldWorkThatHasJustReachedAnIdleStageIsNoStall(t *testing.T) {
 	o := calm()
-	o.backlogs[2] = identity.Backlog{Owed: 1, Age: 45 * time.Second}
-	assert.Empty(t, assess(shop, o, "tailrace").Problems)
+	o.stores["identity"].Backlogs["analytics"] = processors.Backlog{Keys: 1, Age: 45 * time.Second}
+	assert.Empty(t, assess(shop, pipeline, o, "tailrace").Problems)
 }
 
 func TestAPartThatHasJustBegunIsNoProblem(t *testing.T) {
 	o := calm()
 	o.reports[stage1].State, o.reports[stage1].Since = stream.Starting, noon.Add(-time.Second)
-	assert.Empty(t, assess(shop, o, "tailrace").Problems)
+	assert.Empty(t, assess(shop, pipeline, o, "tailrace").Problems)
 }
 
 func TestTextDisarmsControlCharacters(t *testing.T) {
 	o := calm()
 	o.reports[reader].State, o.reports[reader].Error = stream.Retrying, "no\x1b[2J way"
-	o.streams[0].Others = []consume.ConsumerFacts{{Name: "a\x1b[31m"}}
-	assert.NotContains(t, assess(shop, o, "tailrace").Text(terminal.Plain), "\x1b")
+	o.streams["shop"].Others = []consume.ConsumerFacts{{Name: "a\x1b[31m"}}
+	assert.NotContains(t, assess(shop, pipeline, o, "tailrace").Text(terminal.Plain), "\x1b")
 }
 
 func TestNoFaultGoesUnreported(t *testing.T) {
@@ -146,17 +147,17 @@ func TestNoFaultGoesUnreported(t *testing.T) {
 			o.natsErr = errors.New("refused")
 		}
 		if happens("no store") {
-			o.storeErr, o.backlogs = errors.New("refused"), nil
+			o.stores["identity"] = &storeObservation{err: errors.New("refused")}
 		}
 		if happens("loss") {
-			o.streams[0].Others = []consume.ConsumerFacts{{Name: "scanner2", Lost: 1}}
+			o.streams["shop"].Others = []consume.ConsumerFacts{{Name: "scanner2", Lost: 1}}
 		}
 		worse := broken
 		if happens("dead letter") {
-			o.letters = []consume.Cause{{Consumer: rapid.SampledFrom(pipelineOrder[:4]).Draw(t, "consumer"), Count: 1}}
+			o.letters = []consume.Cause{{Consumer: rapid.SampledFrom(pipeline.Names()).Draw(t, "consumer"), Count: 1}}
 		}
 
-		status := assess(shop, o, "tailrace")
+		status := assess(shop, pipeline, o, "tailrace")
 		require.Equal(t, !broken, status.Healthy)
 		require.Equal(t, broken && !worse, status.OnlyDeadLetters())
 		for _, problem := range status.Problems {

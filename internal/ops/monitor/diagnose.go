@@ -28,8 +28,10 @@ type diagnosis struct {
 func diagnose(s Status, program string) []Problem {
 	d := &diagnosis{Status: s, program: program}
 	d.Problems = []Problem{}
-	if s.storeErr != nil {
-		d.add(Problem{Kind: Unreachable, Summary: "the customer store does not answer", Cause: s.storeErr.Error(), Command: "check"})
+	for _, store := range s.stores {
+		if store.err != nil {
+			d.add(Problem{Kind: Unreachable, Summary: store.title + " does not answer", Cause: store.err.Error(), Command: "check"})
+		}
 	}
 	if s.natsErr != nil {
 		d.add(Problem{Kind: Unreachable, Summary: "NATS does not answer", Cause: s.natsErr.Error(),
@@ -41,6 +43,10 @@ func diagnose(s Status, program string) []Problem {
 	}
 	for _, consumer := range s.Consumers {
 		d.consumer(consumer)
+	}
+	for _, cause := range s.orphanLetters {
+		d.add(Problem{Kind: DeadLetters, Summary: fmt.Sprintf("%s is not in the config, but has %s", cause.Consumer, plural(uint64(cause.Count), "dead letter")),
+			Cause: cause.Error, Advice: "Put it back in the config and retry them, or drop them by their ids:", Command: "dead-letters list"})
 	}
 	switch {
 	case !d.up:

@@ -27,41 +27,24 @@ var (
 	consumerLag         = gauge("consumer_lag_seconds", "Age of the oldest work that a consumer has not finished.", "consumer", "stream")
 	consumerLost        = gauge("consumer_lost", "Messages that expired before a consumer read them.", "consumer", "stream")
 	consumerLetters     = gauge("consumer_dead_letters", "Dead letters that await a retry or a drop.", "consumer", "stream")
-
-	storeUp   = gauge("identity_store_up", "Whether the customer store answers this copy.")
-	customers = gauge("identity_customers", "Customers in the store.")
-	reviews   = gauge("identity_reviews", "Merges that await review.")
 )
 
-var (
-	descriptions []*prometheus.Desc
-	partStates   = []stream.State{stream.Running, stream.Starting, stream.Retrying, stream.Full, stream.Stopped, Stalled, Down}
-)
+var partStates = []stream.State{stream.Running, stream.Starting, stream.Retrying, stream.Full, stream.Stopped, Stalled, Down}
 
 func gauge(name, help string, labels ...string) *prometheus.Desc {
-	description := prometheus.NewDesc("tailrace_"+name, help, labels, nil)
-	descriptions = append(descriptions, description)
-	return description
+	return prometheus.NewDesc("tailrace_"+name, help, labels, nil)
 }
 
-// Describe implements prometheus.Collector.
-func (m *Monitor) Describe(out chan<- *prometheus.Desc) {
-	for _, description := range descriptions {
-		out <- description
-	}
-}
+// Describe implements prometheus.Collector. It describes nothing, since the processors add gauges of their own.
+func (m *Monitor) Describe(chan<- *prometheus.Desc) {}
 
 // Collect implements prometheus.Collector. What is not known is left out, and never given as zero.
 func (m *Monitor) Collect(out chan<- prometheus.Metric) {
 	s, g := m.Status(context.Background()), gauges(out)
 	g.flag(healthy, s.Healthy)
 	g.flag(natsUp, s.natsErr == nil)
-	if m.store != nil {
-		g.flag(storeUp, s.storeErr == nil)
-	}
-	if s.Identity != nil {
-		g.set(customers, float64(s.Identity.Customers))
-		g.set(reviews, float64(s.Identity.Reviews))
+	for _, store := range s.stores {
+		g.store(store)
 	}
 	if s.natsErr != nil {
 		return
@@ -101,6 +84,15 @@ func (g gauges) flag(description *prometheus.Desc, on bool, labels ...string) {
 		value = 1
 	}
 	g.set(description, value, labels...)
+}
+
+func (g gauges) store(s storeStatus) {
+	g.flag(gauge(s.processor+"_store_up", "Whether "+s.title+" answers this copy."), s.err == nil)
+	if s.err == nil {
+		for _, total := range s.Totals {
+			g.set(gauge(s.processor+"_"+total.Name, total.Help), float64(total.Value))
+		}
+	}
 }
 
 func (g gauges) source(s Source) {

@@ -1,35 +1,30 @@
 package monitor
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/tailrace/tailrace/cdc/capture"
-	"github.com/tailrace/tailrace/cdc/consume"
 	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/config"
-	"github.com/tailrace/tailrace/processors/identity"
+	"github.com/tailrace/tailrace/processors"
 )
 
 const (
 	// patience is below the time-outs that probes and scrapes usually have.
 	patience = 4 * time.Second
 	// A status is reused for five times what it took to gather, within these bounds.
-	minShelfLife, maxShelfLife = 500 * time.Millisecond, 3 * time.Second
+	minReuse, maxReuse = 500 * time.Millisecond, 3 * time.Second
 )
 
 // Monitor watches the installation that a config describes. It is safe for concurrent use.
 type Monitor struct {
-	config  *config.Config
-	sources map[string]capture.Source
-	store   *identity.Store
+	config     *config.Config
+	sources    map[string]capture.Source
+	processors processors.Set
 	// program starts the commands that it suggests.
 	program string
 	link    atomic.Pointer[link]
@@ -45,10 +40,10 @@ type link struct {
 	err error
 }
 
-// New returns a monitor that has yet to be given NATS. The store is nil without an identity section.
+// New returns a monitor that has yet to be given NATS.
 // Suggested commands start with program, such as "tailrace -c /etc/tailrace.yaml".
-func New(c *config.Config, sources map[string]capture.Source, store *identity.Store, program string) *Monitor {
-	m := &Monitor{config: c, sources: sources, store: store, program: program}
+func New(c *config.Config, sources map[string]capture.Source, set processors.Set, program string) *Monitor {
+	m := &Monitor{config: c, sources: sources, processors: set, program: program}
 	m.Attach(nil, errors.New("no connection has been made yet"))
 	return m
 }
@@ -73,9 +68,9 @@ func (m *Monitor) Status(ctx context.Context) Status {
 	if started := time.Now(); started.After(m.expires) {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
 		defer cancel()
-		m.cached = assess(m.config, m.observe(ctx), m.program)
+		m.cached = assess(m.config, m.processors, m.observe(ctx), m.program)
 		m.askRetained(ctx, m.cached.Sources)
-		m.expires = time.Now().Add(min(max(5*time.Since(started), minShelfLife), maxShelfLife))
+		m.expires = time.Now().Add(min(max(5*time.Since(started), minReuse), maxReuse))
 	}
 	return m.cached
 }
@@ -107,72 +102,4 @@ func (m *Monitor) Refresh() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.expires = time.Time{}
-}
-
-// observation is the raw material of a Status. Streams and queues that do not exist yet are zero.
-type observation struct {
-	at    time.Time
-	names stream.Names
-
-	natsErr error
-	reports []stream.Report
-	streams []consume.StreamFacts   // in the order of Config.SourceNames
-	queues  []consume.ConsumerFacts // in the order of identity.Stages
-	letters []consume.Cause
-
-	storeErr error
-	backlogs []identity.Backlog
-	totals   identity.Totals
-}
-
-func (m *Monitor) observe(ctx context.Context) observation {
-	o := observation{
-		at:      time.Now(),
-		names:   stream.NamesOf(m.config.NATS),
-		streams: make([]consume.StreamFacts, len(m.config.Sources)),
-		queues:  make([]consume.ConsumerFacts, len(identity.Stages)),
-	}
-	var store sync.WaitGroup
-	if m.store != nil {
-		store.Go(func() {
-			if o.backlogs, o.storeErr = m.store.Backlogs(ctx); o.storeErr == nil {
-				o.totals, o.storeErr = m.store.Totals(ctx)
-			}
-		})
-	}
-	o.natsErr = m.observeNATS(ctx, &o)
-	store.Wait()
-	return o
-}
-
-func (m *Monitor) observeNATS(ctx context.Context, o *observation) error {
-	bus, err := m.Bus()
-	if err != nil {
-		return err
-	}
-	var group errgroup.Group
-	ask := func(question func() error) {
-		group.Go(func() error {
-			if err := question(); !errors.Is(err, stream.ErrNoStream) {
-				return err
-			}
-			return nil
-		})
-	}
-	ask(func() (err error) { o.reports, err = bus.Parts.Reports(ctx); return err })
-	ask(func() (err error) { o.letters, err = consume.DeadLettersOf(bus).Causes(ctx); return err })
-	for i, name := range m.config.SourceNames() {
-		ask(func() (err error) {
-			o.streams[i], err = consume.Inspect(ctx, bus.Stream(name), m.config.Followers(name)...)
-			return err
-		})
-	}
-	if m.store != nil {
-		for i, stage := range identity.Stages {
-			ask(func() (err error) { o.queues[i], err = consume.QueueOf(bus, stage.String()).Inspect(ctx); return err })
-		}
-	}
-	err = group.Wait()
-	slices.SortFunc(o.reports, func(a, b stream.Report) int { return cmp.Compare(a.Holder, b.Holder) })
-	return err
 }

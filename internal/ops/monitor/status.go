@@ -3,13 +3,14 @@
 package monitor
 
 import (
+	"encoding/json"
+	"fmt"
 	"slices"
 	"time"
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/cdc/consume"
 	"github.com/tailrace/tailrace/cdc/stream"
-	"github.com/tailrace/tailrace/processors/identity"
 )
 
 // The states that the monitor adds to those that parts report.
@@ -32,10 +33,39 @@ type Status struct {
 	Problems  []Problem  `json:"problems"`
 	Sources   []Source   `json:"sources"`
 	Consumers []Consumer `json:"consumers"`
-	// Identity is nil if it is not configured or its store does not answer.
-	Identity *identity.Totals `json:"identity,omitempty"`
 
-	natsErr, storeErr error
+	natsErr error
+	stores  []storeStatus
+	// orphanLetters are those of consumers that the config no longer has.
+	orphanLetters []consume.Cause
+}
+
+// storeStatus is what a processor's store answered.
+type storeStatus struct {
+	processor, title string
+	storeObservation
+}
+
+// MarshalJSON adds each processor's totals under its name, as in "identity": {"customers": 12}.
+// A processor whose store does not answer is left out.
+func (s Status) MarshalJSON() ([]byte, error) {
+	type fields Status
+	object, err := json.Marshal(fields(s))
+	if err != nil {
+		return nil, err
+	}
+	for _, store := range s.stores {
+		if store.err != nil {
+			continue
+		}
+		totals := map[string]int64{}
+		for _, total := range store.Totals {
+			totals[total.Name] = total.Value
+		}
+		encoded, _ := json.Marshal(totals) // numbers always encode
+		object = fmt.Appendf(cdc.AppendString(append(object[:len(object)-1], ','), store.processor), ":%s}", encoded)
+	}
+	return object, nil
 }
 
 // Activity is what the copies that run a part say of it. Of several, the worst off gives the state.
@@ -74,13 +104,16 @@ type Stream struct {
 	MaxBytes int64 `json:"max_bytes"`
 }
 
-// Consumer is a reader of one stream. For a stage, Pending counts keys and LagSeconds
-// runs from when the oldest of them entered the pipeline.
+// Consumer is a reader of one stream. For a worker, Pending counts keys and LagSeconds
+// runs from when the oldest of them entered its processor.
 type Consumer struct {
 	consume.ConsumerFacts
 	Stream string `json:"stream"`
-	// Source is empty for a stage.
+	// Source is empty for a worker.
 	Source string `json:"source,omitempty"`
+	// Processor and Job say whose it is and what it does. They are empty for a consumer of the user's own.
+	Processor string `json:"processor,omitempty"`
+	Job       string `json:"job,omitempty"`
 	Activity
 	DeadLetters int `json:"dead_letters"`
 

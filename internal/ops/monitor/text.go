@@ -8,7 +8,6 @@ import (
 	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
-	"github.com/dustin/go-humanize/english"
 
 	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/internal/lib/terminal"
@@ -50,8 +49,10 @@ func (s Status) Text(style terminal.Style) string {
 		heads := []string{"CONSUMER", "STATE", "RATE", "LAG", "PENDING", "IN FLIGHT", "REDELIVERED", "DEAD LETTERS", "READS"}
 		out.WriteString("\n" + table(style, heads, consumers))
 	}
-	if s.Identity != nil {
-		fmt.Fprintf(&out, "\n%s, %s to review\n", plural(uint64(s.Identity.Customers), "customer"), english.Plural(int(s.Identity.Reviews), "merge", ""))
+	for _, store := range s.stores {
+		if store.err == nil {
+			fmt.Fprintf(&out, "\n%s\n", store.Summary)
+		}
 	}
 	return out.String()
 }

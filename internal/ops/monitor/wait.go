@@ -12,23 +12,21 @@ import (
 	"github.com/tailrace/tailrace/cdc/consume"
 	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/internal/lib/clock"
+	"github.com/tailrace/tailrace/processors"
 )
 
 // Wait returns once all that was committed in the sources before the call has been through every processor,
 // except for the dead letters that it counts. It rides out outages. If ctx ends first, the error says what is behind.
 func (m *Monitor) Wait(ctx context.Context, bus *stream.Bus) (deadLetters int, err error) {
-	names := m.config.SourceNames()
-	delays := make([]error, len(names))
-	var streams sync.WaitGroup
-	for i, name := range names {
-		streams.Go(func() { delays[i] = m.awaitStream(ctx, bus, name) })
-	}
-	streams.Wait()
-	if err := errors.Join(delays...); err != nil {
-		return 0, err
-	}
-	if err := m.awaitStages(ctx, bus); err != nil {
-		return 0, err
+	// A part may catch up only by leaving something out, such as a table that is missing. That is waited out too.
+	for {
+		err := m.catchUp(ctx, bus)
+		if err == nil {
+			break
+		}
+		if clock.Sleep(ctx, 250*time.Millisecond) != nil {
+			return 0, err
+		}
 	}
 	err = consume.Retry(ctx, func() error {
 		letters, err := consume.DeadLettersOf(bus).List(ctx)
@@ -38,6 +36,26 @@ func (m *Monitor) Wait(ctx context.Context, bus *stream.Bus) (deadLetters int, e
 	return deadLetters, err
 }
 
+// catchUp follows the work from the sources, through the followers, to the workers.
+func (m *Monitor) catchUp(ctx context.Context, bus *stream.Bus) error {
+	names := m.config.SourceNames()
+	delays := make([]error, len(names))
+	var streams sync.WaitGroup
+	for i, name := range names {
+		streams.Go(func() { delays[i] = m.awaitStream(ctx, bus, name) })
+	}
+	streams.Wait()
+	if err := errors.Join(delays...); err != nil {
+		return err
+	}
+	for _, processor := range m.processors.All {
+		if err := awaitWorkers(ctx, bus, processor); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (m *Monitor) awaitStream(ctx context.Context, bus *stream.Bus, source string) error {
 	progress := bus.Stream(source).Progress()
 	captured, err := progress.AwaitCapture(ctx)
@@ -45,20 +63,14 @@ func (m *Monitor) awaitStream(ctx context.Context, bus *stream.Bus, source strin
 		return explainDelay(ctx, bus, stream.CapturePart(source))
 	}
 	problems := []error{leftOut(stream.CapturePart(source), captured)}
-	for _, follower := range m.config.Followers(source) {
+	for _, follower := range m.processors.Followers(source) {
 		applied, err := progress.AwaitFollower(ctx, follower, captured.Seq)
 		if err != nil {
 			return explainDelay(ctx, bus, follower)
 		}
 		problems = append(problems, leftOut(follower, applied))
 	}
-	if problem := errors.Join(problems...); problem != nil {
-		if clock.Sleep(ctx, 250*time.Millisecond) == nil {
-			return m.awaitStream(ctx, bus, source)
-		}
-		return problem
-	}
-	return nil
+	return errors.Join(problems...)
 }
 
 // leftOut is an error if a part has caught up only by leaving something out.
@@ -69,17 +81,41 @@ func leftOut(part string, reached stream.Reached) error {
 	return fmt.Errorf("%s: %s", part, reached.Problem)
 }
 
-// awaitStages returns once the work that the Scanner passed on before the call is done.
-func (m *Monitor) awaitStages(ctx context.Context, bus *stream.Bus) error {
-	if m.store == nil {
+// awaitWorkers returns once the work that a processor's followers passed on before the call is done.
+func awaitWorkers(ctx context.Context, bus *stream.Bus, processor *processors.Processor) error {
+	if processor.Store == nil {
 		return nil
 	}
-	behind, err := m.store.Wait(ctx)
-	var reasons []error
-	for _, backlog := range behind {
-		reasons = append(reasons, fmt.Errorf("%s; %w", backlog, explainDelay(ctx, bus, backlog.Stage)))
+	if err := processor.Store.Wait(ctx); err != nil {
+		return cmp.Or(explainBacklogs(ctx, bus, processor), err)
 	}
-	return cmp.Or(errors.Join(reasons...), err)
+	reports, err := bus.Parts.Reports(ctx)
+	for _, report := range reports {
+		for _, consumer := range processor.Consumers {
+			if problem := cdc.Refusal(report.Findings); problem != nil && report.Part == consumer.Name && len(consumer.Sources) == 0 {
+				return fmt.Errorf("%s: %w", report.Part, problem)
+			}
+		}
+	}
+	return err
+}
+
+// explainBacklogs says which of a processor's workers are behind and why, after ctx has ended.
+func explainBacklogs(ctx context.Context, bus *stream.Bus, processor *processors.Processor) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 3*time.Second)
+	defer cancel()
+	observed, err := processor.Store.Observe(ctx)
+	if err != nil {
+		return fmt.Errorf("%s does not answer: %w", processor.Store.Title, err)
+	}
+	var reasons []error
+	for _, consumer := range processor.Consumers {
+		if backlog := observed.Backlogs[consumer.Name]; backlog.Keys > 0 {
+			reasons = append(reasons, fmt.Errorf("%s has %d keys to do (the oldest for %s); %w",
+				consumer.Name, backlog.Keys, backlog.Age.Round(time.Second), explainDelay(ctx, bus, consumer.Name)))
+		}
+	}
+	return errors.Join(reasons...)
 }
 
 // explainDelay says why a part has not caught up, after ctx has ended.

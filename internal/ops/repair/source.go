@@ -9,8 +9,6 @@ import (
 
 	"github.com/tailrace/tailrace/cdc/capture"
 	"github.com/tailrace/tailrace/cdc/stream"
-	"github.com/tailrace/tailrace/processors/crawl"
-	"github.com/tailrace/tailrace/processors/identity"
 )
 
 // ErrCaptureDown says that a requested snapshot waits for capture to start.
@@ -63,10 +61,13 @@ func (k Kit) Teardown(ctx context.Context, name string, source capture.Source) e
 
 // Forget stops keeping a source's history for a follower that the config no longer has.
 func (k Kit) Forget(ctx context.Context, source, follower string) error {
+	known, err := k.Bus.Stream(source).Cursors().Followers(ctx)
 	switch {
-	case follower != identity.ScannerName && follower != crawl.Name:
-		return fmt.Errorf("no history is kept for %q; name scanner or crawl", follower)
-	case slices.Contains(k.Config.Followers(source), follower):
+	case err != nil:
+		return err
+	case !slices.Contains(known, follower) && !slices.Contains(k.Processors.Names(), follower):
+		return fmt.Errorf("no history is kept for %q; source %s keeps it for %v", follower, source, known)
+	case slices.Contains(k.Processors.Followers(source), follower):
 		return fmt.Errorf("the config still has %s read source %s; remove its section first", follower, source)
 	}
 	return k.Bus.Stream(source).Cursors().Forget(ctx, follower)

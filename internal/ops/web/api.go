@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/url"
 	"strconv"
 	"time"
 
@@ -18,7 +17,6 @@ import (
 	"github.com/tailrace/tailrace/internal/ops/monitor"
 	"github.com/tailrace/tailrace/internal/ops/repair"
 	"github.com/tailrace/tailrace/processors/identity"
-	"github.com/tailrace/tailrace/sinks/analytics"
 )
 
 const (
@@ -35,12 +33,8 @@ func (s *Server) api() http.Handler {
 	mux.Handle("GET /api/dead-letters", answer(s.deadLetters))
 	mux.Handle("POST /api/dead-letters/{id}/retry", s.onLetter(repair.Kit.Retry))
 	mux.Handle("POST /api/dead-letters/{id}/drop", s.onLetter(repair.Kit.Drop))
-	if s.kit.Store != nil {
-		mux.Handle("GET /api/customers", answer(s.search))
-		mux.Handle("GET /api/customers/{id}", answer(s.customer))
-		mux.Handle("GET /api/reviews", answer(s.reviews))
-		mux.Handle("POST /api/reviews/{id}/confirm", s.action(s.confirm))
-		mux.Handle("POST /api/reviews/{id}/reject", s.action(s.reject))
+	if s.customers != nil {
+		s.routeCustomers(mux)
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if err := s.gate.admit(r); err != nil {
@@ -152,46 +146,4 @@ func (s *Server) onLetter(act func(repair.Kit, context.Context, consume.DeadLett
 		}
 		return act(kit, r.Context(), letter)
 	})
-}
-
-// search takes its query from a header, since proxies log addresses and a query is personal data.
-func (s *Server) search(r *http.Request) ([]analytics.Customer, error) {
-	query, err := url.PathUnescape(r.Header.Get("Search"))
-	if err != nil {
-		return nil, refusal{http.StatusBadRequest, "the Search header must be percent-encoded"}
-	}
-	return s.kit.Store.Search(r.Context(), query, pageSize)
-}
-
-func (s *Server) customer(r *http.Request) (identity.Customer, error) {
-	id, err := number("the customer's id", r.PathValue("id"))
-	if err != nil {
-		return identity.Customer{}, err
-	}
-	return s.kit.Store.Customer(r.Context(), id)
-}
-
-func (s *Server) reviews(r *http.Request) ([]identity.Review, error) {
-	after, err := number("after", r.FormValue("after"))
-	if err != nil {
-		return nil, err
-	}
-	return s.kit.Store.Reviews(r.Context(), after, pageSize)
-}
-
-func (s *Server) confirm(r *http.Request) error {
-	id, err := number("the review's id", r.PathValue("id"))
-	if err != nil {
-		return err
-	}
-	return s.kit.Store.Confirm(r.Context(), id)
-}
-
-func (s *Server) reject(r *http.Request) error {
-	id, err := number("the review's id", r.PathValue("id"))
-	if err != nil {
-		return err
-	}
-	bus, _ := s.monitor.Bus() // without one, Stage2 finds the work by itself
-	return s.kit.Store.Reject(r.Context(), bus, id)
 }

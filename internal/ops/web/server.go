@@ -18,18 +18,21 @@ import (
 	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/internal/ops/monitor"
 	"github.com/tailrace/tailrace/internal/ops/repair"
+	"github.com/tailrace/tailrace/processors/identity"
 )
 
 // Server is the one HTTP listener of `run`.
 type Server struct {
 	monitor *monitor.Monitor
 	kit     repair.Kit
-	gate    *gate
+	// customers is nil if the config has no identity section.
+	customers *identity.Store
+	gate      *gate
 }
 
 // NewServer returns a server that lets in those who know the secret. The kit needs no Bus: the monitor has it.
-func NewServer(m *monitor.Monitor, kit repair.Kit, secret string) *Server {
-	return &Server{monitor: m, kit: kit, gate: newGate(secret)}
+func NewServer(m *monitor.Monitor, kit repair.Kit, customers *identity.Store, secret string) *Server {
+	return &Server{monitor: m, kit: kit, customers: customers, gate: newGate(secret)}
 }
 
 //go:embed static

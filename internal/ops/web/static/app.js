@@ -18,8 +18,8 @@ const sections = [
   { path: '', title: 'Overview', icon: 'pulse', page: overview },
   { path: 'events', title: 'Events', icon: 'list', page: events },
   { path: 'dead-letters', title: 'Dead letters', icon: 'tray', page: letters, tone: 'bad', badge: (status) => sum(status.consumers, (c) => c.dead_letters) },
-  { path: 'customers', title: 'Customers', icon: 'people', page: customers, detail: customer, identity: true },
-  { path: 'review', title: 'Review', icon: 'merge', page: review, identity: true, tone: 'accent', badge: (status) => status.identity?.reviews },
+  { path: 'customers', title: 'Customers', icon: 'people', page: customers, detail: customer, processor: 'identity' },
+  { path: 'review', title: 'Review', icon: 'merge', page: review, processor: 'identity', tone: 'accent', badge: (status) => status.identity?.reviews },
 ];
 
 let status, silence, refusal, section, page;
@@ -40,7 +40,7 @@ function frame() {
 const brand = () => h('a.brand', { href: '#/' }, h('img', { src: 'logo.svg', alt: '' }), 'tailrace');
 
 function navigation() {
-  const hasIdentity = status?.consumers.some((c) => c.stream.startsWith('WORK_'));
+  const configured = (entry) => !entry.processor || status?.consumers.some((c) => c.processor === entry.processor);
   const link = (entry) => {
     const badge = status && entry.badge?.(status);
     return h('a', { href: `#/${entry.path}`, 'aria-current': entry === section && 'page' },
@@ -49,7 +49,7 @@ function navigation() {
   const [tone, health] = silence ? ['bad', 'No answer'] : status?.healthy ? ['good', 'Healthy'] : ['bad', 'Needs attention'];
   return h('header.top', h('div',
     brand(),
-    h('nav', sections.filter((entry) => hasIdentity || !entry.identity).map(link)),
+    h('nav', sections.filter(configured).map(link)),
     h('div.tools',
       status && h(`a.state.${tone}`, { href: '#/' }, health),
       h('button.quiet', { onclick: switchTheme, title: 'Light or dark', 'aria-label': 'Light or dark' }, icon('contrast')),

@@ -32,6 +32,7 @@ export function letters({ draw }) {
     h('header', h('h2', h('span.tag.bad', letter.consumer), subject(letter)), h('div.tools', buttons(letter))),
     h('p.cause', letter.error),
     h('p.muted', `${moment(letter.at)} · ${letter.id}`),
+    letter.detail && h('details', h('summary', 'What the server said'), h('p.cause', letter.detail)),
     letter.event && h('details', h('summary', 'The event'), json(letter.event)));
 
   function view(status) {

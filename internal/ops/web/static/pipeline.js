@@ -8,11 +8,6 @@ const box = { width: 164, height: 76 };
 const pitch = { x: 208, y: 92 };
 const columns = 6;
 
-const jobs = { scanner: 'Copies orders', stage1: 'Identifies people', stage2: 'Merges customers', analytics: 'Writes analytics', crawl: 'Marks crawls Success' };
-
-const isScanner = (consumer) => consumer.name === 'scanner' && consumer.state !== 'external';
-const isCrawl = (consumer) => consumer.name === 'crawl' && consumer.state !== 'external';
-
 /** Places the nodes on a grid, and says which are joined. */
 function layOut({ sources, consumers }) {
   const nodes = [];
@@ -24,29 +19,31 @@ function layOut({ sources, consumers }) {
     return node;
   };
   const readers = (source) => consumers.filter((c) => c.source === source.name);
-  const rank = (source) => (readers(source).some(isScanner) ? 0 : readers(source).some(isCrawl) ? 1 : 2);
+  // Sources come in the order of their first consumers, so that two with one consumer lie side by side.
+  const rank = (source) => (readers(source)[0]?.processor ? consumers.findIndex((c) => c.name === readers(source)[0].name) : consumers.length);
+  const entriesOf = (reader) => consumers.filter((c) => c.processor && c.name === reader.name);
 
   let row = 0;
-  let crawl;
+  const followers = new Map();
   for (const source of sources.toSorted((a, b) => rank(a) - rank(b))) {
     const stream = place(1, row, streamView(source), place(0, row, sourceView(source)), source);
     const first = row;
     for (const reader of readers(source)) {
-      const flow = { state: reader.state, rate: reader.state === 'external' ? 0 : Math.min(reader.rate, source.rate || reader.pending) };
-      if (isCrawl(reader)) {
-        if (crawl) wires.push({ from: stream, to: crawl, ...flow });
-        else crawl = place(2, row++, consumerView(worstOf(consumers.filter(isCrawl))), stream, flow);
-        continue;
+      const flow = { state: reader.state, rate: reader.processor ? Math.min(reader.rate, source.rate || reader.pending) : 0 };
+      if (!reader.processor) {
+        place(2, row++, consumerView(reader), stream, flow);
+      } else if (followers.has(reader.name)) {
+        wires.push({ from: stream, to: followers.get(reader.name), ...flow });
+      } else {
+        let last = place(2, row, consumerView(worstOf(entriesOf(reader))), stream, flow);
+        followers.set(reader.name, last);
+        for (const worker of consumers.filter((c) => c.processor === reader.processor && !c.source)) last = place(last.column + 1, row, consumerView(worker), last, worker);
+        row++;
       }
-      let last = place(2, row, consumerView(reader), stream, flow);
-      if (isScanner(reader)) {
-        for (const stage of consumers.filter((c) => !c.source)) last = place(last.column + 1, row, consumerView(stage), last, stage);
-      }
-      row++;
     }
     row = Math.max(row, first + 1);
   }
-  centre(crawl, nodes, wires);
+  for (const follower of followers.values()) centre(follower, nodes, wires);
   return { nodes, wires, rows: row };
 }
 
@@ -125,6 +122,6 @@ function consumerView(consumer) {
     title: consumer.name,
     figure: external ? [compact(consumer.pending), unit('left')] : headline(consumer),
     aside: lagOf(consumer),
-    note: [waiting && `${compact(consumer.pending)} pending`, harm].filter(Boolean).join(' · ') || (external ? 'Your consumer' : jobs[consumer.name]),
+    note: [waiting && `${compact(consumer.pending)} pending`, harm].filter(Boolean).join(' · ') || (external ? 'Your consumer' : consumer.job),
   });
 }

@@ -1,4 +1,4 @@
-package check
+package identity
 
 import (
 	"context"
@@ -16,9 +16,9 @@ import (
 // valuesQuery lists a column's values, the commonest first. It reads only a table's start, to be harmless on a large one.
 const valuesQuery = `SELECT v FROM (SELECT %s AS v FROM %s t LIMIT 100000) s WHERE v IS NOT NULL GROUP BY v ORDER BY count(*) DESC, v`
 
-// Spellings warns if the source's rows never have the sold status or the orderer's role.
+// checkSpellings warns if the source's rows never have the sold status or the orderer's role.
 // The pipeline would run without an error, and give no customers or leave every order without one.
-func Spellings(ctx context.Context, c *config.Config) (findings []cdc.Finding, err error) {
+func checkSpellings(ctx context.Context, c *config.Config) (findings []cdc.Finding, err error) {
 	type spelling struct {
 		table               config.Table
 		column, key, effect string

@@ -1,0 +1,13 @@
+package main
+
+import (
+	"github.com/tailrace/tailrace/processors"
+	"github.com/tailrace/tailrace/processors/crawl"
+	"github.com/tailrace/tailrace/processors/identity"
+)
+
+// kinds lists every kind of processor and sink. A new one needs a line here, and no other change to the commands.
+var kinds = []processors.Kind{
+	identity.ProcessorKind,
+	crawl.ProcessorKind,
+}

@@ -1,0 +1,100 @@
+package monitor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tailrace/tailrace/cdc/consume"
+	"github.com/tailrace/tailrace/cdc/stream"
+	"github.com/tailrace/tailrace/processors"
+)
+
+// observation is what the servers answered, from which assess makes a Status.
+// Streams and queues that do not exist yet have zero facts.
+type observation struct {
+	at time.Time
+
+	natsErr error
+	reports []stream.Report
+	streams map[string]*consume.StreamFacts   // by source
+	queues  map[string]*consume.ConsumerFacts // by worker
+	letters []consume.Cause
+
+	stores map[string]*storeObservation // by processor
+}
+
+// storeObservation is the answer of a processor's store, or why there is none.
+type storeObservation struct {
+	processors.Observation
+	err error
+}
+
+// newObservation has a zero entry for each stream, queue and store, so that they can be filled in side by side.
+func newObservation(at time.Time, sources []string, set processors.Set) observation {
+	o := observation{
+		at: at, streams: map[string]*consume.StreamFacts{}, queues: map[string]*consume.ConsumerFacts{}, stores: map[string]*storeObservation{},
+	}
+	for _, name := range sources {
+		o.streams[name] = &consume.StreamFacts{}
+	}
+	for _, consumer := range set.Consumers() {
+		if len(consumer.Sources) == 0 {
+			o.queues[consumer.Name] = &consume.ConsumerFacts{}
+		}
+	}
+	for _, processor := range set.All {
+		if processor.Store != nil {
+			o.stores[processor.Name] = &storeObservation{}
+		}
+	}
+	return o
+}
+
+func (m *Monitor) observe(ctx context.Context) observation {
+	o := newObservation(time.Now(), m.config.SourceNames(), m.processors)
+	var stores sync.WaitGroup
+	for _, processor := range m.processors.All {
+		if store := o.stores[processor.Name]; store != nil {
+			stores.Go(func() { store.Observation, store.err = processor.Store.Observe(ctx) })
+		}
+	}
+	o.natsErr = m.observeNATS(ctx, &o)
+	stores.Wait()
+	return o
+}
+
+func (m *Monitor) observeNATS(ctx context.Context, o *observation) error {
+	bus, err := m.Bus()
+	if err != nil {
+		return err
+	}
+	var group errgroup.Group
+	ask := func(question func() error) {
+		group.Go(func() error {
+			if err := question(); !errors.Is(err, stream.ErrNoStream) {
+				return err
+			}
+			return nil
+		})
+	}
+	ask(func() (err error) { o.reports, err = bus.Parts.Reports(ctx); return err })
+	ask(func() (err error) { o.letters, err = consume.DeadLettersOf(bus).Causes(ctx); return err })
+	for source, facts := range o.streams {
+		ask(func() (err error) {
+			*facts, err = consume.Inspect(ctx, bus.Stream(source), m.processors.Followers(source)...)
+			return err
+		})
+	}
+	for worker, facts := range o.queues {
+		ask(func() (err error) { *facts, err = consume.QueueOf(bus, worker).Inspect(ctx); return err })
+	}
+	err = group.Wait()
+	slices.SortFunc(o.reports, func(a, b stream.Report) int { return cmp.Compare(a.Holder, b.Holder) })
+	return err
+}

@@ -1,0 +1,60 @@
+package web
+
+import (
+	"net/http"
+	"net/url"
+
+	"github.com/tailrace/tailrace/processors/identity"
+	"github.com/tailrace/tailrace/sinks/analytics"
+)
+
+// routeCustomers adds what the Customers and Review pages ask for.
+func (s *Server) routeCustomers(mux *http.ServeMux) {
+	mux.Handle("GET /api/customers", answer(s.search))
+	mux.Handle("GET /api/customers/{id}", answer(s.customer))
+	mux.Handle("GET /api/reviews", answer(s.reviews))
+	mux.Handle("POST /api/reviews/{id}/confirm", s.action(s.confirm))
+	mux.Handle("POST /api/reviews/{id}/reject", s.action(s.reject))
+}
+
+// search takes its query from a header, since proxies log addresses and a query is personal data.
+func (s *Server) search(r *http.Request) ([]analytics.Customer, error) {
+	query, err := url.PathUnescape(r.Header.Get("Search"))
+	if err != nil {
+		return nil, refusal{http.StatusBadRequest, "the Search header must be percent-encoded"}
+	}
+	return s.customers.Search(r.Context(), query, pageSize)
+}
+
+func (s *Server) customer(r *http.Request) (identity.Customer, error) {
+	id, err := number("the customer's id", r.PathValue("id"))
+	if err != nil {
+		return identity.Customer{}, err
+	}
+	return s.customers.Customer(r.Context(), id)
+}
+
+func (s *Server) reviews(r *http.Request) ([]identity.Review, error) {
+	after, err := number("after", r.FormValue("after"))
+	if err != nil {
+		return nil, err
+	}
+	return s.customers.Reviews(r.Context(), after, pageSize)
+}
+
+func (s *Server) confirm(r *http.Request) error {
+	id, err := number("the review's id", r.PathValue("id"))
+	if err != nil {
+		return err
+	}
+	return s.customers.Confirm(r.Context(), id)
+}
+
+func (s *Server) reject(r *http.Request) error {
+	id, err := number("the review's id", r.PathValue("id"))
+	if err != nil {
+		return err
+	}
+	bus, _ := s.monitor.Bus() // without one, Stage2 finds the work by itself
+	return s.customers.Reject(r.Context(), bus, id)
+}
