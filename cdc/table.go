@@ -54,4 +54,7 @@ type TableInfo struct {
 type ColumnInfo struct {
 	Name string
 	Type string
+	// ValueType is the type by which events spell the column's values, if that is not Type:
+	// a domain's base type, or json for MariaDB's JSON, which the server prints as longtext.
+	ValueType string
 }

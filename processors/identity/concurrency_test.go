@@ -139,7 +139,7 @@ func TestAFrozenCopyOverwritesNothing(t *testing.T) {
 	r.settle()
 
 	other := r.open(t)
-	err := other.sink.Write(r.ctx, func() (changes analytics.Changes, err error) {
+	_, err := other.sink.Write(r.ctx, func() (changes analytics.Changes, err error) {
 		err = r.read(r.ctx, func(q *session) error {
 			changes, err = r.readState(r.ctx, q, []string{orderKey("1")})
 			return err

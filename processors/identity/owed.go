@@ -145,11 +145,20 @@ func (q *session) collectDebts(sql string, stage Stage, keys []string, into *deb
 
 // clear deletes debts that peek returned, and no later ones of the same keys.
 func (q *session) clear(stage Stage, paid debts) {
-	ids := make([]int64, len(paid))
-	for i, d := range paid {
+	q.changePeeked(`DELETE FROM identity_owed`, stage, paid)
+}
+
+// parkPeeked parks debts that peek returned, and no later ones of the same keys.
+func (q *session) parkPeeked(stage Stage, refused debts) {
+	q.changePeeked(`UPDATE identity_owed SET parked = true`, stage, refused)
+}
+
+func (q *session) changePeeked(change string, stage Stage, peeked debts) {
+	ids := make([]int64, len(peeked))
+	for i, d := range peeked {
 		ids[i] = d.id
 	}
-	q.Queue(`DELETE FROM identity_owed WHERE stage = $1 AND key = ANY($2) AND id IN (SELECT unnest($3::bigint[]))`, int16(stage), paid.keys(stage), ids)
+	q.Queue(change+` WHERE stage = $1 AND key = ANY($2) AND id IN (SELECT unnest($3::bigint[]))`, int16(stage), peeked.keys(stage), ids)
 }
 
 // owedPages yields the keys that a stage owes, at most size at a time.

@@ -98,10 +98,16 @@ func (p *Pipeline) Scan(ctx context.Context, bus *stream.Bus) error {
 // Work runs one copy of a stage until ctx ends.
 func (p *Pipeline) Work(ctx context.Context, bus *stream.Bus, stage Stage) error {
 	declareKinds()
+	if stage == Analytics {
+		return consume.QueueOf(bus, stage.String()).Work(ctx, p.analyticsWorker(bus))
+	}
 	return consume.QueueOf(bus, stage.String()).Work(ctx, consume.Worker{
 		Batch: batchSizes[stage],
-		Handle: func(ctx context.Context, keys []string, _ consume.KeyLetters) error {
+		Handle: func(ctx context.Context, keys []string, letters consume.KeyLetters) error {
 			owed, err := p.handle(ctx, stage, keys)
+			if err == nil {
+				err = letters.Succeed(ctx, keys)
+			}
 			tolerate(ctx, announce(ctx, bus, owed))
 			return err
 		},
@@ -118,7 +124,7 @@ func (p *Pipeline) handle(ctx context.Context, stage Stage, keys []string) (debt
 	case Stage2:
 		return p.resolve(ctx, keys)
 	}
-	return nil, p.synchronize(ctx, p.sink, keys)
+	return nil, p.synchronize(ctx, p.sink, keys, failOnRefusal)
 }
 
 // announce wakes the stages that committed debts are owed to.

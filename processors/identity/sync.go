@@ -3,47 +3,110 @@ package identity
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/consume"
+	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/internal/lib/pgdb"
 	"github.com/tailrace/tailrace/processors/identity/match"
 	"github.com/tailrace/tailrace/sinks/analytics"
 )
 
-// synchronize is AnalyticsSync: it copies the present state of the given orders and customers.
-// The debts are read in the same view as that state, and cleared only after analytics has committed.
-func (s *Store) synchronize(ctx context.Context, sink *analytics.Sink, keys []string) error {
-	var paid debts
-	err := sink.Write(ctx, func() (changes analytics.Changes, err error) {
+// syncOutcome is what became of the keys of one batch.
+type syncOutcome struct {
+	written  []string
+	refused  map[string]error
+	findings []cdc.Finding
+}
+
+// synchronize is AnalyticsSync: it copies the present state of the given orders and customers. Their pending work is
+// read in the same view as that state. Once analytics has committed, report is called, and then the work of
+// written keys is cleared and that of refused keys is parked. Keys that analytics postponed stay pending.
+func (s *Store) synchronize(ctx context.Context, sink *analytics.Sink, keys []string, report func(syncOutcome) error) error {
+	var pending debts
+	result, err := sink.Write(ctx, func() (changes analytics.Changes, err error) {
 		err = s.read(ctx, func(q *session) error {
-			paid = nil
-			q.peek(Analytics, keys, &paid)
+			pending = nil
+			q.peek(Analytics, keys, &pending)
 			if err := q.flush(ctx); err != nil {
 				return err
 			}
-			changes, err = s.readState(ctx, q, paid.keys(Analytics))
+			changes, err = s.readState(ctx, q, pending.keys(Analytics))
 			return err
 		})
 		return changes, err
 	})
-	if err != nil || len(paid) == 0 {
+	if err != nil {
 		return err
 	}
-	for key, from := range paid.origins() {
+
+	reasons := map[string]error{}
+	for id, reason := range result.Orders {
+		reasons[orderKey(id)] = reason
+	}
+	for id, reason := range result.Customers {
+		reasons[customerKey(id)] = reason
+	}
+	var written, refused debts
+	outcome := syncOutcome{refused: map[string]error{}, findings: result.Findings}
+	for _, work := range pending {
+		if reason := reasons[work.key]; reason == nil {
+			written = append(written, work)
+		} else if cdc.IsPermanent(reason) {
+			refused, outcome.refused[work.key] = append(refused, work), reason
+		}
+	}
+	outcome.written = written.keys(Analytics)
+	if err := report(outcome); err != nil || len(written)+len(refused) == 0 {
+		return err
+	}
+
+	for key, from := range written.origins() {
 		if from.committed.Valid && strings.HasPrefix(key, orderPrefix) {
 			analyticsLatency.Observe(time.Since(from.committed.Time).Seconds())
 		}
 	}
 	return s.write(ctx, func(q *session) error {
 		q.Queue(`SET LOCAL synchronous_commit = off`) // if this is lost, the same rows are written again
-		q.clear(Analytics, paid)
+		q.clear(Analytics, written)
+		if len(refused) > 0 {
+			q.parkPeeked(Analytics, refused)
+		}
 		return nil
 	})
+}
+
+// failOnRefusal is the report of a caller that keeps no dead letters.
+func failOnRefusal(outcome syncOutcome) error {
+	return errors.Join(slices.Collect(maps.Values(outcome.refused))...)
+}
+
+// analyticsWorker makes dead letters of the keys that analytics refuses, and shows the problems with its tables.
+func (p *Pipeline) analyticsWorker(bus *stream.Bus) consume.Worker {
+	return consume.Worker{
+		Batch: batchSizes[Analytics],
+		Handle: func(ctx context.Context, keys []string, letters consume.KeyLetters) error {
+			return p.synchronize(ctx, p.sink, keys, func(outcome syncOutcome) error {
+				bus.Parts.Part(Analytics.String()).SetFindings(ctx, tablesKey, outcome.findings...)
+				return errors.Join(letters.Refuse(ctx, outcome.refused), letters.Succeed(ctx, outcome.written))
+			})
+		},
+		Pending: func(ctx context.Context) ([]string, error) {
+			keys, err := p.overdue(ctx, Analytics)
+			if p.sink.NeedsWrite() {
+				keys = append(keys, tablesKey)
+			}
+			return keys, err
+		},
+		Park: func(ctx context.Context, key string) error { return p.park(ctx, Analytics, key) },
+	}
 }
 
 const selectIssuer = `
@@ -65,6 +128,7 @@ func (s *Store) readState(ctx context.Context, q *session, keys []string) (analy
 	orderIDs, customerIDs := splitKeys(keys)
 	var mapping string
 	pgdb.Scan(q.Queue(`SELECT *, (`+selectMapping+`) FROM (`+selectIssuer+`) issuer`), &changes.Issuer.Store, &changes.Issuer.Schema, &changes.Issuer.LastID, &mapping)
+	pgdb.Scan(q.Queue(`SELECT orders_snapshot + persons_snapshot FROM identity_scanner`), &changes.Snapshots)
 	q.readOrders(orderIDs, st.orders)
 	var m member
 	query := q.Queue(`SELECT profile, order_id, person_id, role FROM identity_members WHERE order_id = ANY($1)`, orderIDs)
@@ -116,16 +180,13 @@ func splitKeys(keys []string) (orderIDs []string, customerIDs []int64) {
 	return orderIDs, customerIDs
 }
 
-// order leaves out members whose profile Stage2 has yet to see; it will then send the order again.
+// order gives no customer to a member whose profile Stage2 has yet to see; Stage2 will then send the order again.
 // Of several orderers, the one with the lowest id gives the order its customer.
 func (st state) order(id string) analytics.Order {
 	order, members := analytics.Order{ID: id, Row: st.orders[id].row}, st.members[id]
 	slices.SortFunc(members, func(a, b member) int { return match.CompareIDs(a.personID, b.personID) })
 	for _, m := range members {
 		customer := st.customerOf[m.profile]
-		if customer == 0 {
-			continue
-		}
 		order.Persons = append(order.Persons, analytics.Person{ID: m.personID, Role: m.role, Customer: customer})
 		if m.role == config.Orderer {
 			order.Customer = cmp.Or(order.Customer, customer)

@@ -5,6 +5,7 @@ package analytics
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"sync"
 
@@ -17,6 +18,9 @@ import (
 // Changes is the present state of some orders and customers.
 type Changes struct {
 	Issuer Issuer
+	// Snapshots counts the snapshots of the source's tables that have begun. Capture starts one
+	// after a column changes its type, so a new count makes the sink read the source's columns again.
+	Snapshots int64
 	// Orders replace what is there, persons included. Withdrawn holds the ids of orders to delete.
 	Orders    []Order
 	Withdrawn []string
@@ -31,6 +35,8 @@ type Changes struct {
 type Order struct {
 	ID  string
 	Row cdc.Row
+	// JSONNull names the columns of Row that hold JSON's null, and not SQL's.
+	JSONNull []string
 	// Customer is the orderer's id, or zero.
 	Customer int64
 	Persons  []Person
@@ -39,6 +45,7 @@ type Order struct {
 // Person is a row of order_persons.
 type Person struct {
 	ID, Role string
+	// Customer is zero while it is being decided. The person's row, if there is one, then stays as it is.
 	Customer int64
 }
 
@@ -62,6 +69,23 @@ func (c Customer) Encode() string {
 	text, _ := json.Marshal(c) // strings and numbers always encode
 	return string(text)
 }
+
+// Result tells what became of Changes.
+type Result struct {
+	// Orders and Customers hold the ids that were not written, each with its reason.
+	// A reason is either ErrPostponed or a cdc.Permanent error.
+	Orders    map[string]error
+	Customers map[int64]error
+	// Findings are all the present problems with the tables.
+	Findings []cdc.Finding
+}
+
+// ErrPostponed means that a row needs a change to its table that cannot be made yet. Write the row again later.
+var ErrPostponed = errors.New("the row waits for a change to its table")
+
+// NeedsWrite reports whether Write should be called every few seconds even if there
+// are no changes: the tables have not been prepared yet, or a finding may have been repaired.
+func (s *Sink) NeedsWrite() bool { return false }
 
 // Sink writes to one analytics database.
 type Sink struct {
@@ -93,7 +117,7 @@ const takeTurn = `
 // Write applies what read returns in one transaction, creating and widening tables as needed.
 // Writers take turns, and read is called only once it is this one's: so whatever commits
 // later was also read later, even if its process was frozen in between.
-func (s *Sink) Write(ctx context.Context, read func() (Changes, error)) error {
+func (s *Sink) Write(ctx context.Context, read func() (Changes, error)) (Result, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 
@@ -125,7 +149,7 @@ func (s *Sink) Write(ctx context.Context, read func() (Changes, error)) error {
 	}
 	if err != nil {
 		s.layout = nil
-		return fmt.Errorf("write to analytics: %w", err)
+		return Result{}, fmt.Errorf("write to analytics: %w", err)
 	}
-	return nil
+	return Result{}, nil
 }

@@ -47,9 +47,10 @@ func (b *bench) setColumns(columns ...string) {
 }
 
 func (b *bench) write(row cdc.Row) error {
-	return b.sink.Write(b.Context(), func() (analytics.Changes, error) {
+	_, err := b.sink.Write(b.Context(), func() (analytics.Changes, error) {
 		return analytics.Changes{Orders: []analytics.Order{{ID: row.Get("id").Raw, Row: row}}}, nil
 	})
+	return err
 }
 
 func TestEveryTypeArrivesExactly(t *testing.T) {
@@ -139,7 +140,8 @@ func TestADroppedTableDoesNotExposeOneLaterOnThePath(t *testing.T) {
 	b.open(b.db.URL + "?search_path=%22Ours%22,public")
 	require.NoError(t, b.write(`{"id":1}`))
 	b.db.Exec(`DROP TABLE "Ours".orders`)
-	require.NoError(t, b.sink.Write(t.Context(), func() (analytics.Changes, error) { return analytics.Changes{Withdrawn: []string{"1"}}, nil }))
+	_, err := b.sink.Write(t.Context(), func() (analytics.Changes, error) { return analytics.Changes{Withdrawn: []string{"1"}}, nil })
+	require.NoError(t, err)
 	require.Equal(t, 1, b.db.Int(`SELECT count(*) FROM public.orders`))
 	require.Zero(t, b.db.Int(`SELECT count(*) FROM "Ours".orders`))
 }

@@ -73,6 +73,9 @@ func (l *layout) queueOrders(batch *pgx.Batch, changes Changes) {
 		ids = append(ids, order.ID)
 		rows = append(l.appendOrder(rows, order), ',')
 		for _, p := range order.Persons {
+			if p.Customer == 0 {
+				continue
+			}
 			persons, orders, roles, customers = append(persons, p.ID), append(orders, order.ID), append(roles, p.Role), append(customers, p.Customer)
 		}
 	}
