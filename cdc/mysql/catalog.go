@@ -124,7 +124,11 @@ func (t *declaredTable) readKey(ctx context.Context, db querier) error {
 func (t *declaredTable) info() cdc.TableInfo {
 	info := cdc.TableInfo{Name: t.name}
 	for _, c := range t.columns {
-		info.Columns = append(info.Columns, cdc.ColumnInfo{Name: c.name, Type: c.fullType})
+		column := cdc.ColumnInfo{Name: c.name, Type: c.fullType}
+		if c.kind == kindDocumentText {
+			column.ValueType = "json"
+		}
+		info.Columns = append(info.Columns, column)
 	}
 	for _, part := range t.key {
 		info.Key = append(info.Key, t.columns[part.column].name)

@@ -39,6 +39,8 @@ type table struct {
 type column struct {
 	Name string `json:"name"`
 	Type string `json:"type"`
+	// ValueType is set if Type is a domain or an array of one, and names the base type. An array of array domains counts as json.
+	ValueType string `json:"value_type"`
 	// Generated is "s" for stored, "v" for virtual, or empty.
 	Generated string `json:"generated"`
 	Readable  bool   `json:"readable"`
@@ -74,6 +76,14 @@ const tablesQuery = `
 SELECT c.oid, n.nspname, c.relname, c.relkind = 'p', c.relfilenode, c.relnatts, tree.rows,
        (SELECT coalesce(json_agg(json_build_object(
                    'name', attname, 'type', format_type(atttypid, atttypmod), 'generated', attgenerated,
+                   'value_type', CASE WHEN 'd' IN (t.typtype, (SELECT typtype FROM pg_type e WHERE e.oid = t.typelem)) THEN (
+                       WITH RECURSIVE within (oid, arrays, depth) AS (
+                           SELECT t.oid, 0, 0
+                           UNION ALL
+                           SELECT greatest(w.typbasetype, w.typelem), arrays + (w.typtype <> 'd')::int, depth + 1
+                             FROM within JOIN pg_type w USING (oid) WHERE w.typtype = 'd' OR w.typinput = 'array_in'::regproc)
+                       SELECT CASE WHEN arrays > 1 THEN 'json' ELSE format_type(oid, NULL) || repeat('[]', arrays) END
+                         FROM within ORDER BY depth DESC LIMIT 1) END,
                    'readable', has_column_privilege(c.oid, attnum, 'SELECT'), 'number', attnum, 'stamp', a.xmin::text,
                    'form', concat(CASE WHEN t.oid = 'varchar'::regtype THEN 'text'::regtype::oid ELSE t.oid END, ARRAY(
                        SELECT f.attnum FROM pg_attribute f WHERE f.attrelid = t.typrelid AND NOT f.attisdropped ORDER BY 1)),
@@ -129,7 +139,7 @@ func describe(tables []table) []cdc.TableInfo {
 	for i, table := range tables {
 		infos[i] = cdc.TableInfo{Name: table.name(), Key: table.Key, Rows: table.Rows}
 		for _, column := range table.Columns {
-			infos[i].Columns = append(infos[i].Columns, cdc.ColumnInfo{Name: column.Name, Type: column.Type})
+			infos[i].Columns = append(infos[i].Columns, cdc.ColumnInfo{Name: column.Name, Type: column.Type, ValueType: column.ValueType})
 		}
 	}
 	return infos
