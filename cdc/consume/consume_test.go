@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
 
 	"github.com/tailrace/tailrace/cdc"
@@ -234,21 +235,21 @@ func TestOnlyTheCulpritBecomesADeadLetter(t *testing.T) {
 	require.Equal(t, "panic: a bug", letters[1].Error)
 }
 
-// debts is a stage's record of the keys that it owes.
-type debts struct {
+// pendingKeys is a worker's record of the keys that it has yet to handle.
+type pendingKeys struct {
 	mu   sync.Mutex
 	keys map[string]bool
 }
 
-func owe(keys []string) *debts {
-	d := &debts{keys: map[string]bool{}}
+func newPending(keys []string) *pendingKeys {
+	d := &pendingKeys{keys: map[string]bool{}}
 	for _, key := range keys {
 		d.keys[key] = true
 	}
 	return d
 }
 
-func (d *debts) clear(keys ...string) error {
+func (d *pendingKeys) clear(keys ...string) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, key := range keys {
@@ -257,7 +258,7 @@ func (d *debts) clear(keys ...string) error {
 	return nil
 }
 
-func (d *debts) list() (keys []string) {
+func (d *pendingKeys) list() (keys []string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for key := range d.keys {
@@ -266,7 +267,7 @@ func (d *debts) list() (keys []string) {
 	return keys
 }
 
-func (d *debts) worker(handle func(context.Context, []string) error) consume.Worker {
+func (d *pendingKeys) worker(handle func(context.Context, []string) error) consume.Worker {
 	return consume.Worker{
 		Batch:   100,
 		Handle:  func(ctx context.Context, keys []string, _ consume.KeyLetters) error { return handle(ctx, keys) },
@@ -278,25 +279,25 @@ func (d *debts) worker(handle func(context.Context, []string) error) consume.Wor
 func TestQueueLosesNoWorkToRestartsOrUnsentKeys(t *testing.T) {
 	t.Parallel()
 	server, keys := testkit.StartNATS(t), numbered("k", 1, 2000)
-	bus, owed := newBus(t, server.URL, time.Hour), owe(keys)
+	bus, pending := newBus(t, server.URL, time.Hour), newPending(keys)
 	queue := consume.QueueOf(bus, "stage")
 	require.NoError(t, queue.Send(t.Context(), keys[:1500]))
-	worker := owed.worker(func(_ context.Context, keys []string) error {
+	worker := pending.worker(func(_ context.Context, keys []string) error {
 		if len(keys) > 100 || slices.Contains(keys, "k13") {
 			return cdc.Permanent(errors.New("hopeless"))
 		}
 		time.Sleep(50 * time.Millisecond)
-		return owed.clear(keys...)
+		return pending.clear(keys...)
 	})
 	for range 2 {
 		background(t, func(ctx context.Context) error { return queue.Work(ctx, worker) })
 	}
 	for _, left := range []int{1800, 1200} {
-		testkit.Eventually(t, "work goes on", func() bool { return len(owed.list()) <= left })
+		testkit.Eventually(t, "work goes on", func() bool { return len(pending.list()) <= left })
 		server.Kill()
 		server.Restart()
 	}
-	testkit.EventuallyEqual(t, nil, owed.list)
+	testkit.EventuallyEqual(t, nil, pending.list)
 
 	letters, err := consume.DeadLettersOf(bus).List(t.Context())
 	require.NoError(t, err)
@@ -306,10 +307,10 @@ func TestQueueLosesNoWorkToRestartsOrUnsentKeys(t *testing.T) {
 
 func TestQueueOutlivesAWorkerThatHangs(t *testing.T) {
 	t.Parallel()
-	owed, hung := owe([]string{"a"}), make(chan struct{})
+	pending, hung := newPending([]string{"a"}), make(chan struct{})
 	queue := consume.QueueOf(newBus(t, testkit.InProcessNATS(t), time.Hour), "stage")
 	background(t, func(ctx context.Context) error {
-		return queue.Work(ctx, owed.worker(func(ctx context.Context, _ []string) error {
+		return queue.Work(ctx, pending.worker(func(ctx context.Context, _ []string) error {
 			close(hung)
 			<-ctx.Done()
 			return ctx.Err()
@@ -317,18 +318,18 @@ func TestQueueOutlivesAWorkerThatHangs(t *testing.T) {
 	})
 	<-hung
 	background(t, func(ctx context.Context) error {
-		return queue.Work(ctx, owed.worker(func(_ context.Context, keys []string) error { return owed.clear(keys...) }))
+		return queue.Work(ctx, pending.worker(func(_ context.Context, keys []string) error { return pending.clear(keys...) }))
 	})
-	testkit.EventuallyEqual(t, nil, owed.list)
+	testkit.EventuallyEqual(t, nil, pending.list)
 }
 
 func TestQueueLeavesSlowWorkWithItsWorker(t *testing.T) {
 	t.Parallel()
 	url := testkit.InProcessNATS(t)
-	owed, queue := owe([]string{"a"}), consume.QueueOf(newBus(t, url, time.Hour), "stage")
+	pending, queue := newPending([]string{"a"}), consume.QueueOf(newBus(t, url, time.Hour), "stage")
 	working := make(chan struct{})
 	background(t, func(ctx context.Context) error {
-		return queue.Work(ctx, owed.worker(func(ctx context.Context, _ []string) error {
+		return queue.Work(ctx, pending.worker(func(ctx context.Context, _ []string) error {
 			close(working)
 			<-ctx.Done()
 			return ctx.Err()
@@ -362,4 +363,26 @@ func TestFollowerGetsPastAHoleInALargeEvent(t *testing.T) {
 	r.follow(c)
 	c.await("recorder")
 	require.Equal(t, numbered("c", 1, 3), r.events())
+}
+
+func TestFollowerLeavesAUsersConsumerOfItsNameAlone(t *testing.T) {
+	t.Parallel()
+	url := testkit.InProcessNATS(t)
+	c, r := captureTable(t, newBus(t, url, time.Hour)), &recorder{}
+	js := testkit.JetStream(t, url)
+	_, err := js.CreateConsumer(t.Context(), c.stream.Name(), jetstream.ConsumerConfig{Durable: "recorder", Description: "the user's"})
+	require.NoError(t, err)
+	c.insert(2)
+
+	r.follow(c)
+	testkit.Eventually(t, "the follower names the clash", func() bool {
+		return strings.Contains(c.bus.Parts.Part("recorder").Report().Error, "that tailrace did not make")
+	})
+	theirs, err := js.Consumer(t.Context(), c.stream.Name(), "recorder")
+	require.NoError(t, err)
+	require.Equal(t, "the user's", theirs.CachedInfo().Config.Description)
+
+	require.NoError(t, js.DeleteConsumer(t.Context(), c.stream.Name(), "recorder"))
+	c.await("recorder")
+	require.Equal(t, numbered("c", 1, 2), r.events())
 }

@@ -3,6 +3,7 @@ package consume
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -175,8 +176,37 @@ func groupByCause(letters []DeadLetter) (causes []Cause) {
 	return causes
 }
 
-// Causes sums up all dead letters by consumer and error.
+// Causes sums up all dead letters by consumer and error. It is called every few seconds, so once the letters
+// take many megabytes it reads only one of each consumer, and counts all of that consumer's under its error.
 func (d DeadLetters) Causes(ctx context.Context) ([]Cause, error) {
+	const mostBytesRead = 16 * humanize.MiByte
+	bucket, err := d.bus.DeadLetters.Status(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("list dead letters: %w", err)
+	}
+	if bucket.Bytes() > mostBytesRead {
+		return d.sampleCauses(ctx)
+	}
 	letters, err := d.List(ctx)
 	return groupByCause(letters), err
+}
+
+func (d DeadLetters) sampleCauses(ctx context.Context) ([]Cause, error) {
+	ids, err := d.bus.DeadLetters.Keys(ctx)
+	if err != nil && !errors.Is(err, jetstream.ErrNoKeysFound) {
+		return nil, fmt.Errorf("list dead letters: %w", err)
+	}
+	letters := make([]DeadLetter, len(ids))
+	for i, id := range ids {
+		letters[i] = DeadLetter{ID: id, Consumer: consumerOf(id)}
+	}
+	causes := groupByCause(letters)
+	for i, cause := range causes {
+		sample, _, err := stream.Load[DeadLetter](ctx, d.bus.DeadLetters, cause.FirstID)
+		if err != nil {
+			return nil, err
+		}
+		causes[i].Error = sample.Error
+	}
+	return causes, ctx.Err() // a listing that is cut short ends without an error
 }

@@ -3,6 +3,7 @@ package consume
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -19,9 +20,9 @@ import (
 // ErrCursorMoved is Apply's answer when the stored cursor is not the one that the batch follows.
 var ErrCursorMoved = errors.New("another copy has moved the cursor")
 
-// Follower is a processor that needs a stream in order. It keeps its own cursor, together with its results.
+// Follower is a consumer that needs a stream in order. It keeps its own cursor, together with its results.
 type Follower struct {
-	// Name names the durable consumer. It must be the name of the part that leads.
+	// Name names the durable consumer. It must be the name of the part that Lead runs.
 	Name string
 	From stream.Cursor
 	// Apply handles the events between two cursors; there may be none. Its effects are complete when it
@@ -112,7 +113,14 @@ func (f *following) run(ctx context.Context) (err error) {
 // remember or replicate anything for it, which makes delivery much cheaper.
 func (f *following) subscribe(ctx context.Context) (jetstream.Consumer, error) {
 	js, name := f.stream.Bus.JetStream, f.stream.Name()
-	if err := js.DeleteConsumer(ctx, name, f.Name); err != nil && !errors.Is(err, jetstream.ErrConsumerNotFound) {
+	earlier, err := js.Consumer(ctx, name, f.Name)
+	if errors.Is(err, jetstream.ErrNotPullConsumer) || err == nil && !stream.IsOurs(earlier.CachedInfo()) {
+		return nil, fmt.Errorf("stream %s has a consumer named %q that tailrace did not make, and tailrace needs that name; give yours another", name, f.Name)
+	}
+	if err == nil {
+		err = js.DeleteConsumer(ctx, name, f.Name)
+	}
+	if err != nil && !errors.Is(err, jetstream.ErrConsumerNotFound) {
 		return nil, err
 	}
 	return js.CreateConsumer(ctx, name, jetstream.ConsumerConfig{

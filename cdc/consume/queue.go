@@ -20,14 +20,14 @@ const (
 	resendEvery = 3 * time.Second
 )
 
-// Queue shares keys among the copies of one stage. The stage's own database records which keys are
+// Queue shares keys among the copies of one worker. The worker's own database records which keys are
 // pending, and a message only points a worker to some of them. So it may be lost, repeated or late without harm.
 type Queue struct {
 	bus  *stream.Bus
 	name string
 }
 
-// QueueOf returns a stage's queue, which need not exist yet.
+// QueueOf returns a worker's queue, which need not exist yet.
 func QueueOf(b *stream.Bus, name string) *Queue { return &Queue{bus: b, name: name} }
 
 // Name is the name of the queue's stream in JetStream.
@@ -60,7 +60,7 @@ func (q *Queue) Send(ctx context.Context, keys []string) error {
 			return err
 		}
 		_, err = q.bus.JetStream.Publish(ctx, q.subject(), body, jetstream.WithRetryAttempts(0))
-		if errors.Is(err, jetstream.ErrNoStreamResponse) { // the stage has never run
+		if errors.Is(err, jetstream.ErrNoStreamResponse) { // the worker has never run
 			if _, err = q.Provision(ctx); err == nil {
 				_, err = q.bus.JetStream.Publish(ctx, q.subject(), body)
 			}

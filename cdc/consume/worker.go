@@ -12,7 +12,7 @@ import (
 	"github.com/tailrace/tailrace/internal/lib/clock"
 )
 
-// Worker is a stage that may run in any number of copies.
+// Worker is a consumer of a queue. Any number of copies may run at once.
 type Worker struct {
 	// Batch is the most keys that Handle is given. They are distinct and sorted.
 	Batch int
