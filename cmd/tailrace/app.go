@@ -77,7 +77,7 @@ func (a *app) connect(ctx context.Context, role broker.Role) (*stream.Bus, error
 	return b.Bus, nil
 }
 
-// sourceAction is action for a command whose argument is a source. It connects as a guest.
+// sourceAction is action for a command whose argument is a source. It connects as repairKit does.
 func (a *app) sourceAction(do func(context.Context, repair.Kit, *config.Source) error) func(*cobra.Command, []string) error {
 	return a.action(func(ctx context.Context, args []string) error {
 		source, err := a.config.Source(args[0])
@@ -92,7 +92,7 @@ func (a *app) sourceAction(do func(context.Context, repair.Kit, *config.Source) 
 	})
 }
 
-// repairKit connects as a guest.
+// repairKit connects to NATS. If that is embedded and `run` is down, the command serves it by itself.
 func (a *app) repairKit(ctx context.Context) (repair.Kit, error) {
 	bus, err := a.connect(ctx, broker.Guest)
 	return repair.Kit{Config: a.config, Bus: bus, Processors: a.processors}, err

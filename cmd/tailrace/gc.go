@@ -8,8 +8,8 @@ import (
 // ballast is never touched, so it takes no memory, but the collector counts it as live.
 var ballast []byte //nolint:unused // it only has to stay reachable
 
-// tuneCollector lets the heap grow by 16 MB plus half of what is live, unless GOGC is set. By default
-// a reader's tiny heap is collected hundreds of times a second, and a large crawl index is doubled.
+// tuneCollector lets the heap grow by 16 MB plus half of what is live, unless GOGC is set. With Go's default,
+// capture's tiny heap is collected hundreds of times a second, and a large crawl index takes twice its size.
 func tuneCollector() {
 	if os.Getenv("GOGC") == "" {
 		ballast = make([]byte, 32<<20)

@@ -45,7 +45,7 @@ func (a *app) serve(ctx context.Context) (*monitor.Monitor, error) {
 	return m, nil
 }
 
-// announce says how to sign in. Only a terminal gets a link: logs are read by more people than may enter.
+// announce says how to sign in. The link is printed only on a terminal, since whoever reads a log could use it.
 func (a *app) announce(ctx context.Context, addr, secret string) {
 	where := "the config's `secret`"
 	if a.config.Secret == "" {

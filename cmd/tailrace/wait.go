@@ -27,7 +27,7 @@ through every processor and sink. Exits 2 on time-out and 3 if there are dead le
 }
 
 func (a *app) wait(ctx context.Context, timeout time.Duration) error {
-	// Not a deadline, which the NATS client would take as leave to wait that long for each lost reply.
+	// The context has no deadline, because the NATS client would then wait until it for every lost reply.
 	timed, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	time.AfterFunc(timeout, func() { cancel(errors.New("timed out")) })

@@ -15,7 +15,7 @@ import (
 	"github.com/tailrace/tailrace/cdc"
 )
 
-// Subject is something to be tested.
+// Subject is something to be checked: NATS, a source or a processor.
 type Subject struct {
 	Name  string
 	Check func(context.Context) ([]cdc.Finding, error)

@@ -135,7 +135,7 @@ func (o observation) consumer(facts consume.ConsumerFacts) Consumer {
 	return Consumer{ConsumerFacts: facts, Activity: activity}
 }
 
-// countLetters gives a consumer of two streams its dead letters once, so that they add up.
+// countLetters adds the dead letters to their consumers. A consumer of two streams has two entries, and only the first gets them.
 // It returns the causes of the letters whose consumer the config no longer has.
 func (o observation) countLetters(ours []Consumer) (orphans []consume.Cause) {
 	for _, cause := range o.letters {

@@ -60,7 +60,7 @@ func diagnose(s Status, program string) []Problem {
 	return d.Problems
 }
 
-// add passes over a repeat, which a consumer of two streams would cause.
+// add lists a problem, unless it is listed already. A consumer of two streams would otherwise have each twice.
 func (d *diagnosis) add(p Problem) {
 	if p.Command != "" {
 		p.Command = d.program + " " + p.Command
@@ -98,9 +98,9 @@ func (d *diagnosis) consumer(c Consumer) {
 	case c.State == External:
 		behind.Warning, behind.Advice = true, "Events that it leaves unread for all of nats.history are lost to it."
 	case c.State != stream.Running:
-		return // its state says why
+		return // activity has reported its state, which is why it is behind
 	case c.Source == "":
-		behind.Advice, behind.Command = "It is working. Further copies share a stage's work:", "run --only "+c.Name
+		behind.Advice, behind.Command = "It is working. Further copies share its work:", "run --only "+c.Name
 	default:
 		behind.Cause = "It is working through a backlog of " + c.Stream + "."
 	}
@@ -165,7 +165,7 @@ func plural(n uint64, noun string) string {
 	return count(n) + " " + english.PluralWord(int(n), noun, "")
 }
 
-// span writes seconds no more exactly than a reader cares about.
+// span writes a duration for people, such as 250ms, 42s or 2h5m.
 func span(seconds float64) string {
 	switch d := time.Duration(seconds * float64(time.Second)); {
 	case d < time.Second:

@@ -10,8 +10,8 @@ import (
 	"github.com/tailrace/tailrace/cdc/stream"
 )
 
-// The answers here are about this process alone, and anybody may ask for them:
-// they name parts and states, but leave the causes, with their addresses, to Status.
+// The probes in this file are about this process alone, and need no secret. So they name only
+// parts and states. Causes can hold servers' addresses, and are left to Status.
 
 var errNoNATS = errors.New("NATS does not answer")
 

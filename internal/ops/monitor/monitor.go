@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// patience is below the time-outs that probes and scrapes usually have.
-	patience = 4 * time.Second
+	// gatherTimeout bounds the gathering of a status. It is below the time-outs that probes and scrapes usually have.
+	gatherTimeout = 4 * time.Second
 	// A status is reused for five times what it took to gather, within these bounds.
 	minReuse, maxReuse = 500 * time.Millisecond, 3 * time.Second
 )
@@ -25,7 +25,7 @@ type Monitor struct {
 	config     *config.Config
 	sources    map[string]capture.Source
 	processors processors.Set
-	// program starts the commands that it suggests.
+	// program is the first words of each command that the monitor suggests.
 	program string
 	link    atomic.Pointer[link]
 
@@ -48,7 +48,7 @@ func New(c *config.Config, sources map[string]capture.Source, set processors.Set
 	return m
 }
 
-// Attach gives the monitor the outcome of connecting to NATS.
+// Attach gives the monitor its connection to NATS, or the error with which connecting failed.
 func (m *Monitor) Attach(bus *stream.Bus, err error) { m.link.Store(&link{bus, err}) }
 
 // Bus returns the connection to NATS, if that is up.
@@ -66,7 +66,7 @@ func (m *Monitor) Status(ctx context.Context) Status {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if started := time.Now(); started.After(m.expires) {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), gatherTimeout)
 		defer cancel()
 		m.cached = assess(m.config, m.processors, m.observe(ctx), m.program)
 		m.askRetained(ctx, m.cached.Sources)
@@ -80,7 +80,8 @@ type retainer interface {
 	Retained(context.Context) (bytes int64, err error)
 }
 
-// askRetained fills in what no capture reports, which is just when it grows. A server that is away leaves it unknown.
+// askRetained asks a source how much log it retains if capture is not running to report that.
+// It matters most then, since the log grows. If the server does not answer, the figure stays unknown.
 func (m *Monitor) askRetained(ctx context.Context, sources []Source) {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()

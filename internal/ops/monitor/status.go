@@ -68,7 +68,7 @@ func (s Status) MarshalJSON() ([]byte, error) {
 	return object, nil
 }
 
-// Activity is what the copies that run a part say of it. Of several, the worst off gives the state.
+// Activity is what the copies that run a part say of it. If they differ, the worst state counts.
 type Activity struct {
 	State stream.State `json:"state"`
 	Since time.Time    `json:"since,omitzero"`
@@ -89,7 +89,7 @@ type Source struct {
 	Engine string `json:"engine"`
 	Activity
 	Position string `json:"position"`
-	// LagSeconds is the age of the changes being read or, if none can be, the time since any could.
+	// LagSeconds is the age of the changes being read. While capture is not working, it is the time since it last did.
 	LagSeconds float64 `json:"lag_seconds"`
 	// RetainedBytes is the log that the server holds for tailrace. It is nil if that is not known.
 	RetainedBytes *int64                    `json:"retained_bytes"`
@@ -127,12 +127,12 @@ type Problem struct {
 	Warning bool   `json:"warning"`
 	Summary string `json:"summary"`
 	Cause   string `json:"cause,omitempty"`
-	// Advice says what to do, and Command does it or, failing that, tells more.
+	// Advice says what to do. Command does it, or helps to find the cause if no command can.
 	Advice  string `json:"advice,omitempty"`
 	Command string `json:"command,omitempty"`
 }
 
-// Kind sorts problems, the most urgent first: one is often the cause of those after it.
+// Kind is the class of a problem. Problems are listed by kind in the order below, since one often causes those after it.
 type Kind string
 
 // The kinds of problem.

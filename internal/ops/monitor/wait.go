@@ -29,8 +29,11 @@ func (m *Monitor) Wait(ctx context.Context, bus *stream.Bus) (deadLetters int, e
 		}
 	}
 	err = consume.Retry(ctx, func() error {
-		letters, err := consume.DeadLettersOf(bus).List(ctx)
-		deadLetters = len(letters)
+		deadLetters = 0
+		causes, err := consume.DeadLettersOf(bus).Causes(ctx)
+		for _, cause := range causes {
+			deadLetters += cause.Count
+		}
 		return err
 	}, func(error) {})
 	return deadLetters, err

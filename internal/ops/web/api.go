@@ -24,7 +24,7 @@ const (
 	requestTimeout = 20 * time.Second
 )
 
-// api routes all that needs a session.
+// api routes the requests that need a session.
 func (s *Server) api() http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("GET /api/status", answer(s.status))
@@ -133,7 +133,7 @@ func (s *Server) deadLetters(r *http.Request) (letterPage, error) {
 	return letterPage{append([]consume.DeadLetter{}, letters[:min(len(letters), pageSize)]...), len(letters)}, err
 }
 
-// onLetter makes an action of a repair to the dead letter that the path names.
+// onLetter returns a handler that applies a repair to the dead letter whose id is in the path.
 func (s *Server) onLetter(act func(repair.Kit, context.Context, consume.DeadLetter) error) http.HandlerFunc {
 	return s.action(func(r *http.Request) (err error) {
 		kit := s.kit

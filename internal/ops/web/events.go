@@ -19,7 +19,7 @@ import (
 // largestShown keeps a page of events small enough for a browser.
 const largestShown = 256 * humanize.KiByte
 
-// shownEvent is an event with its place. Event is left out if it is very large.
+// shownEvent is an event with its sequence. Event is left out if it is very large.
 type shownEvent struct {
 	Seq       uint64          `json:"seq"`
 	Op        cdc.Op          `json:"op"`
@@ -52,7 +52,8 @@ func (s *Server) tables(*http.Request) (map[string][]string, error) {
 	return tables, nil
 }
 
-// eventQuery asks for the page that starts at an offset or, with none, for the one that ends before a sequence or at the end.
+// eventQuery asks for a page of events. If from is set, the page starts there. Otherwise it
+// ends before the sequence in before, or at the end of the stream if that is zero too.
 type eventQuery struct {
 	from   stream.Offset
 	before uint64

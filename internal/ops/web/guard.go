@@ -16,7 +16,7 @@ import (
 const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
 
-// guard refuses what another site may have caused, and sets the headers that every answer has.
+// guard refuses requests that another web site may have caused, and sets the headers that every answer has.
 func guard(settings config.HTTP, next http.Handler) http.Handler {
 	origins := http.NewCrossOriginProtection()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -40,7 +40,7 @@ func guard(settings config.HTTP, next http.Handler) http.Handler {
 	})
 }
 
-// knownHost holds for the names that no stranger can point at this server, as DNS rebinding does.
+// knownHost reports whether a request names this server in a way that an attacker cannot set up by DNS rebinding.
 func knownHost(settings config.HTTP, host string) bool {
 	if _, err := netip.ParseAddr(host); err == nil {
 		return true

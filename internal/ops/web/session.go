@@ -19,7 +19,7 @@ import (
 // A session is a signed token that the page keeps and sends in a header. A cookie would also go to
 // every other port of the host, and along with requests that other sites cause.
 
-// purpose keeps a token of one kind from passing for another.
+// purpose is signed into a token, so that a sign-in ticket cannot be used as a session or the other way round.
 type purpose string
 
 const (
@@ -113,7 +113,7 @@ func (g *gate) checkSecret(guess string) error {
 	return errWrongSecret
 }
 
-// redeem refuses a ticket from before this process, which cannot know whether that one was used.
+// redeem accepts a sign-in ticket once. It refuses one made before this process started, which may have been used already.
 func (g *gate) redeem(token string) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
