@@ -46,6 +46,12 @@ type NATS struct {
 	URL    string `yaml:"url"`
 	Listen string `yaml:"listen"`
 
+	// Namespace goes into the name of all that this installation makes in NATS and in its
+	// sources, so that several installations can share a NATS account or a database.
+	Namespace string `yaml:"namespace"`
+	// Domain is the JetStream domain that holds the streams, if it is not that of the server in URL.
+	Domain string `yaml:"domain"`
+
 	Token       string `yaml:"token"`
 	Credentials string `yaml:"credentials"`
 	TLS         TLS    `yaml:"tls"`
@@ -116,6 +122,7 @@ func (c *Config) complete() error {
 		if c.Sources[name] == nil {
 			c.Sources[name] = &Source{}
 		}
+		c.Sources[name].Namespace = c.NATS.Namespace
 		if err := c.Sources[name].complete(name); err != nil {
 			return fmt.Errorf("sources.%s: %w", name, err)
 		}
@@ -155,6 +162,12 @@ func (n *NATS) complete() error {
 	switch {
 	case slices.ContainsFunc(strings.Split(n.URL, ","), func(url string) bool { return strings.ContainsAny(userInfo(url), "/?#") }):
 		return errors.New("nats.url has a / ? or # in its password or token; percent-encode it, or use nats.token")
+	case n.Namespace != "" && !sourceName.MatchString(n.Namespace):
+		return fmt.Errorf("nats.namespace is %q; it must start with a letter and hold at most 32 lower-case letters, digits, _ and -", n.Namespace)
+	case n.Embedded() && n.Domain != "":
+		return errors.New("nats.domain applies to the server in nats.url, which is not set")
+	case strings.ContainsAny(n.Domain, ".*> \t\r\n"):
+		return fmt.Errorf("nats.domain is %q; it must be the server's jetstream.domain, which has no dot, space, * or >", n.Domain)
 	case n.Replicas < 1 || n.Replicas > 5:
 		return fmt.Errorf("nats.replicas is %d; it must be from 1 to 5", n.Replicas)
 	case n.Embedded() && n.Replicas > 1:

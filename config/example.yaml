@@ -11,6 +11,8 @@ http:
 # nats:
 #   listen: 127.0.0.1:4222    # of the embedded server
 #   url: nats://127.0.0.1:4222  # an existing server (2.14 or later) instead; further copies need one
+#   namespace: staging        # when another installation shares the NATS account or a source
+#   domain: hub               # a JetStream domain
 #   token: ${NATS_TOKEN}
 #   credentials: tailrace.creds
 #   tls: {ca: ca.pem, cert: client.pem, key: client-key.pem}

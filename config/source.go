@@ -27,6 +27,8 @@ type Source struct {
 	Tables []Table `yaml:"tables"`
 	// Snapshot set to false skips the rows that a table holds when it is first captured.
 	Snapshot *bool `yaml:"snapshot"`
+	// Namespace is a copy of nats.namespace, which also goes into the names of the slot and the publication.
+	Namespace string `yaml:"-"`
 	// ServerID identifies the binlog reader to MySQL. Zero picks one at random.
 	ServerID uint32 `yaml:"server_id"`
 }

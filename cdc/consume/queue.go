@@ -37,19 +37,7 @@ func (q *Queue) subject() string { return q.bus.Names.QueueSubject(q.name) }
 
 // Provision creates the queue's stream and its durable consumer.
 func (q *Queue) Provision(ctx context.Context) (jetstream.Consumer, error) {
-	created, err := q.bus.CreateStream(ctx, jetstream.StreamConfig{
-		Name:        q.Name(),
-		Description: "tailrace: keys for " + q.name,
-		Subjects:    []string{q.subject()},
-		MaxAge:      q.bus.Settings.History,
-		MaxBytes:    int64(q.bus.Settings.MaxBytes) / 8,
-	})
-	if err != nil {
-		return nil, err
-	}
-	return created.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{
-		Durable: q.name, Metadata: stream.Ours, AckWait: ackWait, MaxAckPending: 10_000,
-	})
+	return q.bus.CreateQueue(ctx, q.name, ackWait)
 }
 
 // Send announces keys. Record that they are pending first.

@@ -65,8 +65,8 @@ func New(settings *config.Source) (*Source, error) {
 	return &Source{
 		settings: settings, pool: pool,
 		// Slots are shared by all of a server's databases; publications are not.
-		slot:        objectName(settings.Name + "_" + conn.Database),
-		publication: objectName(settings.Name),
+		slot:        objectName(qualifiedName(settings) + "_" + conn.Database),
+		publication: objectName(qualifiedName(settings)),
 	}, nil
 }
 

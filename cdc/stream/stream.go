@@ -50,7 +50,14 @@ func (s *Stream) View(ctx context.Context) (View, error) { return s.Bus.View(ctx
 // Provision creates the stream or brings it in line with the config. History is
 // kept for the named followers from now on, even if they have never run.
 func (s *Stream) Provision(ctx context.Context, followers ...string) error {
-	_, err := s.Bus.CreateStream(ctx, jetstream.StreamConfig{
+	if _, err := s.Bus.CreateStream(ctx, s.settings()); err != nil {
+		return err
+	}
+	return s.Cursors().register(ctx, followers)
+}
+
+func (s *Stream) settings() jetstream.StreamConfig {
+	return jetstream.StreamConfig{
 		Name:              s.Name(),
 		Description:       "tailrace: row changes of " + s.Source,
 		Subjects:          []string{s.Bus.Names.Events(s.Source), s.Subject(">")},
@@ -60,15 +67,14 @@ func (s *Stream) Provision(ctx context.Context, followers ...string) error {
 		Discard:  jetstream.DiscardNew,
 		// Capture resumes from the stream's last message, and a lagging replica could answer a direct get.
 		AllowDirect: false,
-	})
-	if err != nil {
-		return err
 	}
-	return s.Cursors().register(ctx, followers)
 }
 
-// Delete removes the stream and all that is recorded about it.
+// Delete removes the stream with its cursors, requests and losses. It refuses a stream that tailrace did not make.
 func (s *Stream) Delete(ctx context.Context) error {
+	if _, err := s.Bus.findOwn(ctx, s.Name()); err != nil {
+		return err
+	}
 	if err := s.Bus.JetStream.DeleteStream(ctx, s.Name()); err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
 		return err
 	}

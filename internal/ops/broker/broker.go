@@ -183,7 +183,7 @@ func Check(ctx context.Context, settings config.NATS) ([]cdc.Finding, error) {
 		return nil, err
 	}
 	defer conn.Close()
-	return stream.CheckServer(ctx, conn)
+	return stream.Check(ctx, conn, settings, stream.Needs{})
 }
 
 // Close disconnects, and stops the server if this process runs it.

@@ -1,0 +1,48 @@
+package mysql
+
+import (
+	"context"
+	"regexp"
+	"slices"
+
+	"github.com/tailrace/tailrace/cdc"
+)
+
+// Address implements cdc.Identifier.
+func (s *Source) Address() string { return s.connection.Addr + "/" + s.databases()[0] }
+
+// databases returns those that the captured tables are in, sorted.
+func (s *Source) databases() (names []string) {
+	for _, table := range cdc.TableNames(s.settings) {
+		names = append(names, table.Schema)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// Identify implements cdc.Identifier.
+func (s *Source) Identify(ctx context.Context) (cdc.Database, cdc.SlotState, error) {
+	found := cdc.Database{Address: s.Address(), Names: s.databases()}
+	db, srv, err := s.connect(ctx)
+	if err != nil {
+		return found, cdc.SlotState{}, err
+	}
+	defer db.Close()
+
+	query, serverInHistory := "SELECT @@GLOBAL.server_uuid, @@GLOBAL.gtid_executed", uuidInGTIDs
+	if srv.mariaDB { // it has no UUID, and unrelated servers often keep the default id of 1
+		query = "SELECT CONCAT(@@GLOBAL.server_id, '@', @@GLOBAL.hostname, ':', @@GLOBAL.port), @@GLOBAL.gtid_binlog_state"
+		serverInHistory = serverIDInGTIDs
+	}
+	var history string
+	err = db.QueryRowContext(ctx, query).Scan(&found.Server, &history)
+	for _, match := range serverInHistory.FindAllStringSubmatch(history, -1) {
+		found.Ancestors = append(found.Ancestors, match[1])
+	}
+	return found, cdc.SlotState{}, err
+}
+
+var (
+	uuidInGTIDs     = regexp.MustCompile(`([0-9a-f-]{36}):`)
+	serverIDInGTIDs = regexp.MustCompile(`\d+-(\d+)-\d+`)
+)
