@@ -17,7 +17,7 @@ type Barrier struct {
 	server server
 }
 
-// NewBarrier takes connections of a user who may read the binlog.
+// NewBarrier takes a pool from mysqlcatalog.Open, of a user who may read the binlog.
 func NewBarrier(ctx context.Context, db *sql.DB) (*Barrier, error) {
 	server, err := inspectServer(ctx, db)
 	return &Barrier{db: db, server: server}, err
@@ -42,9 +42,6 @@ func (b *Barrier) Await(ctx context.Context) error {
 }
 
 func (b *Barrier) awaitMariaDB(ctx context.Context, conn *sql.Conn) error {
-	if _, err := conn.ExecContext(ctx, "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ"); err != nil {
-		return err
-	}
 	// The pool must not get the connection back with an old snapshot.
 	defer conn.ExecContext(context.WithoutCancel(ctx), "ROLLBACK") //nolint:errcheck // it fails only with the connection
 	return b.server.beginVisibleMariaDB(ctx, conn)

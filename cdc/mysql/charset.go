@@ -14,6 +14,7 @@ import (
 	"golang.org/x/text/encoding/unicode/utf32"
 	"golang.org/x/text/transform"
 
+	"github.com/tailrace/tailrace/internal/lib/mysqlcatalog"
 	"github.com/tailrace/tailrace/internal/lib/mysqlurl"
 )
 
@@ -149,7 +150,7 @@ func (c *charset) fetchRunes(ctx context.Context, db *sql.DB) error {
 	c.runes = map[uint32]rune{}
 	var code uint32
 	var text sql.RawBytes
-	err := eachRow(ctx, db, query, nil, []any{&code, &text}, func() {
+	err := mysqlcatalog.EachRow(ctx, db, query, nil, []any{&code, &text}, func() {
 		if r, size := utf8.DecodeRune(text); size > 0 && size == len(text) {
 			c.runes[code] = r
 		}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,6 +13,7 @@ import (
 	gomysql "github.com/go-mysql-org/go-mysql/mysql"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/internal/lib/mysqlcatalog"
 	"github.com/tailrace/tailrace/internal/lib/mysqlurl"
 )
 
@@ -23,7 +23,7 @@ const shortestRetention = 72 * time.Hour
 // Check tests the server's settings, the user's privileges and the tables.
 func (s *Source) Check(ctx context.Context) ([]cdc.Finding, error) {
 	db, srv, err := s.connect(ctx)
-	if refusedWith(err, gomysql.ER_ACCESS_DENIED_ERROR) {
+	if mysqlcatalog.HasCode(err, gomysql.ER_ACCESS_DENIED_ERROR) {
 		return []cdc.Finding{{Problem: err.Error(), Fix: fmt.Sprintf("correct the user and password in sources.%s.url", s.settings.Name)}}, nil
 	}
 	if err != nil {
@@ -100,11 +100,6 @@ func (s server) checkSettings() []cdc.Finding {
 	return findings
 }
 
-func denied(err error) bool {
-	return refusedWith(err, gomysql.ER_SPECIFIC_ACCESS_DENIED_ERROR, gomysql.ER_ACCESS_DENIED_ERROR,
-		gomysql.ER_DBACCESS_DENIED_ERROR, gomysql.ER_TABLEACCESS_DENIED_ERROR, gomysql.ER_COLUMNACCESS_DENIED_ERROR)
-}
-
 // checker collects the findings that take queries.
 type checker struct {
 	source   *Source
@@ -139,7 +134,7 @@ func (c *checker) findAccount(ctx context.Context) error {
 // checkLog tries the privileges rather than read the grants, which may come through roles.
 func (c *checker) checkLog(ctx context.Context) error {
 	end, err := c.server.logEnd(ctx, c.db)
-	if denied(err) {
+	if mysqlcatalog.IsDenied(err) {
 		c.lacks("REPLICATION CLIENT, REPLICATION SLAVE", "*.*")
 		return nil
 	}
@@ -154,7 +149,7 @@ func (c *checker) checkLog(ctx context.Context) error {
 				"remove binlog_do_db and binlog_ignore_db from the server's option file, and restart it")
 		}
 	}
-	if err = c.source.probe(ctx, c.server, &fileProgress{at: end.place}); denied(err) {
+	if err = c.source.probe(ctx, c.server, &fileProgress{at: end.place}); mysqlcatalog.IsDenied(err) {
 		c.lacks("REPLICATION SLAVE", "*.*")
 		return nil
 	}
@@ -178,22 +173,22 @@ func (c *checker) checkReplica(ctx context.Context) error {
 		query = "SHOW REPLICA STATUS"
 	}
 	replicates := false
-	err := eachRow(ctx, c.db, query, nil, nil, func() { replicates = true })
-	if refusedWith(err, gomysql.ER_PARSE_ERROR) { // before 8.0.22
-		err = eachRow(ctx, c.db, "SHOW SLAVE STATUS", nil, nil, func() { replicates = true })
+	err := mysqlcatalog.EachRow(ctx, c.db, query, nil, nil, func() { replicates = true })
+	if mysqlcatalog.HasCode(err, gomysql.ER_PARSE_ERROR) { // before 8.0.22
+		err = mysqlcatalog.EachRow(ctx, c.db, "SHOW SLAVE STATUS", nil, nil, func() { replicates = true })
 	}
 	if replicates {
 		c.refuse("the server is a replica that does not log the changes it receives",
 			"put log_slave_updates=ON under [mysqld] in the server's option file, and restart it")
 	}
-	if denied(err) { // checkLog has said so
+	if mysqlcatalog.IsDenied(err) { // checkLog has said so
 		return nil
 	}
 	return err
 }
 
 func (c *checker) checkTables(ctx context.Context) error {
-	tables, err := c.source.describeAll(ctx, c.db, c.server)
+	tables, err := c.source.describeAll(ctx, c.db)
 	if err != nil {
 		return err
 	}
@@ -202,7 +197,7 @@ func (c *checker) checkTables(ctx context.Context) error {
 		infos = append(infos, table.info())
 		c.checkDefinition(table)
 		c.checkCascades(table)
-		if _, err := c.db.ExecContext(ctx, "SELECT * FROM "+quoteTable(table.name)+" LIMIT 0"); denied(err) {
+		if _, err := c.db.ExecContext(ctx, "SELECT * FROM "+quoteTable(table.name)+" LIMIT 0"); mysqlcatalog.IsDenied(err) {
 			c.lacks("SELECT", quoteTable(table.name))
 		} else if err != nil {
 			return err
@@ -212,56 +207,65 @@ func (c *checker) checkTables(ctx context.Context) error {
 	return nil
 }
 
-var (
-	foreignKey  = regexp.MustCompile(`(?m)^  CONSTRAINT .* FOREIGN KEY (\(.*\)) REFERENCES (.*) (\(.*\))(.*)`)
-	cascade     = regexp.MustCompile(`ON (?:DELETE|UPDATE) (?:CASCADE|SET NULL)`)
-	tableEngine = regexp.MustCompile(`(?m)^\).* ENGINE=(\w+)`)
-	versioned   = regexp.MustCompile(`(?m)^\).* WITH SYSTEM VERSIONING`)
-)
-
-// cascadeDuties tell a consumer how to do what the server did: on which event of the parent, and what to the children.
-var cascadeDuties = map[string][2]string{
-	"ON DELETE CASCADE":  {"is deleted (a d event without moved)", "delete them"},
-	"ON DELETE SET NULL": {"is deleted (a d event without moved)", "set that to null"},
-	"ON UPDATE CASCADE":  {"gets another", "give them the new value"},
-	"ON UPDATE SET NULL": {"gets another", "set that to null"},
-}
-
 func (c *checker) checkCascades(table declaredTable) {
-	for _, key := range foreignKey.FindAllStringSubmatch(table.definition, -1) {
-		columns, parent, parentColumns := key[1], key[2], key[3]
-		for _, action := range cascade.FindAllString(key[4], -1) {
-			duty := cascadeDuties[action]
-			c.warn(fmt.Sprintf("table %s has a foreign key with %s, and the server does not log the rows that this changes", table.name, action),
+	for _, key := range table.ForeignKeys {
+		parent := mysqlurl.Quote(key.Parent)
+		if key.ParentDatabase != "" {
+			parent = mysqlcatalog.Quote(key.ParentDatabase, key.Parent)
+		}
+		for _, rule := range []struct {
+			action                  mysqlcatalog.Action
+			clause, event, cascaded string
+		}{
+			{key.OnDelete, "ON DELETE", "is deleted (a d event without moved)", "delete them"},
+			{key.OnUpdate, "ON UPDATE", "gets another", "give them the new value"},
+		} {
+			if rule.action == "" {
+				continue
+			}
+			duty := rule.cascaded
+			if rule.action == mysqlcatalog.SetNull {
+				duty = "set that to null"
+			}
+			c.warn(fmt.Sprintf("table %s has a foreign key with %s %s, and the server does not log the rows that this changes", table.name, rule.clause, rule.action),
 				fmt.Sprintf("a consumer of your own must follow %s too: when a row with some %s %s, find the rows of %s with that in %s and %s. "+
-					"Pass over events with no_cascade. tailrace's own jobs need nothing", parent, parentColumns, duty[0], table.name.Name, columns, duty[1]))
+					"Pass over events with no_cascade. tailrace's own jobs need nothing",
+					parent, quoteList(key.ParentColumns), rule.event, table.name.Name, quoteList(key.Columns), duty))
 		}
 	}
 }
 
+func quoteList(names []string) string {
+	quoted := make([]string, len(names))
+	for i, name := range names {
+		quoted[i] = mysqlurl.Quote(name)
+	}
+	return "(" + strings.Join(quoted, ", ") + ")"
+}
+
 func (c *checker) checkDefinition(table declaredTable) {
 	alter := "ALTER TABLE " + quoteTable(table.name)
-	switch engine := tableEngine.FindStringSubmatch(table.definition); {
-	case engine == nil:
+	switch {
+	case table.Engine == "":
 		c.refuse(fmt.Sprintf("%s is a view, and the binlog has only tables", table.name), "capture the tables behind it")
-	case engine[1] != "InnoDB":
-		c.warn(fmt.Sprintf("table %s uses engine %s, where a snapshot may block writes and a crash may part the table from the binlog", table.name, engine[1]),
+	case table.Engine != "InnoDB":
+		c.warn(fmt.Sprintf("table %s uses engine %s, where a snapshot may block writes and a crash may part the table from the binlog", table.name, table.Engine),
 			alter+" ENGINE=InnoDB;")
 	}
-	if versioned.MatchString(table.definition) {
+	if table.SystemVersioned {
 		c.refuse(fmt.Sprintf("table %s is system-versioned, and the binlog mixes its history with its rows", table.name),
 			"take it out of the config, or discard its history: "+alter+" DROP SYSTEM VERSIONING;")
 	}
 	for _, column := range table.columns {
-		problem := fmt.Sprintf("column %s of %s has type %s, which tailrace cannot read from the binlog", column.name, table.name, column.fullType)
-		plain, note, _ := strings.Cut(column.fullType, " /*")
+		problem := fmt.Sprintf("column %s of %s has type %s, which tailrace cannot read from the binlog", column.Name, table.name, column.FullType)
+		plain, note, _ := strings.Cut(column.FullType, " /*")
 		switch {
 		case column.kind == kindEnum || column.kind == kindSet: // their labels may contain anything
 		case strings.Contains(note, "COMPRESSED"):
-			c.refuse(problem, fmt.Sprintf("%s MODIFY %s %s ...; -- its present definition without COMPRESSED", alter, mysqlurl.Quote(column.name), plain))
+			c.refuse(problem, fmt.Sprintf("%s MODIFY %s %s ...; -- its present definition without COMPRESSED", alter, mysqlurl.Quote(column.Name), plain))
 		case strings.Contains(note, "mariadb-5.3"):
 			c.refuse(problem, "SET GLOBAL mysql56_temporal_format = ON; "+alter+" FORCE;")
-		case column.dataType == "vector" && !c.server.mariaDB:
+		case column.DataType == "vector" && !c.server.mariaDB:
 			c.refuse(problem, "move the column to a table that is not captured")
 		}
 	}

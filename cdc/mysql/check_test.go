@@ -11,6 +11,7 @@ import (
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/internal/dev/devdb"
 	"github.com/tailrace/tailrace/internal/dev/testkit"
+	"github.com/tailrace/tailrace/internal/lib/mysqlcatalog"
 )
 
 func check(t *testing.T, url string, tables ...string) []cdc.Finding {
@@ -94,7 +95,7 @@ func TestCheckServer(t *testing.T) {
 
 func TestTamperedCursorIsRefused(t *testing.T) {
 	for _, k := range []kind{kindSigned, kindText, kindBinary, kindDate, kindEnum} {
-		keys := keyset{declaredTable: declaredTable{columns: []declaredColumn{{name: "id", kind: k}}, key: []keyPart{{}}}}
+		keys := keyset{declaredTable: declaredTable{columns: []declaredColumn{{kind: k}}, Table: mysqlcatalog.Table{Key: []mysqlcatalog.IndexPart{{}}}}}
 		for _, form := range []string{`{"key": %q, "values": [%q], "last": ["1"]}`, `{"key": %q, "values": ["1"], "last": [%q]}`} {
 			_, err := keys.resume(t.Context(), nil, fmt.Sprintf(form, keys.signature(), "1' OR '1"))
 			assert.ErrorContains(t, err, "no valid value")

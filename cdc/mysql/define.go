@@ -4,9 +4,11 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/tailrace/tailrace/cdc/capture"
+	"github.com/tailrace/tailrace/internal/lib/mysqlcatalog"
 )
 
 // Define asks the catalog only at the start, after the log has shown an ALTER TABLE, and while a table is missing.
@@ -14,53 +16,76 @@ func (r *reader) Define(ctx context.Context) ([]capture.Definition, error) {
 	if !r.altered.Swap(false) && len(r.defined) == len(r.tables.names) {
 		return r.defined, nil
 	}
-	tables, err := r.source.describeAll(ctx, r.db, r.server)
+	tables, err := r.source.describeAll(ctx, r.db)
 	r.defined = nil
 	for _, table := range tables {
 		settings, _ := r.source.settings.Table(table.name.Schema, table.name.Name)
 		definition := capture.Definition{Name: table.name}
 		for i, declared := range table.columns {
 			column := declared.define()
-			column.Key = slices.ContainsFunc(table.key, func(part keyPart) bool { return part.column == i })
+			column.Key = slices.ContainsFunc(table.Key, func(part mysqlcatalog.IndexPart) bool { return part.Column == i })
 			if column.Key { // an online schema change drops the rows that a unique index takes for duplicates
-				column.Stamp = table.uniqueness
+				column.Stamp = table.uniqueness()
 			}
-			if settings.Wants(declared.name) {
+			if settings.Wants(declared.Name) {
 				definition.Columns = append(definition.Columns, column)
 			}
 		}
-		if len(table.key) > 0 {
+		if len(table.Key) > 0 {
 			r.defined = append(r.defined, definition)
 		}
 	}
 	return r.defined, err
 }
 
+// uniqueness describes the table's unique indexes, the primary key among them.
+// Streams hold a digest of this text, so a change to its form would make tables look altered.
+func (t *declaredTable) uniqueness() string {
+	var text strings.Builder
+	for _, index := range t.Indexes {
+		if !index.Unique {
+			continue
+		}
+		for _, part := range index.Parts {
+			var column mysqlcatalog.Column
+			var prefix string
+			if part.Column >= 0 {
+				column = t.Columns[part.Column]
+			}
+			if part.Prefix > 0 {
+				prefix = strconv.Itoa(part.Prefix)
+			}
+			fmt.Fprintf(&text, "%s %s %s\n%s", index.Name, column.Name, prefix, column.Collation)
+		}
+	}
+	return text.String()
+}
+
 func (c declaredColumn) define() capture.ColumnDefinition {
 	column := capture.ColumnDefinition{
-		Name: strings.ToLower(c.name), // as statements may spell it; the type has the spelling of events
-		Size: c.size, Nullable: c.nullable, Filled: c.hasDefault || !c.nullable || c.generation != "",
+		Name: strings.ToLower(c.Name), // as statements may spell it; the type has the spelling of events
+		Size: c.Size, Nullable: c.Nullable, Filled: c.HasDefault || !c.Nullable || c.Generation != "",
 	}
-	family := c.fullType
-	switch _, parameters, _ := strings.Cut(c.fullType, "("); {
+	family := c.FullType
+	switch _, parameters, _ := strings.Cut(c.FullType, "("); {
 	case c.kind == kindSigned:
-		family = fmt.Sprint("integer ", strings.Contains(c.fullType, "unsigned"), c.autoIncrement)
+		family = fmt.Sprint("integer ", strings.Contains(c.FullType, "unsigned"), c.AutoIncrement)
 	case c.kind == kindDecimal:
 		_, scale, _ := strings.Cut(parameters, ",")
 		family = "decimal " + scale
 	case c.kind == kindEnum, c.kind == kindSet:
-		family, column.Labels = c.dataType, strings.Split(strings.TrimSuffix(parameters, "')"), "','")
+		family, column.Labels = c.DataType, strings.Split(strings.TrimSuffix(parameters, "')"), "','")
 	case c.kind == kindTimestamp: // MariaDB replaces its nulls even in strict mode
-		family = fmt.Sprint(c.fullType, c.nullable)
-	case c.dataType == "char": // it drops trailing spaces
-		family = "char " + c.charset
+		family = fmt.Sprint(c.FullType, c.Nullable)
+	case c.DataType == "char": // it drops trailing spaces
+		family = "char " + c.Charset
 	case c.kind == kindText:
-		family = "text " + c.charset
-	case c.dataType == "varbinary", strings.HasSuffix(c.dataType, "blob"):
+		family = "text " + c.Charset
+	case c.DataType == "varbinary", strings.HasSuffix(c.DataType, "blob"):
 		family = "bytes"
 	case c.kind == kindDocumentText, c.kind == kindUUID, c.kind == kindInet: // all that refine knows is the kind
 		family = map[kind]string{kindDocumentText: "json", kindUUID: "uuid", kindInet: "inet"}[c.kind]
 	}
-	column.Type = fmt.Sprintf("%q %s %s", c.name, family, c.generation)
+	column.Type = fmt.Sprintf("%q %s %s", c.Name, family, c.Generation)
 	return column
 }

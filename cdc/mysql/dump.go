@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"net"
+	"slices"
 	"strings"
 	"time"
 
@@ -17,6 +18,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/replication"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/internal/lib/mysqlcatalog"
 )
 
 const (
@@ -123,8 +125,10 @@ func dialOnce(ctx context.Context) client.Dialer {
 func (d *dump) prepare(conn *client.Conn) error {
 	conn.EnableReadBuffering(1 << 16) // a TLS connection has none
 	// The server must be patient while a full stream holds the reader back.
-	if _, err := conn.Execute("SET net_write_timeout = 3600"); err != nil {
-		return err
+	for _, statement := range slices.Concat(mysqlcatalog.SessionSetup, []string{"SET net_write_timeout = 3600"}) {
+		if _, err := conn.Execute(statement); err != nil {
+			return err
+		}
 	}
 	result, err := conn.Execute(d.server.identityQuery())
 	if err != nil {

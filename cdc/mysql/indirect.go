@@ -9,6 +9,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/internal/lib/mysqlcatalog"
 	"github.com/tailrace/tailrace/internal/lib/mysqlurl"
 )
 
@@ -91,7 +92,7 @@ func (c conduit) usedBy(targets []cdc.TableName, tokens []token) bool {
 }
 
 // loadConduits returns nil if the user lacks the privileges to see them all.
-func loadConduits(ctx context.Context, db querier, database string) ([]conduit, error) {
+func loadConduits(ctx context.Context, db mysqlcatalog.Querier, database string) ([]conduit, error) {
 	var privileges int
 	err := db.QueryRowContext(ctx, `SELECT COUNT(DISTINCT PRIVILEGE_TYPE) FROM (
 			SELECT GRANTEE, PRIVILEGE_TYPE FROM information_schema.USER_PRIVILEGES UNION
@@ -102,7 +103,7 @@ func loadConduits(ctx context.Context, db querier, database string) ([]conduit, 
 	}
 	conduits := []conduit{}
 	var c conduit
-	err = eachRow(ctx, db, `
+	err = mysqlcatalog.EachRow(ctx, db, `
 		SELECT ?, EVENT_OBJECT_TABLE FROM information_schema.TRIGGERS WHERE TRIGGER_SCHEMA = ? UNION
 		SELECT ?, TABLE_NAME FROM information_schema.VIEWS WHERE TABLE_SCHEMA = ? UNION
 		SELECT ?, ROUTINE_NAME FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = ? AND ROUTINE_TYPE = 'FUNCTION'`,

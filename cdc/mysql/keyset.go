@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/tailrace/tailrace/internal/lib/mysqlcatalog"
 	"github.com/tailrace/tailrace/internal/lib/mysqlurl"
 )
 
@@ -30,9 +31,9 @@ type keyset struct {
 
 func (k *keyset) signature() string {
 	var parts []string
-	for _, part := range k.key {
-		c := k.columns[part.column]
-		parts = append(parts, strings.TrimSpace(c.name+" "+c.fullType+" "+c.collation))
+	for _, part := range k.Key {
+		c := k.columns[part.Column]
+		parts = append(parts, strings.TrimSpace(c.Name+" "+c.FullType+" "+c.Collation))
 	}
 	return k.order() + "; " + strings.Join(parts, ", ")
 }
@@ -41,9 +42,9 @@ func (k *keyset) order() string { return k.sorted(false) }
 
 func (k *keyset) sorted(backwards bool) string {
 	var terms []string
-	for _, part := range k.key {
-		term := mysqlurl.Quote(k.columns[part.column].name)
-		if part.descending != backwards {
+	for _, part := range k.Key {
+		term := mysqlurl.Quote(k.columns[part.Column].Name)
+		if part.Descending != backwards {
 			term += " DESC"
 		}
 		terms = append(terms, term)
@@ -55,9 +56,9 @@ func (k *keyset) sorted(backwards bool) string {
 func (c declaredColumn) keyExpression() string {
 	switch c.kind {
 	case kindEnum, kindSet:
-		return "CAST(" + mysqlurl.Quote(c.name) + " AS UNSIGNED)"
+		return "CAST(" + mysqlurl.Quote(c.Name) + " AS UNSIGNED)"
 	case kindText, kindDocumentText:
-		return "CAST(" + mysqlurl.Quote(c.name) + " AS BINARY)"
+		return "CAST(" + mysqlurl.Quote(c.Name) + " AS BINARY)"
 	}
 	return c.expression()
 }
@@ -73,9 +74,9 @@ func (k *keyset) cursorAt(values [][]byte) (string, error) {
 }
 
 func (k *keyset) texts(values [][]byte) (texts []string) {
-	for i, part := range k.key {
+	for i, part := range k.Key {
 		text := string(values[i])
-		if k.columns[part.column].keyIsBytes() {
+		if k.columns[part.Column].keyIsBytes() {
 			text = hex.EncodeToString(values[i])
 		}
 		texts = append(texts, text)
@@ -84,14 +85,14 @@ func (k *keyset) texts(values [][]byte) (texts []string) {
 }
 
 // resume returns the condition for the rows that are left at a cursor, and learns where they end.
-func (k *keyset) resume(ctx context.Context, db querier, encoded string) (string, error) {
+func (k *keyset) resume(ctx context.Context, db mysqlcatalog.Querier, encoded string) (string, error) {
 	var at cursor
 	if encoded != "" {
 		if err := json.Unmarshal([]byte(encoded), &at); err != nil {
 			return "", fmt.Errorf("read the snapshot's cursor: %w", err)
 		}
 	}
-	if at.Key != k.signature() || len(at.Values) != len(k.key) || len(at.Last) != len(k.key) {
+	if at.Key != k.signature() || len(at.Values) != len(k.Key) || len(at.Last) != len(k.Key) {
 		return "TRUE", k.findLast(ctx, db)
 	}
 	k.last = at.Last
@@ -103,14 +104,14 @@ func (k *keyset) resume(ctx context.Context, db querier, encoded string) (string
 	return "(" + unread + ") AND NOT (" + later + ")", err
 }
 
-func (k *keyset) findLast(ctx context.Context, db querier) error {
+func (k *keyset) findLast(ctx context.Context, db mysqlcatalog.Querier) error {
 	var selected []string
-	values, dest := make([][]byte, len(k.key)), make([]any, len(k.key))
-	for i, part := range k.key {
-		selected, dest[i] = append(selected, k.columns[part.column].keyExpression()), &values[i]
+	values, dest := make([][]byte, len(k.Key)), make([]any, len(k.Key))
+	for i, part := range k.Key {
+		selected, dest[i] = append(selected, k.columns[part.Column].keyExpression()), &values[i]
 	}
 	query := fmt.Sprintf("SELECT %s FROM %s ORDER BY %s LIMIT 1", strings.Join(selected, ", "), quoteTable(k.name), k.sorted(true))
-	return eachRow(ctx, db, query, nil, dest, func() { k.last = k.texts(values) })
+	return mysqlcatalog.EachRow(ctx, db, query, nil, dest, func() { k.last = k.texts(values) })
 }
 
 // after returns the condition for the rows beyond a key. It spells out
@@ -118,20 +119,20 @@ func (k *keyset) findLast(ctx context.Context, db querier) error {
 func (k *keyset) after(values []string) (string, error) {
 	var alternatives []string
 	equal := ""
-	for i, part := range k.key {
-		c := k.columns[part.column]
+	for i, part := range k.Key {
+		c := k.columns[part.Column]
 		value, ok := c.literal(values[i])
 		if !ok {
-			return "", fmt.Errorf("the snapshot's cursor has no valid value for column %s", c.name)
+			return "", fmt.Errorf("the snapshot's cursor has no valid value for column %s", c.Name)
 		}
-		alternatives = append(alternatives, "("+equal+c.beyond(value, part.descending)+")")
-		equal += mysqlurl.Quote(c.name) + " = " + value + " AND "
+		alternatives = append(alternatives, "("+equal+c.beyond(value, part.Descending)+")")
+		equal += mysqlurl.Quote(c.Name) + " = " + value + " AND "
 	}
 	return strings.Join(alternatives, " OR "), nil
 }
 
 func (c declaredColumn) beyond(value string, descending bool) string {
-	name := mysqlurl.Quote(c.name)
+	name := mysqlurl.Quote(c.Name)
 	if descending {
 		return name + " < " + value
 	}
@@ -141,7 +142,7 @@ func (c declaredColumn) beyond(value string, descending bool) string {
 	}
 	// The server seeks to an ENUM's values only by equality. Commas inside labels merely add unused ones.
 	list := []string{strconv.Itoa(index + 1)}
-	for next := index + 2; next <= strings.Count(c.fullType, ",")+1; next++ {
+	for next := index + 2; next <= strings.Count(c.FullType, ",")+1; next++ {
 		list = append(list, strconv.Itoa(next))
 	}
 	return name + " IN (" + strings.Join(list, ", ") + ")"
@@ -156,7 +157,7 @@ var (
 func (c declaredColumn) literal(value string) (string, bool) {
 	switch c.kind {
 	case kindText, kindDocumentText:
-		return fmt.Sprintf("_%s X'%s' COLLATE %s", c.charset, value, c.collation), plainLiteral.MatchString(value)
+		return fmt.Sprintf("_%s X'%s' COLLATE %s", c.Charset, value, c.Collation), plainLiteral.MatchString(value)
 	case kindBinary:
 		return "X'" + value + "'", plainLiteral.MatchString(value)
 	case kindDate, kindTime, kindDatetime, kindTimestamp, kindUUID, kindInet:

@@ -13,6 +13,7 @@ import (
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/cdc/capture"
 	"github.com/tailrace/tailrace/config"
+	"github.com/tailrace/tailrace/internal/lib/mysqlcatalog"
 )
 
 // layout is a captured table as a table map event describes it: as it was when its rows were logged.
@@ -227,14 +228,14 @@ func fixedString(realType byte, size int) column {
 // refine finds MariaDB's JSON, UUID and INET columns, which the log calls text and binary.
 // The stream remembers them as they were. Those that are new since are looked up in the catalog.
 func (l *layouts) refine(ctx context.Context, name cdc.TableName, names []string, columns []column) error {
-	now, err := describe(ctx, l.db, l.server, name)
+	now, err := describe(ctx, l.db, name)
 	if err != nil {
 		return fmt.Errorf("describe %s: %w", name, err)
 	}
 	for i := range columns {
 		for _, k := range columns[i].disguises() {
-			declared := func(c declaredColumn) bool { return c.name == names[i] && c.kind == k }
-			if l.had(name, declaredColumn{name: names[i], kind: k}.define()) || slices.ContainsFunc(now.columns, declared) {
+			declared := func(c declaredColumn) bool { return c.Name == names[i] && c.kind == k }
+			if l.had(name, declaredColumn{mysqlcatalog.Column{Name: names[i]}, k}.define()) || slices.ContainsFunc(now.columns, declared) {
 				columns[i].kind = k
 			}
 		}

@@ -3,61 +3,22 @@ package mysql
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 
 	gomysql "github.com/go-mysql-org/go-mysql/mysql"
-	driver "github.com/go-sql-driver/mysql"
+
+	"github.com/tailrace/tailrace/internal/lib/mysqlcatalog"
 )
 
-// querier is a connection or a pool of them.
-type querier interface {
-	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
-	QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row
-}
-
-// eachRow scans every row's first columns into dest, and calls visit.
-func eachRow(ctx context.Context, db querier, query string, args, dest []any, visit func()) error {
-	rows, err := db.QueryContext(ctx, query, args...)
-	if err != nil {
-		return err
-	}
-	defer rows.Close()
-	columns, err := rows.Columns()
-	if err != nil {
-		return err
-	}
-	for len(dest) < len(columns) { // SHOW gives more columns with every release
-		dest = append(dest, new(sql.RawBytes))
-	}
-	for rows.Next() {
-		if err := rows.Scan(dest...); err != nil {
-			return err
-		}
-		visit()
-	}
-	return rows.Err()
-}
-
 // showValues runs SHOW VARIABLES or SHOW STATUS, and puts the names in lower case.
-func showValues(ctx context.Context, db querier, query string) (map[string]string, error) {
+func showValues(ctx context.Context, db mysqlcatalog.Querier, query string) (map[string]string, error) {
 	values := map[string]string{}
 	var name, value string
-	err := eachRow(ctx, db, query, nil, []any{&name, &value}, func() { values[strings.ToLower(name)] = value })
+	err := mysqlcatalog.EachRow(ctx, db, query, nil, []any{&name, &value}, func() { values[strings.ToLower(name)] = value })
 	return values, err
-}
-
-// refusedWith reports whether the server answered with one of the error codes.
-func refusedWith(err error, codes ...uint16) bool {
-	if refusal, ok := errors.AsType[*driver.MySQLError](err); ok {
-		return slices.Contains(codes, refusal.Number)
-	}
-	refusal, ok := errors.AsType[*gomysql.MyError](err)
-	return ok && slices.Contains(codes, refusal.Code)
 }
 
 // server is what is known of a server from its global variables.
@@ -69,7 +30,7 @@ type server struct {
 	encrypted bool
 }
 
-func inspectServer(ctx context.Context, db querier) (server, error) {
+func inspectServer(ctx context.Context, db mysqlcatalog.Querier) (server, error) {
 	variables, err := showValues(ctx, db, `SHOW GLOBAL VARIABLES WHERE Variable_name IN (
 		'version', 'server_id', 'server_uuid', 'gtid_mode', 'lower_case_table_names', 'log_bin', 'sync_binlog',
 		'binlog_format', 'binlog_row_image', 'binlog_row_metadata', 'binlog_row_value_options', 'binlog_order_commits',
@@ -131,12 +92,12 @@ type logEnd struct {
 	only, ignored string
 }
 
-func (s server) logEnd(ctx context.Context, db querier) (end logEnd, err error) {
+func (s server) logEnd(ctx context.Context, db mysqlcatalog.Querier) (end logEnd, err error) {
 	query := "SHOW MASTER STATUS"
 	if !s.mariaDB && s.atLeast(8, 2) {
 		query = "SHOW BINARY LOG STATUS"
 	}
-	err = eachRow(ctx, db, query, nil, []any{&end.file, &end.offset, &end.only, &end.ignored}, func() {})
+	err = mysqlcatalog.EachRow(ctx, db, query, nil, []any{&end.file, &end.offset, &end.only, &end.ignored}, func() {})
 	if err == nil && end.file == "" {
 		err = errors.New("the server's binlog is off; log_bin must be ON")
 	}
@@ -144,14 +105,14 @@ func (s server) logEnd(ctx context.Context, db querier) (end logEnd, err error) 
 }
 
 // logFiles returns the end of each binlog file, oldest first.
-func logFiles(ctx context.Context, db querier) (files []place, err error) {
+func logFiles(ctx context.Context, db mysqlcatalog.Querier) (files []place, err error) {
 	var end place
-	err = eachRow(ctx, db, "SHOW BINARY LOGS", nil, []any{&end.file, &end.offset}, func() { files = append(files, end) })
+	err = mysqlcatalog.EachRow(ctx, db, "SHOW BINARY LOGS", nil, []any{&end.file, &end.offset}, func() { files = append(files, end) })
 	return files, err
 }
 
 // present returns the progress of a reader that starts now.
-func (s server) present(ctx context.Context, db querier) (progress, error) {
+func (s server) present(ctx context.Context, db mysqlcatalog.Querier) (progress, error) {
 	query := "SELECT @@GLOBAL.gtid_executed"
 	switch {
 	case s.mariaDB:

@@ -14,6 +14,7 @@ import (
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/cdc/capture"
+	"github.com/tailrace/tailrace/internal/lib/mysqlcatalog"
 	"github.com/tailrace/tailrace/internal/lib/mysqlurl"
 )
 
@@ -52,7 +53,7 @@ func (r *reader) Chunk(ctx context.Context, chunk capture.Chunk, emit func(*capt
 		return nil
 	})
 	err := tasks.Wait()
-	if refusedWith(err, gomysql.ER_LOCK_WAIT_TIMEOUT) && rows.count == 0 { // behind an ALTER TABLE, which the log must not wait for
+	if mysqlcatalog.HasCode(err, gomysql.ER_LOCK_WAIT_TIMEOUT) && rows.count == 0 { // behind an ALTER TABLE, which the log must not wait for
 		return "", capture.ErrNotVisible
 	}
 	if rows.count > 0 {
@@ -64,13 +65,13 @@ func (r *reader) Chunk(ctx context.Context, chunk capture.Chunk, emit func(*capt
 func (r *reader) readChunk(ctx context.Context, conn *sql.Conn, chunk capture.Chunk, rows *chunkRows) error {
 	// From its first use, a transaction keeps the table's definition from changing.
 	_, err := conn.ExecContext(ctx, "SELECT 1 FROM "+quoteTable(chunk.Table)+" LIMIT 0")
-	if refusedWith(err, gomysql.ER_NO_SUCH_TABLE, gomysql.ER_BAD_DB_ERROR) {
+	if mysqlcatalog.IsMissing(err) {
 		return nil // the log will say what became of it
 	}
 	if err != nil {
 		return err
 	}
-	declared, err := describe(ctx, conn, r.server, chunk.Table)
+	declared, err := describe(ctx, conn, chunk.Table)
 	if err != nil {
 		return err
 	}
@@ -93,13 +94,13 @@ func (r *reader) readChunk(ctx context.Context, conn *sql.Conn, chunk capture.Ch
 
 // expression selects a column without the rounding and padding that the server applies for display.
 func (c declaredColumn) expression() string {
-	name := mysqlurl.Quote(c.name)
+	name := mysqlurl.Quote(c.Name)
 	switch {
 	case c.kind == kindFloat || c.kind == kindDouble:
 		return name + " * 1e0"
-	case c.kind == kindBit, c.kind == kindYear, strings.HasSuffix(c.fullType, " zerofill"):
+	case c.kind == kindBit, c.kind == kindYear, strings.HasSuffix(c.FullType, " zerofill"):
 		return name + " + 0"
-	case c.charset == "binary": // an ENUM or SET
+	case c.Charset == "binary": // an ENUM or SET
 		return "CONVERT(" + name + " USING utf8mb4)"
 	}
 	return name
@@ -125,10 +126,10 @@ func (c *chunkRows) plan(source *Source, declared declaredTable) (err error) {
 	var names []string
 	var key []int
 	for _, column := range declared.columns {
-		names = append(names, column.name)
+		names = append(names, column.Name)
 	}
-	for _, part := range declared.key {
-		key = append(key, part.column)
+	for _, part := range declared.Key {
+		key = append(key, part.Column)
 	}
 	if c.table, err = capture.NewTable(source.settings, declared.name, names, key); err != nil {
 		return err
@@ -185,7 +186,7 @@ func (c *chunkRows) add(fields []sql.RawBytes) (err error) {
 	for i := range c.keys.columns {
 		if c.table.Wants(i) {
 			if b.values, err = appendSelected(b.values, c.keys.columns[i].kind, fields[0]); err != nil {
-				return fmt.Errorf("column %s: %w", c.keys.columns[i].name, err)
+				return fmt.Errorf("column %s: %w", c.keys.columns[i].Name, err)
 			}
 			fields = fields[1:]
 		}

@@ -20,6 +20,7 @@ import (
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/cdc/capture"
 	"github.com/tailrace/tailrace/config"
+	"github.com/tailrace/tailrace/internal/lib/mysqlcatalog"
 	"github.com/tailrace/tailrace/internal/lib/mysqlurl"
 )
 
@@ -48,26 +49,16 @@ func New(settings *config.Source) (*Source, error) {
 	connection.DBName = "" // every name is qualified, and the database may be dropped meanwhile
 	connection.InterpolateParams = true
 	connection.ReadTimeout = 2 * time.Minute
-	connection.Params = map[string]string{
-		"time_zone":             "'+00:00'",
-		"sql_mode":              "''",
-		"autocommit":            "1",
-		"sql_quote_show_create": "1",
-		"lock_wait_timeout":     "2",
-	}
-	if err := connection.Apply(driver.Charset("utf8mb4", "")); err != nil {
-		return nil, err
-	}
+	connection.Params = map[string]string{"lock_wait_timeout": "2"}
 	return &Source{settings: settings, connection: connection, holdLimit: defaultHoldLimit, silence: defaultSilence}, nil
 }
 
 // connect returns a pool, which the caller must close.
 func (s *Source) connect(ctx context.Context) (*sql.DB, server, error) {
-	connector, err := driver.NewConnector(s.connection)
+	db, err := mysqlcatalog.Open(s.connection)
 	if err != nil {
 		return nil, server{}, err
 	}
-	db := sql.OpenDB(connector)
 	db.SetConnMaxIdleTime(time.Minute) // before a firewall forgets it
 	// The driver's own timeout covers only the dial, and a frozen server still accepts that.
 	ctx, cancel := context.WithTimeout(ctx, s.silence)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/tailrace/tailrace/cdc/capture"
 	"github.com/tailrace/tailrace/internal/lib/clock"
+	"github.com/tailrace/tailrace/internal/lib/mysqlcatalog"
 )
 
 // The server logs a commit before queries can see it, for as long as a disk or a semi-synchronous
@@ -25,9 +26,6 @@ const (
 
 // beginVisible starts a transaction that sees all that the stream holds, and all that came before its start.
 func (r *reader) beginVisible(ctx context.Context, conn *sql.Conn) error {
-	if _, err := conn.ExecContext(ctx, "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ"); err != nil {
-		return err
-	}
 	if r.server.mariaDB {
 		return r.server.beginVisibleMariaDB(ctx, conn)
 	}
@@ -108,7 +106,7 @@ func (s server) awaitAnonymous(ctx context.Context, conn *sql.Conn) error {
 		}
 		var eventType string
 		skipped := new(sql.RawBytes)
-		return false, eachRow(ctx, conn, "SHOW BINLOG EVENTS IN ? FROM ? LIMIT 2000", []any{counted.file, counted.offset},
+		return false, mysqlcatalog.EachRow(ctx, conn, "SHOW BINLOG EVENTS IN ? FROM ? LIMIT 2000", []any{counted.file, counted.offset},
 			[]any{skipped, skipped, &eventType, skipped, &counted.offset}, func() {
 				if eventType == "Anonymous_Gtid" {
 					later++

@@ -2,17 +2,14 @@ package identity
 
 import (
 	"context"
-	"database/sql"
+	"errors"
 	"fmt"
-	"regexp"
 	"slices"
-	"strings"
 	"time"
-
-	"github.com/go-sql-driver/mysql"
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/config"
+	"github.com/tailrace/tailrace/internal/lib/mysqlcatalog"
 	"github.com/tailrace/tailrace/internal/lib/mysqlurl"
 )
 
@@ -52,36 +49,35 @@ func (c *cascade) applies(ctx context.Context, events []cdc.Event) (cascades, er
 	return c.found, nil // while the source is down, the last answer stands
 }
 
-// ask uses SHOW CREATE TABLE, since MariaDB hides constraints in information_schema from a user who can only read.
 func (c *cascade) ask(ctx context.Context) (cascades, error) {
 	settings, err := mysqlurl.Config(c.source.URL)
 	if err != nil {
 		return cascades{}, err
 	}
-	connector, err := mysql.NewConnector(settings)
+	db, err := mysqlcatalog.Open(settings)
 	if err != nil {
 		return cascades{}, err
 	}
-	db := sql.OpenDB(connector)
 	defer db.Close()
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 
-	var name, definition string
-	persons := c.settings.Persons.Table
-	err = db.QueryRowContext(ctx, "SHOW CREATE TABLE "+mysqlurl.Quote(persons.Schema)+"."+mysqlurl.Quote(persons.Name)).Scan(&name, &definition)
-	return cascadesIn(definition, c.settings.Orders.Table.Name), err
+	name := c.settings.Persons.Table
+	persons, err := mysqlcatalog.Describe(ctx, db, name.Schema, name.Name)
+	if err == nil && len(persons.Columns) == 0 {
+		err = errors.New("the table does not exist")
+	}
+	return cascadesIn(persons.ForeignKeys, c.settings.Orders.Table.Name), err
 }
 
 // cascadesIn reads the actions of a table's foreign keys to the orders. ON DELETE SET NULL
 // counts as deleting, since a person without an order is nothing to the pipeline.
-func cascadesIn(definition, orders string) (found cascades) {
-	const quote = "[`\"]?"
-	reference := regexp.MustCompile(`REFERENCES (?:.+\.)?` + quote + regexp.QuoteMeta(orders) + quote + ` \(.*\)(.*)`)
-	for _, key := range reference.FindAllStringSubmatch(definition, -1) {
-		actions := key[1]
-		found.deletes = found.deletes || strings.Contains(actions, "ON DELETE CASCADE") || strings.Contains(actions, "ON DELETE SET NULL")
-		found.renumbers = found.renumbers || strings.Contains(actions, "ON UPDATE CASCADE")
+func cascadesIn(keys []mysqlcatalog.ForeignKey, orders string) (found cascades) {
+	for _, key := range keys {
+		if key.Parent == orders {
+			found.deletes = found.deletes || key.OnDelete != ""
+			found.renumbers = found.renumbers || key.OnUpdate == mysqlcatalog.Cascade
+		}
 	}
 	return found
 }

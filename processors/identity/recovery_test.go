@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/internal/lib/mysqlcatalog"
 )
 
 func TestAReplayDecidesOnlyWhatIsOwed(t *testing.T) {
@@ -114,6 +115,6 @@ func TestOnlyAForeignKeysActionsCascade(t *testing.T) {
 	} {
 		definition := "CREATE TABLE `p` (\n  CONSTRAINT `a` FOREIGN KEY (`order_id`) REFERENCES " + reference +
 			",\n  CONSTRAINT `b` FOREIGN KEY (`agent`) REFERENCES `agents` (`id`) ON DELETE CASCADE\n) ENGINE=InnoDB"
-		require.Equal(t, want, cascadesIn(definition, "orders"), reference)
+		require.Equal(t, want, cascadesIn(mysqlcatalog.ParseForeignKeys(definition), "orders"), reference)
 	}
 }

@@ -6,14 +6,11 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
-	"errors"
 	"math"
-	"slices"
 	"strings"
 	"time"
 
-	"github.com/go-sql-driver/mysql"
-
+	"github.com/tailrace/tailrace/internal/lib/mysqlcatalog"
 	"github.com/tailrace/tailrace/internal/lib/mysqlurl"
 )
 
@@ -37,16 +34,13 @@ func Open(url string, zone *time.Location) (*DB, error) {
 	cfg.InterpolateParams = true // one round trip per statement
 	cfg.ReadTimeout = 5 * time.Minute
 	cfg.Params = map[string]string{
-		"time_zone":  "'+00:00'",
-		"autocommit": "1",
 		// A statement that waits keeps the locks it has, and the application may need those.
 		"innodb_lock_wait_timeout": "1",
 	}
-	connector, err := mysql.NewConnector(cfg)
+	pool, err := mysqlcatalog.Open(cfg)
 	if err != nil {
 		return nil, err
 	}
-	pool := sql.OpenDB(connector)
 	pool.SetMaxOpenConns(Connections)
 	pool.SetMaxIdleConns(Connections)
 	pool.SetConnMaxIdleTime(3 * time.Minute)
@@ -115,8 +109,7 @@ func Args[T any](values []T) []any {
 
 // HasNumber reports whether err is the server's error with one of these numbers.
 func HasNumber(err error, numbers ...uint16) bool {
-	serverErr, ok := errors.AsType[*mysql.MySQLError](err)
-	return ok && slices.Contains(numbers, serverErr.Number)
+	return mysqlcatalog.HasCode(err, numbers...)
 }
 
 // Instant is a point in time, in microseconds since 1970.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/config"
+	"github.com/tailrace/tailrace/internal/lib/mysqlcatalog"
 	"github.com/tailrace/tailrace/internal/lib/mysqlurl"
 )
 
@@ -43,24 +44,18 @@ func (db *DB) Describe(ctx context.Context, table config.Table, setting string) 
 		Name:     cdc.TableName{Schema: cmp.Or(table.Schema, db.database), Name: table.Name},
 		captured: table, setting: setting, indexes: map[string][]string{},
 	}
-	name := []any{t.Name.Schema, t.Name.Name}
-	err := db.Each(ctx, `SELECT column_name, data_type, character_set_name, collation_name, extra, column_type
-		FROM information_schema.columns WHERE table_schema = ? AND table_name = ? ORDER BY ordinal_position`, name, func(row Row) {
-		t.Columns = append(t.Columns, &Column{
-			Name: row.String(0), Type: row.String(1), charset: row.String(2), collation: row.String(3), zone: db.Zone,
-			AutoUpdates: strings.Contains(strings.ToLower(row.String(4)), "on update"),
-			zerofill:    strings.HasSuffix(row.String(5), "zerofill"),
-		})
-	})
-	if err != nil {
+	described, err := mysqlcatalog.Describe(ctx, db, t.Name.Schema, t.Name.Name)
+	if err != nil && !mysqlcatalog.IsDenied(err) {
 		return nil, fmt.Errorf("describe %s: %w", t, err)
 	}
-	err = db.Each(ctx, `SELECT index_name, column_name FROM information_schema.statistics
-		WHERE table_schema = ? AND table_name = ? ORDER BY index_name, seq_in_index`, name, func(row Row) {
-		t.indexes[row.String(0)] = append(t.indexes[row.String(0)], row.String(1))
-	})
-	if err != nil {
-		return nil, fmt.Errorf("describe %s: %w", t, err)
+	for _, c := range described.Columns {
+		t.Columns = append(t.Columns, &Column{
+			Name: c.Name, Type: c.DataType, AutoUpdates: c.AutoUpdates,
+			charset: c.Charset, collation: c.Collation, zerofill: c.Zerofill(), zone: db.Zone,
+		})
+	}
+	for _, index := range described.Indexes {
+		t.indexes[index.Name] = described.ColumnNames(index.Parts)
 	}
 
 	if len(t.Columns) == 0 {
@@ -79,7 +74,7 @@ func (t *Table) String() string { return t.Name.Schema + "." + t.Name.Name }
 
 // SQL returns the table's quoted name.
 func (t *Table) SQL() string {
-	return mysqlurl.Quote(t.Name.Schema) + "." + mysqlurl.Quote(t.Name.Name)
+	return mysqlcatalog.Quote(t.Name.Schema, t.Name.Name)
 }
 
 func (t *Table) column(name string) *Column {
