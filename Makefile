@@ -6,7 +6,7 @@ MATRIX    ?= postgresql-15+mariadb postgresql-18+mysql-8.4
 
 BUILD = go build -ldflags '-s -w -X main.version=$(VERSION)'
 
-.PHONY: build demo test test-matrix soak bench lint check-deploy dist servers clean
+.PHONY: build demo test test-matrix upgrade-fixture soak bench lint check-deploy dist servers clean
 
 build:
 	$(BUILD) -o bin/tailrace ./cmd/tailrace
@@ -23,6 +23,14 @@ test-matrix:
 		postgres=$$(.ci/fetch $${pair%+*}); mysqld=$$(.ci/fetch $${pair#*+}); \
 		TAILRACE_POSTGRES_BIN=$$(dirname "$$postgres") TAILRACE_MYSQLD=$$mysqld $(MAKE) --no-print-directory test; \
 	done
+
+# The fixture must load into every supported PostgreSQL, so the oldest one writes it.
+upgrade-fixture:
+	@test -x "$(BINARY)" -a -n "$(RELEASE)" || { echo "usage: make $@ BINARY=path/to/tailrace RELEASE=name" >&2; exit 2; }
+	postgres=$$(.ci/fetch postgresql-14) && mysqld=$$(.ci/fetch mysql-8.4) && \
+	TAILRACE_POSTGRES_BIN=$$(dirname "$$postgres") TAILRACE_MYSQLD=$$mysqld \
+	TAILRACE_OLD_BIN=$(abspath $(BINARY)) TAILRACE_NEW_FIXTURE=$(RELEASE) \
+	go test -count=1 ./internal/dev/e2e -run '^TestUpgrade$$'
 
 soak: servers
 	TAILRACE_SOAK=long go test -count=1 -timeout 3h -v ./internal/dev/e2e -run Soak

@@ -1,6 +1,7 @@
 package testkit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -55,6 +56,7 @@ type App struct {
 	HTTPAddr string   // host:port
 	NATSURL  string   // nats.url, or else the embedded server's
 	Env      []string // NAME=value, added to the environment of later commands
+	Program  string   // the tailrace that later commands run, if not the one from Binary
 
 	t            testing.TB
 	config       string
@@ -155,7 +157,7 @@ func (a *App) AwaitLog(text string) {
 // Command prepares a command, for a test that needs its input or its output while it runs.
 func (a *App) Command(ctx context.Context, args ...string) *exec.Cmd {
 	a.t.Helper()
-	cmd := exec.CommandContext(ctx, Binary(a.t), args...)
+	cmd := exec.CommandContext(ctx, cmp.Or(a.Program, Binary(a.t)), args...)
 	cmd.Dir = a.Dir
 	cmd.Env = append(os.Environ(), a.Env...)
 	return cmd

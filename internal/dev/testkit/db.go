@@ -74,7 +74,12 @@ func PrivateServer(t testing.TB, engine devdb.Engine, flags ...string) *devdb.Se
 // NewDB creates a database on the server and runs the statements in it.
 func NewDB(t testing.TB, server *devdb.Server, statements ...string) *DB {
 	t.Helper()
-	name := fmt.Sprintf("test%d", databaseCount.Add(1))
+	return NamedDB(t, server, fmt.Sprintf("test%d", databaseCount.Add(1)), statements...)
+}
+
+// NamedDB is NewDB with a name that the test chooses, which is safe only on a private server.
+func NamedDB(t testing.TB, server *devdb.Server, name string, statements ...string) *DB {
+	t.Helper()
 	require.NoError(t, server.Exec(t.Context(), "", "CREATE DATABASE "+name))
 	pool, err := server.Open(name)
 	require.NoError(t, err)
