@@ -1,5 +1,5 @@
-// Package child runs helper processes that can be stopped, killed and frozen, and that never
-// outlive this process, however it dies. The demo and the tests start their servers with it.
+// Package child runs helper processes that can be stopped, killed and frozen. They end when this
+// process ends, even if it is killed. The demo and the tests start their servers with it.
 package child
 
 import (
@@ -22,8 +22,8 @@ type Process struct {
 	done chan struct{}
 }
 
-// Start starts cmd with its output appended to the file at logPath. The process gets a process
-// group of its own, so that Ctrl-C reaches only its parent, which decides the order of shutdown.
+// Start starts cmd and appends its output to the file at logPath. The child gets its own process
+// group, so that Ctrl-C reaches only this process, which can then stop its children in order.
 func Start(cmd *exec.Cmd, logPath string) (*Process, error) {
 	log, err := os.OpenFile(logPath, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
 	if err != nil {
@@ -44,13 +44,13 @@ func Start(cmd *exec.Cmd, logPath string) (*Process, error) {
 	}
 
 	p := &Process{cmd: cmd, done: make(chan struct{})}
-	dismiss, err := afterOurDeath(`kill -KILL $(pgrep -P "$1") "$1"`, strconv.Itoa(p.PID()))
+	cancelCleanup, err := runWhenWeExit(`kill -KILL $(pgrep -P "$1") "$1"`, strconv.Itoa(p.PID()))
 	if err != nil {
 		return nil, errors.Join(err, cmd.Process.Kill(), cmd.Wait())
 	}
 	go func() {
 		_ = cmd.Wait() // ExitCode reports the outcome.
-		dismiss()
+		cancelCleanup()
 		close(p.done)
 	}()
 	return p, nil
@@ -62,7 +62,7 @@ func (p *Process) PID() int { return p.cmd.Process.Pid }
 // Done is closed once the process has ended.
 func (p *Process) Done() <-chan struct{} { return p.done }
 
-// Running reports whether the process has yet to end. A frozen process is running.
+// Running reports whether the process is still alive. A frozen process counts as alive.
 func (p *Process) Running() bool {
 	select {
 	case <-p.done:
@@ -100,23 +100,23 @@ func (p *Process) Stop(signal syscall.Signal) error {
 
 // Kill ends the process and its children with SIGKILL, and waits for it.
 func (p *Process) Kill() {
-	p.Freeze() // So that it starts no more children.
-	p.signalFamily(syscall.SIGKILL)
+	p.Freeze() // Otherwise it could start a new child while the others are being killed.
+	p.signalWithChildren(syscall.SIGKILL)
 	<-p.done
 }
 
 // Freeze suspends the process and its children. Their connections stay open and go silent.
 func (p *Process) Freeze() {
 	_ = p.cmd.Process.Signal(syscall.SIGSTOP)
-	p.signalFamily(syscall.SIGSTOP)
+	p.signalWithChildren(syscall.SIGSTOP)
 }
 
 // Thaw resumes what Freeze suspended.
-func (p *Process) Thaw() { p.signalFamily(syscall.SIGCONT) }
+func (p *Process) Thaw() { p.signalWithChildren(syscall.SIGCONT) }
 
-// signalFamily signals the children one by one, as each PostgreSQL backend leaves the process
-// group. Errors mean that a process has just ended.
-func (p *Process) signalFamily(signal syscall.Signal) {
+// signalWithChildren signals each child and then the process. One signal to the process group would
+// miss PostgreSQL's backends, which each have their own. Errors are ignored: they mean that a process has just ended.
+func (p *Process) signalWithChildren(signal syscall.Signal) {
 	if !p.Running() {
 		return
 	}
@@ -129,28 +129,29 @@ func (p *Process) signalFamily(signal syscall.Signal) {
 	_ = p.cmd.Process.Signal(signal)
 }
 
-// TempDir makes a private temporary directory. It is deleted by remove, or else when this process
-// has died.
+// TempDir makes a temporary directory that only this user can read. Call remove to delete it.
+// If remove is never called, the directory is deleted shortly after this process ends.
 func TempDir(prefix string) (dir string, remove func(), err error) {
 	dir, err = os.MkdirTemp("", prefix)
 	if err != nil {
 		return "", nil, err
 	}
-	// The pause lets the processes that write there be killed first.
-	dismiss, err := afterOurDeath(`sleep 1; rm -rf "$1"`, dir)
+	// The sleep gives the other cleanup scripts time to kill the processes that write to the directory.
+	cancelCleanup, err := runWhenWeExit(`sleep 1; rm -rf "$1"`, dir)
 	if err != nil {
 		return "", nil, errors.Join(err, os.Remove(dir))
 	}
 	return dir, func() {
 		if os.RemoveAll(dir) == nil {
-			dismiss()
+			cancelCleanup()
 		}
 	}, nil
 }
 
-// afterOurDeath leaves a shell reading a pipe that only this process holds open, so the script runs
-// even after SIGKILL. Linux's parent-death signal cannot delete files, and macOS has none.
-func afterOurDeath(script, arg string) (dismiss func(), err error) {
+// runWhenWeExit runs a shell script, with arg as $1, when this process ends, even by SIGKILL.
+// It starts a shell that waits on a pipe from this process; the kernel closes the pipe when this process ends.
+// Linux's parent-death signal would not do: it cannot delete files, and macOS does not have it.
+func runWhenWeExit(script, arg string) (cancelCleanup func(), err error) {
 	shell := exec.Command("/bin/sh", "-c", "read -r _; "+script, "tailrace-cleanup", arg)
 	shell.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	if _, err := shell.StdinPipe(); err != nil {

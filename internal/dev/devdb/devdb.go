@@ -22,21 +22,21 @@ import (
 // Engine is a kind of server. Its value is the scheme of the server's URLs.
 type Engine string
 
-// The engines. MySQL stands for MariaDB too.
+// The supported engines. MySQL also covers MariaDB; see Server.MariaDB.
 const (
 	Postgres Engine = "postgres"
 	MySQL    Engine = "mysql"
 )
 
-// User is the account that may do everything on a server.
+// User is the name of each server's superuser.
 const User = "admin"
 
 const startTimeout = 3 * time.Minute
 
-// Options adjusts a server. The zero value gives a durable one.
+// Options adjusts a server. With the zero value, the server syncs each commit to disk.
 type Options struct {
-	// Flags follow the defaults on the command line and so override them. Both engines take the
-	// form --name=value.
+	// Flags are added to the server's command line and override the defaults. Write them as
+	// --name=value for both engines.
 	Flags []string
 	// NoSync turns fsync off. Commits still survive Kill, but not a power cut.
 	NoSync bool
@@ -52,14 +52,14 @@ type Server struct {
 	Dir      string // holds the data directory and the log
 
 	args       []string
-	account    *syscall.Credential // nil to run as the caller
+	account    *syscall.Credential // the system user that runs the server, or nil for the current user
 	stopSignal syscall.Signal
 	process    *child.Process
 	removeDir  func()
 }
 
-// Start initialises a server and returns once it accepts connections. The context governs only
-// the start.
+// Start initialises a server and returns once it accepts connections. Cancelling ctx aborts the
+// start, but does not stop a server that has started.
 func Start(ctx context.Context, engine Engine, opts Options) (*Server, error) {
 	addr, err := child.FreeAddr()
 	if err != nil {
@@ -161,8 +161,8 @@ func (s *Server) URL(database string) string {
 	return u.String()
 }
 
-// Open returns a pool for a database, or for the server as a whole if database is empty. An Exec
-// without arguments may hold several statements.
+// Open returns a connection pool for a database. Pass "" for statements that need no database,
+// such as CREATE DATABASE. The pool's Exec accepts several statements at once if it gets no arguments.
 func (s *Server) Open(database string) (*sql.DB, error) {
 	if s.Engine == MySQL {
 		return s.openMySQL(database)
@@ -170,7 +170,7 @@ func (s *Server) Open(database string) (*sql.DB, error) {
 	return s.openPostgres(database)
 }
 
-// Exec runs statements in a database, or outside any if database is empty.
+// Exec runs statements on a new connection. The database may be "", as for Open.
 func (s *Server) Exec(ctx context.Context, database, statements string) error {
 	db, err := s.Open(database)
 	if err != nil {
@@ -194,7 +194,7 @@ func (s *Server) command(ctx context.Context, program string, args ...string) *e
 	return cmd
 }
 
-// initialise runs the program that fills the data directory.
+// initialise runs a program that creates the data directory, such as initdb, and waits for it.
 func (s *Server) initialise(ctx context.Context, program string, args ...string) error {
 	process, err := child.Start(s.command(context.WithoutCancel(ctx), program, args...), s.LogPath())
 	if err != nil {

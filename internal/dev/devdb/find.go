@@ -13,7 +13,7 @@ import (
 // TAILRACE_POSTGRES_BIN names, or else the first in the cache, on PATH or where packages put it.
 func FindPostgres() (string, error) {
 	if dir := os.Getenv("TAILRACE_POSTGRES_BIN"); dir != "" {
-		return chosen("TAILRACE_POSTGRES_BIN", filepath.Join(dir, "postgres"))
+		return programFromVariable("TAILRACE_POSTGRES_BIN", filepath.Join(dir, "postgres"))
 	}
 	path, found := firstProgram(
 		filepath.Join(serverCache(), "postgresql-18/bin/postgres"),
@@ -34,7 +34,7 @@ func FindPostgres() (string, error) {
 // first in the cache, on PATH or where packages put it.
 func FindMySQL() (string, error) {
 	if path := os.Getenv("TAILRACE_MYSQLD"); path != "" {
-		return chosen("TAILRACE_MYSQLD", path)
+		return programFromVariable("TAILRACE_MYSQLD", path)
 	}
 	path, found := firstProgram(
 		filepath.Join(serverCache(), "mysql-8.4/bin/mysqld"),
@@ -50,8 +50,8 @@ func FindMySQL() (string, error) {
 	return path, nil
 }
 
-// serverCache is where the make scripts put the servers that they fetch. Root's is outside its
-// home, which the unprivileged account that runs PostgreSQL cannot enter.
+// serverCache returns the folder where .ci/fetch puts servers. For root it is outside the home
+// folder, because PostgreSQL then runs as "nobody", who cannot enter root's home.
 func serverCache() string {
 	if os.Geteuid() == 0 {
 		return "/var/cache/tailrace"
@@ -59,7 +59,8 @@ func serverCache() string {
 	return os.ExpandEnv("$HOME/.cache/tailrace")
 }
 
-// firstProgram tries each name or pattern in turn. Of a pattern's matches, the highest version wins.
+// firstProgram returns the first program that exists, given names on PATH or glob patterns.
+// If a pattern matches several versions, it takes the one that sorts last.
 func firstProgram(patterns ...string) (string, bool) {
 	for _, pattern := range patterns {
 		candidates := []string{pattern}
@@ -75,7 +76,7 @@ func firstProgram(patterns ...string) (string, bool) {
 	return "", false
 }
 
-func chosen(variable, program string) (string, error) {
+func programFromVariable(variable, program string) (string, error) {
 	path, err := realPath(program)
 	if err != nil {
 		return "", fmt.Errorf("%s: %w", variable, err)
@@ -83,7 +84,8 @@ func chosen(variable, program string) (string, error) {
 	return path, nil
 }
 
-// realPath follows links, because a server's other programs lie beside the real file.
+// realPath finds a program and resolves symbolic links, because tools such as initdb are in the
+// same folder as the real file.
 func realPath(program string) (string, error) {
 	path, err := exec.LookPath(program)
 	if err != nil {

@@ -56,7 +56,7 @@ func (s *Server) prepareMySQL(ctx context.Context, opts Options) (err error) {
 	return s.copyTemplate(ctx, fmt.Sprintf("mysql-%016x", xxhash.Sum64(version)))
 }
 
-// storageFlags are the flags that initialising and running have in common.
+// storageFlags returns the flags that are needed both to create the data directory and to run the server.
 func (s *Server) storageFlags() []string {
 	flags := []string{"--no-defaults", "--datadir=" + s.DataDir(), "--tmpdir=" + s.Dir, "--innodb-use-native-aio=0"}
 	if os.Geteuid() == 0 {
@@ -68,13 +68,13 @@ func (s *Server) storageFlags() []string {
 	return append(flags, "--innodb-redo-log-capacity=32M")
 }
 
-// copyTemplate fills the data directory. Initialising one takes many seconds, so the first is kept
-// in the user's cache, under a name that stands for the server's version.
+// copyTemplate creates the data directory by copying a template from the user's cache folder, because
+// MySQL takes many seconds to create one. The first call for a server version (name) saves the template.
 func (s *Server) copyTemplate(ctx context.Context, name string) error {
 	cache, err := os.UserCacheDir()
 	template := filepath.Join(cache, "tailrace", "templates", name)
 	if err != nil || os.MkdirAll(filepath.Dir(template), 0o700) != nil {
-		return s.initialiseMySQL(ctx) // The account has no home.
+		return s.initialiseMySQL(ctx) // There is no cache folder to keep a template in.
 	}
 	lock := flock.New(template + ".lock")
 	if err := lock.Lock(); err != nil {
@@ -104,7 +104,7 @@ func (s *Server) initialiseMySQL(ctx context.Context) error {
 	if err := s.initialise(ctx, s.Program, append(s.storageFlags(), "--initialize-insecure")...); err != nil {
 		return err
 	}
-	// Without this file each copy makes up a server UUID of its own.
+	// This file holds the server's UUID. Without it, each server made from the template generates its own.
 	return os.Remove(filepath.Join(s.DataDir(), "auto.cnf"))
 }
 

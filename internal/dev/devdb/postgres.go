@@ -38,7 +38,7 @@ func (s *Server) preparePostgres(ctx context.Context, opts Options) (err error) 
 		"-D", s.DataDir(), "--port=" + s.port(), "--listen_addresses=127.0.0.1", "--unix_socket_directories=",
 		"--wal_level=logical", "--max_replication_slots=100", "--max_wal_senders=100", "--max_connections=400",
 		"--max_slot_wal_keep_size=20GB", "--max_wal_size=4GB",
-		"--dynamic_shared_memory_type=mmap", // in the data directory, so that Kill leaves none behind
+		"--dynamic_shared_memory_type=mmap", // keeps shared memory in the data directory, so Kill does not leak it
 	}
 	if opts.NoSync {
 		s.args = append(s.args, "--fsync=off", "--full_page_writes=off")
@@ -53,7 +53,7 @@ func (s *Server) preparePostgres(ctx context.Context, opts Options) (err error) 
 	return err
 }
 
-// Own gives a file, such as a TLS key, to the account that the server runs as.
+// Own makes the system user that runs the server the owner of a file, such as a TLS key.
 func (s *Server) Own(path string) error {
 	if s.account == nil {
 		return nil
@@ -72,6 +72,6 @@ func unprivilegedAccount() (*syscall.Credential, error) {
 }
 
 func (s *Server) openPostgres(database string) (*sql.DB, error) {
-	// Prepared statements that were kept would go stale when a table is altered.
+	// This mode caches no prepared statements. A cached one would fail after a test alters its table.
 	return sql.Open("pgx", s.URL(cmp.Or(database, "postgres"))+"?default_query_exec_mode=describe_exec")
 }

@@ -47,8 +47,8 @@ func Binary(t testing.TB) string {
 	return path
 }
 
-// App is an installation of the built binary: a directory with a tailrace.yaml, in which its
-// commands run. After Start it has the Kill, Freeze, Thaw and ExitCode of its `run`.
+// App is a directory with a tailrace.yaml, in which a test runs tailrace's commands.
+// After Start, the embedded Process is `tailrace run`, so Kill, Freeze, Thaw and ExitCode apply to that.
 type App struct {
 	*child.Process
 	Dir      string
@@ -69,7 +69,7 @@ type Result struct {
 	Code           int
 }
 
-// NewApp installs a configuration; see Configure. It starts nothing.
+// NewApp creates the directory and writes the configuration, as Configure does. It starts nothing.
 func NewApp(t testing.TB, config string) *App {
 	t.Helper()
 	a := &App{Dir: tempDir(t), HTTPAddr: FreeAddr(t), t: t, embeddedAddr: FreeAddr(t)}
@@ -85,7 +85,7 @@ func NewApp(t testing.TB, config string) *App {
 	return a
 }
 
-// Copy returns another installation with the same configuration, but its own data_dir and ports.
+// Copy returns an App for a second `run` process: the same configuration, with its own data_dir and ports.
 func (a *App) Copy() *App {
 	a.t.Helper()
 	other := NewApp(a.t, a.config)
@@ -93,8 +93,8 @@ func (a *App) Copy() *App {
 	return other
 }
 
-// Configure replaces the configuration, which is YAML. It sets data_dir, http.listen and, unless
-// there is a nats.url, nats.listen, to values that last as long as the App.
+// Configure replaces the configuration, which is YAML. It adds data_dir, http.listen and, if there is
+// no nats.url, nats.listen. These three have the same values each time.
 func (a *App) Configure(config string) {
 	a.t.Helper()
 	a.config = config
@@ -118,7 +118,7 @@ func (a *App) Configure(config string) {
 	require.NoError(a.t, os.WriteFile(filepath.Join(a.Dir, "tailrace.yaml"), text, 0o600))
 }
 
-// Start starts `run` with the arguments and returns at once. Wait rides out its start.
+// Start starts `run` with the arguments and returns at once. It is safe to call Wait straight away.
 func (a *App) Start(args ...string) *App {
 	a.t.Helper()
 	require.False(a.t, a.Process != nil && a.Running(), "run is already running; a second one needs a Copy")
@@ -135,7 +135,7 @@ func (a *App) Stop() {
 	require.Zero(a.t, a.ExitCode(), "exit code of run")
 }
 
-// Log returns all that `run` has printed, over every start.
+// Log returns the output of `run`, including that of earlier starts.
 func (a *App) Log() string {
 	a.t.Helper()
 	text, err := os.ReadFile(a.logPath())
@@ -154,7 +154,8 @@ func (a *App) AwaitLog(text string) {
 	})
 }
 
-// Command prepares a command, for a test that needs its input or its output while it runs.
+// Command prepares a tailrace command without starting it. Use it to write to the command's input
+// or to read its output while it runs.
 func (a *App) Command(ctx context.Context, args ...string) *exec.Cmd {
 	a.t.Helper()
 	cmd := exec.CommandContext(ctx, cmp.Or(a.Program, Binary(a.t)), args...)
@@ -163,10 +164,10 @@ func (a *App) Command(ctx context.Context, args ...string) *exec.Cmd {
 	return cmd
 }
 
-// Try runs a command to its end, whatever its exit code.
+// Try runs a command and returns its result. Unlike Run, it accepts any exit code.
 func (a *App) Try(args ...string) Result {
 	a.t.Helper()
-	Binary(a.t) // The build is not to count against the time limit.
+	Binary(a.t) // Build first, so that the time limit covers only the command.
 	ctx, cancel := context.WithTimeout(a.t.Context(), 2*Patience)
 	defer cancel()
 	var stdout, stderr strings.Builder
@@ -188,13 +189,13 @@ func (a *App) Run(args ...string) string {
 	return result.Stdout
 }
 
-// Wait returns once all that was committed in the sources has been through every processor.
+// Wait runs `tailrace wait`: it returns once every change committed so far has been fully processed.
 func (a *App) Wait() {
 	a.t.Helper()
 	a.Run("wait", "--timeout", Patience.String())
 }
 
-// Tail returns the events in a source's stream, from the first unless the arguments say otherwise.
+// Tail returns the events in a source's stream. It starts at the first, unless args has --from-seq or --from-time.
 func (a *App) Tail(source string, args ...string) []gjson.Result {
 	a.t.Helper()
 	if !strings.Contains(strings.Join(args, " "), "--from-") {
@@ -208,7 +209,7 @@ func (a *App) Tail(source string, args ...string) []gjson.Result {
 	return events
 }
 
-// Get requests a path from `run`, with no secret. The status is 0 if nothing answers.
+// Get sends an HTTP GET to `run`, without signing in. The status is 0 if nothing answers.
 func (a *App) Get(path string) (status int, body string) {
 	response, err := (&http.Client{Timeout: Patience}).Get("http://" + a.HTTPAddr + path)
 	if err != nil {

@@ -14,7 +14,7 @@ import (
 	"github.com/tailrace/tailrace/internal/dev/devdb"
 )
 
-// DB is a database that belongs to one test. Its methods take the engine's own placeholders.
+// DB is a database that belongs to one test. In queries, write $1 for PostgreSQL and ? for MySQL.
 type DB struct {
 	Name   string
 	URL    string
@@ -25,12 +25,12 @@ type DB struct {
 }
 
 var (
-	sharedPostgres = shared(devdb.Postgres)
-	sharedMySQL    = shared(devdb.MySQL)
+	sharedPostgres = sharedServer(devdb.Postgres)
+	sharedMySQL    = sharedServer(devdb.MySQL)
 	databaseCount  atomic.Int64
 )
 
-func shared(engine devdb.Engine) func() (*devdb.Server, error) {
+func sharedServer(engine devdb.Engine) func() (*devdb.Server, error) {
 	return sync.OnceValues(func() (*devdb.Server, error) {
 		server, err := devdb.Start(context.Background(), engine, devdb.Options{NoSync: true})
 		if err == nil {
@@ -92,8 +92,8 @@ func NamedDB(t testing.TB, server *devdb.Server, name string, statements ...stri
 	return db
 }
 
-// dropFromPostgres frees the slots, of which a server has a fixed number. Dropping the database
-// drops them, but fails while one is still in use.
+// dropFromPostgres drops the database and with it its replication slots, because the shared server has
+// a limited number. PostgreSQL refuses while a slot is in use, so this disconnects the slots' readers first.
 func (db *DB) dropFromPostgres() {
 	ctx := context.Background()
 	Eventually(db.t, "the database "+db.Name+" can be dropped", func() bool {
@@ -102,10 +102,10 @@ func (db *DB) dropFromPostgres() {
 	})
 }
 
-// Exec runs a statement, or several if there are no arguments.
+// Exec runs a statement. Without args, query may hold several, separated by semicolons.
 func (db *DB) Exec(query string, args ...any) {
 	db.t.Helper()
-	db.awaitLiveConnection()
+	db.discardBrokenConnections()
 	_, err := db.SQL.Exec(query, args...)
 	require.NoError(db.t, err, "%.300s", query)
 }
@@ -113,7 +113,7 @@ func (db *DB) Exec(query string, args ...any) {
 // Rows returns a query's result as text, with "NULL" for null.
 func (db *DB) Rows(query string, args ...any) [][]string {
 	db.t.Helper()
-	db.awaitLiveConnection()
+	db.discardBrokenConnections()
 	rows, err := db.SQL.Query(query, args...)
 	require.NoError(db.t, err, "%.300s", query)
 	defer rows.Close()
@@ -167,8 +167,9 @@ func (db *DB) Int(query string, args ...any) int {
 	return n
 }
 
-// awaitLiveConnection uses up the pooled connections that a restart of the server broke.
-func (db *DB) awaitLiveConnection() {
+// discardBrokenConnections pings until a connection answers. Each failed ping removes from the pool
+// a connection that was broken by a restart of the server.
+func (db *DB) discardBrokenConnections() {
 	for range db.SQL.Stats().Idle {
 		if db.SQL.Ping() == nil {
 			return

@@ -20,7 +20,8 @@ import (
 	"github.com/tailrace/tailrace/internal/dev/child"
 )
 
-// natsConfigVariable turns the test binary into a NATS server, of the version that go.mod pins.
+// natsConfigVariable names an environment variable. If it holds the path of a NATS config file, the test
+// binary runs a NATS server instead of the tests. That server has the version in go.mod.
 const natsConfigVariable = "TAILRACE_TEST_NATS_CONFIG"
 
 // InProcessNATS starts JetStream inside the test's process and returns its URL.
@@ -39,7 +40,7 @@ func InProcessNATS(t testing.TB) string {
 	return s.ClientURL()
 }
 
-// JetStream connects to NATS for the length of the test, reconnecting without end.
+// JetStream connects to NATS until the test ends. The connection reconnects whenever it is lost.
 func JetStream(t testing.TB, url string, opts ...nats.Option) jetstream.JetStream {
 	t.Helper()
 	conn, err := nats.Connect(url, append(opts, nats.MaxReconnects(-1), nats.ReconnectWait(100*time.Millisecond))...)
@@ -50,7 +51,7 @@ func JetStream(t testing.TB, url string, opts ...nats.Option) jetstream.JetStrea
 	return js
 }
 
-// NATS is a JetStream server in a process of its own, which has Kill, Freeze and Thaw.
+// NATS is a JetStream server in a separate process, so a test can Kill, Freeze and Thaw it.
 type NATS struct {
 	*child.Process
 	Name     string
@@ -102,7 +103,7 @@ func (n *NATS) Restart() {
 	require.NoError(n.t, err)
 	starts := n.startsLogged()
 
-	// Should the package lack a TestMain that calls Main, the flag keeps the tests from running again.
+	// The flag matters if the package's TestMain does not call Main: the child would then run all the tests again.
 	cmd := exec.Command(self, "-test.run=^$")
 	cmd.Env = append(os.Environ(), natsConfigVariable+"="+n.configPath())
 	n.Process, err = child.Start(cmd, n.logPath())
@@ -114,7 +115,7 @@ func (n *NATS) Restart() {
 }
 
 func (n *NATS) startsLogged() int {
-	text, _ := os.ReadFile(n.logPath()) // There is none before the first start.
+	text, _ := os.ReadFile(n.logPath()) // The log does not exist before the first start.
 	return strings.Count(string(text), "Server is ready")
 }
 
@@ -124,7 +125,7 @@ func (n *NATS) logPath() string    { return filepath.Join(n.dir, "nats.log") }
 // Cluster is a JetStream cluster of three processes.
 type Cluster struct {
 	Nodes []*NATS
-	URL   string // every node's, joined by commas
+	URL   string // the URLs of all nodes, joined by commas
 }
 
 // StartCluster starts a cluster and returns once it can place a stream with three replicas.

@@ -11,13 +11,14 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// refusalDelay paces clients, such as NATS's routes, that dial again at once if their connection was accepted.
+// refusalDelay is how long the proxy holds a connection that it will close. Some clients, such as the
+// nodes of a NATS cluster, reconnect at once and would otherwise spin.
 const refusalDelay = 100 * time.Millisecond
 
 // Proxy forwards loopback TCP connections to one server, and breaks them on demand.
 type Proxy struct {
 	Addr string // host:port of the proxy
-	URL  string // the server's URL, leading through the proxy
+	URL  string // the server's URL with the proxy's address in it
 
 	target string
 
@@ -58,7 +59,7 @@ func NewProxy(t testing.TB, serverURL string) *Proxy {
 	return p
 }
 
-// Cut closes the open connections, and drops what Stall has held back. New ones succeed.
+// Cut closes the open connections, and drops any data that Stall has held back. New connections succeed.
 func (p *Proxy) Cut() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -93,21 +94,21 @@ func (p *Proxy) Resume() {
 
 func (p *Proxy) serve(client net.Conn) {
 	defer client.Close()
-	if !p.admit(client) {
+	if !p.register(client) {
 		time.Sleep(refusalDelay)
 		return
 	}
-	defer p.forget(client)
+	defer p.unregister(client)
 	server, err := net.Dial("tcp", p.target)
 	if err != nil {
 		time.Sleep(refusalDelay)
 		return
 	}
-	if !p.admit(server) {
+	if !p.register(server) {
 		server.Close()
 		return
 	}
-	defer p.forget(server)
+	defer p.unregister(server)
 	go p.forward(server, client)
 	p.forward(client, server)
 }
@@ -117,14 +118,14 @@ func (p *Proxy) forward(to io.WriteCloser, from io.Reader) {
 	buffer := make([]byte, 64<<10)
 	for {
 		n, readErr := from.Read(buffer)
-		p.waitOutStall()
+		p.waitWhileStalled()
 		if _, err := to.Write(buffer[:n]); err != nil || readErr != nil {
 			return
 		}
 	}
 }
 
-func (p *Proxy) waitOutStall() {
+func (p *Proxy) waitWhileStalled() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for p.stalled {
@@ -132,7 +133,8 @@ func (p *Proxy) waitOutStall() {
 	}
 }
 
-func (p *Proxy) admit(conn net.Conn) bool {
+// register records a connection so that Cut can close it. It returns false while the proxy is refusing.
+func (p *Proxy) register(conn net.Conn) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !p.refusing {
@@ -141,7 +143,7 @@ func (p *Proxy) admit(conn net.Conn) bool {
 	return !p.refusing
 }
 
-func (p *Proxy) forget(conn net.Conn) {
+func (p *Proxy) unregister(conn net.Conn) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	delete(p.conns, conn)

@@ -2,8 +2,8 @@
 //
 //	func TestMain(m *testing.M) { testkit.Main(m) }
 //
-// Everything that a test starts ends with it, and shows its log if the test failed. Helpers fail
-// the test instead of returning errors, so call them from the test's own goroutine.
+// Each process that a test starts is stopped when the test ends, and its log is printed if the test failed.
+// Helpers fail the test instead of returning errors, so call them from the test's own goroutine.
 package testkit
 
 import (
@@ -18,8 +18,8 @@ import (
 	"github.com/tailrace/tailrace/internal/dev/child"
 )
 
-// Patience is how long a test waits for something that ought to happen. It is generous because
-// only a failing test waits it out.
+// Patience is how long a test waits for something that ought to happen. It can be long, because
+// only a failing test waits the whole time.
 const Patience = 2 * time.Minute
 
 const pollInterval = 25 * time.Millisecond
@@ -29,7 +29,8 @@ var atExit struct {
 	cleanups []func()
 }
 
-// Main runs the tests, then removes what they shared.
+// Main runs the tests, then removes the servers and the binary that they shared.
+// In a process started by StartNATS, it runs a NATS server instead.
 func Main(m *testing.M) {
 	if configPath := os.Getenv(natsConfigVariable); configPath != "" {
 		serveNATS(configPath)
@@ -47,11 +48,12 @@ func afterAllTests(cleanup func()) {
 	atExit.cleanups = append(atExit.cleanups, cleanup)
 }
 
-// Eventually waits until the condition holds. What names it in the failure: "the slot exists".
+// Eventually waits until the condition holds. The failure message describes it with what,
+// for example "the slot exists".
 func Eventually(t testing.TB, what string, condition func() bool) {
 	t.Helper()
 	if !poll(condition) {
-		t.Fatalf("waited %s in vain until %s", Patience, what)
+		t.Fatalf("timed out after %s waiting until %s", Patience, what)
 	}
 }
 

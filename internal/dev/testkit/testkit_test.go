@@ -14,7 +14,7 @@ import (
 	"github.com/tailrace/tailrace/internal/dev/testkit"
 )
 
-// Fault tests prove nothing unless the faults are real, which is what these tests show.
+// These tests show that Kill, Freeze, Stall and the like really break things. The fault tests rely on that.
 
 func TestMain(m *testing.M) { testkit.Main(m) }
 

@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// Certificate writes a self-signed certificate for 127.0.0.1, which is therefore its own authority, and its key.
+// Certificate writes a self-signed certificate for 127.0.0.1 and its key. Clients can use certFile as their CA file.
 func Certificate(t testing.TB, dir string) (certFile, keyFile string) {
 	t.Helper()
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
