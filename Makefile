@@ -2,7 +2,8 @@ VERSION   ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo de
 PKG       ?= ./...
 TESTFLAGS ?=
 PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
-MATRIX    ?= postgresql-15+mariadb postgresql-18+mysql-8.4
+# Each entry is PostgreSQL+MySQL, or PostgreSQL+MySQL+NATS for another NATS than the one in go.mod.
+MATRIX    ?= postgresql-14+mysql-8.0+nats-2.14.0 postgresql-15+mariadb postgresql-17+mysql-9 postgresql-18+mysql-8.4
 
 BUILD = go build -ldflags '-s -w -X main.version=$(VERSION)'
 
@@ -18,10 +19,12 @@ test: servers
 	browser=$$(.ci/fetch chromium) && TAILRACE_BROWSER=$$browser go test -count=1 -parallel 4 -timeout 30m $(TESTFLAGS) $(PKG)
 
 test-matrix:
-	@set -e; for pair in $(MATRIX); do \
-		echo "== $$pair"; \
-		postgres=$$(.ci/fetch $${pair%+*}); mysqld=$$(.ci/fetch $${pair#*+}); \
-		TAILRACE_POSTGRES_BIN=$$(dirname "$$postgres") TAILRACE_MYSQLD=$$mysqld $(MAKE) --no-print-directory test; \
+	@set -e; for servers in $(MATRIX); do \
+		echo "== $$servers"; \
+		set -- $$(echo "$$servers" | tr + ' '); \
+		postgres=$$(.ci/fetch $$1); mysqld=$$(.ci/fetch $$2); nats=$${3:+$$(.ci/fetch $$3)}; \
+		TAILRACE_POSTGRES_BIN=$$(dirname "$$postgres") TAILRACE_MYSQLD=$$mysqld TAILRACE_NATS_SERVER=$$nats \
+			$(MAKE) --no-print-directory test; \
 	done
 
 # The fixture must load into every supported PostgreSQL, so the oldest one writes it.

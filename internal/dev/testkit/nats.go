@@ -24,9 +24,17 @@ import (
 // binary runs a NATS server instead of the tests. That server has the version in go.mod.
 const natsConfigVariable = "TAILRACE_TEST_NATS_CONFIG"
 
+// natsProgramVariable names an environment variable. If it holds the path of a nats-server, the tests'
+// NATS servers run that program. The server that is embedded in tailrace is not affected.
+const natsProgramVariable = "TAILRACE_NATS_SERVER"
+
 // InProcessNATS starts JetStream inside the test's process and returns its URL.
+// If TAILRACE_NATS_SERVER is set, it starts that program instead.
 func InProcessNATS(t testing.TB) string {
 	t.Helper()
+	if os.Getenv(natsProgramVariable) != "" {
+		return StartNATS(t).URL
+	}
 	s, err := server.NewServer(&server.Options{
 		Host: "127.0.0.1", Port: server.RANDOM_PORT, JetStream: true, StoreDir: tempDir(t), NoSigs: true, NoLog: true,
 	})
@@ -99,19 +107,26 @@ func (n *NATS) Restart() {
 	if n.Process != nil {
 		n.Stop()
 	}
-	self, err := os.Executable()
-	require.NoError(n.t, err)
 	starts := n.startsLogged()
-
-	// The flag matters if the package's TestMain does not call Main: the child would then run all the tests again.
-	cmd := exec.Command(self, "-test.run=^$")
-	cmd.Env = append(os.Environ(), natsConfigVariable+"="+n.configPath())
-	n.Process, err = child.Start(cmd, n.logPath())
+	var err error
+	n.Process, err = child.Start(n.command(), n.logPath())
 	require.NoError(n.t, err)
 	Eventually(n.t, "NATS is ready", func() bool {
 		require.True(n.t, n.Running(), "NATS exited; does TestMain call testkit.Main?")
 		return n.startsLogged() > starts
 	})
+}
+
+func (n *NATS) command() *exec.Cmd {
+	if program := os.Getenv(natsProgramVariable); program != "" {
+		return exec.Command(program, "--config", n.configPath())
+	}
+	self, err := os.Executable()
+	require.NoError(n.t, err)
+	// The flag matters if the package's TestMain does not call Main: the child would then run all the tests again.
+	cmd := exec.Command(self, "-test.run=^$")
+	cmd.Env = append(os.Environ(), natsConfigVariable+"="+n.configPath())
+	return cmd
 }
 
 func (n *NATS) startsLogged() int {
