@@ -24,11 +24,25 @@ type GapError struct {
 	Cause string `json:"cause"`
 	// Source is the source whose snapshot is the repair. Readers leave it to capture to fill in.
 	Source string `json:"source"`
+	// WrongServer says that the changes may still be on another server. See the function of that name.
+	WrongServer bool `json:"wrong_server,omitempty"`
 }
 
 // Gap returns an error that stops a source until `tailrace snapshot` is run.
 func Gap(format string, args ...any) error {
 	return &GapError{Cause: fmt.Sprintf(format, args...)}
+}
+
+// WrongServer returns the gap for a server or database that is not the one that filled the stream. Unlike other gaps it also
+// ends without a snapshot, once Verify passes again. Use it only where the same server cannot come to pass by being written to.
+func WrongServer(format string, args ...any) error {
+	return &GapError{Cause: fmt.Sprintf(format, args...), WrongServer: true}
+}
+
+// Of returns a copy of the gap that names its source.
+func (e GapError) Of(source string) *GapError {
+	e.Source = source
+	return &e
 }
 
 func (e *GapError) Error() string {
@@ -42,6 +56,34 @@ func (e *GapError) Error() string {
 func IsGap(err error) bool {
 	_, gap := errors.AsType[*GapError](err)
 	return gap
+}
+
+// TableError is a problem with one table, which must not stop the others.
+type TableError struct{ Finding }
+
+// Unfit returns a TableError. The problem says what was found and names the table; fix says what to do about it.
+func Unfit(table TableName, fix, problem string, args ...any) error {
+	return &TableError{Finding{Table: table, Problem: fmt.Sprintf(problem, args...), Fix: fix}}
+}
+
+func (e *TableError) Error() string { return e.Problem + ". Fix: " + e.Fix }
+
+// SplitTableErrors takes apart an error that errors.Join may have made. It returns the findings of its TableErrors, and the rest.
+func SplitTableErrors(err error) (findings []Finding, rest error) {
+	unfit, found := errors.AsType[*TableError](err)
+	if !found {
+		return nil, err
+	}
+	for wrapped := err; wrapped != nil; wrapped = errors.Unwrap(wrapped) {
+		if joined, ok := wrapped.(interface{ Unwrap() []error }); ok {
+			for _, err := range joined.Unwrap() {
+				more, other := SplitTableErrors(err)
+				findings, rest = append(findings, more...), errors.Join(rest, other)
+			}
+			return findings, rest
+		}
+	}
+	return []Finding{unfit.Finding}, nil
 }
 
 // WithDetail attaches a server's own text to an error. That text may quote personal data, so it is

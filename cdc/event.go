@@ -28,6 +28,11 @@ const (
 	SnapshotEnd   Op = "snapshot end"
 )
 
+// TransactionEnd is a follower's event for a transaction that is over although none of its changes has TxEnd. That
+// happens only if capture stopped within it, and the rest of its changes were no longer captured when it went on.
+// The event has Tx and TxEnd, and no table.
+const TransactionEnd Op = "transaction end"
+
 // Event is one row change. docs/events.md describes its JSON.
 type Event struct {
 	Op     Op

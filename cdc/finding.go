@@ -9,14 +9,26 @@ import (
 	"github.com/tailrace/tailrace/config"
 )
 
-// Finding is one thing that `tailrace check` reports. All but warnings keep `run` from starting.
+// Finding is a problem with a setting, a privilege or a table, as `tailrace check` and `tailrace status` report it.
+// All but warnings keep `run` from starting with a new source.
 type Finding struct {
 	Warning bool `json:"warning"`
 	// Problem says what was found and what is needed.
 	Problem string `json:"problem"`
 	// Fix is the statement, or failing that the step, that repairs it.
 	Fix string `json:"fix"`
+	// Table is set if the problem concerns one captured table alone. Capture then suspends that table, and goes on with the others.
+	Table TableName `json:"table,omitzero"`
+	// LogIntact says that the log still gives the table's changes correctly, as when only the privilege to
+	// SELECT is missing. Capture then goes on publishing them, and only the table's snapshots wait.
+	LogIntact bool `json:"-"`
+	// LogIncomplete says that the changes in the log are correct, but that some are missing, as those of an unlogged
+	// partition are. The table is suspended and later read again, but the changes that the log has are still published.
+	LogIncomplete bool `json:"-"`
 }
+
+// Suspends reports whether the finding makes capture suspend a table.
+func (f Finding) Suspends() bool { return !f.Warning && !f.LogIntact && f.Table != TableName{} }
 
 // Refusal joins the findings that are not warnings into an error, or returns nil.
 func Refusal(findings []Finding) error {
@@ -32,42 +44,56 @@ func Refusal(findings []Finding) error {
 // CheckTables reports, for any engine, configured tables that are missing
 // or have no key, and column lists that do not fit their table.
 func CheckTables(source *config.Source, found []TableInfo) []Finding {
+	byName := make(map[TableName]TableInfo, len(found))
+	for _, table := range found {
+		byName[table.Name] = table
+	}
 	var findings []Finding
 	for i, name := range TableNames(source) {
-		at := slices.IndexFunc(found, func(info TableInfo) bool { return info.Name == name })
-		if at < 0 {
-			findings = append(findings, Finding{
-				Problem: fmt.Sprintf("table %s does not exist, or this user cannot see it", name),
-				Fix:     fmt.Sprintf("correct sources.%s.tables (letter case matters; write SCHEMA.TABLE for one in another schema or database), or grant SELECT on the table", source.Name),
-			})
+		if table, exists := byName[name]; exists {
+			findings = append(findings, checkColumns(source.Tables[i], table)...)
 			continue
 		}
-		findings = append(findings, checkColumns(source.Tables[i], found[at])...)
+		findings = append(findings, Finding{
+			Table:   name,
+			Problem: fmt.Sprintf("table %s does not exist, or this user cannot see it", name),
+			Fix:     fmt.Sprintf("correct sources.%s.tables (letter case matters; write SCHEMA.TABLE for one in another schema or database), or grant SELECT on the table", source.Name),
+		})
 	}
 	return findings
+}
+
+// KeyNotCaptured reports a column of a primary key that include or exclude leaves out.
+func KeyNotCaptured(table TableName, column string) Finding {
+	return Finding{
+		Table:   table,
+		Problem: fmt.Sprintf("column %s of %s is part of the primary key but is not captured", column, table),
+		Fix:     "add it to include, or remove it from exclude",
+	}
 }
 
 func checkColumns(settings config.Table, table TableInfo) []Finding {
 	var findings []Finding
 	if len(table.Key) == 0 {
 		findings = append(findings, Finding{
+			Table:   table.Name,
 			Problem: fmt.Sprintf("table %s has no primary key, so its changes cannot be told apart", table.Name),
 			Fix:     fmt.Sprintf("ALTER TABLE %s ADD PRIMARY KEY (...);", table.Name),
 		})
 	}
 	for _, column := range table.Key {
 		if !settings.Wants(column) {
-			findings = append(findings, Finding{
-				Problem: fmt.Sprintf("column %s of %s is part of the primary key but is not captured", column, table.Name),
-				Fix:     "add it to include, or remove it from exclude",
-			})
+			findings = append(findings, KeyNotCaptured(table.Name, column))
 		}
 	}
-	for _, column := range slices.Concat(settings.Include, settings.Exclude) {
+	for i, column := range slices.Concat(settings.Include, settings.Exclude) {
 		if !slices.ContainsFunc(table.Columns, func(c ColumnInfo) bool { return strings.EqualFold(c.Name, column) }) {
 			findings = append(findings, Finding{
+				Table:   table.Name,
 				Problem: fmt.Sprintf("the config lists column %s, which table %s does not have", column, table.Name),
 				Fix:     "correct its name in include or exclude",
+				// An excluded column may have been renamed, and must not be published under its new name.
+				LogIntact: i < len(settings.Include),
 			})
 		}
 	}

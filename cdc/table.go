@@ -16,11 +16,16 @@ type TableName struct {
 
 func (n TableName) String() string { return n.Schema + "." + n.Name }
 
+// Compare orders tables by schema, then by name.
+func (n TableName) Compare(other TableName) int {
+	return cmp.Or(cmp.Compare(n.Schema, other.Schema), cmp.Compare(n.Name, other.Name))
+}
+
 // TableNames returns the names of a source's configured tables.
 func TableNames(source *config.Source) []TableName {
-	names := make([]TableName, len(source.Tables))
+	names, defaultSchema := make([]TableName, len(source.Tables)), source.DefaultSchema()
 	for i, table := range source.Tables {
-		names[i] = TableName{cmp.Or(table.Schema, source.DefaultSchema()), table.Name}
+		names[i] = TableName{cmp.Or(table.Schema, defaultSchema), table.Name}
 	}
 	return names
 }
@@ -48,6 +53,15 @@ type TableInfo struct {
 	Key []string
 	// Rows is the server's estimate.
 	Rows int64
+}
+
+// ColumnNames returns the names of the table's columns, in order.
+func (t TableInfo) ColumnNames() []string {
+	names := make([]string, len(t.Columns))
+	for i, column := range t.Columns {
+		names[i] = column.Name
+	}
+	return names
 }
 
 // ColumnInfo is a column with its type as the server prints it, such as numeric(12,2).

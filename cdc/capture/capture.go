@@ -3,9 +3,9 @@ package capture
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 
-	"github.com/dustin/go-humanize"
 	"github.com/rs/zerolog"
 
 	"github.com/tailrace/tailrace/cdc"
@@ -15,155 +15,229 @@ import (
 
 // Run keeps a source's stream filled until ctx ends, or stands by while another copy does.
 func Run(ctx context.Context, b *stream.Bus, settings *config.Source, source Source) error {
-	s, part := b.Stream(settings.Name), b.Parts.Part(stream.CapturePart(settings.Name))
+	c := &capture{
+		stream: b.Stream(settings.Name), part: b.Parts.Part(stream.CapturePart(settings.Name)),
+		settings: settings, source: source, comebacks: comebacks{},
+	}
 	var retention sync.WaitGroup
 	defer retention.Wait()
-	retention.Go(func() { s.Retention().Run(part.Logging(ctx), part) })
+	retention.Go(func() { c.stream.Retention().Run(c.part.Logging(ctx), c.part) })
 
-	backstop := &backstop{}
-	return part.Lead(ctx, func(ctx context.Context) error {
-		c := &capture{
-			stream: s, part: part, settings: settings, source: source,
-			backstop: backstop, reconnects: b.Reconnects(), wake: make(chan struct{}, 1),
+	return c.part.Lead(ctx, func(ctx context.Context) error {
+		err := errReopen
+		for errors.Is(err, errReopen) {
+			err = c.newAttempt().run(ctx)
 		}
-		err := c.run(ctx)
 		if gap, ok := errors.AsType[*cdc.GapError](err); ok {
-			gap = &cdc.GapError{Cause: gap.Cause, Source: settings.Name}
-			part.SetFault(ctx, stream.WholePart, gap)
-			return awaitRepair(ctx, s.Requests(), gap)
+			return c.stopAtGap(ctx, gap)
 		}
 		if errors.Is(err, stream.ErrFull) {
-			part.SetFault(ctx, stream.WholePart, err)
-			s.Retention().AwaitRoom(ctx)
+			c.part.SetFault(ctx, stream.WholePart, err)
+			c.stream.Retention().AwaitRoom(ctx)
 		}
 		return err
 	})
 }
 
-// capture is one attempt to read a source. Any error ends it; the next starts from the stream alone.
+// errReopen ends an attempt that has not failed, but needs a new Reader.
+var errReopen = errors.New("opening the source again")
+
+// capture is what a process keeps of a source from one attempt to the next.
 type capture struct {
 	stream   *stream.Stream
 	part     *stream.Part
 	settings *config.Source
 	source   Source
-	reader   Reader
-	w        *Writer
 
-	backstop   *backstop
-	reconnects uint64
-	// columns is the catalog as vet last read it.
-	columns map[cdc.TableName][]string
-	// wake tells the snapshot loop that there may be work.
-	wake chan struct{}
-	// Taking up a request and inspecting are each done both by the clock and for a waiting caller.
-	requests, inspecting sync.Mutex
-
-	mu        sync.Mutex
-	estimates map[cdc.TableName]int64
+	releaseDelay releaseDelay
+	comebacks    comebacks
+	// unrecordedGap is a gap that could not yet be stored in NATS.
+	unrecordedGap *cdc.GapError
+	// repairDue says that a repair was requested while this process stood at a gap.
+	repairDue bool
 }
 
-func (c *capture) run(parent context.Context) error {
-	ctx, fail := context.WithCancelCause(parent)
+// attempt is one Reader and one Writer. Any error ends it, and the next starts from what the stream holds.
+type attempt struct {
+	*capture
+	reader    Reader
+	publisher *publisher
+	w         *Writer
+	// reconnects is the count of lost connections to NATS when the attempt began.
+	reconnects uint64
+
+	problems  problems
+	schemas   schemaWatch
+	snapshots *snapshotter
+	// columns holds the column names that guardExclusion last read from the catalog.
+	columns map[cdc.TableName][]string
+	// Each of these is done both by a periodic task and for `tailrace wait`, but not by both at once.
+	takingRequest, inspecting, checking sync.Mutex
+}
+
+func (c *capture) newAttempt() *attempt {
+	a := &attempt{capture: c, reconnects: c.stream.Bus.Reconnects(), columns: map[cdc.TableName][]string{}}
+	a.problems.snapshots, a.problems.reported = map[cdc.TableName]cdc.Finding{}, map[string][]cdc.Finding{}
+	a.snapshots = newSnapshotter(a)
+	return a
+}
+
+func (a *attempt) run(parent context.Context) error {
+	ctx, fail := context.WithCancelCause(context.WithValue(parent, attemptKey{}, a))
 	defer fail(nil)
 
-	if err := c.preflight(ctx); err != nil {
-		return err
-	}
-	out, err := newPublisher(ctx, fail, c.stream.Bus.JetStream.Conn().Opts)
+	err := a.preflight(ctx)
 	if err != nil {
 		return err
 	}
-	defer out.close()
-	c.w = &Writer{
-		stream: c.stream, out: out, turn: make(chan struct{}, 1), ended: ctx.Done(),
-		checkpointSpacing: int(min(c.stream.Bus.Settings.MaxBytes/16, 16*humanize.MiByte)),
-		snapshots:         c.settings.Snapshots(), onMark: c.marked, onStored: c.stored,
-		vet: func(t *Table) error { return c.vet(ctx, t) },
+	if a.publisher, err = newPublisher(ctx, fail, a.stream.Bus.JetStream.Conn().Opts); err != nil {
+		return err
 	}
+	defer a.publisher.close()
+	a.w = newWriter(ctx, a.stream, a.settings, a.publisher, a.publisher.maxBody)
+	a.w.onCheckpoint = func(changed []*tableState) { a.checkpointSent(ctx, changed) }
+	a.w.onStored = a.checkpointStored
+	a.w.guardExclusion = func(t *Table) error { return a.guardExclusion(ctx, t) }
 
-	from, err := c.claim(ctx)
+	from, err := a.takeOverStream(ctx)
 	if err != nil {
 		return err
 	}
-	if c.reader, err = c.source.Open(ctx, from); err != nil {
+	if a.reader, err = a.source.Open(ctx, from); err != nil {
 		return err
 	}
-	defer c.reader.Close()
+	defer a.reader.Close()
 	if from.LogPosition == "" {
-		c.w.state.LogPosition = c.reader.LogPosition()
-		if err := c.w.mark(); err != nil {
+		a.w.state.LogPosition = a.reader.LogPosition()
+		if err := a.w.checkpoint(); err != nil {
 			return err
 		}
 	}
-	c.part.SetRunning(ctx, stream.WholePart)
-	zerolog.Ctx(ctx).Info().Str("position", c.w.state.LogPosition).Msg("capturing")
+	if err := a.stream.Requests().ClearWrongServer(ctx); err != nil {
+		return err
+	}
+	a.reportFindings(ctx)
+	a.part.SetRunning(ctx, stream.WholePart)
+	zerolog.Ctx(ctx).Info().Str("position", a.w.state.LogPosition).Msg("capturing")
 
 	var tasks sync.WaitGroup
-	for _, task := range []func(context.Context) error{
-		c.readLog, c.readSnapshots, c.answerSyncs, c.keepFlushing, c.keepMarking, c.keepAccounts, c.keepInspecting, c.keepReviewing,
-	} {
+	for _, task := range append(a.periodicTasks(), a.readLog, a.snapshots.run, a.answerWaits) {
 		tasks.Go(func() { fail(task(ctx)) })
 	}
 	tasks.Wait()
 	return context.Cause(ctx)
 }
 
-func (c *capture) preflight(ctx context.Context) error {
-	findings, err := c.source.Check(ctx)
+// preflight refuses a source that `tailrace check` would refuse, unless only some of its tables need to be suspended.
+func (a *attempt) preflight(ctx context.Context) error {
+	findings, err := a.source.Check(ctx)
 	if err != nil {
+		return err
+	}
+	a.problems.setChecked(findings)
+	if findings, err = withoutTolerated(ctx, a.stream, findings); err != nil {
 		return err
 	}
 	if err := cdc.Refusal(findings); err != nil {
 		return err
 	}
-	return c.stream.Provision(ctx)
+	return a.stream.Provision(ctx)
 }
 
-// claim reads where the stream ends and writes a start mark right there. The mark is
-// stored only if the stream has not moved meanwhile, and it fences out every earlier reader.
-func (c *capture) claim(ctx context.Context) (Resume, error) {
-	request, err := c.stream.Requests().Load(ctx)
+// CheckStart is Source.Check without the findings that capture can start with, and then reports by itself.
+func CheckStart(ctx context.Context, s *stream.Stream, source Source) ([]cdc.Finding, error) {
+	findings, err := source.Check(ctx)
+	if err != nil {
+		return findings, err
+	}
+	return withoutTolerated(ctx, s, findings)
+}
+
+// withoutTolerated removes the problems of single tables, if there is no other problem and the source has been captured before.
+// At the first start nothing is lost by refusing, and a mistyped table name is best learned of at once.
+func withoutTolerated(ctx context.Context, s *stream.Stream, findings []cdc.Finding) ([]cdc.Finding, error) {
+	if cdc.Refusal(findings) == nil || concernSource(findings) {
+		return findings, nil
+	}
+	switch v, err := s.View(ctx); {
+	case err != nil && !errors.Is(err, stream.ErrNoStream):
+		return nil, err
+	case v.LastSeq == 0:
+		return findings, nil
+	}
+	return slices.DeleteFunc(findings, func(f cdc.Finding) bool { return !f.Warning }), nil
+}
+
+// takeOverStream reads where the stream ends, writes a checkpoint right there, and returns where the Reader must start.
+// That checkpoint is stored only if the stream has not moved meanwhile, and no earlier attempt can write after it.
+func (a *attempt) takeOverStream(ctx context.Context) (Resume, error) {
+	request, err := a.stream.Requests().Load(ctx)
 	if err != nil {
 		return Resume{}, err
 	}
-	e, err := readEnd(ctx, c.stream)
-	from := e.state.resume(c.settings)
-	if err == nil {
-		from.Unused = e.LastSeq == 0
-		err = c.source.Verify(ctx, from)
-	}
-	repair := request.Pending() && (cdc.IsGap(err) || err == nil && request.AfterGap)
-	if err != nil && !repair {
-		return from, err
-	}
-
-	c.backstop.confirm(tenure{e.state.Settled, e.LastSeq, c.reconnects}, !repair && e.sound == e.LastSeq)
-	state := e.state
-	state.adopt(c.settings, e.LastSeq > 0)
-	if repair {
-		zerolog.Ctx(ctx).Warn().Msg("starting afresh after a gap: every table is read again")
-		from, e.sound = Resume{}, e.LastSeq
-		state.startOver()
-	} else if e.sound < e.LastSeq {
-		zerolog.Ctx(ctx).Warn().Uint64("after", e.sound).Msg("the stream is damaged; reading the rest from the source again")
-		if err := e.cut(ctx); err != nil {
-			return from, err
+	end, err := a.verifyEnd(ctx)
+	repair := request.RepairsGap && (cdc.IsGap(err) || err == nil && a.repairDue)
+	if repair { // the old position is given up only if the source can be reached, and is this stream's to read
+		if err = a.source.Verify(ctx, end.resume(a.settings)); cdc.IsGap(err) {
+			err = nil
 		}
 	}
-	if err := c.w.out.succeed(c.stream.Subject(stream.StartCheckpoint), e.predecessor, e.LastSeq); err != nil {
+	if err != nil {
+		return Resume{}, err
+	}
+
+	intact := end.lastIntact == end.LastSeq
+	a.releaseDelay.forgetUnless(intact && !repair, streamEpoch{end.state.StartedAfter, end.LastSeq, a.reconnects})
+	if repair {
+		zerolog.Ctx(ctx).Warn().Msg("starting afresh after a gap: every table is read again")
+		end.lastIntact = end.LastSeq
+	} else if !intact {
+		zerolog.Ctx(ctx).Warn().Uint64("after", end.lastIntact).Msg("the stream is damaged; reading the rest from the source again")
+		if err := end.removeDamagedTail(ctx); err != nil {
+			return Resume{}, err
+		}
+	}
+	if err := a.publisher.takeOver(a.stream.Subject(stream.StartCheckpoint), end.predecessor, end.LastSeq); err != nil {
+		return Resume{}, err
+	}
+	state := &a.w.state
+	*state = end.state
+	state.StartedAfter = end.LastSeq
+	if repair { // whichever checkpoint a crash leaves last, it must not offer the old position again
+		state.LogPosition, state.LastChange, state.LastTx = "", cdc.Position{}, txRecord{}
+	}
+	if err := a.w.firstCheckpoint(end.lastIntact); err != nil {
+		return Resume{}, err
+	}
+
+	state.applyConfig(a.settings)
+	if repair {
+		state.startOver()
+	}
+	state.suspendOnceDrained(a.problems.unfitTables())
+	a.w.saved.update(state.tables.all)
+	if err := a.w.checkpoint(); err != nil {
+		return Resume{}, err
+	}
+	from := state.resume(a.settings)
+	from.Unused = end.LastSeq == 0 && !repair
+	if a.repairDue = false; !repair {
+		return from, nil
+	}
+	if err := a.stream.Requests().ClearGap(ctx); err != nil {
 		return from, err
 	}
-	state.Settled = e.LastSeq
-	c.w.state = state
-	if err := c.w.markStart(e.sound); err != nil || !repair {
-		return from, err
-	}
-	return from, errors.Join(c.stream.Requests().ClearGap(ctx), c.stream.Requests().Clear(ctx, request))
+	return from, a.stream.Requests().Clear(ctx, request)
 }
 
-func (c *capture) readLog(ctx context.Context) error {
-	if err := c.reader.Stream(ctx, c.w); err != nil {
-		return err
+func (a *attempt) readLog(ctx context.Context) error {
+	err := a.reader.Stream(ctx, a.w)
+	if unfit, ok := errors.AsType[*cdc.TableError](err); ok {
+		// The reader could not pass over this change, so trying again would only meet it again.
+		return cdc.Gap("%s", unfit.Problem)
 	}
-	return errors.New("the source ended its log")
+	if err == nil {
+		return errors.New("the source ended its log")
+	}
+	return err
 }

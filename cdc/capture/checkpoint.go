@@ -3,154 +3,178 @@ package capture
 import (
 	"encoding/json"
 	"slices"
-	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/cdc/stream"
-	"github.com/tailrace/tailrace/config"
 )
 
-// mark is a bookkeeping message. The last one, with the last event if that is
-// later, holds everything that a reader needs to go on where another stopped.
-type mark struct {
-	stream.Checkpoint
-	// Last is the stream's last change, if that lies beyond Checkpoint.
-	Last   cdc.Position `json:"last,omitzero"`
-	Tables []tableState `json:"tables"`
-	// PendingChecks are what the reader has met in the log and has yet to look into.
-	PendingChecks []string `json:"leads,omitempty"`
-	// Settled is where the stream ended when this reader started. Messages missing before that are accounted for.
-	Settled uint64 `json:"settled,omitempty"`
-}
-
-// tableState is a captured table and how far its snapshot has come.
-type tableState struct {
-	cdc.TableName
-	// Columns is the configured column list; a change calls for a new snapshot.
-	Columns string `json:"columns,omitempty"`
-	// Note is the reader's own.
-	Note string `json:"note,omitempty"`
-	// Shape is what the rows in the stream look like, or nil before the first review.
-	Shape  *shape `json:"shape,omitempty"`
-	Phase  phase  `json:"phase,omitempty"`
-	Cursor string `json:"cursor,omitempty"`
-	Rows   int64  `json:"rows,omitempty"`
-	// Reread holds the cursors of single rows that the snapshot still owes.
-	Reread []string `json:"reread,omitempty"`
-}
-
-type phase string
+// A source with few tables lists them all in every checkpoint. With many, a checkpoint lists only the tables that
+// have changed, and names as its base the last one that listed them all. Retention keeps the stream from that base on.
 
 const (
-	live     phase = ""
-	clearing phase = "clearing" // its history has a gap: a resync truncate is due, then reading
-	reading  phase = "reading"
-	joining  phase = "joining" // all is read; the log must catch up with the last chunk
+	// smallListBytes is the size up to which every checkpoint lists all tables.
+	smallListBytes = 4 * humanize.KiByte
+	// maxNamesPerNotice is the most snapshots whose beginning or end one checkpoint announces.
+	maxNamesPerNotice = 100
 )
 
-// unread reports whether a snapshot is due and has not yet got anywhere.
-func (t *tableState) unread() bool {
-	return t.Phase == clearing || t.Phase == reading && t.Cursor == ""
+// storedCheckpoint is a checkpoint's JSON.
+type storedCheckpoint struct {
+	streamState
+	// Tables is a list of tableState. If it is too large, it is in the TableFragments messages just before this one.
+	Tables         json.RawMessage `json:"tables,omitempty"`
+	TableFragments int             `json:"table_parts,omitempty"`
+	// Ordinal counts the checkpoints since the one that listed all tables, so that a lost one is noticed.
+	Ordinal int `json:"ordinal,omitempty"`
 }
 
-func (m *mark) table(name cdc.TableName) *tableState {
-	for i := range m.Tables {
-		if m.Tables[i].TableName == name {
-			return &m.Tables[i]
-		}
+// fullList describes the last checkpoint that listed every table, and what has been written since.
+type fullList struct {
+	// seq is the sequence of its first message, or 0 if there is none.
+	seq     uint64
+	bytes   int
+	written time.Time
+
+	checkpointsSince, bytesSince int
+	// outdated says that it has tables that are no longer captured.
+	outdated bool
+}
+
+// fullListDue reports whether the next checkpoint should list all tables. Those lists take
+// a ninth of the stream at most, unless they are needed sooner for history to be discarded.
+func (w *Writer) fullListDue() bool {
+	last, streamBytes := w.state.fullList, int(w.stream.Bus.Settings.MaxBytes)
+	return last.outdated || last.bytes <= smallListBytes || w.fullListHoldsHistory() ||
+		last.bytesSince+w.sinceCheckpoint > min(8*last.bytes, streamBytes/8)
+}
+
+// fullListHoldsHistory reports whether the last full list is so old that history is kept noticeably longer than it should be.
+func (w *Writer) fullListHoldsHistory() bool {
+	last := w.state.fullList
+	return last.checkpointsSince > 0 && time.Since(last.written) > w.stream.Bus.Settings.History/10
+}
+
+func (w *Writer) checkpointIfMoved() error {
+	if w.state.LogPosition == w.storedPosition && len(w.state.tables.changed) == 0 && !w.fullListHoldsHistory() {
+		return nil
 	}
+	return w.checkpoint()
+}
+
+// checkpoint records the state, and returns once the server has everything before it too.
+func (w *Writer) checkpoint() error {
+	if err := w.sendCheckpoint(w.out.commit); err != nil {
+		return err
+	}
+	w.storedPosition = w.state.LogPosition
+	w.onStored()
 	return nil
 }
 
-// resume returns where a reader must start.
-func (m *mark) resume(source *config.Source) Resume {
-	from := Resume{LogPosition: m.LogPosition, Tx: m.Last.Tx, Notes: map[cdc.TableName]string{}, PendingChecks: m.PendingChecks}
-	for _, name := range cdc.TableNames(source) {
-		if table := m.table(name); table != nil && table.Note != "" {
-			from.Notes[name] = table.Note
-		}
-	}
-	return from
+// checkpointWithoutWaiting lets NATS store one chunk of a snapshot while the next is being read.
+func (w *Writer) checkpointWithoutWaiting() error { return w.sendCheckpoint(w.out.add) }
+
+// firstCheckpoint begins an attempt's messages with the state as it was recovered. It is always a single
+// message, since the next attempt needs to find it in order to end this one's batch: see publisher.
+func (w *Writer) firstCheckpoint(follows uint64) error {
+	w.state.Follows = follows
+	return w.writeCheckpoint(stream.StartCheckpoint, nil, w.state.fullList.bytes <= smallListBytes, w.out.commit)
 }
 
-// startOver gives up the place in the log, and all that rested on it.
-func (m *mark) startOver() {
-	m.LogPosition, m.Last, m.PendingChecks = "", cdc.Position{}, nil
-	m.snapshot(nil, clearing)
-	for i := range m.Tables {
-		m.Tables[i].Note, m.Tables[i].Shape = "", nil
-	}
-}
-
-// adopt brings the table list in line with the config. A table that is new, or whose column
-// list has changed, is due a snapshot. In a used stream it may have had events before.
-func (m *mark) adopt(source *config.Source, used bool) {
-	old := *m
-	m.Tables = nil
-	for i, name := range cdc.TableNames(source) {
-		table := tableState{TableName: name, Columns: columnList(source.Tables[i])}
-		known := old.table(name)
-		if known != nil {
-			table.Note, table.Shape = known.Note, known.Shape
-		}
-		switch {
-		case known != nil && known.Columns == table.Columns:
-			table = *known
-		case source.Snapshots() && used && (known == nil || known.Phase == clearing):
-			table.Phase = clearing
-		case source.Snapshots():
-			table.Phase = reading
-		}
-		m.Tables = append(m.Tables, table)
-		if table.unread() {
-			m.Begin = append(m.Begin, name)
+// sendCheckpoint writes the state. If snapshots begin, it writes a start
+// checkpoint, from which a follower that has lost its place may be able to go on.
+func (w *Writer) sendCheckpoint(send func(subject string, body []byte) error) error {
+	changed := w.state.tables.takeChanged()
+	var begun []cdc.TableName
+	for _, table := range changed {
+		if table.beginDue {
+			table.beginDue, begun = false, append(begun, table.TableName)
 		}
 	}
-	m.Whole = len(m.Begin) == len(m.Tables)
-}
-
-func columnList(table config.Table) string {
-	if len(table.Include) > 0 {
-		return "+" + strings.Join(slices.Sorted(slices.Values(table.Include)), ",")
+	kind := stream.RoutineCheckpoint
+	if len(begun) > 0 {
+		kind, w.state.Follows = stream.StartCheckpoint, w.out.lastSeq()
+		w.state.Whole = w.coversAllTables(len(begun))
 	}
-	return strings.Join(slices.Sorted(slices.Values(table.Exclude)), ",")
-}
 
-// snapshot starts the named tables' snapshots again from their beginning; none means all.
-func (m *mark) snapshot(tables []cdc.TableName, first phase) {
-	m.Begin = nil
-	for i, table := range m.Tables {
-		if len(tables) > 0 && !slices.Contains(tables, table.TableName) {
-			continue
-		}
-		m.Tables[i] = tableState{TableName: table.TableName, Columns: table.Columns, Note: table.Note, Shape: table.Shape, Phase: first}
-		if table.Phase == clearing {
-			m.Tables[i].Phase = clearing
-		}
-		m.Begin = append(m.Begin, table.TableName)
-	}
-	m.Whole = len(m.Begin) == len(m.Tables)
-}
-
-// pending returns the table whose snapshot is next, or nil. Reading comes
-// before joining, so that one wait for the log can end many snapshots.
-func (m *mark) pending() *tableState {
-	var waiting *tableState
-	for i := range m.Tables {
-		switch table := &m.Tables[i]; {
-		case table.Phase == live:
-		case table.Phase != joining || len(table.Reread) > 0:
-			return table
-		case waiting == nil:
-			waiting = table
+	for listed, first := changed, true; first || len(begun) > 0; kind, listed, first = stream.RoutineCheckpoint, nil, false {
+		page := min(len(begun), maxNamesPerNotice)
+		w.state.Begin, begun = begun[:page], begun[page:]
+		if err := w.writeCheckpoint(kind, listed, w.fullListDue(), send); err != nil {
+			return err
 		}
 	}
-	return waiting
+	w.saved.update(changed)
+	w.onCheckpoint(changed)
+	return nil
 }
 
-func parseMark(body []byte) (m mark, err error) {
+// coversAllTables reports whether this many snapshots are one for each table that is not suspended.
+func (w *Writer) coversAllTables(snapshots int) bool {
+	return !slices.ContainsFunc(w.state.tables.all, func(table *tableState) bool {
+		if table.Suspended == nil {
+			snapshots--
+		}
+		return snapshots < 0
+	})
+}
+
+// writeCheckpoint sends one checkpoint, which lists either all tables or the changed ones.
+func (w *Writer) writeCheckpoint(kind stream.Kind, changed []*tableState, listAll bool, send func(string, []byte) error) error {
+	listed, full := changed, &w.state.fullList
+	if listAll {
+		listed = w.state.tables.all
+	}
+	tables, err := json.Marshal(listed)
+	if err != nil {
+		return err
+	}
+	if listAll {
+		*full = fullList{seq: w.out.lastSeq() + 1, bytes: len(tables), written: time.Now()}
+	} else {
+		full.checkpointsSince++
+	}
+
+	stored := storedCheckpoint{streamState: w.state, Tables: tables, Ordinal: full.checkpointsSince}
+	if len(tables) > max(w.maxBody/2, smallListBytes) {
+		stored.Tables, stored.TableFragments = nil, (len(tables)+w.maxBody-1)/w.maxBody
+		if err := w.publishFragments(tables, stored.TableFragments); err != nil {
+			return err
+		}
+	}
+	stored.Format, stored.Base = stream.SelfContainedFormat, 0
+	if !listAll || stored.TableFragments > 0 {
+		stored.Format, stored.Base = stream.Format, full.seq
+	}
+	body, err := json.Marshal(stored)
+	if err != nil {
+		return err
+	}
+	if !listAll {
+		full.bytesSince += w.sinceCheckpoint + len(body) + len(tables) - len(stored.Tables)
+	}
+	w.sinceCheckpoint, w.state.Notice = 0, stream.Notice{}
+	return send(w.stream.Subject(kind), body)
+}
+
+func parseCheckpoint(body []byte) (c storedCheckpoint, err error) {
 	if _, err := stream.ParseCheckpoint(body); err != nil {
-		return m, err
+		return c, err
 	}
-	return m, json.Unmarshal(body, &m)
+	return c, json.Unmarshal(body, &c)
+}
+
+// addTables puts the tables of a checkpoint's list into the state.
+func (s *streamState) addTables(list []byte) error {
+	var tables []*tableState
+	if err := json.Unmarshal(list, &tables); err != nil {
+		return err
+	}
+	for _, table := range tables {
+		s.tables.put(table)
+	}
+	return nil
 }

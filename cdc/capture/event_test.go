@@ -25,7 +25,7 @@ func TestEventJSON(t *testing.T) {
 	oldKey := image("7", "", "", "")
 
 	body := change{op: cdc.Create, table: table, after: image("9007199254740993", "1234", "", "null"), older: oldKey, moved: true}.
-		appendJSON(nil, cdc.Position{Tx: "0/1", Step: 2, Row: 3}, 10, 20, 0)
+		appendJSON(nil, provenance{at: cdc.Position{Tx: "0/1", Step: 2, Row: 3}, committedMs: 10, publishedMs: 20}, 0)
 	require.JSONEq(t, `{"op":"c","key":{"id":9007199254740993},"old_key":{"id":7},"before":null,
 		"after":{"id":9007199254740993,"n":null},"unchanged":["body"],
 		"source":{"name":"shop","schema":"public","table":"t","position":"0/1#2.3","ts_ms":10},"ts_ms":20}`, string(body))

@@ -85,6 +85,8 @@ func newPublisher(ctx context.Context, fail context.CancelCauseFunc, options nat
 	return p, nil
 }
 
+func (p *publisher) lastSeq() uint64 { return p.last }
+
 func (p *publisher) close() { p.conn.Close() }
 
 // replyPrefix names the batch of the reader that started after a sequence, and asks for an ack every 500 messages.
@@ -92,10 +94,10 @@ func replyPrefix(inbox string, startedAfter uint64) string {
 	return fmt.Sprintf("%s.%d.500.fail.", inbox, startedAfter)
 }
 
-// succeed readies the publisher to write after last, which was read from the stream before this call.
+// takeOver readies the publisher to write after last, which was read from the stream before this call.
 // It ends the predecessor's open batch, by telling the server of a gap in it. Any batch that
 // the predecessor starts later either moves the stream past last, or is refused.
-func (p *publisher) succeed(subject string, predecessor, last uint64) error {
+func (p *publisher) takeOver(subject string, predecessor, last uint64) error {
 	const unknownBatch = 10208
 	inbox := p.conn.NewInbox()
 	answers, err := p.conn.SubscribeSync(inbox + ".>")

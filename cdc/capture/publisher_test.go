@@ -29,7 +29,7 @@ func TestNothingOfAPredecessorFollowsAClaim(t *testing.T) {
 				require.NoError(t, err)
 				t.Cleanup(p.close)
 				after = end()
-				return p.succeed("s.claim", predecessor, after) == nil && p.commit("s.claim", nil) == nil
+				return p.takeOver("s.claim", predecessor, after) == nil && p.commit("s.claim", nil) == nil
 			})
 			return p, after
 		}

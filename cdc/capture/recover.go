@@ -4,105 +4,187 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/cdc/stream"
+	"github.com/tailrace/tailrace/config"
 )
 
-// end is what a new reader learns from its stream.
-type end struct {
+// streamEnd is what a new attempt learns from its stream.
+type streamEnd struct {
 	stream.View
-	state mark
-	// sound is the last message to build on. It is below LastSeq only if the store was damaged.
-	sound uint64
-	// predecessor is the sequence after which the last reader started.
+	stream *stream.Stream
+	state  streamState
+	// lastIntact is the last message to build on. It is below LastSeq only if the store was damaged.
+	lastIntact uint64
+	// predecessor is the sequence after which the previous attempt started.
 	predecessor uint64
 }
 
-// readEnd works out where capture stopped. Its error is a Gap if the stream no longer says.
-func readEnd(ctx context.Context, s *stream.Stream) (end, error) {
+// readEnd works out where capture stopped. Its error is a gap if the stream no longer says.
+func readEnd(ctx context.Context, s *stream.Stream) (*streamEnd, error) {
 	v, err := s.View(ctx)
-	e := end{View: v, sound: v.LastSeq}
+	e := &streamEnd{View: v, stream: s, lastIntact: v.LastSeq}
 	if err != nil || v.LastSeq == 0 {
 		return e, err
 	}
-	if err := readState(ctx, s, &e); err != nil {
+	msg, last, err := e.lastCheckpoint(ctx)
+	if err != nil {
 		return e, err
 	}
-	e.predecessor = e.state.Settled
-	if v.NumDeleted > 0 {
-		if err := findHole(ctx, s, &e); err != nil {
+	e.predecessor = last.StartedAfter
+	if hole, err := e.firstHole(ctx); err != nil {
+		return e, err
+	} else if hole != 0 {
+		e.lastIntact = hole - 1
+		if msg, last, err = e.lastCheckpoint(ctx); err != nil {
 			return e, err
 		}
 	}
-	// No follower's cursor rests on a piece of a large event, so a mended stream must not build on one.
-	for ; e.sound < e.LastSeq; e.sound-- {
-		if msg, err := e.At(ctx, e.sound); msg == nil || !s.IsFragment(msg.Subject) {
+
+	state := last.streamState
+	state.Notice = stream.Notice{}
+	if err := e.readTables(ctx, &state, msg, last); err != nil {
+		return e, err
+	}
+	e.state = state
+	if err := e.readLastEvent(ctx, msg.Sequence); err != nil {
+		return e, err
+	}
+	// No follower's cursor rests on a fragment, so a repaired stream must not build on one.
+	for ; e.lastIntact < e.LastSeq; e.lastIntact-- {
+		if msg, err := e.At(ctx, e.lastIntact); msg == nil || !s.IsFragment(msg.Subject) {
 			return e, err
 		}
 	}
 	return e, nil
 }
 
-// findHole moves the end back to before the first message that is missing without explanation.
-func findHole(ctx context.Context, s *stream.Stream, e *end) error {
-	info, err := e.Info(ctx, jetstream.WithDeletedDetails(true))
-	if err != nil {
-		return err
-	}
-	holes := slices.DeleteFunc(info.State.Deleted, func(seq uint64) bool { return seq <= e.state.Settled })
-	if len(holes) == 0 {
-		return nil
-	}
-	e.sound = slices.Min(holes) - 1
-	return readState(ctx, s, e)
+// resume returns where a reader must start.
+func (e *streamEnd) resume(source *config.Source) Resume {
+	from := e.state.resume(source)
+	from.Unused = e.LastSeq == 0
+	return from
 }
 
-// readState sets e.state from the messages up to e.sound, and lowers e.sound to one that exists.
-func readState(ctx context.Context, s *stream.Stream, e *end) error {
-	marked, err := e.Last(ctx, s.Subject(stream.AnyCheckpoint), stream.UpTo(e.sound))
-	if err != nil {
-		return err
-	}
-	if marked == nil {
-		return cdc.Gap("stream %s has lost its checkpoint; it was purged or damaged", s.Name())
-	}
-	if e.state, err = parseMark(marked.Data); err != nil {
-		return err
-	}
-	e.state.Notice = stream.Notice{}
+func (e *streamEnd) checkpointLost() error {
+	return cdc.Gap("stream %s has lost its checkpoint; it was purged or damaged", e.stream.Name())
+}
 
-	last, err := e.Last(ctx, ">", stream.UpTo(e.sound))
+// lastCheckpoint returns the last checkpoint up to e.lastIntact.
+func (e *streamEnd) lastCheckpoint(ctx context.Context) (*jetstream.RawStreamMsg, storedCheckpoint, error) {
+	msg, err := e.Last(ctx, e.stream.Subject(stream.AnyCheckpoint), stream.UpTo(e.lastIntact))
+	if err != nil {
+		return nil, storedCheckpoint{}, err
+	}
+	if msg == nil {
+		return nil, storedCheckpoint{}, e.checkpointLost()
+	}
+	checkpoint, err := parseCheckpoint(msg.Data)
+	return msg, checkpoint, err
+}
+
+// firstHole returns the first missing sequence that no earlier attempt has dealt with, or 0.
+func (e *streamEnd) firstHole(ctx context.Context) (uint64, error) {
+	if e.NumDeleted == 0 {
+		return 0, nil
+	}
+	info, err := e.Info(ctx, jetstream.WithDeletedDetails(true))
+	if err != nil {
+		return 0, err
+	}
+	holes := slices.DeleteFunc(info.State.Deleted, func(seq uint64) bool { return seq <= e.predecessor })
+	if len(holes) == 0 {
+		return 0, nil
+	}
+	return slices.Min(holes), nil
+}
+
+// readTables fills the state's table list from the last checkpoint, and from those that it builds on.
+func (e *streamEnd) readTables(ctx context.Context, state *streamState, msg *jetstream.RawStreamMsg, last storedCheckpoint) error {
+	if last.Base == 0 {
+		state.fullList = fullList{seq: msg.Sequence, bytes: len(last.Tables), written: msg.Time}
+		return state.addTables(last.Tables)
+	}
+	full := &state.fullList
+	*full = fullList{seq: last.Base, checkpointsSince: -1, bytesSince: int((e.LastSeq - last.Base) * (e.Bytes / max(e.Msgs, 1)))}
+	subjects, span := []string{e.stream.Subject(stream.AnyCheckpoint)}, stream.Range{From: last.Base, To: msg.Sequence}
+	err := e.stream.Bus.Scan(ctx, e.stream.Name(), subjects, span, func(meta *jetstream.MsgMetadata, body []byte) error {
+		checkpoint, err := parseCheckpoint(body)
+		if err != nil {
+			return err
+		}
+		if full.checkpointsSince++; checkpoint.Ordinal != full.checkpointsSince {
+			return e.checkpointLost()
+		}
+		list := []byte(checkpoint.Tables)
+		for seq := meta.Sequence.Stream - uint64(checkpoint.TableFragments); seq < meta.Sequence.Stream; seq++ {
+			fragment, err := e.At(ctx, seq)
+			if err != nil {
+				return err
+			}
+			if fragment == nil {
+				return e.checkpointLost()
+			}
+			list = append(list, fragment.Data...)
+		}
+		if checkpoint.Ordinal == 0 {
+			full.bytes, full.written = len(list), meta.Timestamp
+		}
+		return state.addTables(list)
+	})
+	if err == nil && full.checkpointsSince != last.Ordinal {
+		return e.checkpointLost()
+	}
+	return err
+}
+
+// readLastEvent adds to the state what the last event after a checkpoint says.
+// It also lowers e.lastIntact to a message that exists.
+func (e *streamEnd) readLastEvent(ctx context.Context, checkpoint uint64) error {
+	last, err := e.Last(ctx, ">", stream.UpTo(e.lastIntact))
 	if err != nil || last == nil {
 		return err
 	}
-	e.sound = last.Sequence
-	for seq := e.sound; seq > marked.Sequence; seq-- {
+	e.lastIntact = last.Sequence
+	for seq := e.lastIntact; seq > checkpoint; seq-- {
 		msg, err := e.At(ctx, seq)
 		if err != nil {
 			return err
 		}
-		if msg == nil || !s.Bus.Names.IsEvent(msg.Subject) {
-			continue // the parts of an event that never got its stub
+		// Passed over are fragments that never got their stub, and whatever somebody else has published here.
+		if msg != nil && e.stream.Bus.Names.IsEvent(msg.Subject) && e.state.addLastEvent(msg.Data) {
+			break
 		}
-		event, _ := cdc.ParseEvent(seq, msg.Data)
-		at, err := cdc.ParsePosition(event.Position)
-		if err != nil {
-			continue // somebody else has published here
-		}
-		if cdc.FromLog(event.Position) { // a snapshot's events always follow a mark, and add nothing to it
-			e.state.Last = at
-		}
-		break
 	}
 	return nil
 }
 
-// cut removes what follows a hole, so that it can be read from the source again, in order.
-func (e end) cut(ctx context.Context) error {
-	for seq := e.sound + 1; seq <= e.LastSeq; {
+// addLastEvent records that the stream ends in this event. It reports false if the message is not an event.
+func (s *streamState) addLastEvent(body []byte) bool {
+	event, _ := cdc.ParseEvent(0, body)
+	at, err := cdc.ParsePosition(event.Position)
+	if err != nil {
+		return false
+	}
+	if !cdc.FromLog(event.Position) {
+		return true // a snapshot's events always follow a checkpoint, and add nothing to it
+	}
+	fingerprint := strings.TrimPrefix(strings.TrimPrefix(event.Tx, at.Tx), txSeparator)
+	s.LastChange, s.OpenTx = at, event.Tx
+	s.LastTx = txRecord{ID: at.Tx, CommittedMs: event.Committed.UnixMilli(), Fingerprint: fingerprint, Whole: event.TxEnd}
+	if event.TxEnd {
+		s.OpenTx = ""
+	}
+	return true
+}
+
+// removeDamagedTail deletes what follows a hole, so that it can be read from the source again, in order.
+func (e *streamEnd) removeDamagedTail(ctx context.Context) error {
+	for seq := e.lastIntact + 1; seq <= e.LastSeq; {
 		msg, err := e.Next(ctx, ">", seq)
 		if err != nil || msg == nil || msg.Sequence > e.LastSeq {
 			return err

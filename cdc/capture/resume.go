@@ -10,5 +10,5 @@ import (
 // ResumePoint returns where capture would go on from if it started now. It changes nothing.
 func ResumePoint(ctx context.Context, s *stream.Stream, settings *config.Source) (Resume, error) {
 	e, err := readEnd(ctx, s)
-	return e.state.resume(settings), err
+	return e.resume(settings), err
 }

@@ -110,19 +110,19 @@ func (c columnShapes) index(name uint32) int {
 	return slices.IndexFunc(c, func(column columnShape) bool { return column.Name == name })
 }
 
-func fingerprint(texts ...string) uint32 { return uint32(xxhash.Sum64(fmt.Appendf(nil, "%q", texts))) }
+func digest(texts ...string) uint32 { return uint32(xxhash.Sum64(fmt.Appendf(nil, "%q", texts))) }
 
 // typeUpTo is the digest of a column's type with only its first labels.
 func (c ColumnDefinition) typeUpTo(labels uint32) uint32 {
-	return fingerprint(append([]string{c.Type}, c.Labels[:min(int(labels), len(c.Labels))]...)...)
+	return digest(append([]string{c.Type}, c.Labels[:min(int(labels), len(c.Labels))]...)...)
 }
 
 func shapeOf(table Definition) *shape {
-	s := &shape{Storage: fingerprint(table.Storage), MaxAttnum: table.MaxAttnum}
+	s := &shape{Storage: digest(table.Storage), MaxAttnum: table.MaxAttnum}
 	var key, stamps, keyStamps []string
 	for _, c := range table.Columns {
 		size := cmp.Or(uint32(len(c.Labels)), c.Size)
-		s.Columns = append(s.Columns, columnShape{Name: fingerprint(c.Name), Type: c.typeUpTo(size), Size: size, Attnum: c.Attnum, Nullable: c.Nullable})
+		s.Columns = append(s.Columns, columnShape{Name: digest(c.Name), Type: c.typeUpTo(size), Size: size, Attnum: c.Attnum, Nullable: c.Nullable})
 		if c.Stamp != "" {
 			stamps = append(stamps, c.Stamp)
 		}
@@ -130,7 +130,7 @@ func shapeOf(table Definition) *shape {
 			key, keyStamps = append(key, c.Name), append(keyStamps, c.Stamp)
 		}
 	}
-	s.Key, s.Stamps, s.KeyStamps = fingerprint(key...), fingerprint(stamps...), fingerprint(keyStamps...)
+	s.Key, s.Stamps, s.KeyStamps = digest(key...), digest(stamps...), digest(keyStamps...)
 	return s
 }
 
@@ -148,7 +148,7 @@ func (s *shape) altered(by Alteration) *shape {
 		}
 	}
 	for _, name := range by.Defined {
-		if next.Columns.index(fingerprint(name)) < 0 && !next.Copied {
+		if next.Columns.index(digest(name)) < 0 && !next.Copied {
 			next.column(name).State = added
 			continue
 		}
@@ -177,7 +177,7 @@ func (s *shape) altered(by Alteration) *shape {
 func (s *shape) published(names []string) *shape {
 	var present columnShapes
 	for _, name := range names {
-		present = append(present, columnShape{Name: fingerprint(name)})
+		present = append(present, columnShape{Name: digest(name)})
 	}
 	next, last := s.clone(), -1
 	for i, column := range s.Columns {
@@ -205,9 +205,9 @@ func (s *shape) clone() *shape {
 
 // column finds a column in a clone. One that is not there is taken in as doubtful.
 func (s *shape) column(name string) *columnShape {
-	i := s.Columns.index(fingerprint(name))
+	i := s.Columns.index(digest(name))
 	if i < 0 {
-		i, s.Columns = len(s.Columns), append(s.Columns, columnShape{Name: fingerprint(name), State: doubtful})
+		i, s.Columns = len(s.Columns), append(s.Columns, columnShape{Name: digest(name), State: doubtful})
 	}
 	return &s.Columns[i]
 }
@@ -220,9 +220,9 @@ func (c *columnShape) redefine() {
 	}
 }
 
-// advance returns a table's present shape, and the phase that the change from s calls for:
+// compare returns a table's present shape, and the phase that the change from s calls for:
 // clearing if rows may have other keys, reading if they may have other values, and otherwise live.
-func (s *shape) advance(table Definition) (*shape, phase) {
+func (s *shape) compare(table Definition) (*shape, phase) {
 	next := shapeOf(table)
 	if s == nil {
 		return next, live

@@ -3,226 +3,268 @@ package capture
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/internal/lib/clock"
+	"github.com/tailrace/tailrace/internal/lib/wake"
 )
 
-// One mechanism serves first, resumed and requested snapshots. Between two transactions of the log,
-// a chunk of rows is read as it is now and published, followed by a mark with its cursor. The log
-// may then replay changes older than the chunk, but it ends on the newest, so the stream converges.
+// One mechanism serves first, resumed and requested snapshots. Between two transactions of the log, a chunk of rows is
+// read as it is now and published, followed by a checkpoint with its resume key. The log may then deliver changes
+// that are older than the chunk, but it ends on the newest, so applying the stream still gives the table.
 
-const (
-	firstChunkRows = 64
-	maxChunkRows   = 50_000
-	// chunkTime is what a chunk should take: the log waits meanwhile, and so would an ALTER TABLE.
-	chunkTime = 150 * time.Millisecond
-	// progressEvery paces the log lines about a long snapshot.
-	progressEvery = 5 * time.Second
-)
+// logProgressEvery paces the log lines about a long snapshot.
+const logProgressEvery = 5 * time.Second
 
-// snapshotter is the state that the snapshot loop keeps from chunk to chunk.
+// snapshotter takes an attempt's snapshots, one table at a time. What is left to do is in the tables' states.
 type snapshotter struct {
-	*capture
-	table  cdc.TableName
-	limit  int
-	logged time.Time
+	*attempt
+	wake chan struct{}
+	// current is the index of the table that is being read.
+	current int
+	logged  time.Time
+	// estimates holds the server's guess at each table's rows.
+	estimates atomic.Pointer[map[cdc.TableName]int64]
 }
 
-func (c *capture) readSnapshots(ctx context.Context) error {
-	s := &snapshotter{capture: c, logged: time.Now()}
-	// What the reader notes of a table must be in the stream before any of its rows.
-	if err := c.inspect(ctx); err != nil {
+func newSnapshotter(a *attempt) *snapshotter {
+	s := &snapshotter{attempt: a, wake: make(chan struct{}, 1), logged: time.Now()}
+	s.estimates.Store(&map[cdc.TableName]int64{})
+	return s
+}
+
+// wakeUp tells the snapshot loop that there may be work.
+func (s *snapshotter) wakeUp() { wake.Up(s.wake) }
+
+func (s *snapshotter) run(ctx context.Context) error {
+	// A table's note and shape must be in the stream before any of its rows, or a change in between would go unseen.
+	if err := s.inspect(ctx); err != nil {
 		return err
 	}
-	if err := c.takeRequest(ctx); err != nil {
+	if err := s.takeRequest(ctx); err != nil {
 		return err
 	}
 	for {
-		select {
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		case <-c.wake:
-		}
-		if err := s.finishAll(ctx); err != nil {
-			return err
-		}
-	}
-}
-
-// snapshotting reports whether the last mark had an unfinished snapshot.
-func (c *capture) snapshotting() bool { return len(c.part.Report().Snapshots) > 0 }
-
-func (s *snapshotter) finishAll(ctx context.Context) error {
-	if err := s.estimate(ctx); err != nil {
-		return err
-	}
-	for s.snapshotting() {
-		var (
-			started  time.Time
-			toJoin   []cdc.TableName
-			postpone bool
-		)
-		err := s.w.between(func() (err error) {
-			started = time.Now()
-			toJoin, err = s.step(ctx)
-			if postpone = errors.Is(err, ErrNotVisible); postpone {
-				return nil
-			}
-			return err
-		})
-		switch {
-		case err != nil:
-		case postpone:
-			s.progress(ctx, 0, "snapshot is waiting for open transactions to end")
-			err = clock.Sleep(ctx, max(10*time.Millisecond, time.Since(started)))
-		case toJoin != nil:
-			err = s.join(ctx, toJoin)
-		default:
-			err = s.yield(ctx, time.Since(started))
-		}
+		retryAt, err := s.readAll(ctx)
 		if err != nil {
 			return err
 		}
+		var retry <-chan time.Time
+		if !retryAt.IsZero() {
+			retry = time.After(time.Until(retryAt))
+		}
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-s.wake:
+		case <-retry:
+		}
 	}
-	return nil
 }
 
-func (s *snapshotter) estimate(ctx context.Context) error {
-	tables, err := s.source.Describe(ctx)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.estimates = map[cdc.TableName]int64{}
-	for _, table := range tables {
-		s.estimates[table.Name] = table.Rows
-	}
-	return err
+// snapshotWork is what the snapshot loop can do next.
+type snapshotWork struct {
+	// read is a table with rows to read now. If it is nil, the other fields are filled in.
+	read *tableState
+	// finish names the tables that are read, and wait only for the log to catch up.
+	finish []cdc.TableName
+	// retryAt is when a chunk that failed or was postponed is next due, or zero if there is none.
+	retryAt time.Time
 }
 
-// step publishes the next piece of a snapshot. If there is none, it returns the tables that wait for the log.
-func (s *snapshotter) step(ctx context.Context) (toJoin []cdc.TableName, err error) {
-	table := s.w.state.pending()
-	if table == nil {
-		return nil, nil
+// findWork needs the transaction lock. Reading comes before finishing, so that one wait for the log can end many snapshots.
+func (s *snapshotter) findWork() (work snapshotWork) {
+	tables, now := s.w.state.tables.all, time.Now()
+	for i := range tables {
+		at := (s.current + i) % len(tables)
+		switch table := tables[at]; {
+		case table.Phase == live || s.problems.names(table.TableName):
+		case table.Phase == catchingUp && len(table.Reread) == 0:
+			work.finish = append(work.finish, table.TableName)
+		case !now.Before(table.chunks.retryAt):
+			s.current = at
+			return snapshotWork{read: table}
+		case work.retryAt.IsZero() || table.chunks.retryAt.Before(work.retryAt):
+			work.retryAt = table.chunks.retryAt
+		}
 	}
-	if table.Phase == joining && len(table.Reread) == 0 {
-		for _, table := range s.w.state.Tables {
-			if table.Phase == joining {
-				toJoin = append(toJoin, table.TableName)
+	s.current = 0
+	return work
+}
+
+// readAll takes snapshots until there is nothing that can be done now. It returns when to try again, if ever.
+func (s *snapshotter) readAll(ctx context.Context) (retryAt time.Time, err error) {
+	for {
+		var (
+			work    snapshotWork
+			started time.Time
+		)
+		err := s.w.between(func() error {
+			if work, started = s.findWork(), time.Now(); work.read == nil {
+				return nil
 			}
+			return s.publishNext(ctx, work.read)
+		})
+		switch {
+		case err != nil:
+		case work.read != nil:
+			s.loadEstimate(ctx, work.read.TableName)
+			err = s.yieldToLog(ctx, time.Since(started))
+		case work.finish != nil:
+			err = s.finish(ctx, work.finish)
+		default:
+			s.report()
+			return work.retryAt, nil
 		}
-		return toJoin, nil
+		if err != nil {
+			return time.Time{}, err
+		}
 	}
+}
 
-	if s.w.unmarked > 0 { // a snapshot's events say nothing of the log, so a mark must
-		if err := s.w.mark(); err != nil {
-			return nil, err
+// loadEstimate reads all tables' estimates if this one's is not yet known. They serve only to show progress.
+func (s *snapshotter) loadEstimate(ctx context.Context, name cdc.TableName) {
+	if _, known := (*s.estimates.Load())[name]; known {
+		return
+	}
+	estimates := map[cdc.TableName]int64{}
+	for _, name := range cdc.TableNames(s.settings) {
+		estimates[name] = 0
+	}
+	tables, _ := s.source.Describe(ctx)
+	for _, table := range tables {
+		estimates[table.Name] = table.Rows
+	}
+	s.estimates.Store(&estimates)
+}
+
+// publishNext publishes the next piece of a table's snapshot. It needs the transaction lock.
+func (s *snapshotter) publishNext(ctx context.Context, table *tableState) (err error) {
+	if s.w.sinceCheckpoint > 0 { // after a crash, a snapshot's events would not tell how far the log was read
+		if err := s.w.checkpoint(); err != nil {
+			return err
 		}
+	}
+	name := table.TableName
+	if table.Phase == clearing {
+		s.w.state.tables.edit(name).Phase = reading
+		err = s.w.addUnlogged(change{op: cdc.Truncate, table: s.w.tableWithoutColumns(name), resync: true}, time.Now().UnixMilli())
+	} else {
+		err = s.readChunk(ctx, table)
 	}
 	switch {
-	case table.Phase == clearing:
-		table.Phase = reading
-		err = s.w.unlogged(change{op: cdc.Truncate, table: s.w.bareTable(table.TableName), resync: true}, time.Now().UnixMilli())
-	case len(table.Reread) > 0:
-		if _, _, err = s.read(ctx, Chunk{Table: table.TableName, Only: table.Reread[0], Limit: 1}); err == nil {
-			table.Reread = table.Reread[1:]
-		}
-	default:
-		err = s.readNext(ctx, table)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return nil, s.w.markAhead()
-}
-
-func (s *snapshotter) readNext(ctx context.Context, table *tableState) error {
-	if s.table != table.TableName {
-		s.table, s.limit = table.TableName, firstChunkRows
-	}
-	started := time.Now()
-	next, rows, err := s.read(ctx, Chunk{Table: table.TableName, After: table.Cursor, Limit: s.limit})
-	if err != nil {
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case cdc.IsGap(err):
 		return err
 	}
-	s.limit = nextLimit(s.limit, time.Since(started), s.w.unmarked, s.w.checkpointSpacing)
-	table.Cursor, table.Rows = next, table.Rows+rows
-	if next == "" {
-		table.Phase = joining
+	if problem, known := table.chunks.record(name, err, time.Now()); known && s.problems.setSnapshot(name, problem) {
+		s.reportFindings(ctx)
 	}
-	s.progress(ctx, table.Rows, "snapshot in progress")
-	return nil
-}
-
-// nextLimit sizes a chunk so that it takes about chunkTime and fits between two marks.
-//
-// On a slow link or a busy server, round trips alone can take longer than chunkTime. Smaller chunks would
-// be no quicker there, and the snapshot would never overtake the inserts, so time shrinks them only so far.
-func nextLimit(rows int, took time.Duration, bytes, maxBytes int) int {
-	const fewestForTime, fewest = 1000, 8
-	byTime := max(float64(rows)*float64(chunkTime)/float64(took+1), fewestForTime)
-	bySize := float64(rows) * float64(maxBytes) / float64(bytes+1)
-	return max(int(min(byTime, bySize, 4*float64(rows), maxChunkRows)), fewest)
-}
-
-func (s *snapshotter) read(ctx context.Context, chunk Chunk) (next string, rows int64, err error) {
-	now := time.Now().UnixMilli()
-	next, err = s.reader.Chunk(ctx, chunk, func(table *Table, row *Image) error {
-		rows++
-		return s.w.unlogged(change{op: cdc.Read, table: table, after: row}, now)
-	})
+	s.logProgress(ctx, table, err)
 	if err != nil {
-		return "", 0, fmt.Errorf("snapshot %s: %w", chunk.Table, err)
+		return nil
 	}
-	return next, rows, nil
+	return s.w.checkpointWithoutWaiting()
 }
 
-// join ends snapshots once the log has caught up with their last chunks. From
-// that mark on, applying the stream gives the table at every transaction's end.
-func (s *snapshotter) join(ctx context.Context, tables []cdc.TableName) error {
+// finish ends snapshots once the log has caught up with their last chunks. From that
+// checkpoint on, applying the stream gives the table at every transaction's end.
+func (s *snapshotter) finish(ctx context.Context, tables []cdc.TableName) error {
 	if err := s.reader.Barrier(ctx); err != nil {
 		return err
 	}
+	s.estimates.Store(&map[cdc.TableName]int64{})
 	return s.w.between(func() error {
-		for i := range s.w.state.Tables {
-			table := &s.w.state.Tables[i]
-			if table.Phase == joining && len(table.Reread) == 0 && slices.Contains(tables, table.TableName) {
-				zerolog.Ctx(ctx).Info().Stringer("table", table.TableName).Int64("rows", table.Rows).Msg("snapshot done")
-				table.Phase, table.Rows = live, 0
-				s.w.state.End = append(s.w.state.End, table.TableName)
+		for names := range slices.Chunk(tables, maxNamesPerNotice) {
+			for _, name := range names {
+				if table := s.w.state.tables.edit(name); table.Phase == catchingUp && len(table.Reread) == 0 {
+					zerolog.Ctx(ctx).Info().Stringer("table", name).Int64("rows", table.Rows).Msg("snapshot done")
+					table.snapshotState, s.w.state.End = snapshotState{}, append(s.w.state.End, name)
+				}
+			}
+			if err := s.w.checkpoint(); err != nil {
+				return err
 			}
 		}
-		return s.w.mark()
+		return nil
 	})
 }
 
-// yield lets the log run for as long as it is busy, up to as long as the last chunk took.
-func (s *snapshotter) yield(ctx context.Context, took time.Duration) error {
+// await returns once every snapshot is done or is a finding. Those that are findings get another try first.
+func (s *snapshotter) await(ctx context.Context) error {
+	unfinished := func(table *tableState) bool {
+		return table.Phase != live && !s.problems.names(table.TableName) && !table.chunks.blocked()
+	}
+	for first, waiting := true, true; ; first = false {
+		err := s.w.between(func() error {
+			for i := 0; first && i < len(s.w.state.tables.all); i++ {
+				s.w.state.tables.all[i].chunks.retryNow()
+			}
+			waiting = slices.ContainsFunc(s.w.state.tables.all, unfinished)
+			return nil
+		})
+		if err != nil || !waiting {
+			s.report()
+			return err
+		}
+		s.wakeUp()
+		if err := clock.Sleep(ctx, 10*time.Millisecond); err != nil {
+			return err
+		}
+	}
+}
+
+// yieldToLog lets the log run for as long as it is busy, up to as long as the last chunk took.
+func (s *snapshotter) yieldToLog(ctx context.Context, took time.Duration) error {
 	for started := time.Now(); time.Since(started) < took; {
 		before := s.w.transactions.Load()
 		if err := clock.Sleep(ctx, time.Millisecond); err != nil {
 			return err
 		}
-		if s.w.transactions.Load() == before && len(s.w.turn) == 0 {
+		if s.w.transactions.Load() == before && len(s.w.txLock) == 0 {
 			break
 		}
 	}
 	return nil
 }
 
-func (s *snapshotter) progress(ctx context.Context, rows int64, message string) {
-	if time.Since(s.logged) < progressEvery {
+func (s *snapshotter) logProgress(ctx context.Context, table *tableState, chunkErr error) {
+	if time.Since(s.logged) < logProgressEvery {
 		return
 	}
 	s.logged = time.Now()
-	line := zerolog.Ctx(ctx).Info().Stringer("table", s.table)
-	if rows > 0 {
-		line = line.Int64("rows", rows).Int64("of_about", s.estimates[s.table])
+	switch log := zerolog.Ctx(ctx).With().Stringer("table", table.TableName).Logger(); {
+	case chunkErr == nil:
+		log.Info().Int64("rows", table.Rows).Int64("of_about", (*s.estimates.Load())[table.TableName]).Msg("snapshot in progress")
+	case errors.Is(chunkErr, ErrNotVisible):
+		log.Info().Msg("snapshot is waiting for open transactions to end")
 	}
-	line.Msg(message)
+}
+
+// report shows the unfinished snapshots in `tailrace status`, with those that are being read first.
+func (s *snapshotter) report() {
+	const most = 20 // the report is one message, and is written every second
+	tables := s.w.saved.where(func(t tableState) bool { return t.Phase != live })
+	rank := func(t tableState) int {
+		switch {
+		case t.unread():
+			return 1
+		case t.Phase == catchingUp:
+			return 2
+		}
+		return 0
+	}
+	slices.SortStableFunc(tables, func(a, b tableState) int { return rank(a) - rank(b) })
+	var snapshots []stream.SnapshotProgress
+	for _, table := range tables[:min(len(tables), most)] {
+		snapshots = append(snapshots, stream.SnapshotProgress{Table: table.String(), Rows: table.Rows, Estimate: (*s.estimates.Load())[table.TableName]})
+	}
+	s.part.UpdateCapture(func(r *stream.CaptureReport) { r.Snapshots = snapshots })
 }

@@ -2,41 +2,49 @@ package capture
 
 import (
 	"bytes"
-	"context"
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/dustin/go-humanize"
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/config"
 )
 
 // Table is a table's layout at some point in the log, with the JSON that never varies made ready.
+// It belongs to the first Writer that it is given to.
 type Table struct {
-	Name    cdc.TableName
-	subject string   // set by the Writer
-	origin  []byte   // from "source" up to the position's value
-	labels  [][]byte // per column: "name":
-	wanted  []bool
-	columns []int // the wanted ones
-	key     []int
+	Name cdc.TableName
 
-	names []string
+	// These three have an entry for each column. A label is a name as a JSON key: "name":
+	names  []string
+	labels [][]byte
+	wanted []bool
+	// columns and key are the indexes of the captured columns, and of the primary key's.
+	columns, key []int
+	// sourceJSON is the event's text from "source" up to the value of its position.
+	sourceJSON []byte
 	// lacksExcluded warns that an excluded column may be here under another name.
 	lacksExcluded bool
+
+	// The Writer fills these in at the table's first event.
+	subject string
+	state   *tableState
 }
 
 // NewTable lays out a configured table. key holds the indexes of the primary key's columns.
+// If the table cannot be captured with this layout, the error is a cdc.TableError.
 func NewTable(source *config.Source, name cdc.TableName, columns []string, key []int) (*Table, error) {
 	settings, ok := source.Table(name.Schema, name.Name)
 	if !ok {
 		return nil, fmt.Errorf("table %s is not configured", name)
 	}
 	if len(key) == 0 {
-		return nil, cdc.Gap("table %s had no primary key at this point in the log", name)
+		return nil, cdc.Unfit(name, fmt.Sprintf("ALTER TABLE %s ADD PRIMARY KEY (...); -- unless it has one again", name),
+			"table %s had no primary key when it was changed", name)
 	}
-	t := &Table{Name: name, origin: origin(source.Name, name)}
-	t.names = columns
+	t := &Table{Name: name, names: columns, sourceJSON: sourceJSON(source.Name, name)}
 	t.lacksExcluded = slices.ContainsFunc(settings.Exclude, func(excluded string) bool {
 		return !slices.ContainsFunc(columns, func(column string) bool { return strings.EqualFold(column, excluded) })
 	})
@@ -46,7 +54,7 @@ func NewTable(source *config.Source, name cdc.TableName, columns []string, key [
 		if wanted {
 			t.columns = append(t.columns, i)
 		} else if slices.Contains(key, i) {
-			return nil, fmt.Errorf("column %s of %s is part of the primary key but is not captured; change include or exclude", column, name)
+			return nil, &cdc.TableError{Finding: cdc.KeyNotCaptured(name, column)}
 		}
 		t.wanted = append(t.wanted, wanted)
 		t.labels = append(t.labels, append(cdc.AppendString(nil, column), ':'))
@@ -54,7 +62,7 @@ func NewTable(source *config.Source, name cdc.TableName, columns []string, key [
 	return t, nil
 }
 
-func origin(source string, name cdc.TableName) []byte {
+func sourceJSON(source string, name cdc.TableName) []byte {
 	text := cdc.AppendString([]byte(`,"source":{"name":`), source)
 	text = cdc.AppendString(append(text, `,"schema":`...), name.Schema)
 	text = cdc.AppendString(append(text, `,"table":`...), name.Name)
@@ -64,37 +72,17 @@ func origin(source string, name cdc.TableName) []byte {
 // Wants reports whether column i is captured. A reader may skip the others' values.
 func (t *Table) Wants(i int) bool { return t.wanted[i] }
 
-// Image is a row's JSON values, one for each of its Table's columns.
-// A reader appends a value to Buf and calls Next. Appending nothing
-// says that the log does not carry the value, which is not the same as null.
-type Image struct {
-	Buf  []byte
-	ends []int
-}
+// CheckSize returns a cdc.TableError if a change whose captured values take this many bytes is too large to be
+// an event. The Writer refuses such a change too, but a reader that asks first saves the memory for encoding it.
+func (t *Table) CheckSize(bytes int) error { return t.checkSize(bytes, cdc.MaxEventBytes) }
 
-// Reset empties the image and keeps its memory.
-func (m *Image) Reset() { m.Buf, m.ends = m.Buf[:0], m.ends[:0] }
-
-// Next ends the current column's value.
-func (m *Image) Next() { m.ends = append(m.ends, len(m.Buf)) }
-
-// value returns column i, or nothing if it is not carried. A nil image carries none.
-func (m *Image) value(i int) []byte {
-	switch {
-	case m == nil || i >= len(m.ends):
+func (t *Table) checkSize(bytes, limit int) error {
+	if bytes <= limit {
 		return nil
-	case i == 0:
-		return m.Buf[:m.ends[0]]
 	}
-	return m.Buf[m.ends[i-1]:m.ends[i]]
-}
-
-// valueOr falls back on the row's older image for a value that did not change.
-func (m *Image) valueOr(older *Image, i int) []byte {
-	if value := m.value(i); len(value) > 0 {
-		return value
-	}
-	return older.value(i)
+	return cdc.Unfit(t.Name, "exclude the large column in the config, or make the row smaller",
+		"a row of %s takes at least %s as JSON, and the limit is %s (128 MiB, or half of nats.max_bytes)",
+		t.Name, humanize.IBytes(uint64(bytes)), humanize.IBytes(uint64(limit)))
 }
 
 // appendObject writes the given columns of a row, leaving out values that neither image carries.
@@ -117,14 +105,31 @@ func (t *Table) appendObject(dst []byte, columns []int, row, older *Image) []byt
 
 // appendUnchanged names the columns that appendObject left out, if any.
 func (t *Table) appendUnchanged(dst []byte, row, older *Image) []byte {
-	separator := `,"unchanged":[`
+	if t.Complete(older, row) {
+		return dst
+	}
+	return t.appendNames(dst, `,"unchanged":[`, func(i int) bool { return len(row.valueOr(older, i)) == 0 })
+}
+
+// appendJSONNulls names the columns that hold JSON's null, if any.
+func (t *Table) appendJSONNulls(dst []byte, row, older *Image) []byte {
+	if !row.hasJSONNulls() && !older.hasJSONNulls() {
+		return dst
+	}
+	return t.appendNames(dst, `,"json_null":[`, func(i int) bool { return row.isJSONNull(older, i) })
+}
+
+// appendNames writes opening, the names of the captured columns that are listed, and a closing bracket.
+// It writes nothing if no column is listed.
+func (t *Table) appendNames(dst []byte, opening string, listed func(column int) bool) []byte {
+	separator := opening
 	for _, i := range t.columns {
-		if len(row.valueOr(older, i)) == 0 {
+		if listed(i) {
 			dst = append(append(dst, separator...), t.labels[i][:len(t.labels[i])-1]...)
 			separator = ","
 		}
 	}
-	if separator == "," {
+	if separator != opening {
 		dst = append(dst, ']')
 	}
 	return dst
@@ -139,29 +144,10 @@ func (t *Table) KeyChanged(before, after *Image) bool {
 
 // Complete reports whether the two images of an update carry every captured column between them.
 func (t *Table) Complete(before, after *Image) bool {
-	return !slices.ContainsFunc(t.columns, func(i int) bool { return len(after.valueOr(before, i)) == 0 })
-}
-
-// vet keeps a renamed column from slipping past its exclusion. If the catalog lacks the excluded column too,
-// capture waits for the config to be put right. Otherwise the layout is an old one, and of its
-// columns only those that the table has today are published.
-func (c *capture) vet(ctx context.Context, t *Table) error {
-	unknown := func(i int) bool { return !slices.Contains(t.key, i) && !slices.Contains(c.columns[t.Name], t.names[i]) }
-	if slices.ContainsFunc(t.columns, unknown) {
-		tables, err := c.source.Describe(ctx)
-		if err != nil {
-			return err
-		}
-		if err := cdc.Refusal(cdc.CheckTables(c.settings, tables)); err != nil {
-			return err
-		}
-		c.columns = map[cdc.TableName][]string{}
-		for _, table := range tables {
-			for _, column := range table.Columns {
-				c.columns[table.Name] = append(c.columns[table.Name], column.Name)
-			}
+	for _, i := range t.columns {
+		if len(after.valueOr(before, i)) == 0 {
+			return false
 		}
 	}
-	t.columns, t.lacksExcluded = slices.DeleteFunc(t.columns, unknown), false
-	return nil
+	return true
 }

@@ -2,10 +2,7 @@ package capture
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -13,60 +10,96 @@ import (
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/cdc/stream"
+	"github.com/tailrace/tailrace/config"
 )
+
+// output is where a Writer's messages go: to NATS through a publisher, or into a Recorder's memory.
+type output interface {
+	// add sends a message without waiting for it to be stored.
+	add(subject string, body []byte) error
+	// commit sends a message and waits until it is stored, with all before it.
+	commit(subject string, body []byte) error
+	// lastSeq returns the stream sequence of the last message sent.
+	lastSeq() uint64
+}
 
 // Writer appends a Reader's transactions to the stream. One goroutine calls Begin, then Step and
 // the row methods, then Commit. After an error the Writer must not be used again.
 //
-// A transaction holds the Writer's turn from Begin to Commit; snapshots and marks take it between.
+// The transaction lock is held from Begin to Commit. Snapshots and periodic tasks take it between transactions.
 type Writer struct {
-	stream *stream.Stream
-	out    *publisher
-	turn   chan struct{}
-	// ended is closed when the attempt is over, which frees whoever waits for the turn.
-	ended <-chan struct{}
-	// snapshots is false for a source whose tables are read only on request.
-	snapshots bool
+	stream   *stream.Stream
+	settings *config.Source
+	out      output
+	// maxBody is the size of the largest message, and maxEvent that of the largest event, which may take many.
+	maxBody, maxEvent int
 	// checkpointSpacing is the most bytes between two checkpoints. History is discarded from one to the next.
 	checkpointSpacing int
+	// onCheckpoint is told of each checkpoint that is sent, with the tables that changed since the one before.
+	onCheckpoint func(changed []*tableState)
+	// onStored is told of the checkpoints that the server is known to have.
+	onStored func()
+	// guardExclusion is given each table that lacks an excluded column, before its first event.
+	guardExclusion func(*Table) error
 
-	// The fields below belong to the holder of the turn.
-	state       mark
-	marked      string // the checkpoint in the last mark known to be stored
-	unmarked    int    // bytes published since the last mark
-	markedAt    time.Time
-	markBytes   int
-	at          cdc.Position
-	committedMs int64
-	inTx        bool
-	noCascade   bool
-	body        []byte
-	// onMark is told of each mark, and onStored of those that the server is known to have.
-	onMark, onStored func(*mark)
-	// vet is given each table that lacks an excluded column, before its first event.
-	vet func(*Table) error
+	txLock chan struct{}
+	// ended is closed when the attempt is over, which frees whoever waits for the transaction lock.
+	ended <-chan struct{}
 
-	shapes shapes
+	// The fields below belong to the holder of the transaction lock.
+	state streamState
+	tx    openTransaction
+	// event is the one being encoded, and held the one before it. A logged event is held back
+	// until the next one or the commit shows whether it is its transaction's last.
+	event, held encodedEvent
+	// storedPosition is the log position in the last checkpoint that is known to be stored.
+	storedPosition string
+	// sinceCheckpoint is the bytes of the events published since the last checkpoint.
+	sinceCheckpoint int
 
-	// Read by status reports without the turn.
+	// The fields below are read without the transaction lock.
+	saved savedTables
+	// alterations counts the schema changes that the log has reported.
+	alterations  atomic.Uint64
 	events       atomic.Uint64
 	transactions atomic.Uint64
 	lagMs        atomic.Int64
 }
 
+// openTransaction is the transaction between Begin and Commit.
+type openTransaction struct {
+	open bool
+	provenance
+	record txRecord
+	// repeated says that the stream already holds all of its events.
+	repeated bool
+	// holding says that Writer.held has an event of it.
+	holding   bool
+	noCascade bool
+}
+
+func newWriter(ctx context.Context, s *stream.Stream, settings *config.Source, out output, maxBody int) *Writer {
+	streamBytes := int(s.Bus.Settings.MaxBytes)
+	return &Writer{
+		stream: s, settings: settings, out: out, txLock: make(chan struct{}, 1), ended: ctx.Done(),
+		maxBody: maxBody, maxEvent: min(cdc.MaxEventBytes, streamBytes/2), checkpointSpacing: min(streamBytes/16, 16*humanize.MiByte),
+		onCheckpoint: func([]*tableState) {}, onStored: func() {}, guardExclusion: func(*Table) error { return nil },
+	}
+}
+
 func (w *Writer) lock() error {
 	select {
-	case w.turn <- struct{}{}:
+	case w.txLock <- struct{}{}:
 		return nil
 	case <-w.ended:
 		return context.Canceled
 	}
 }
 
-func (w *Writer) unlock() { <-w.turn }
+func (w *Writer) unlock() { <-w.txLock }
 
-// between runs do while no transaction is open. An error keeps the turn, since
-// the state may then be ahead of the stream and nobody else must mark it.
+// between runs do while no transaction is open. After an error it keeps the transaction lock, since
+// the state may then be ahead of the stream, and nobody else must write it into a checkpoint.
 func (w *Writer) between(do func() error) error {
 	if err := w.lock(); err != nil {
 		return err
@@ -78,238 +111,205 @@ func (w *Writer) between(do func() error) error {
 	return nil
 }
 
-// Begin opens a transaction. tx is its id, which comes back as Resume.Tx;
-// it must be unique, need no escaping in JSON and hold no '#'.
-func (w *Writer) Begin(tx string, committed time.Time) error {
-	if w.inTx {
+// locked runs do with the transaction lock, for Stream's goroutine, which may hold it already.
+func (w *Writer) locked(do func() error) error {
+	if w.tx.open {
+		return do()
+	}
+	return w.between(do)
+}
+
+// Begin opens a transaction. A reader may hand over Resume.Last again, even if it lies before Resume.LogPosition:
+// the changes that the stream already holds are skipped, and another Fingerprint under the same ID is a gap.
+func (w *Writer) Begin(tx Transaction) error {
+	if w.tx.open {
 		return errors.New("the log began a transaction inside another")
 	}
 	if err := w.lock(); err != nil {
 		return err
 	}
-	w.inTx, w.at, w.committedMs = true, cdc.Position{Tx: tx}, committed.UnixMilli()
+	last := w.state.LastTx
+	if last.ID == tx.ID && last.Fingerprint != "" && last.Fingerprint != tx.Fingerprint {
+		return cdc.Gap("the stream ends in transaction %s, but the log has another transaction in its place: the source was restored or replaced", tx.ID)
+	}
+	w.tx = openTransaction{
+		open: true, repeated: last.ID == tx.ID && last.Whole,
+		record:     txRecord{ID: tx.ID, CommittedMs: tx.Committed.UnixMilli(), Fingerprint: tx.Fingerprint},
+		provenance: provenance{at: cdc.Position{Tx: tx.ID}, tx: tx.label(), committedMs: tx.Committed.UnixMilli()},
+	}
 	return nil
 }
 
 // Step counts a log record of the transaction that can carry rows, whether or not
 // its table is captured. Readers call it before handing over the record's rows.
-func (w *Writer) Step() { w.at.Step, w.at.Row = w.at.Step+1, 0 }
+func (w *Writer) Step() { w.tx.at.Step, w.tx.at.Row = w.tx.at.Step+1, 0 }
 
-// NoCascade says whether the changes that follow were made without their foreign keys' unlogged actions.
-func (w *Writer) NoCascade(off bool) { w.noCascade = off }
+// NoCascade says whether the changes that follow in this transaction were made
+// with foreign key checks off, so that they left their child rows alone.
+func (w *Writer) NoCascade(off bool) { w.tx.noCascade = off }
 
 // Insert publishes a new row.
 func (w *Writer) Insert(table *Table, after *Image) error {
-	return w.logged(change{op: cdc.Create, table: table, after: after})
+	return w.addLogged(change{op: cdc.Create, table: table, after: after})
 }
 
 // Update publishes a changed row. before is nil if the log has no old image and the key is the same.
 func (w *Writer) Update(table *Table, before, after *Image) error {
 	if !table.KeyChanged(before, after) {
-		return w.logged(change{op: cdc.Update, table: table, before: before, after: after, older: before})
+		return w.addLogged(change{op: cdc.Update, table: table, before: before, after: after, older: before})
 	}
-	if err := w.logged(change{op: cdc.Delete, table: table, before: before, moved: true}); err != nil {
+	if err := w.addLogged(change{op: cdc.Delete, table: table, before: before, moved: true}); err != nil {
 		return err
 	}
-	return w.logged(change{op: cdc.Create, table: table, after: after, older: before, moved: true})
+	return w.addLogged(change{op: cdc.Create, table: table, after: after, older: before, moved: true})
 }
 
 // Delete publishes a removed row. before carries at least the key.
 func (w *Writer) Delete(table *Table, before *Image) error {
-	return w.logged(change{op: cdc.Delete, table: table, before: before})
+	return w.addLogged(change{op: cdc.Delete, table: table, before: before})
 }
 
 // Truncate publishes that a table was emptied.
 func (w *Writer) Truncate(name cdc.TableName) error {
-	return w.logged(change{op: cdc.Truncate, table: w.bareTable(name)})
+	return w.addLogged(change{op: cdc.Truncate, table: w.tableWithoutColumns(name)})
 }
 
-func (w *Writer) bareTable(name cdc.TableName) *Table {
-	return &Table{Name: name, origin: origin(w.stream.Source, name)}
+func (w *Writer) tableWithoutColumns(name cdc.TableName) *Table {
+	return &Table{Name: name, sourceJSON: sourceJSON(w.settings.Name, name)}
 }
 
-// Reread asks a running snapshot of the table to read one more row, by Chunk.Only. A reader calls it
-// before a key change that lacks a value: the row may be moving out of the snapshot's way, and
-// then no event would ever carry that value.
-func (w *Writer) Reread(name cdc.TableName, cursor string) error {
-	const most = 1000 // beyond this the list would swell the marks, and starting over is cheaper
-	table := w.state.table(name)
-	switch {
-	case table == nil || table.Phase == live || table.unread():
-		return nil
-	case len(table.Reread) >= most:
-		table.Phase, table.Cursor, table.Reread = reading, "", nil
-	case !slices.Contains(table.Reread, cursor):
-		table.Reread = append(table.Reread, cursor)
-	}
-	return w.mark()
-}
-
-// Resync has tables cleared and read again, because a statement such as DROP PARTITION
-// changed their rows without logging them. It is called within a transaction.
-func (w *Writer) Resync(ctx context.Context, tables ...cdc.TableName) error {
-	due := map[cdc.TableName]phase{}
-	for _, name := range tables {
-		due[name] = clearing
-	}
-	return w.readAgain(ctx, due, "rows came or went without being logged")
-}
-
-// AddPendingCheck keeps a short text about something in the log that Inspect must look into. The readers to come
-// get it even if they resume past that point. It is called within a transaction, before the rows concerned.
-func (w *Writer) AddPendingCheck(lead string) error {
-	if slices.Contains(w.state.PendingChecks, lead) {
-		return nil
-	}
-	w.state.PendingChecks = append(w.state.PendingChecks, lead)
-	return w.mark()
-}
-
-// Note keeps a short text about each table for the readers to come. In the same mark it removes
-// the leads that were followed, and resyncs the stale tables. It is called outside transactions.
-func (w *Writer) Note(ctx context.Context, notes map[cdc.TableName]string, followed []string, stale []cdc.TableName) error {
-	return w.between(func() error {
-		w.state.PendingChecks = slices.DeleteFunc(w.state.PendingChecks, func(lead string) bool { return slices.Contains(followed, lead) })
-		for i, table := range w.state.Tables {
-			w.state.Tables[i].Note = notes[table.TableName]
-		}
-		return w.Resync(ctx, stale...)
-	})
-}
-
-// Commit closes the transaction. checkpoint is the point in the log just after it.
-func (w *Writer) Commit(checkpoint string) error {
-	if !w.inTx {
+// Commit closes the transaction. logPosition is the point in the log just after it.
+func (w *Writer) Commit(logPosition string) error {
+	if !w.tx.open {
 		return errors.New("the log committed a transaction that it had not begun")
 	}
-	w.inTx = false
-	w.state.LogPosition, w.state.Last = checkpoint, cdc.Position{}
+	if w.tx.holding {
+		w.held.endTransaction()
+		if err := w.publish(&w.held); err != nil {
+			return err
+		}
+		w.state.OpenTx = ""
+	}
+	if !w.behindCheckpoint() {
+		w.tx.record.Whole = true
+		w.state.LogPosition, w.state.LastChange, w.state.LastTx = logPosition, cdc.Position{}, w.tx.record
+	}
+	// A transaction is still open here only if it was resumed, and its remaining changes are no longer captured.
+	if w.state.closeOpenTx() || w.sinceCheckpoint > w.checkpointSpacing {
+		if err := w.checkpoint(); err != nil {
+			return err
+		}
+	}
+	w.tx = openTransaction{}
 	w.transactions.Add(1)
 	w.unlock()
 	return nil
 }
 
-// Advance moves the checkpoint, between transactions, over log that holds nothing captured.
-func (w *Writer) Advance(checkpoint string) error {
+// behindCheckpoint reports whether the open transaction is one that the stream's log position has already passed.
+func (w *Writer) behindCheckpoint() bool { return w.tx.repeated && w.state.LastChange.Tx == "" }
+
+// Advance moves the log position, between transactions, over log that holds nothing captured.
+func (w *Writer) Advance(logPosition string) error {
 	return w.between(func() error {
-		if w.state.Last.Tx == "" { // otherwise a resumed transaction is still to come
-			w.state.LogPosition = checkpoint
+		if w.state.LastChange.Tx == "" { // otherwise a resumed transaction is still to come
+			w.state.LogPosition = logPosition
 		}
 		return nil
 	})
 }
 
-// Checkpoint records the checkpoint in the stream now, unless it is there already.
-func (w *Writer) Checkpoint() error {
-	if w.inTx {
-		return w.markIfMoved()
-	}
-	return w.between(w.markIfMoved)
-}
+// Checkpoint records the log position in the stream now, unless it is there already.
+func (w *Writer) Checkpoint() error { return w.locked(w.checkpointIfMoved) }
 
-func (w *Writer) markIfMoved() error {
-	if w.state.LogPosition == w.marked {
+// addLogged takes a change from the log, unless the stream already holds it or its table is suspended.
+func (w *Writer) addLogged(c change) error {
+	tx := &w.tx
+	tx.at.Row++
+	if tx.repeated || w.state.LastChange.Covers(tx.at) || w.stateOf(c.table).leftOut() {
 		return nil
 	}
-	return w.mark()
-}
+	c.noCascade = tx.noCascade && c.op != cdc.Truncate && (c.op != cdc.Create || c.moved)
+	tx.publishedMs = time.Now().UnixMilli()
+	if err := w.encode(c, tx.provenance); err != nil {
+		return w.Suspend(err)
+	}
+	w.lagMs.Store(tx.publishedMs - tx.committedMs)
 
-// logged publishes a change from the log, unless an earlier reader already has.
-func (w *Writer) logged(c change) error {
-	w.at.Row++
-	if w.state.Last.Covers(w.at) {
+	w.event, w.held = w.held, w.event
+	if !tx.holding {
+		tx.holding = true
 		return nil
 	}
-	c.noCascade = w.noCascade && c.op != cdc.Truncate && (c.op != cdc.Create || c.moved)
-	now := time.Now().UnixMilli()
-	if err := w.publish(c, w.at, w.committedMs, now); err != nil {
+	if err := w.publish(&w.event); err != nil {
 		return err
 	}
-	w.state.Last = w.at
-	w.lagMs.Store(now - w.committedMs)
-	if w.unmarked > w.checkpointSpacing {
-		return w.mark()
+	w.state.LastChange, w.state.LastTx, w.state.OpenTx = w.event.at, tx.record, tx.tx
+	if w.sinceCheckpoint > w.checkpointSpacing {
+		return w.checkpoint()
 	}
 	return nil
 }
 
-// unlogged publishes an event of a snapshot. Its position comes from its place in the stream.
-func (w *Writer) unlogged(c change, startedMs int64) error {
-	at := cdc.Position{Tx: cdc.SnapshotTx, Step: uint64(startedMs), Row: w.out.last + 1}
-	return w.publish(c, at, startedMs, startedMs)
+// addUnlogged publishes an event of a snapshot. Its position comes from its place in the stream.
+func (w *Writer) addUnlogged(c change, startedMs int64) error {
+	at := cdc.Position{Tx: cdc.SnapshotTx, Step: uint64(startedMs), Row: w.out.lastSeq() + 1}
+	w.stateOf(c.table)
+	if err := w.encode(c, provenance{at: at, committedMs: startedMs, publishedMs: startedMs}); err != nil {
+		return err
+	}
+	return w.publish(&w.event)
 }
 
-func (w *Writer) publish(c change, at cdc.Position, committedMs, nowMs int64) error {
+// stateOf returns a table's state, and at the first call readies the table for this Writer.
+func (w *Writer) stateOf(t *Table) *tableState {
+	if t.state == nil {
+		t.state, t.subject = w.state.tables.get(t.Name), w.stream.Bus.Names.Table(w.settings.Name, t.Name)
+	}
+	return t.state
+}
+
+// encode fills w.event. If the change cannot be published, the error is a cdc.TableError.
+func (w *Writer) encode(c change, from provenance) error {
 	if c.table.lacksExcluded {
-		if err := w.vet(c.table); err != nil {
+		if err := w.guardExclusion(c.table); err != nil {
 			return err
 		}
 	}
-	w.body = c.appendJSON(w.body[:0], at, committedMs, nowMs, 0)
-	w.unmarked += len(w.body)
-	if len(w.body) > w.out.maxBody {
-		parts, err := w.publishParts(c.table.Name)
-		if err != nil {
-			return err
-		}
-		w.body = c.appendJSON(nil, at, committedMs, nowMs, parts)
-	}
-	w.events.Add(1)
-	if c.table.subject == "" {
-		c.table.subject = w.stream.Bus.Names.Table(w.stream.Source, c.table.Name)
-	}
-	return w.out.add(c.table.subject, w.body)
-}
-
-// publishParts spreads an event that NATS cannot take whole over bookkeeping messages. Being in
-// the same stream as their stub, they share its order, fencing, durability and retention.
-func (w *Writer) publishParts(table cdc.TableName) (parts int, err error) {
-	if limit := min(cdc.MaxEventBytes, int(w.stream.Bus.Settings.MaxBytes/2)); len(w.body) > limit {
-		return 0, fmt.Errorf("a change of %s is %s as JSON, and the limit is %s (128 MiB, or half of nats.max_bytes); exclude the large column in the config",
-			table, humanize.IBytes(uint64(len(w.body))), humanize.IBytes(uint64(limit)))
-	}
-	for part := range slices.Chunk(w.body, w.out.maxBody) {
-		if err := w.out.add(w.stream.Subject(stream.Fragment), part); err != nil {
-			return 0, err
-		}
-		parts++
-	}
-	return parts, nil
-}
-
-func (w *Writer) mark() error { return w.markAs(stream.RoutineCheckpoint) }
-
-// markStart writes a mark from which a follower that has lost its place may be able to go on.
-func (w *Writer) markStart(follows uint64) error {
-	w.state.Follows = follows
-	return w.markAs(stream.StartCheckpoint)
-}
-
-// markAs stores the state, and returns once the server has everything before it too.
-func (w *Writer) markAs(kind stream.Kind) error {
-	if err := w.sendMark(kind, w.out.commit); err != nil {
+	if err := c.table.checkSize(c.rowBytes(), w.maxEvent); err != nil {
 		return err
 	}
-	w.marked = w.state.LogPosition
-	w.onStored(&w.state)
+	w.event.encode(c, from, w.maxBody)
+	if err := c.table.checkSize(len(w.event.body)+len(txEndField), w.maxEvent); err != nil {
+		w.event = encodedEvent{}
+		return err
+	}
 	return nil
 }
 
-// markAhead sends the state without waiting, so that NATS stores one chunk while the next is being read.
-func (w *Writer) markAhead() error { return w.sendMark(stream.RoutineCheckpoint, w.out.add) }
+func (w *Writer) publish(e *encodedEvent) error {
+	w.events.Add(1)
+	w.sinceCheckpoint += len(e.body)
+	if e.stub == nil {
+		return w.out.add(e.subject, e.body)
+	}
+	if err := w.publishFragments(e.body, e.fragments); err != nil {
+		return err
+	}
+	e.body = nil // too large to keep for the next event
+	return w.out.add(e.subject, e.stub)
+}
 
-func (w *Writer) sendMark(kind stream.Kind, send func(subject string, body []byte) error) error {
-	w.state.Format = stream.Format
-	body, err := json.Marshal(w.state)
-	if err != nil {
-		return err
+// publishFragments spreads a text that NATS cannot take whole over several messages. Being in the same
+// stream as the message that follows and counts them, they share its order, durability and retention.
+func (w *Writer) publishFragments(text []byte, count int) error {
+	size := (len(text) + count - 1) / count
+	for range count {
+		fragment := text[:min(size, len(text))]
+		if err := w.out.add(w.stream.Subject(stream.Fragment), fragment); err != nil {
+			return err
+		}
+		text = text[len(fragment):]
 	}
-	if err := send(w.stream.Subject(kind), body); err != nil {
-		return err
-	}
-	w.unmarked, w.state.Notice = 0, stream.Notice{}
-	w.markedAt, w.markBytes = time.Now(), len(body)
-	w.shapes.marked.Store(new(slices.Clone(w.state.Tables)))
-	w.onMark(&w.state)
 	return nil
 }

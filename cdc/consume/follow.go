@@ -201,6 +201,9 @@ func collectEvents(events []cdc.Event, entries []entry, cursor stream.Cursor, re
 		e := &entries[i]
 		switch logged := cdc.FromLog(e.event.Position); {
 		case e.checkpoint != nil:
+			if tx := e.checkpoint.EndsTx; tx != "" {
+				events = append(events, cdc.Event{Op: cdc.TransactionEnd, Tx: tx, TxEnd: true, Seq: e.seq, Committed: time.Unix(0, e.stored)})
+			}
 			for _, table := range e.checkpoint.Begin {
 				events = append(events, cdc.Event{Op: cdc.SnapshotBegin, Table: table, Seq: e.seq, Committed: time.Unix(0, e.stored)})
 			}

@@ -136,7 +136,7 @@ func (p *pipe) repair(cause string) *pipe {
 	p.t.Helper()
 	p.awaitFailure(cause)
 	p.awaitFailure("tailrace snapshot db")
-	require.NoError(p.t, p.stream.Requests().Snapshot(p.t.Context()))
+	require.NoError(p.t, p.stream.Requests().RepairGap(p.t.Context()))
 	return p
 }
 

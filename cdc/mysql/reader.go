@@ -96,7 +96,7 @@ func (r *reader) finish(ctx context.Context, s *scanner, tx *transaction) error 
 	if err := r.markIfDue(); err != nil {
 		return err
 	}
-	if err := r.w.Begin(id, tx.committed); err != nil {
+	if err := r.w.Begin(capture.Transaction{ID: id, Committed: tx.committed}); err != nil {
 		return err
 	}
 	if work != nil {

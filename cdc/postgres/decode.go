@@ -60,7 +60,7 @@ func (d *decoder) decode(ctx context.Context, data []byte) error {
 	switch message := message.(type) {
 	case *pglogrepl.BeginMessage:
 		d.inTx, d.xid = true, message.Xid
-		err = d.w.Begin(d.history.transaction(message.FinalLSN), message.CommitTime)
+		err = d.w.Begin(capture.Transaction{ID: d.history.transaction(message.FinalLSN), Committed: message.CommitTime})
 		d.unsettled.add(message.Xid)
 	case *pglogrepl.CommitMessage:
 		d.inTx = false

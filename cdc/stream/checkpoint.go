@@ -7,8 +7,13 @@ import (
 	"github.com/tailrace/tailrace/cdc"
 )
 
-// Format is the version of the checkpoints that this tailrace writes. It refuses a stream with a higher one.
-const Format = 1
+// The formats of a checkpoint. A tailrace refuses a stream with a format that it does not know.
+const (
+	// SelfContainedFormat is that of a checkpoint that needs no earlier message.
+	SelfContainedFormat = 1
+	// Format is the highest format, that of a checkpoint with a Base.
+	Format = 2
+)
 
 // Checkpoint is a message that capture writes between events, to record how far it has read the source's
 // log. These are the fields that consumers use. Capture adds the state that it needs to resume.
@@ -16,6 +21,9 @@ type Checkpoint struct {
 	Format int `json:"format"`
 	// LogPosition is a point in the source's log between two transactions. All changes before it are in the stream.
 	LogPosition string `json:"checkpoint"`
+	// Base, if not zero, is the first of the earlier messages that capture needs to resume from this checkpoint.
+	// A source with many tables does not list them all in each checkpoint.
+	Base uint64 `json:"base,omitempty"`
 
 	Notice
 }
@@ -25,10 +33,13 @@ type Notice struct {
 	// Follows, in a start checkpoint, is the sequence of the last message that capture resumed from.
 	Follows uint64 `json:"follows,omitempty"`
 	// Whole says that a snapshot of every table starts here, so a follower needs no earlier message.
+	// With many tables, Begin is continued in the checkpoints that follow.
 	Whole bool `json:"whole,omitempty"`
 	// Begin and End name the tables whose snapshots begin and end here.
 	Begin []cdc.TableName `json:"begin,omitempty"`
 	End   []cdc.TableName `json:"end,omitempty"`
+	// EndsTx is the source.tx of a transaction that is over, although its last event lacks tx_end. See cdc.TransactionEnd.
+	EndsTx string `json:"ends_tx,omitempty"`
 }
 
 // ParseCheckpoint reads a checkpoint's JSON.

@@ -2,6 +2,7 @@ package stream
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"slices"
 	"strings"
@@ -24,8 +25,8 @@ type Request struct {
 	Tables []cdc.TableName `json:"tables"`
 	// Clear puts a resync truncate before each table's snapshot.
 	Clear bool `json:"clear,omitempty"`
-	// AfterGap says that capture has stopped at a gap, so this request is the repair.
-	AfterGap bool `json:"-"`
+	// RepairsGap says that the operator was told of a gap, and lets capture start again from the present.
+	RepairsGap bool `json:"repairs_gap,omitempty"`
 
 	revision uint64
 }
@@ -38,28 +39,36 @@ func (r Requests) requestKey() string         { return "snapshot." + r.stream.So
 func (r Requests) gapKey() string             { return "gap." + r.stream.Source }
 
 // Snapshot asks for the tables, or with none given for all, to be read again.
-// If the source has stopped at a gap, it starts again from the present and reads them all.
+// If the source has stopped at a gap, the request waits until RepairGap is called.
 func (r Requests) Snapshot(ctx context.Context, tables ...cdc.TableName) error {
 	// A user's consumer that has missed events may have missed deletes, which only a resync makes up for.
 	losses, err := r.stream.Retention().Losses(ctx)
 	if err != nil {
 		return err
 	}
-	return r.add(ctx, tables, len(losses) > 0)
+	return r.add(ctx, Request{Tables: tables, Clear: len(losses) > 0})
 }
 
 // Resync is Snapshot with a resync truncate before each table, so that the users' consumers too drop the rows that are gone.
 func (r Requests) Resync(ctx context.Context, tables ...cdc.TableName) error {
-	return r.add(ctx, tables, true)
+	return r.add(ctx, Request{Tables: tables, Clear: true})
 }
 
-func (r Requests) add(ctx context.Context, tables []cdc.TableName, resync bool) error {
+// RepairGap lets capture give up the changes of a gap: it starts again from the present, and resyncs every table.
+// If capture finds no gap after all, it keeps its place in the log. Only an operator who was shown the gap may ask for this.
+func (r Requests) RepairGap(ctx context.Context) error {
+	return r.add(ctx, Request{Clear: true, RepairsGap: true})
+}
+
+// add merges a request with the one that waits.
+func (r Requests) add(ctx context.Context, request Request) error {
+	tables, resync := request.Tables, request.Clear
 	for {
 		earlier, err := r.Load(ctx)
 		if err != nil {
 			return err
 		}
-		merged := Request{Clear: resync || earlier.Clear}
+		merged := Request{Clear: resync || earlier.Clear, RepairsGap: request.RepairsGap || earlier.RepairsGap}
 		if len(tables) > 0 && (!earlier.Pending() || len(earlier.Tables) > 0) {
 			merged.Tables = earlier.Tables
 			for _, table := range tables {
@@ -81,11 +90,7 @@ func (r Requests) add(ctx context.Context, tables []cdc.TableName, resync bool) 
 // Load returns the request that waits, if any does.
 func (r Requests) Load(ctx context.Context) (Request, error) {
 	request, revision, err := Load[Request](ctx, r.bucket(), r.requestKey())
-	if err != nil || revision == 0 {
-		return request, err
-	}
-	gap, err := r.Gap(ctx)
-	request.revision, request.AfterGap = revision, gap != nil
+	request.revision = revision
 	return request, err
 }
 
@@ -99,24 +104,35 @@ func (r Requests) Clear(ctx context.Context, request Request) error {
 
 // Gap returns the gap at which capture has stopped, or nil.
 func (r Requests) Gap(ctx context.Context) (*cdc.GapError, error) {
-	stored, _, err := Load[string](ctx, r.bucket(), r.gapKey())
-	if stored == "" {
+	stored, revision, err := Load[json.RawMessage](ctx, r.bucket(), r.gapKey())
+	if err != nil || revision == 0 {
 		return nil, err
 	}
-	// Format 1 stores the cause with the advice after it.
 	gap := &cdc.GapError{Source: r.stream.Source}
-	gap.Cause = strings.TrimSuffix(stored, gap.Error())
-	return gap, nil
+	var message string
+	if json.Unmarshal(stored, &message) == nil { // the first release stored the whole message, with the advice after the cause
+		gap.Cause = strings.TrimSuffix(message, gap.Error())
+		return gap, nil
+	}
+	return gap, json.Unmarshal(stored, gap)
 }
 
 // RecordGap stores the gap at which capture has stopped.
 func (r Requests) RecordGap(ctx context.Context, gap *cdc.GapError) error {
-	return Store(ctx, r.bucket(), r.gapKey(), gap.Error())
+	return Store(ctx, r.bucket(), r.gapKey(), gap)
 }
 
 // ClearGap removes the record of a gap.
 func (r Requests) ClearGap(ctx context.Context) error {
 	if gap, err := r.Gap(ctx); gap == nil {
+		return err
+	}
+	return r.bucket().Delete(ctx, r.gapKey())
+}
+
+// ClearWrongServer removes the record of a gap if that is a cdc.WrongServer.
+func (r Requests) ClearWrongServer(ctx context.Context) error {
+	if gap, err := r.Gap(ctx); gap == nil || !gap.WrongServer {
 		return err
 	}
 	return r.bucket().Delete(ctx, r.gapKey())

@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -53,7 +54,7 @@ func (r Retention) AwaitRoom(ctx context.Context) {
 	}
 }
 
-// discard purges up to a checkpoint, so that what remains starts with one, and holds only whole events.
+// discard purges up to a checkpoint, or to its base, so that capture can resume from what remains, and that holds only whole events.
 func (r Retention) discard(ctx context.Context) error {
 	v, err := r.stream.View(ctx)
 	if err != nil || v.Msgs == 0 {
@@ -87,13 +88,18 @@ func (r Retention) discard(ctx context.Context) error {
 	keep, err := v.Last(ctx, r.stream.Subject(AnyCheckpoint), func(msg *jetstream.RawStreamMsg) bool {
 		return msg.Sequence <= read && !msg.Time.After(cutoff)
 	})
-	if err != nil || keep == nil || keep.Sequence <= v.FirstSeq {
+	if err != nil || keep == nil {
 		return err
 	}
-	if err := r.recordLosses(ctx, v, keep.Sequence); err != nil {
+	checkpoint, err := ParseCheckpoint(keep.Data)
+	first := cmp.Or(checkpoint.Base, keep.Sequence)
+	if err != nil || first <= v.FirstSeq {
 		return err
 	}
-	return v.Purge(ctx, jetstream.WithPurgeSequence(keep.Sequence))
+	if err := r.recordLosses(ctx, v, first); err != nil {
+		return err
+	}
+	return v.Purge(ctx, jetstream.WithPurgeSequence(first))
 }
 
 // roomCutoff returns the time before which a crowded stream's messages may go early: the oldest

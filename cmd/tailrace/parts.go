@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/cdc/capture"
 	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/internal/ops/check"
@@ -56,7 +57,13 @@ func (a *app) subjects(bus *stream.Bus, only selection) (subjects []check.Subjec
 				kept, err := bus.Stream(name).History().Range(ctx, stream.Offset{})
 				return len(a.sources) > 1 && err == nil && kept.To > 0
 			}
-			subjects = append(subjects, check.Subject{Name: "source " + name, Check: a.sources[name].Check, FailsAlone: failsAlone})
+			checkSource := a.sources[name].Check
+			if bus != nil {
+				checkSource = func(ctx context.Context) ([]cdc.Finding, error) {
+					return capture.CheckStart(ctx, bus.Stream(name), a.sources[name])
+				}
+			}
+			subjects = append(subjects, check.Subject{Name: "source " + name, Check: checkSource, FailsAlone: failsAlone})
 		}
 	}
 	for _, p := range a.processors.All {

@@ -5,8 +5,11 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 
+	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/capture"
 	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/internal/ops/repair"
@@ -29,11 +32,7 @@ If capture is down, the request waits for it.`,
 			if err != nil {
 				return err
 			}
-			request := kit.Bus.Stream(source.Name).Requests().Snapshot
-			if resync {
-				request = kit.Bus.Stream(source.Name).Requests().Resync
-			}
-			if err := request(ctx, tables...); err != nil {
+			if err := a.requestSnapshot(ctx, kit.Bus, source, tables, resync); err != nil {
 				return err
 			}
 			if noWait {
@@ -47,6 +46,23 @@ If capture is down, the request waits for it.`,
 	cmd.Flags().BoolVar(&resync, "resync", false, "put a truncate first, so that consumers of your own also drop the rows that are gone")
 	cmd.Flags().BoolVar(&noWait, "no-wait", false, "return once the request is stored")
 	return cmd
+}
+
+// requestSnapshot stores the request. Only if the operator is shown a gap here may capture give up its place in the log for it.
+func (a *app) requestSnapshot(ctx context.Context, bus *stream.Bus, source *config.Source, tables []cdc.TableName, resync bool) error {
+	s := bus.Stream(source.Name)
+	gap, err := capture.FindGap(ctx, s, source, a.sources[source.Name])
+	switch {
+	case gap != nil:
+		fmt.Printf("Source %s has a gap: %s.\nCapture starts again from the present, and reads every table afresh.\n", source.Name, gap.Cause)
+		return s.Requests().RepairGap(ctx)
+	case err != nil:
+		zerolog.Ctx(ctx).Warn().Err(err).Msg("cannot tell whether the source has a gap; if capture stops at one, run this command again")
+	}
+	if resync {
+		return s.Requests().Resync(ctx, tables...)
+	}
+	return s.Requests().Snapshot(ctx, tables...)
 }
 
 func showSnapshot(ctx context.Context, kit repair.Kit, source string) error {

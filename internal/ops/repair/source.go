@@ -21,7 +21,10 @@ func (k Kit) AwaitSnapshot(ctx context.Context, source string, progress func(str
 	defer cancel()
 	done := make(chan error, 1)
 	go func() {
-		_, err := k.Bus.Stream(source).Progress().AwaitCapture(ctx)
+		reached, err := k.Bus.Stream(source).Progress().AwaitCapture(ctx)
+		if reached.Problem != "" {
+			err = fmt.Errorf("capture has read what it could, but: %s", reached.Problem)
+		}
 		done <- err
 	}()
 

@@ -1,0 +1,132 @@
+package capture
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/tailrace/tailrace/cdc"
+)
+
+const (
+	firstChunkRows = 64
+	maxChunkRows   = 50_000
+	// chunkTime is what a chunk should take: the log waits meanwhile, and so would an ALTER TABLE.
+	chunkTime = 150 * time.Millisecond
+	// maxChunkTime cuts a chunk short whose rows turn out slower than those before. It counts from the first row.
+	maxChunkTime = 3 * chunkTime
+)
+
+// readChunk publishes a table's next rows, and moves its snapshot on if that succeeds.
+func (s *snapshotter) readChunk(ctx context.Context, table *tableState) error {
+	var (
+		started  = time.Now()
+		firstRow time.Time
+		rows     int
+	)
+	chunk := Chunk{Table: table.TableName, After: table.ResumeKey, Limit: cmp.Or(table.chunks.limit, firstChunkRows), MaxBytes: s.w.checkpointSpacing}
+	if len(table.Reread) > 0 {
+		chunk.After, chunk.Only, chunk.Limit = "", table.Reread[0], 1
+	}
+	checkedAt := 0 // reading the clock for every small row would slow a snapshot down
+	chunk.full = func() bool {
+		bytes := s.w.sinceCheckpoint
+		if bytes-checkedAt < 16<<10 {
+			return bytes >= chunk.MaxBytes
+		}
+		checkedAt = bytes
+		return bytes >= chunk.MaxBytes || time.Since(firstRow) > maxChunkTime
+	}
+	next, err := s.reader.Chunk(ctx, chunk, func(layout *Table, row *Image) error {
+		if rows == 0 {
+			firstRow = time.Now()
+		}
+		if err := s.w.addUnlogged(change{op: cdc.Read, table: layout, after: row}, started.UnixMilli()); err != nil {
+			return err
+		}
+		rows++
+		return nil
+	})
+
+	switch {
+	case errors.Is(err, ErrNotVisible):
+	case err != nil:
+		// The next try stops short of the row that failed. Otherwise every try would publish the rows before it again.
+		table.chunks.limit = max(rows, 1)
+	case chunk.Only != "":
+		s.w.state.tables.edit(table.TableName).Reread = table.Reread[1:]
+	default:
+		s.w.state.tables.edit(table.TableName)
+		table.chunks.limit = nextLimit(max(rows, 1), time.Since(started), s.w.sinceCheckpoint, chunk.MaxBytes/2)
+		table.ResumeKey, table.Rows = next, table.Rows+int64(rows)
+		if next == "" {
+			table.Phase = catchingUp
+		}
+	}
+	return err
+}
+
+// nextLimit sizes a chunk so that it takes about chunkTime and maxBytes, given what the last one took.
+//
+// On a slow link or a busy server, round trips alone can take longer than chunkTime. Smaller chunks would
+// be no quicker there, and the snapshot would never overtake the inserts, so time shrinks them only so far.
+func nextLimit(rows int, took time.Duration, bytes, maxBytes int) int {
+	const fewestForTime = 1000
+	byTime := max(float64(rows)*float64(chunkTime)/float64(took+1), fewestForTime)
+	bySize := float64(rows) * float64(maxBytes) / float64(bytes+1)
+	return max(int(min(byTime, bySize, 4*float64(rows), maxChunkRows)), 1)
+}
+
+// chunkHistory is how a table's latest chunks went. It is not stored.
+type chunkHistory struct {
+	// limit is the number of rows to ask for next, or 0 at first.
+	limit int
+	// failures counts the errors in a row, and postponedSince is the first of the ErrNotVisible in a row.
+	failures       int
+	postponedSince time.Time
+	// retryAt is when the table may be read again after either.
+	retryAt time.Time
+}
+
+const (
+	// toleratedFailures is how often a chunk may fail, as it does when a connection is lost, before that is a finding.
+	toleratedFailures = 3
+	// toleratedWait is how long a chunk may be postponed before that is a warning.
+	toleratedWait = 20 * time.Second
+)
+
+// record takes in a chunk's result, and schedules the next try. If known is true, problem replaces
+// the finding about this table's snapshot, and is nil if there is nothing to report.
+func (h *chunkHistory) record(table cdc.TableName, err error, now time.Time) (problem *cdc.Finding, known bool) {
+	switch {
+	case err == nil:
+		*h = chunkHistory{limit: h.limit}
+		return nil, true
+	case errors.Is(err, ErrNotVisible):
+		if h.postponedSince.IsZero() {
+			h.postponedSince = now
+		}
+		waited := now.Sub(h.postponedSince)
+		h.failures, h.retryAt = 0, now.Add(min(max(waited/4, 10*time.Millisecond), time.Second))
+		return &cdc.Finding{
+			Warning: true, Table: table,
+			Problem: fmt.Sprintf("the snapshot of %s is waiting for a lock on the table, or for a commit that queries cannot see yet", table),
+			Fix:     "end the session that holds the lock, or bring back the synchronous standby for which the commit waits",
+		}, waited > toleratedWait
+	}
+	h.failures, h.postponedSince = h.failures+1, time.Time{}
+	h.retryAt = now.Add(min(100*time.Millisecond<<min(h.failures, 10), time.Minute))
+	finding := cdc.Finding{Table: table, Problem: err.Error(), Fix: "remove the cause, or take the table out of the config"}
+	if unfit, ok := errors.AsType[*cdc.TableError](err); ok {
+		finding = unfit.Finding
+	}
+	finding.Problem = fmt.Sprintf("the snapshot of %s cannot go on, and is tried again every minute: %s", table, finding.Problem)
+	return &finding, h.failures == toleratedFailures+1
+}
+
+// blocked reports whether the snapshot has failed often enough to be a finding, and its next try has not been brought forward.
+func (h *chunkHistory) blocked() bool { return h.failures > toleratedFailures && !h.retryAt.IsZero() }
+
+func (h *chunkHistory) retryNow() { h.retryAt = time.Time{} }

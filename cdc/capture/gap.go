@@ -1,0 +1,91 @@
+package capture
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/stream"
+	"github.com/tailrace/tailrace/config"
+	"github.com/tailrace/tailrace/internal/lib/clock"
+)
+
+// A gap is recorded in NATS, and stays there until `tailrace snapshot` repairs it. The source is not asked again
+// meanwhile: a restored server soon reuses the positions that it had lost, and would then seem to continue the stream.
+// The exception is a cdc.WrongServer, which ends by itself once the source's url leads to the right server again.
+
+// FindGap returns the gap at which capture has stopped, or would stop if it were started now, or nil. It changes nothing.
+func FindGap(ctx context.Context, s *stream.Stream, settings *config.Source, source Source) (*cdc.GapError, error) {
+	if gap, err := s.Requests().Gap(ctx); gap != nil || err != nil {
+		return gap, err
+	}
+	// A capture that works knows best, and it moves on while it is being looked at.
+	if report, up, err := s.Bus.Parts.Leader(ctx, stream.CapturePart(s.Source)); err != nil || up && report.State == stream.Running {
+		return nil, err
+	}
+	from, err := ResumePoint(ctx, s, settings)
+	if errors.Is(err, stream.ErrNoStream) {
+		from, err = Resume{Unused: true}, nil
+	}
+	if err == nil {
+		err = source.Verify(ctx, from)
+	}
+	if gap, ok := errors.AsType[*cdc.GapError](err); ok {
+		return gap.Of(settings.Name), nil
+	}
+	return nil, err
+}
+
+// verifyEnd reads where the stream ends. Its error is a gap if one is recorded, or if the source's log does not go on from there.
+func (c *capture) verifyEnd(ctx context.Context) (*streamEnd, error) {
+	if err := c.recordGap(ctx); err != nil {
+		return nil, err
+	}
+	recorded, err := c.stream.Requests().Gap(ctx)
+	if err != nil {
+		return nil, err
+	}
+	end, err := readEnd(ctx, c.stream)
+	switch {
+	case err != nil:
+		return end, err
+	case recorded != nil && !recorded.WrongServer:
+		return end, recorded
+	}
+	return end, c.source.Verify(ctx, end.resume(c.settings))
+}
+
+func (c *capture) recordGap(ctx context.Context) error {
+	if c.unrecordedGap == nil {
+		return nil
+	}
+	if err := c.stream.Requests().RecordGap(ctx, c.unrecordedGap); err != nil {
+		return err
+	}
+	c.unrecordedGap = nil
+	return nil
+}
+
+// stopAtGap records and reports a gap, and returns nil once its repair is requested.
+// If the server is the wrong one, it returns the gap after a while, so that capture looks again.
+func (c *capture) stopAtGap(ctx context.Context, gap *cdc.GapError) error {
+	const lookAgainAfter = 5 * time.Second
+	gap = gap.Of(c.settings.Name)
+	c.unrecordedGap = gap
+	err := c.recordGap(ctx)
+	c.part.SetFault(ctx, stream.WholePart, gap)
+	for started := time.Now(); err == nil; err = clock.Sleep(ctx, 400*time.Millisecond) {
+		switch request, err := c.stream.Requests().Load(ctx); {
+		case err != nil:
+			c.unrecordedGap = gap // NATS may come back without it
+			return gap
+		case request.RepairsGap:
+			c.repairDue = true
+			return nil
+		case gap.WrongServer && time.Since(started) > lookAgainAfter:
+			return gap
+		}
+	}
+	return gap
+}

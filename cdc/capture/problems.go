@@ -1,0 +1,137 @@
+package capture
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/tailrace/tailrace/cdc"
+)
+
+// problems collects what is wrong while an attempt goes on, for its part's findings.
+type problems struct {
+	mu sync.Mutex
+	// checked holds the last findings of Source.Check, without the warnings, and named the tables that they name.
+	checked []cdc.Finding
+	named   map[cdc.TableName]bool
+	// checkedAt is when Source.Check last gave an answer, and checkTook how long its last call took.
+	checkedAt time.Time
+	checkTook time.Duration
+	// checkFailure is set once Source.Check has done nothing but fail for a while.
+	checkFailure *cdc.Finding
+	// snapshots holds why a table's snapshot does not get on.
+	snapshots map[cdc.TableName]cdc.Finding
+	// reported holds what the engine gave to SetFindings, by topic.
+	reported map[string][]cdc.Finding
+}
+
+// attemptKey is the key under which a context holds its attempt.
+type attemptKey struct{}
+
+// SetFindings lets Source.Open and a Reader's methods report problems that do not stop them, such as what Open is
+// waiting for. ctx is the one that they were given. The findings replace those of the same topic, and suspend no table.
+func SetFindings(ctx context.Context, topic string, findings ...cdc.Finding) {
+	a, inCapture := ctx.Value(attemptKey{}).(*attempt)
+	if !inCapture {
+		return
+	}
+	a.problems.mu.Lock()
+	a.problems.reported[topic] = findings
+	a.problems.mu.Unlock()
+	a.reportFindings(ctx)
+}
+
+func (p *problems) setChecked(findings []cdc.Finding) { p.setCheckResult(findings, nil, 0) }
+
+func (p *problems) setCheckResult(findings []cdc.Finding, err error, took time.Duration) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.checkTook = took
+	if err != nil {
+		if p.checkFailure == nil && time.Since(p.checkedAt) > 2*checkEvery {
+			p.checkFailure = &cdc.Finding{
+				Problem: fmt.Sprintf("%v, so a problem with its tables would go unseen: %v", errCheckFailed, err),
+				Fix:     "run `tailrace check`, and see that the server accepts another connection from tailrace",
+			}
+		}
+		return
+	}
+	p.checked = slices.DeleteFunc(slices.Clone(findings), func(f cdc.Finding) bool { return f.Warning })
+	p.checkedAt, p.checkFailure, p.named = time.Now(), nil, map[cdc.TableName]bool{}
+	for _, finding := range p.checked {
+		p.named[finding.Table] = true
+	}
+}
+
+func (p *problems) checkDuration() time.Duration {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.checkTook
+}
+
+// unfitTables returns the findings of the last check that suspend a table.
+func (p *problems) unfitTables() []cdc.Finding {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(p.checked), func(f cdc.Finding) bool { return !f.Suspends() })
+}
+
+// names reports whether the last check found a problem with the table.
+func (p *problems) names(table cdc.TableName) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.named[table]
+}
+
+// setSnapshot records why a table's snapshot does not get on, or with nil that it does. It reports whether that is news.
+func (p *problems) setSnapshot(table cdc.TableName, finding *cdc.Finding) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	known, had := p.snapshots[table]
+	if finding == nil {
+		delete(p.snapshots, table)
+		return had
+	}
+	p.snapshots[table] = *finding
+	return known != *finding
+}
+
+// reportFindings makes the attempt's problems the findings of its part.
+func (a *attempt) reportFindings(ctx context.Context) {
+	// Each finding is a log line and an alert, and one cause, such as a revoked role, can affect thousands of tables.
+	const task, most = "capture", 20
+	p := &a.problems
+	p.mu.Lock()
+	defer p.mu.Unlock()
+
+	findings := slices.Clone(p.checked)
+	for _, table := range a.w.saved.where(func(t tableState) bool { return t.Suspended != nil && !p.named[t.TableName] }) {
+		findings = append(findings, *table.Suspended)
+	}
+	for i, finding := range findings {
+		if finding.Suspends() {
+			findings[i].Problem += ". The stream misses changes of this table until that is put right, and then the table is read again"
+		}
+	}
+	for _, name := range slices.SortedFunc(maps.Keys(p.snapshots), cdc.TableName.Compare) {
+		if !p.named[name] && a.w.saved.get(name).Suspended == nil {
+			findings = append(findings, p.snapshots[name])
+		}
+	}
+	for _, topic := range slices.Sorted(maps.Keys(p.reported)) {
+		findings = append(findings, p.reported[topic]...)
+	}
+	if p.checkFailure != nil {
+		findings = append(findings, *p.checkFailure)
+	}
+	if len(findings) > most {
+		onlyWarnings := cdc.Refusal(findings[most:]) == nil
+		findings = append(findings[:most], cdc.Finding{
+			Warning: onlyWarnings, Problem: "more tables have problems than are listed here", Fix: "run `tailrace check`",
+		})
+	}
+	a.part.SetFindings(ctx, task, findings...)
+}
