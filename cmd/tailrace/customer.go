@@ -31,7 +31,7 @@ func customerCommand(a *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			customer, err := store.Customer(ctx, id)
+			customer, err := store.Customers.Get(ctx, id)
 			if err != nil {
 				return err
 			}
@@ -43,7 +43,7 @@ func customerCommand(a *app) *cobra.Command {
 		Short: "Find customers by name, birth date, city, contact, LDE id or order id",
 		Args:  cobra.MinimumNArgs(1),
 		RunE: a.storeAction(func(ctx context.Context, store *identity.Store, args []string) error {
-			found, err := store.Search(ctx, strings.Join(args, " "), int(limit))
+			found, err := store.Customers.Search(ctx, strings.Join(args, " "), int(limit))
 			if err != nil {
 				return err
 			}

@@ -26,7 +26,7 @@ func reviewCommand(a *app) *cobra.Command {
 		Short: "List the merges that await review, oldest first",
 		Args:  cobra.NoArgs,
 		RunE: a.storeAction(func(ctx context.Context, store *identity.Store, _ []string) error {
-			reviews, err := store.Reviews(ctx, after, int(cmp.Or(limit, math.MaxInt32)))
+			reviews, err := store.Reviews.List(ctx, after, int(cmp.Or(limit, math.MaxInt32)))
 			if err != nil {
 				return err
 			}
@@ -48,7 +48,7 @@ func reviewCommand(a *app) *cobra.Command {
 		Short: "Keep a merge",
 		Args:  cobra.MinimumNArgs(1),
 		RunE: a.storeAction(func(ctx context.Context, store *identity.Store, args []string) error {
-			return answerReviews(args, identity.Confirmed, asJSON, func(id int64) error { return store.Confirm(ctx, id) })
+			return answerReviews(args, identity.Confirmed, asJSON, func(id int64) error { return store.Reviews.Confirm(ctx, id) })
 		}),
 	}
 	reject := &cobra.Command{
@@ -58,7 +58,7 @@ func reviewCommand(a *app) *cobra.Command {
 		Args:  cobra.MinimumNArgs(1),
 		RunE: a.storeAction(func(ctx context.Context, store *identity.Store, args []string) error {
 			bus, _ := a.connect(ctx, broker.Guest) // without NATS, Stage2 finds the work by itself
-			return answerReviews(args, identity.Rejected, asJSON, func(id int64) error { return store.Reject(ctx, bus, id) })
+			return answerReviews(args, identity.Rejected, asJSON, func(id int64) error { return store.Reviews.Reject(ctx, bus, id) })
 		}),
 	}
 

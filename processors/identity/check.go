@@ -32,7 +32,7 @@ func (p *Pipeline) Check(ctx context.Context) ([]cdc.Finding, error) {
 	return findings, errors.Join(storeErr, sinkErr, sourceErr)
 }
 
-func (s *Store) checkStore(ctx context.Context) ([]cdc.Finding, error) {
+func (s *database) checkStore(ctx context.Context) ([]cdc.Finding, error) {
 	const setting = "identity.store"
 	findings, err := s.db.CheckSchema(ctx, setting)
 	if err != nil {
@@ -51,7 +51,7 @@ func (s *Store) checkStore(ctx context.Context) ([]cdc.Finding, error) {
 }
 
 // issuer does not migrate the store. One without tables has given out no id.
-func (s *Store) issuer(ctx context.Context) (issuer analytics.Issuer, err error) {
+func (s *database) issuer(ctx context.Context) (issuer analytics.Issuer, err error) {
 	var exists bool
 	if err = s.db.QueryRow(ctx, `SELECT to_regclass('identity_totals') IS NOT NULL, quote_ident(coalesce(current_schema(), ''))`).Scan(&exists, &issuer.Schema); exists {
 		err = s.db.QueryRow(ctx, selectIssuer).Scan(&issuer.Store, &issuer.Schema, &issuer.LastID)

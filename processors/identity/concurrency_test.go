@@ -25,7 +25,7 @@ func TestDuplicatesInTwoCopiesAtOnceStillMeet(t *testing.T) {
 	r.sell(2, janek)
 	r.scan(4)
 	r.step(Stage1, 2)
-	keys, err := r.overdue(r.ctx, Stage2)
+	keys, err := r.Pending.unannounced(r.ctx, Stage2)
 	require.NoError(t, err)
 	require.Len(t, keys, 2)
 
@@ -36,7 +36,7 @@ func TestDuplicatesInTwoCopiesAtOnceStillMeet(t *testing.T) {
 	var copies sync.WaitGroup
 	for _, key := range keys {
 		copies.Go(func() {
-			_, err := r.resolve(r.ctx, []string{key})
+			_, err := r.stage2.resolve(r.ctx, []string{key})
 			assert.NoError(t, err)
 		})
 	}
@@ -46,7 +46,7 @@ func TestDuplicatesInTwoCopiesAtOnceStillMeet(t *testing.T) {
 	require.NoError(t, gate.Rollback())
 	copies.Wait()
 
-	r.settle()
+	r.runAll()
 	require.Equal(t, r.customerOf(1), r.customerOf(2))
 	r.requireConsistent()
 }
@@ -57,7 +57,7 @@ func TestALargeBatchPutsOffOnlyWhatIsLocked(t *testing.T) {
 		r.sellGenerated(order)
 	}
 	r.sell(9001, jan)
-	r.settle()
+	r.runAll()
 	r.putPerson(9001, 9001, "orderer", janek)
 	r.scan(1)
 	r.step(Stage1, 1)
@@ -70,21 +70,21 @@ func TestALargeBatchPutsOffOnlyWhatIsLocked(t *testing.T) {
 	_, err = gate.Exec(`SELECT FROM identity_profiles WHERE profile = (SELECT profile FROM identity_members WHERE order_id = '9001') FOR UPDATE`)
 	require.NoError(t, err)
 	for _, stage := range []Stage{Stage1, Stage2} {
-		r.oweEverything(stage)
+		r.makeAllPending(stage)
 		r.step(stage, 5000)
-		left, err := r.overdue(r.ctx, stage)
+		left, err := r.Pending.unannounced(r.ctx, stage)
 		require.NoError(t, err)
 		require.Len(t, left, 1)
 	}
 	require.NoError(t, gate.Rollback())
-	r.settle()
+	r.runAll()
 	require.Equal(t, r.customerOf(9001), r.customerOf(9002))
 	r.requireConsistent()
 }
 
 func TestCopiesOfEveryStageOnTheSameCustomers(t *testing.T) {
 	t.Run("ordinary", func(t *testing.T) { runCopies(t, newChurn(newRig(t, ""), 7, 25)) })
-	t.Run("shelved", func(t *testing.T) { runCopies(t, newChurnOfRegulars(newRig(t, ""), 7)) })
+	t.Run("archived", func(t *testing.T) { runCopies(t, newChurnOfRegulars(newRig(t, ""), 7)) })
 }
 
 func runCopies(t *testing.T, c *churn) {
@@ -98,7 +98,7 @@ func runCopies(t *testing.T, c *churn) {
 		for _, stage := range Stages {
 			copies.Go(func() {
 				for running.Err() == nil {
-					keys, err := p.overdue(c.ctx, stage)
+					keys, err := p.Pending.unannounced(c.ctx, stage)
 					rand.Shuffle(len(keys), func(i, j int) { keys[i], keys[j] = keys[j], keys[i] })
 					if len(keys) == 0 {
 						time.Sleep(5 * time.Millisecond)
@@ -120,15 +120,15 @@ func runCopies(t *testing.T, c *churn) {
 			c.requireNoDangling()
 		}
 		var moment time.Time
-		testkit.Eventually(t, "nothing is owed", func() bool {
-			owes, err := c.owes(c.ctx, &moment)
-			return err == nil && !owes
+		testkit.Eventually(t, "nothing is pending", func() bool {
+			anySince, err := c.Pending.anySince(c.ctx, &moment)
+			return err == nil && !anySince
 		})
 		c.requireConsistent()
 	}
 	require.Zero(t, c.store.Int(`SELECT deadlocks FROM pg_stat_database WHERE datname = current_database()`))
 	c.deleteAll()
-	c.settle()
+	c.runAll()
 	c.requireEmpty()
 }
 
@@ -136,17 +136,17 @@ func runCopies(t *testing.T, c *churn) {
 func TestAFrozenCopyOverwritesNothing(t *testing.T) {
 	r := newRig(t, "")
 	r.sell(1, jan)
-	r.settle()
+	r.runAll()
 
 	other := r.open(t)
 	_, err := other.sink.Write(r.ctx, func() (changes analytics.Changes, err error) {
-		err = r.read(r.ctx, func(q *session) error {
-			changes, err = r.readState(r.ctx, q, []string{orderKey("1")})
+		err = r.read(r.ctx, func(tx *storeTx) error {
+			changes, err = r.sync.readState(r.ctx, tx, []string{orderKey("1")})
 			return err
 		})
 		r.analytics.Exec(`SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database() AND state = 'idle in transaction'`)
 		r.deleteOrder(1)
-		r.settle()
+		r.runAll()
 		return changes, err
 	})
 	require.Error(t, err)
@@ -159,12 +159,12 @@ func TestWaitingIgnoresLaterTraffic(t *testing.T) {
 	r.scan(2)
 	var moment time.Time
 	for _, stage := range Stages {
-		owes, err := r.owes(r.ctx, &moment)
+		anySince, err := r.Pending.anySince(r.ctx, &moment)
 		require.NoError(t, err)
-		require.True(t, owes)
+		require.True(t, anySince)
 		ended, end := context.WithCancel(r.ctx)
 		end()
-		behind, err := r.Wait(ended)
+		behind, err := r.Pending.Wait(ended)
 		require.ErrorIs(t, err, context.Canceled)
 		require.Len(t, behind, 1)
 		require.Equal(t, stage.String(), behind[0].Stage)
@@ -172,9 +172,9 @@ func TestWaitingIgnoresLaterTraffic(t *testing.T) {
 	}
 	r.sell(2, maria)
 	r.scan(2)
-	owes, err := r.owes(r.ctx, &moment)
+	anySince, err := r.Pending.anySince(r.ctx, &moment)
 	require.NoError(t, err)
-	require.False(t, owes)
+	require.False(t, anySince)
 }
 
 // The cost of a further person is bounded when what a round loads is.
@@ -199,7 +199,7 @@ func TestLargeShapesLoadLittle(t *testing.T) {
 		traveller.BirthDate = born.AddDate(0, 0, 20*int(n)).Format(time.DateOnly)
 		r.putPerson(20_000+n, 20_000, "participant", traveller)
 	}
-	r.settle()
+	r.runAll()
 	require.Equal(t, 10_000+1+500, r.analytics.Int(`SELECT count(*) FROM customers`))
 	require.LessOrEqual(t, r.store.Int(`SELECT max(n) FROM (SELECT count(*) n FROM identity_keys GROUP BY key) t`), match.FanOut)
 
@@ -207,8 +207,8 @@ func TestLargeShapesLoadLittle(t *testing.T) {
 	const rewritten = `SELECT count(*) FROM identity_members WHERE age(xmin) <= age($1::text::xid)`
 	mark := r.store.String(`SELECT pg_current_xact_id()::xid`)
 	r.sell(30_000, janek)
-	r.settle()
+	r.runAll()
 	require.Equal(t, r.customerOf(10_001), r.customerOf(30_000))
-	require.Equal(t, 2, r.store.Int(rewritten, mark), "the new member, and the one that it pushes onto the shelf")
+	require.Equal(t, 2, r.store.Int(rewritten, mark), "the new member, and the one that it pushes into the archive")
 	r.requireConsistent()
 }

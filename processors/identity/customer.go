@@ -20,6 +20,9 @@ import (
 // ErrNotFound says that there is no such customer or review.
 var ErrNotFound = errors.New("not found")
 
+// Customers looks customers up.
+type Customers struct{ *database }
+
 // Customer is a customer with all that led to it.
 type Customer struct {
 	analytics.Customer
@@ -72,13 +75,13 @@ func appearances(records []match.Record) []Appearance {
 	return list
 }
 
-// Customer returns the customer that has the id, or had it before a merge.
-func (s *Store) Customer(ctx context.Context, id int64) (Customer, error) {
+// Get returns the customer that has the id, or had it before a merge.
+func (s Customers) Get(ctx context.Context, id int64) (Customer, error) {
 	c := Customer{History: []Decision{}}
-	err := s.read(ctx, func(q *session) error {
+	err := s.read(ctx, func(tx *storeTx) error {
 		var found []int64
-		pgdb.Scan(q.Queue(`SELECT ARRAY(SELECT profile FROM identity_ids WHERE customer = $1)`, id), &found)
-		if err := q.flush(ctx); err != nil {
+		pgdb.Scan(tx.Queue(`SELECT ARRAY(SELECT profile FROM identity_ids WHERE customer = $1)`, id), &found)
+		if err := tx.flush(ctx); err != nil {
 			return err
 		}
 		if len(found) == 0 {
@@ -86,16 +89,16 @@ func (s *Store) Customer(ctx context.Context, id int64) (Customer, error) {
 		}
 
 		number, profiles := found[0], map[int64]*profile{}
-		q.readProfiles(found, "", profiles)
-		q.readMembers(found, profiles)
-		pgdb.Scan(q.Queue(`SELECT ARRAY(SELECT customer FROM identity_ids WHERE profile = $1)`, number), &c.RetiredIDs)
-		pgdb.Scan(q.Queue(`SELECT ARRAY(SELECT id FROM identity_reviews WHERE profile = $1 AND NOT confirmed ORDER BY made)`, number), &c.Reviews)
+		tx.readProfiles(found, "", profiles)
+		tx.readMembers(found, profiles)
+		pgdb.Scan(tx.Queue(`SELECT ARRAY(SELECT customer FROM identity_ids WHERE profile = $1)`, number), &c.RetiredIDs)
+		pgdb.Scan(tx.Queue(`SELECT ARRAY(SELECT id FROM identity_reviews WHERE profile = $1 AND NOT confirmed ORDER BY made)`, number), &c.Reviews)
 		var d Decision
-		pgdb.Each(q.Queue(`SELECT made, kind, link::json FROM identity_decisions WHERE profile = $1 ORDER BY id`, number), []any{&d.At, &d.Kind, &d.Link}, func() error {
+		pgdb.Each(tx.Queue(`SELECT made, kind, link::json FROM identity_decisions WHERE profile = $1 ORDER BY id`, number), []any{&d.At, &d.Kind, &d.Link}, func() error {
 			c.History, d = append(c.History, d), Decision{}
 			return nil
 		})
-		if err := q.flush(ctx); err != nil {
+		if err := tx.flush(ctx); err != nil {
 			return err
 		}
 		p := profiles[number]
@@ -113,7 +116,7 @@ var likeLiteral = strings.NewReplacer(`\`, `\\`, `%`, `\%`, `_`, `\_`)
 // id or the id of an order; then, newest first, those whose name, birth date, city, e-mails, phones
 // and LDE id contain all of its words, whatever their case and diacritics; and last those who match
 // with the formal name in place of a diminutive. An empty query matches all.
-func (s *Store) Search(ctx context.Context, query string, limit int) ([]analytics.Customer, error) {
+func (s Customers) Search(ctx context.Context, query string, limit int) ([]analytics.Customer, error) {
 	query = strings.TrimSpace(strings.ToValidUTF8(strings.ReplaceAll(query, "\x00", ""), ""))
 	typed, female, male := []string{}, []string{}, []string{}
 	containing := func(word string) string { return "%" + likeLiteral.Replace(word) + "%" }
@@ -132,13 +135,13 @@ func (s *Store) Search(ctx context.Context, query string, limit int) ([]analytic
 		c = analytics.Customer{}
 		return nil
 	}
-	err := s.read(ctx, func(q *session) error {
+	err := s.read(ctx, func(tx *storeTx) error {
 		const customers = `SELECT summary::json FROM identity_profiles WHERE customer <> 0 AND `
-		pgdb.Each(q.Queue(customers+`profile = (SELECT profile FROM identity_ids WHERE customer = $1)`, id), []any{&c}, add)
-		pgdb.Each(q.Queue(customers+`profile = ANY(ARRAY(SELECT profile FROM identity_members WHERE order_id = $1))`, query), []any{&c}, add)
+		pgdb.Each(tx.Queue(customers+`profile = (SELECT profile FROM identity_ids WHERE customer = $1)`, id), []any{&c}, add)
+		pgdb.Each(tx.Queue(customers+`profile = ANY(ARRAY(SELECT profile FROM identity_members WHERE order_id = $1))`, query), []any{&c}, add)
 		for i, patterns := range [][]string{typed, female, male} {
 			if i == 0 || !slices.Equal(patterns, typed) {
-				pgdb.Each(q.Queue(customers+`search LIKE ALL($1) ORDER BY profile DESC LIMIT $2`, patterns, limit), []any{&c}, add)
+				pgdb.Each(tx.Queue(customers+`search LIKE ALL($1) ORDER BY profile DESC LIMIT $2`, patterns, limit), []any{&c}, add)
 			}
 		}
 		return nil
@@ -154,10 +157,10 @@ type Totals struct {
 }
 
 // Totals is cheap enough to poll.
-func (s *Store) Totals(ctx context.Context) (Totals, error) {
+func (s Customers) Totals(ctx context.Context) (Totals, error) {
 	var totals Totals
-	err := s.read(ctx, func(q *session) error {
-		pgdb.Scan(q.Queue(`SELECT customers, (SELECT count(*) FROM identity_reviews WHERE NOT confirmed) FROM identity_totals`), &totals.Customers, &totals.Reviews)
+	err := s.read(ctx, func(tx *storeTx) error {
+		pgdb.Scan(tx.Queue(`SELECT customers, (SELECT count(*) FROM identity_reviews WHERE NOT confirmed) FROM identity_totals`), &totals.Customers, &totals.Reviews)
 		return nil
 	})
 	return totals, err

@@ -6,7 +6,7 @@
 //   - Stage2 refreshes, splits and merges profiles as package match decides (stage2.go);
 //   - AnalyticsSync copies the result to the analytics tables (sync.go).
 //
-// Stages pass keys, never data. The transaction that causes work also records that it is owed
-// (owed.go), and the stage that does the work reads the present state and clears that record.
+// Stages pass keys, never data. The transaction that causes work also records it as pending
+// (pending.go), and the stage that does the work reads the present state and clears that record.
 // A message only wakes a stage up, so one that is lost, repeated or late changes no result.
 package identity

@@ -16,10 +16,10 @@ func anchorOf(p match.Profile) string { return p.Records[len(p.Records)-1].Perso
 
 // followAnchors sends each retired id of a split profile after its anchor. homes maps the persons
 // who left to their new profiles. The present id stays, with another anchor if need be.
-func (o *outcome) followAnchors(present int64, kept match.Profile, homes map[string]int64, from origin) {
+func (o *outcome) followAnchors(present int64, kept match.Profile, profileOf map[string]int64, from origin) {
 	left := false
 	for _, id := range o.ids[kept.ID] {
-		switch home, moved := homes[id.anchor]; {
+		switch home, moved := profileOf[id.anchor]; {
 		case !moved:
 			continue
 		case id.customer == present:
@@ -34,18 +34,18 @@ func (o *outcome) followAnchors(present int64, kept match.Profile, homes map[str
 	}
 	// Analytics may not have heard of the merge yet, and would move all that still has the retired id.
 	for _, id := range o.ids[kept.ID] {
-		o.owed.add(Analytics, customerKey(id.customer), from)
+		o.work.add(Analytics, customerKey(id.customer), from)
 	}
 	for i := range kept.Records {
-		o.owed.add(Analytics, orderKey(kept.Records[i].OrderID), from)
+		o.work.add(Analytics, orderKey(kept.Records[i].OrderID), from)
 	}
 }
 
 // readIDs returns a map that the next flush fills with the ids of each profile.
-func (q *session) readIDs(profiles []int64) map[int64][]issuedID {
+func (tx *storeTx) readIDs(profiles []int64) map[int64][]issuedID {
 	var id issuedID
 	ids := map[int64][]issuedID{}
-	query := q.Queue(`SELECT customer, profile, anchor FROM identity_ids WHERE profile = ANY($1)`, profiles)
+	query := tx.Queue(`SELECT customer, profile, anchor FROM identity_ids WHERE profile = ANY($1)`, profiles)
 	pgdb.Each(query, []any{&id.customer, &id.profile, &id.anchor}, func() error {
 		ids[id.profile] = append(ids[id.profile], id)
 		return nil
@@ -53,7 +53,7 @@ func (q *session) readIDs(profiles []int64) map[int64][]issuedID {
 	return ids
 }
 
-func (q *session) updateIDs(ids []issuedID) {
+func (tx *storeTx) updateIDs(ids []issuedID) {
 	if len(ids) == 0 {
 		return
 	}
@@ -61,7 +61,7 @@ func (q *session) updateIDs(ids []issuedID) {
 	for i, id := range ids {
 		customers[i], profiles[i], anchors[i] = id.customer, id.profile, id.anchor
 	}
-	q.Queue(`
+	tx.Queue(`
 		UPDATE identity_ids t SET profile = n.profile, anchor = n.anchor
 		FROM unnest($1::bigint[], $2::bigint[], $3::text[]) n (customer, profile, anchor)
 		WHERE t.customer = ANY($1) AND t.customer = n.customer`, customers, profiles, anchors)

@@ -74,7 +74,7 @@ func (o sourceOrder) records(settings *config.Identity, orderID string) (records
 		add(orderID+":"+group.Name, group.Role, rawPerson(o.row, &group.PersonFields))
 	}
 	if mapping := settings.Persons; mapping != nil {
-		for _, p := range travelling(o.persons) {
+		for _, p := range stillOnOrder(o.persons) {
 			add(p.id, settings.Roles.Of(textOf(p.row.Get(mapping.Role))), rawPerson(p.row, &mapping.PersonFields))
 		}
 	}
@@ -82,9 +82,9 @@ func (o sourceOrder) records(settings *config.Identity, orderID string) (records
 	return records, skipped
 }
 
-// travelling tells pruning from somebody leaving an order, which look alike in the log: a
+// stillOnOrder tells pruning from somebody leaving an order, which look alike in the log: a
 // deletion that leaves the order with nobody is pruning, and those whom it deleted still count.
-func travelling(persons []sourcePerson) []sourcePerson {
+func stillOnOrder(persons []sourcePerson) []sourcePerson {
 	var last time.Time
 	if !slices.ContainsFunc(persons, func(p sourcePerson) bool { return p.removed.IsZero() }) {
 		for _, p := range persons {

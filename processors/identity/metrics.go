@@ -40,10 +40,10 @@ var (
 	})
 )
 
-// tally counts a transaction's decisions, to be reported once it has committed.
-type tally map[Kind]int
+// decisionCounts counts a transaction's decisions, to be reported once it has committed.
+type decisionCounts map[Kind]int
 
-func (t tally) report() {
+func (t decisionCounts) report() {
 	for kind, count := range t {
 		decisionsMade.WithLabelValues(string(kind)).Add(float64(count))
 	}

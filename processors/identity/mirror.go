@@ -84,7 +84,7 @@ func (s *scan) writeRows(m *mirror) {
 		clear(s.early)
 	}
 	if m == s.persons && s.keeps() {
-		// When the last person moves away, those removed earlier must not pass for pruned: see travelling.
+		// When the last person moves away, those removed earlier must not pass for pruned: see stillOnOrder.
 		s.Queue(`
 			DELETE FROM identity_persons WHERE removed IS NOT NULL AND order_id = ANY(ARRAY(
 				SELECT p.order_id FROM identity_persons p JOIN unnest($1::text[], $2::text[]) n (id, order_id) USING (id)
@@ -92,9 +92,9 @@ func (s *scan) writeRows(m *mirror) {
 	}
 	s.remove(m, "id", ids)
 	if m == s.orders {
-		insert(s.session, m.table, "seen, id, doc", rows, func(r *row) []any { return []any{seen, r.id, r.doc} })
+		insert(s.storeTx, m.table, "seen, id, doc", rows, func(r *row) []any { return []any{seen, r.id, r.doc} })
 	} else {
-		insert(s.session, m.table, "seen, id, order_id, doc", rows, func(r *row) []any { return []any{seen, r.id, r.orderID, r.doc} })
+		insert(s.storeTx, m.table, "seen, id, order_id, doc", rows, func(r *row) []any { return []any{seen, r.id, r.orderID, r.doc} })
 	}
 }
 
@@ -125,16 +125,16 @@ func (s *scan) dropWhere(m *mirror, condition string, event *cdc.Event) {
 	case s.cascades.deletes && m == s.orders && event.Op == cdc.SnapshotEnd:
 		s.Queue(`DELETE FROM identity_persons WHERE order_id = ANY(ARRAY(SELECT id FROM identity_orders WHERE ` + condition + `))`)
 	}
-	s.oweResult(change+` RETURNING `+m.order+` AS id`, event)
+	s.passOnResult(change+` RETURNING `+m.order+` AS id`, event)
 }
 
-// oweResult owes Stage1 the orders whose ids a statement returns. In it, $2 is the event's time.
-func (s *scan) oweResult(statement string, event *cdc.Event) {
+// passOnResult passes on to Stage1 the orders whose ids a statement returns. In it, $2 is the event's time.
+func (s *scan) passOnResult(statement string, event *cdc.Event) {
 	s.Queue(`
 		WITH result AS (`+statement+`)
 		INSERT INTO identity_owed (stage, key, committed) SELECT DISTINCT $1::smallint, id, $2::timestamptz FROM result WHERE id <> ''`,
 		int16(Stage1), event.Committed).Exec(func(inserted pgconn.CommandTag) error {
-		s.wholesale = s.wholesale || inserted.RowsAffected() > 0
+		s.unlisted = s.unlisted || inserted.RowsAffected() > 0
 		return nil
 	})
 }

@@ -52,7 +52,7 @@ func openProcessor(_ context.Context, env processors.Env) ([]*processors.Process
 			Title:   "the customer store",
 			Observe: func(ctx context.Context) (processors.Observation, error) { return observe(ctx, monitored) },
 			Wait: func(ctx context.Context) error {
-				_, err := monitored.Wait(ctx)
+				_, err := monitored.Pending.Wait(ctx)
 				return err
 			},
 		},
@@ -69,10 +69,10 @@ func (p *Pipeline) scannerConsumer() *processors.Consumer {
 		},
 		Replay: processors.Replay{
 			Events: func(bus *stream.Bus) func(context.Context, []cdc.Event) error {
-				return func(ctx context.Context, events []cdc.Event) error { return p.ReplayEvents(ctx, bus, events) }
+				return func(ctx context.Context, events []cdc.Event) error { return p.Replay.Events(ctx, bus, events) }
 			},
 			All: func(ctx context.Context, bus *stream.Bus) error {
-				return errors.Join(bus.Stream(p.source.Name).Requests().Snapshot(ctx), p.ReplayAll(ctx, bus, Stage1))
+				return errors.Join(bus.Stream(p.source.Name).Requests().Snapshot(ctx), p.Replay.All(ctx, bus, Stage1))
 			},
 		},
 	}
@@ -80,7 +80,7 @@ func (p *Pipeline) scannerConsumer() *processors.Consumer {
 
 func (p *Pipeline) stageConsumer(stage Stage) *processors.Consumer {
 	replayKeys := func(ctx context.Context, bus *stream.Bus, keys []string) error {
-		return p.ReplayKeys(ctx, bus, stage, keys)
+		return p.Replay.Keys(ctx, bus, stage, keys)
 	}
 	consumer := &processors.Consumer{
 		Name: stage.String(), Job: stageJobs[stage],
@@ -90,25 +90,25 @@ func (p *Pipeline) stageConsumer(stage Stage) *processors.Consumer {
 		},
 		Replay: processors.Replay{
 			Keys: replayKeys,
-			All:  func(ctx context.Context, bus *stream.Bus) error { return p.ReplayAll(ctx, bus, stage) },
+			All:  func(ctx context.Context, bus *stream.Bus) error { return p.Replay.All(ctx, bus, stage) },
 		},
 	}
 	if stage == Stage2 {
-		consumer.Replay.Decide = p.DecideAll
+		consumer.Replay.Decide = p.Replay.DecideAll
 	}
 	return consumer
 }
 
 func observe(ctx context.Context, store *Store) (processors.Observation, error) {
 	o := processors.Observation{Backlogs: map[string]processors.Backlog{}}
-	backlogs, err := store.Backlogs(ctx)
+	backlogs, err := store.Pending.Backlogs(ctx)
 	if err != nil {
 		return o, err
 	}
 	for _, backlog := range backlogs {
-		o.Backlogs[backlog.Stage] = processors.Backlog{Keys: backlog.Owed, Age: backlog.Age}
+		o.Backlogs[backlog.Stage] = processors.Backlog{Keys: backlog.Keys, Age: backlog.Age}
 	}
-	totals, err := store.Totals(ctx)
+	totals, err := store.Customers.Totals(ctx)
 	o.Totals = []processors.Total{
 		{Name: "customers", Help: "Customers in the store.", Value: totals.Customers},
 		{Name: "reviews", Help: "Merges that await review.", Value: totals.Reviews},

@@ -18,8 +18,8 @@ type profile struct {
 	match.Profile
 	// version rises with every change, so that a plan made without the row's lock can be checked.
 	version int64
-	shelf   shelf
-	// customer is 0, and the rest empty, until Stage2's first look.
+	archive archiveState
+	// customer is 0, and the rest empty, until Stage2 first evaluates the profile.
 	customer int64
 	summary  string
 	keys     []match.Key
@@ -33,19 +33,19 @@ type member struct {
 	role              string
 	orderedAt         time.Time
 	person            string // as person.Person.Encode gives it
-	fellows           []byte
+	coTravellers      []byte
 }
 
 const memberColumns = `profile, order_id, person_id, role, ordered_at, person, fellows`
 
 func (m *member) fields() []any {
-	return []any{&m.profile, &m.orderID, &m.personID, &m.role, &m.orderedAt, &m.person, &m.fellows}
+	return []any{&m.profile, &m.orderID, &m.personID, &m.role, &m.orderedAt, &m.person, &m.coTravellers}
 }
 
 func memberOf(r *match.Record) member {
 	return member{
 		orderID: r.OrderID, personID: r.PersonID, role: string(r.Role), orderedAt: r.OrderedAt,
-		person: r.Person.Encode(), fellows: pack(r.Fellows),
+		person: r.Person.Encode(), coTravellers: pack(r.Fellows),
 	}
 }
 
@@ -56,7 +56,7 @@ func (m *member) record() (match.Record, error) {
 	}
 	return match.Record{
 		PersonID: m.personID, OrderID: m.orderID, Role: match.Role(m.role), OrderedAt: m.orderedAt.UTC(),
-		Person: p, Fellows: unpack[match.Fellow](m.fellows),
+		Person: p, Fellows: unpack[match.Fellow](m.coTravellers),
 	}, nil
 }
 
@@ -67,10 +67,10 @@ func (m *member) fingerprint() int64 {
 }
 
 func (m *member) sameAs(other *member) bool {
-	return m.sameButForFellows(other) && slices.Equal(m.fellows, other.fellows)
+	return m.sameButForCoTravellers(other) && slices.Equal(m.coTravellers, other.coTravellers)
 }
 
-func (m *member) sameButForFellows(other *member) bool {
+func (m *member) sameButForCoTravellers(other *member) bool {
 	return m.person == other.person && m.role == other.role && m.orderedAt.Equal(other.orderedAt)
 }
 
@@ -133,13 +133,13 @@ func lockingFor(keys int) string {
 }
 
 // readProfiles reads, and perhaps locks, those of the profiles that exist. It leaves out their members.
-func (q *session) readProfiles(numbers []int64, locking string, into map[int64]*profile) {
+func (tx *storeTx) readProfiles(numbers []int64, locking string, into map[int64]*profile) {
 	var (
 		row         profile
 		keys, terms []byte
 	)
-	query := q.Queue(`SELECT profile, version, shelf, customer, summary, keys, terms FROM identity_profiles WHERE profile = ANY($1)`+locking, numbers)
-	pgdb.Each(query, []any{&row.ID, &row.version, (*int16)(&row.shelf), &row.customer, &row.summary, &keys, &terms}, func() error {
+	query := tx.Queue(`SELECT profile, version, shelf, customer, summary, keys, terms FROM identity_profiles WHERE profile = ANY($1)`+locking, numbers)
+	pgdb.Each(query, []any{&row.ID, &row.version, (*int16)(&row.archive), &row.customer, &row.summary, &keys, &terms}, func() error {
 		p := row
 		p.keys, p.terms = unpack[match.Key](keys), unpack[match.Term](terms)
 		into[p.ID] = &p
@@ -147,11 +147,11 @@ func (q *session) readProfiles(numbers []int64, locking string, into map[int64]*
 	})
 }
 
-// readVersions is readProfiles for a caller that needs only the versions and the state of the shelves.
-func (q *session) readVersions(numbers []int64, locking string, into map[int64]*profile) {
+// readVersions is readProfiles for a caller that needs only the versions and the state of the archives.
+func (tx *storeTx) readVersions(numbers []int64, locking string, into map[int64]*profile) {
 	var row profile
-	query := q.Queue(`SELECT profile, version, shelf FROM identity_profiles WHERE profile = ANY($1)`+locking, numbers)
-	pgdb.Each(query, []any{&row.ID, &row.version, (*int16)(&row.shelf)}, func() error {
+	query := tx.Queue(`SELECT profile, version, shelf FROM identity_profiles WHERE profile = ANY($1)`+locking, numbers)
+	pgdb.Each(query, []any{&row.ID, &row.version, (*int16)(&row.archive)}, func() error {
 		p := row
 		into[p.ID] = &p
 		return nil
@@ -160,13 +160,13 @@ func (q *session) readVersions(numbers []int64, locking string, into map[int64]*
 
 // readMembers fills in the records of profiles that were read before. Reading in that order means
 // that a change in between leaves the version out of date, never the records.
-func (q *session) readMembers(numbers []int64, into map[int64]*profile) {
-	q.collectMembers("", numbers, into)
+func (tx *storeTx) readMembers(numbers []int64, into map[int64]*profile) {
+	tx.collectMembers("", numbers, into)
 }
 
-func (q *session) collectMembers(condition string, numbers []int64, into map[int64]*profile) {
+func (tx *storeTx) collectMembers(condition string, numbers []int64, into map[int64]*profile) {
 	var m member
-	pgdb.Each(q.Queue(`SELECT `+memberColumns+` FROM identity_members WHERE profile = ANY($1)`+condition, numbers), m.fields(), func() error {
+	pgdb.Each(tx.Queue(`SELECT `+memberColumns+` FROM identity_members WHERE profile = ANY($1)`+condition, numbers), m.fields(), func() error {
 		record, err := m.record()
 		if p := into[m.profile]; p != nil {
 			p.Records = append(p.Records, record)
@@ -178,9 +178,9 @@ func (q *session) collectMembers(condition string, numbers []int64, into map[int
 // numbers is a supply of values from a sequence.
 type numbers []int64
 
-func (q *session) reserve(sequence string, count int, into *numbers) {
+func (tx *storeTx) reserve(sequence string, count int, into *numbers) {
 	if count > 0 {
-		pgdb.Scan(q.Queue(`SELECT ARRAY(SELECT nextval('`+sequence+`') FROM generate_series(1, $1::integer))`, count), (*[]int64)(into))
+		pgdb.Scan(tx.Queue(`SELECT ARRAY(SELECT nextval('`+sequence+`') FROM generate_series(1, $1::integer))`, count), (*[]int64)(into))
 	}
 }
 

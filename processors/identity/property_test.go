@@ -40,7 +40,7 @@ func newChurn(r *rig, seed uint64, orders int64) *churn {
 	return c
 }
 
-// newChurnOfRegulars has so few people, and so low a limit, that their profiles get shelves.
+// newChurnOfRegulars has so few people, and so low a limit, that their profiles get archives.
 func newChurnOfRegulars(r *rig, seed uint64) *churn {
 	r.large = 2
 	c := newChurn(r, seed, 150)
@@ -48,8 +48,8 @@ func newChurnOfRegulars(r *rig, seed uint64) *churn {
 	for id := range c.orders {
 		c.sell(id+1, pick(c.random, c.people...))
 	}
-	c.settle()
-	require.NotZero(r.t, c.shelved())
+	c.runAll()
+	require.NotZero(r.t, c.archived())
 	return c
 }
 
@@ -132,13 +132,13 @@ func TestAnyInterleavingEndsAsTheSourceDoes(t *testing.T) {
 						c.requireNoDangling()
 					}
 				}
-				c.settle()
+				c.runAll()
 				c.requireConsistent()
 			}
 			require.NotZero(t, c.store.Int(`SELECT count(*) FROM identity_decisions`), "nothing was ever merged")
 
 			c.deleteAll()
-			c.settle()
+			c.runAll()
 			c.requireEmpty()
 		})
 	}
@@ -148,10 +148,10 @@ func TestReplayChangesNothingAndRebuildsAnalytics(t *testing.T) {
 	r := newRig(t, "")
 	for order := range synth.Orders(synth.Options{Seed: 1, Persons: 4000}) {
 		if r.sellGenerated(order); order.ID%100 == 0 {
-			r.settle()
+			r.runAll()
 		}
 	}
-	r.settle()
+	r.runAll()
 	r.requireConsistent()
 	before := r.dump()
 	require.NotEmpty(t, before[3], "no id was retired")
@@ -179,10 +179,10 @@ func TestWorkFollowsTheBatchAndNotTheTables(t *testing.T) {
 	for _, db := range []*testkit.DB{r.store, r.analytics} {
 		db.Exec(`VACUUM ANALYZE`)
 	}
-	var pass func(debts)
-	pass = func(owed debts) {
+	var pass func(workList)
+	pass = func(work workList) {
 		for _, stage := range Stages {
-			for keys := range slices.Chunk(owed.keys(stage), 4*batch) {
+			for keys := range slices.Chunk(work.keys(stage), 4*batch) {
 				next, err := r.handle(r.ctx, stage, keys)
 				require.NoError(t, err)
 				pass(next)

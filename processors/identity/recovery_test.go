@@ -11,40 +11,40 @@ import (
 	"github.com/tailrace/tailrace/internal/lib/mysqlcatalog"
 )
 
-func TestAReplayDecidesOnlyWhatIsOwed(t *testing.T) {
+func TestAReplayDecidesOnlyWhatIsPending(t *testing.T) {
 	r := newRig(t, doubtful)
 	r.thresholds.Review = 999
 	r.sell(1, jan)
 	r.sell(2, janek)
-	r.settle()
+	r.runAll()
 	before := r.dump()
 	keys := r.store.Strings(`SELECT profile FROM identity_profiles`)
 	replay := func() {
-		_, err := r.replayKeys(r.ctx, Stage2, keys)
+		_, err := r.Replay.replayKeys(r.ctx, Stage2, keys)
 		require.NoError(t, err)
-		r.settle()
+		r.runAll()
 	}
 	r.thresholds.Review = 1 // a second look would now merge them
 	r.replayEverything()
 	replay()
 	require.Equal(t, before, r.dump())
 
-	r.oweEverything(Stage2)
+	r.makeAllPending(Stage2)
 	for _, key := range keys {
-		require.NoError(t, r.park(r.ctx, Stage2, key))
+		require.NoError(t, r.Pending.park(r.ctx, Stage2, key))
 	}
-	r.settle()
+	r.runAll()
 	require.Equal(t, before, r.dump())
 	replay()
 	require.Equal(t, r.customerOf(1), r.customerOf(2))
 }
 
-func TestACopyWithTheOldMappingLeavesTheWorkOwed(t *testing.T) {
+func TestACopyWithTheOldMappingLeavesTheWorkPending(t *testing.T) {
 	r := newRig(t, "")
 	old := newRigOn(t, r.store, r.analytics, "sold_status: Paid")
 	r.sell(1, jan)
 	r.scan(2)
-	_, _, err := r.beginScan(r.ctx)
+	_, _, err := r.scanner.beginScan(r.ctx)
 	require.NoError(t, err)
 
 	_, err = old.handle(r.ctx, Stage1, []string{"1"})
@@ -54,7 +54,7 @@ func TestACopyWithTheOldMappingLeavesTheWorkOwed(t *testing.T) {
 	r.step(Stage2, 1)
 	_, err = old.handle(r.ctx, Analytics, []string{orderKey("1")})
 	require.ErrorIs(t, err, errOtherMapping)
-	r.settle()
+	r.runAll()
 	r.requireConsistent()
 }
 
@@ -65,19 +65,19 @@ func TestAnotherJoinColumnAsksForASnapshot(t *testing.T) {
 		asked = append(asked, tables...)
 		return nil
 	}
-	require.NoError(t, r.followLayout(r.ctx, snapshot))
+	require.NoError(t, r.scanner.followLayout(r.ctx, snapshot))
 	require.Empty(t, asked)
 
 	r.settings.Persons.OrderID = "booking_id"
-	require.Error(t, r.followLayout(r.ctx, func(context.Context, ...cdc.TableName) error { return context.Canceled }))
-	require.NoError(t, r.followLayout(r.ctx, snapshot))
-	require.NoError(t, r.followLayout(r.ctx, snapshot))
+	require.Error(t, r.scanner.followLayout(r.ctx, func(context.Context, ...cdc.TableName) error { return context.Canceled }))
+	require.NoError(t, r.scanner.followLayout(r.ctx, snapshot))
+	require.NoError(t, r.scanner.followLayout(r.ctx, snapshot))
 	require.Equal(t, []cdc.TableName{ordersTable, personsTable}, asked)
 
 	r.sell(1, jan)
 	r.scan(2)
 	r.settings.Persons = nil
-	require.NoError(t, r.followLayout(r.ctx, snapshot))
+	require.NoError(t, r.scanner.followLayout(r.ctx, snapshot))
 	require.Zero(t, r.store.Int(`SELECT count(*) FROM identity_persons`))
 }
 
@@ -85,24 +85,24 @@ func TestABatchThatOutlastsItsTransactionIsHalved(t *testing.T) {
 	const limit = 20 * time.Millisecond
 	r := newRig(t, "")
 	keys := []string{"1", "2", "3", "4", "5"}
-	owed, err := inHalves(keys, limit, func(keys []string) (owed debts, err error) {
-		err = r.write(r.ctx, func(q *session) error {
+	work, err := inHalves(keys, limit, func(keys []string) (work workList, err error) {
+		err = r.write(r.ctx, func(tx *storeTx) error {
 			for len(keys) > 2 { // until the server hangs up
-				q.Queue(`SET LOCAL idle_in_transaction_session_timeout = 1`)
-				err := q.flush(r.ctx)
+				tx.Queue(`SET LOCAL idle_in_transaction_session_timeout = 1`)
+				err := tx.flush(r.ctx)
 				if time.Sleep(limit); err != nil {
 					return err
 				}
 			}
 			for _, key := range keys {
-				owed.add(Analytics, key, origin{})
+				work.add(Analytics, key, origin{})
 			}
 			return nil
 		})
-		return owed, err
+		return work, err
 	})
 	require.NoError(t, err)
-	require.Equal(t, keys, owed.keys(Analytics))
+	require.Equal(t, keys, work.keys(Analytics))
 }
 
 func TestOnlyAForeignKeysActionsCascade(t *testing.T) {

@@ -8,14 +8,15 @@ import (
 	"github.com/tailrace/tailrace/internal/lib/pgdb"
 )
 
-// Replay never applies old data. It only says again that work is owed, and the stages then do
-// that work on the present state. So it changes no result and no id, and undoes no review.
+// Replay has stages do their work again. It never applies old data: it marks keys as pending, and the
+// stages then work on the present state. So it changes no result and no id, and undoes no review.
 //
-// Stage2 is the exception: its decisions rest on frequencies that have moved on since, so a second
-// look could split or merge. A replay only wakes it for what it still owes, dead letters included.
+// Stage2 is the exception. Its decisions rest on frequencies that have moved on since, so a second evaluation
+// could split or merge. A replay only wakes it for work that is still pending, dead letters included.
+type Replay struct{ *database }
 
-// ReplayEvents has the orders that the events name pass through the stages again.
-func (s *Store) ReplayEvents(ctx context.Context, bus *stream.Bus, events []cdc.Event) error {
+// Events has the orders that the events name pass through the stages again.
+func (s Replay) Events(ctx context.Context, bus *stream.Bus, events []cdc.Event) error {
 	var orders, persons []string
 	for _, event := range events {
 		switch {
@@ -27,68 +28,68 @@ func (s *Store) ReplayEvents(ctx context.Context, bus *stream.Bus, events []cdc.
 		}
 	}
 	var ofPersons []string
-	err := s.read(ctx, func(q *session) error {
-		pgdb.Scan(q.Queue(`SELECT ARRAY(SELECT order_id FROM identity_persons WHERE id = ANY($1))`, persons), &ofPersons)
+	err := s.read(ctx, func(tx *storeTx) error {
+		pgdb.Scan(tx.Queue(`SELECT ARRAY(SELECT order_id FROM identity_persons WHERE id = ANY($1))`, persons), &ofPersons)
 		return nil
 	})
 	if err != nil {
 		return err
 	}
-	return s.ReplayKeys(ctx, bus, Stage1, append(orders, ofPersons...))
+	return s.Keys(ctx, bus, Stage1, append(orders, ofPersons...))
 }
 
-// ReplayKeys has a stage handle keys from its queue again. It also serves to retry a dead letter.
-func (s *Store) ReplayKeys(ctx context.Context, bus *stream.Bus, stage Stage, keys []string) error {
-	owed, err := s.replayKeys(ctx, stage, keys)
+// Keys has a stage handle keys from its queue again. It also serves to retry a dead letter.
+func (s Replay) Keys(ctx context.Context, bus *stream.Bus, stage Stage, keys []string) error {
+	work, err := s.replayKeys(ctx, stage, keys)
 	if err != nil {
 		return err
 	}
-	return announce(ctx, bus, owed)
+	return announce(ctx, bus, work)
 }
 
-func (s *Store) replayKeys(ctx context.Context, stage Stage, keys []string) (debts, error) {
-	var owed debts
+func (s Replay) replayKeys(ctx context.Context, stage Stage, keys []string) (workList, error) {
+	var work workList
 	for _, key := range keys {
-		owed.add(stage, key, origin{})
+		work.add(stage, key, origin{})
 	}
-	return owed, s.write(ctx, func(q *session) error {
+	return work, s.write(ctx, func(tx *storeTx) error {
 		if stage == Stage2 {
-			q.Queue(`UPDATE identity_owed SET parked = false WHERE stage = $1 AND key = ANY($2) AND parked`, int16(stage), keys)
+			tx.Queue(`UPDATE identity_owed SET parked = false WHERE stage = $1 AND key = ANY($2) AND parked`, int16(stage), keys)
 		} else {
-			q.owe(owed)
+			tx.addPending(work)
 		}
 		return nil
 	})
 }
 
-// ReplayAll has a stage handle everything in the store again. It needs none of the queue's history.
-func (s *Store) ReplayAll(ctx context.Context, bus *stream.Bus, stage Stage) error {
-	return s.reopen(ctx, bus, stage, (*session).replayAll)
+// All has a stage handle everything in the store again. It needs none of the queue's history.
+func (s Replay) All(ctx context.Context, bus *stream.Bus, stage Stage) error {
+	return s.redoAll(ctx, bus, stage, (*storeTx).replayAll)
 }
 
 // DecideAll has Stage2 judge every customer anew, by today's frequencies and thresholds.
 // Unlike a replay, it may split and merge customers.
-func (s *Store) DecideAll(ctx context.Context, bus *stream.Bus) error {
-	return s.reopen(ctx, bus, Stage2, (*session).oweAll)
+func (s Replay) DecideAll(ctx context.Context, bus *stream.Bus) error {
+	return s.redoAll(ctx, bus, Stage2, (*storeTx).addAllPending)
 }
 
-func (q *session) replayAll(stage Stage) {
+func (tx *storeTx) replayAll(stage Stage) {
 	if stage == Stage2 {
-		q.Queue(`UPDATE identity_owed SET parked = false WHERE stage = $1 AND parked`, int16(stage))
+		tx.Queue(`UPDATE identity_owed SET parked = false WHERE stage = $1 AND parked`, int16(stage))
 	} else {
-		q.oweAll(stage)
+		tx.addAllPending(stage)
 	}
 }
 
-func (s *Store) reopen(ctx context.Context, bus *stream.Bus, stage Stage, owe func(*session, Stage)) error {
-	err := s.write(ctx, func(q *session) error {
-		owe(q, stage)
+func (s Replay) redoAll(ctx context.Context, bus *stream.Bus, stage Stage, addPending func(*storeTx, Stage)) error {
+	err := s.write(ctx, func(tx *storeTx) error {
+		addPending(tx, stage)
 		return nil
 	})
 	if err != nil {
 		return err
 	}
-	return s.announceAll(ctx, bus, stage)
+	return PendingWork(s).announceAll(ctx, bus, stage)
 }
 
 // allKeys holds a query for every key of each stage.
@@ -99,6 +100,6 @@ var allKeys = map[Stage]string{
 		UNION ALL SELECT '` + customerPrefix + `' || customer FROM identity_ids`,
 }
 
-func (q *session) oweAll(stage Stage) {
-	q.Queue(`INSERT INTO identity_owed (stage, key) SELECT $1, * FROM (`+allKeys[stage]+`) keys`, int16(stage))
+func (tx *storeTx) addAllPending(stage Stage) {
+	tx.Queue(`INSERT INTO identity_owed (stage, key) SELECT $1, * FROM (`+allKeys[stage]+`) keys`, int16(stage))
 }

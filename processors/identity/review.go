@@ -15,6 +15,9 @@ import (
 	"github.com/tailrace/tailrace/sinks/analytics"
 )
 
+// Reviews is the queue of merges that a person is to judge.
+type Reviews struct{ *database }
+
 // Review is a merge that was made on evidence too weak to go unseen.
 type Review struct {
 	ID int64 `json:"id"`
@@ -43,29 +46,29 @@ func sideOf(p *profile, personIDs []string) Side {
 	return Side{customerOf(0, side.Summary()), appearances(side.Records)}
 }
 
-// Reviews returns up to limit of the waiting reviews whose ids are above after, oldest first.
-func (s *Store) Reviews(ctx context.Context, after int64, limit int) ([]Review, error) {
+// List returns up to limit of the waiting reviews whose ids are above after, oldest first.
+func (s Reviews) List(ctx context.Context, after int64, limit int) ([]Review, error) {
 	reviews := []Review{}
-	err := s.read(ctx, func(q *session) error {
+	err := s.read(ctx, func(tx *storeTx) error {
 		var (
 			row     storedReview
 			made    time.Time
 			stored  []storedReview
 			numbers []int64
 		)
-		query := q.Queue(`SELECT id, profile, made, link FROM identity_reviews WHERE id > $1 AND NOT confirmed ORDER BY id LIMIT $2`, after, limit)
+		query := tx.Queue(`SELECT id, profile, made, link FROM identity_reviews WHERE id > $1 AND NOT confirmed ORDER BY id LIMIT $2`, after, limit)
 		pgdb.Each(query, []any{&row.id, &row.profile, &made, &row.link}, func() error {
 			reviews = append(reviews, Review{ID: row.id, At: made, Score: row.link.Score, Reasons: row.link.Reasons})
 			stored, numbers, row = append(stored, row), append(numbers, row.profile), storedReview{}
 			return nil
 		})
-		if err := q.flush(ctx); err != nil {
+		if err := tx.flush(ctx); err != nil {
 			return err
 		}
 		profiles := map[int64]*profile{}
-		q.readProfiles(numbers, "", profiles)
-		q.readMembers(numbers, profiles)
-		if err := q.flush(ctx); err != nil {
+		tx.readProfiles(numbers, "", profiles)
+		tx.readMembers(numbers, profiles)
+		if err := tx.flush(ctx); err != nil {
 			return err
 		}
 		for i, row := range stored {
@@ -78,15 +81,15 @@ func (s *Store) Reviews(ctx context.Context, after int64, limit int) ([]Review, 
 }
 
 // Confirm keeps a merge and takes it off the queue. The refresh will not undo it.
-func (s *Store) Confirm(ctx context.Context, id int64) error {
-	return s.rule(ctx, id, Confirmed, func(q *session, _ storedReview) {
-		q.Queue(`UPDATE identity_reviews SET confirmed = true WHERE id = $1`, id)
+func (s Reviews) Confirm(ctx context.Context, id int64) error {
+	return s.answer(ctx, id, Confirmed, func(tx *storeTx, _ storedReview) {
+		tx.Queue(`UPDATE identity_reviews SET confirmed = true WHERE id = $1`, id)
 	})
 }
 
-// rejectTwins extends a rejection to the members that came after the merge with the very data of one
+// rejectIdentical extends a rejection to the members that came after the merge with the very data of one
 // side. The split would otherwise be free to leave them with the other.
-const rejectTwins = `
+const rejectIdentical = `
 	WITH members AS (SELECT person_id, fingerprint FROM identity_members WHERE profile = $2),
 	sides AS (
 		SELECT fingerprint, bool_or(person_id = ANY($3::text[])) AS a, bool_or(person_id = ANY($4::text[])) AS b
@@ -97,28 +100,28 @@ const rejectTwins = `
 
 // Reject has Stage2 undo a merge, and keeps its two sides apart for good. Without a bus,
 // Stage2 finds the work by itself within seconds.
-func (s *Store) Reject(ctx context.Context, bus *stream.Bus, id int64) error {
-	var owed debts
-	err := s.rule(ctx, id, Rejected, func(q *session, review storedReview) {
-		q.Queue(`DELETE FROM identity_reviews WHERE id = $1`, id)
-		q.Queue(`
+func (s Reviews) Reject(ctx context.Context, bus *stream.Bus, id int64) error {
+	var work workList
+	err := s.answer(ctx, id, Rejected, func(tx *storeTx, review storedReview) {
+		tx.Queue(`DELETE FROM identity_reviews WHERE id = $1`, id)
+		tx.Queue(`
 			INSERT INTO identity_rejections (person_id, review, side_a)
 			SELECT unnest($2::text[]), $1::bigint, true UNION ALL SELECT unnest($3::text[]), $1, false
 			ON CONFLICT DO NOTHING`, id, review.link.A, review.link.B)
-		q.Queue(rejectTwins, id, review.profile, review.link.A, review.link.B)
-		q.spoilShelves([]int64{review.profile})
-		owed = debts{{stage: Stage2, key: profileKey(review.profile)}}
-		q.owe(owed)
+		tx.Queue(rejectIdentical, id, review.profile, review.link.A, review.link.B)
+		tx.markArchivesStale([]int64{review.profile})
+		work = workList{{stage: Stage2, key: profileKey(review.profile)}}
+		tx.addPending(work)
 	})
 	if err == nil && bus != nil {
-		tolerate(ctx, announce(ctx, bus, owed))
+		logUnannounced(ctx, announce(ctx, bus, work))
 	}
 	return err
 }
 
-func (q *session) readReviews(profiles []int64, visit func(storedReview)) {
+func (tx *storeTx) readReviews(profiles []int64, visit func(storedReview)) {
 	var review storedReview
-	query := q.Queue(`SELECT id, profile, confirmed, link FROM identity_reviews WHERE profile = ANY($1)`, profiles)
+	query := tx.Queue(`SELECT id, profile, confirmed, link FROM identity_reviews WHERE profile = ANY($1)`, profiles)
 	pgdb.Each(query, []any{&review.id, &review.profile, &review.confirmed, &review.link}, func() error {
 		visit(review)
 		review = storedReview{}
@@ -126,24 +129,24 @@ func (q *session) readReviews(profiles []int64, visit func(storedReview)) {
 	})
 }
 
-// dropConfirmations forgets what a reviewer vouched for while these members had other names or birth dates.
-func (q *session) dropConfirmations(renamed []member) {
+// dropConfirmations deletes the confirmations of members whose name or birth date has changed, since the reviewer saw other data.
+func (tx *storeTx) dropConfirmations(renamed []member) {
 	c := columnsOf(renamed)
-	q.Queue(`DELETE FROM identity_reviews WHERE profile = ANY($1) AND confirmed AND ((link->'a') || (link->'b')) ?| $2`, c.profiles, c.personIDs)
+	tx.Queue(`DELETE FROM identity_reviews WHERE profile = ANY($1) AND confirmed AND ((link->'a') || (link->'b')) ?| $2`, c.profiles, c.personIDs)
 }
 
 var errReviewMoved = errors.New("the review went to another profile")
 
-// rule records a reviewer's answer while holding the lock of the review's profile.
-func (s *Store) rule(ctx context.Context, id int64, kind Kind, record func(*session, storedReview)) error {
-	work := func(q *session) error {
+// answer records a reviewer's answer while holding the lock of the review's profile.
+func (s Reviews) answer(ctx context.Context, id int64, kind Kind, record func(*storeTx, storedReview)) error {
+	work := func(tx *storeTx) error {
 		var locked int64
 		review := storedReview{id: id}
 		const waiting = ` FROM identity_reviews WHERE id = $1 AND NOT confirmed`
-		pgdb.Each(q.Queue(`UPDATE identity_profiles SET version = version + 1 WHERE profile = (SELECT profile`+waiting+`) RETURNING profile`, id),
+		pgdb.Each(tx.Queue(`UPDATE identity_profiles SET version = version + 1 WHERE profile = (SELECT profile`+waiting+`) RETURNING profile`, id),
 			[]any{&locked}, func() error { return nil })
-		pgdb.Scan(q.Queue(`SELECT profile, link`+waiting, id), &review.profile, &review.link)
-		switch err := q.flush(ctx); {
+		pgdb.Scan(tx.Queue(`SELECT profile, link`+waiting, id), &review.profile, &review.link)
+		switch err := tx.flush(ctx); {
 		case errors.Is(err, pgx.ErrNoRows):
 			return fmt.Errorf("review %d: %w; it has been answered, or its people are no longer one customer", id, ErrNotFound)
 		case err != nil:
@@ -151,8 +154,8 @@ func (s *Store) rule(ctx context.Context, id int64, kind Kind, record func(*sess
 		case review.profile != locked:
 			return errReviewMoved
 		}
-		record(q, review)
-		q.recordDecisions([]decision{{review.profile, kind, review.link}})
+		record(tx, review)
+		tx.recordDecisions([]decision{{review.profile, kind, review.link}})
 		return nil
 	}
 	err := s.write(ctx, work)
@@ -160,7 +163,7 @@ func (s *Store) rule(ctx context.Context, id int64, kind Kind, record func(*sess
 		err = s.write(ctx, work)
 	}
 	if err == nil {
-		tally{kind: 1}.report()
+		decisionCounts{kind: 1}.report()
 	}
 	return err
 }

@@ -160,31 +160,31 @@ func (r *rig) deleteOrder(id int64) {
 }
 
 // scan passes up to count of the waiting events to the Scanner.
-func (r *rig) scan(count int) debts {
+func (r *rig) scan(count int) workList {
 	count = min(count, len(r.events))
 	next := stream.Cursor{Seq: r.cursor.Seq + 1}
-	owed, _, err := r.scanEvents(r.ctx, r.events[:count], r.cursor, next, cascades{r.cascades, r.cascades})
+	work, _, err := r.scanner.scanEvents(r.ctx, r.events[:count], r.cursor, next, cascades{r.cascades, r.cascades})
 	require.NoError(r.t, err)
 	r.cursor, r.events = next, r.events[count:]
-	return owed
+	return work
 }
 
-// step has a stage do up to count of the keys that it owes.
+// step has a stage do up to count of its pending keys.
 func (r *rig) step(stage Stage, count int) {
-	keys, err := r.overdue(r.ctx, stage)
+	keys, err := r.Pending.unannounced(r.ctx, stage)
 	require.NoError(r.t, err)
 	_, err = r.handle(r.ctx, stage, keys[:min(count, len(keys))])
 	require.NoError(r.t, err)
 }
 
-// settle runs everything to its end, as a restart would: from what is owed alone.
-func (r *rig) settle() {
+// runAll runs everything to its end, as a restart would: from what is pending alone.
+func (r *rig) runAll() {
 	for len(r.events) > 0 {
 		r.scan(5000)
 	}
 	ctx, cancel := context.WithTimeout(r.ctx, testkit.Patience)
 	defer cancel()
-	require.NoError(r.t, r.drain(ctx, r.handle))
+	require.NoError(r.t, r.Pending.drain(ctx, r.handle))
 }
 
 func (r *rig) customerOf(personID int64) int64 {
@@ -205,7 +205,7 @@ func (r *rig) requireNoDangling() {
 		WHERE customer_id IS NOT NULL AND NOT EXISTS (SELECT FROM customers c WHERE c.id = t.customer_id)`), "rows point to missing customers")
 }
 
-// requireConsistent holds once all is settled.
+// requireConsistent holds once no work is pending.
 func (r *rig) requireConsistent() {
 	var orders, persons []string
 	for id, status := range r.status {
@@ -238,7 +238,7 @@ func (r *rig) requireConsistent() {
 	for _, table := range []string{"identity_members", "identity_keys", "identity_ids", "identity_decisions", "identity_reviews"} {
 		require.Zero(r.t, r.store.Int(`SELECT count(*) FROM `+table+` t WHERE NOT EXISTS (SELECT FROM identity_profiles p WHERE p.profile = t.profile)`), table)
 	}
-	r.requireSoundShelves()
+	r.requireCurrentArchives()
 }
 
 func (r *rig) requireSameSet(want, got []string, what string) {

@@ -12,7 +12,7 @@ func newDoubtfulPair(t *testing.T) (r *rig, ofJan, ofJanek int64) {
 	r.thresholds.Review = 999
 	r.sell(1, jan)
 	r.sell(2, janek)
-	r.settle()
+	r.runAll()
 	ofJan, ofJanek = r.customerOf(1), r.customerOf(2)
 	require.NotEqual(t, ofJan, ofJanek)
 	r.thresholds.Review = 1
@@ -21,10 +21,10 @@ func newDoubtfulPair(t *testing.T) (r *rig, ofJan, ofJanek int64) {
 	return r, ofJan, ofJanek
 }
 
-func (r *rig) reject() { require.NoError(r.t, r.Reject(r.ctx, nil, r.onlyReview().ID)) }
+func (r *rig) reject() { require.NoError(r.t, r.Reviews.Reject(r.ctx, nil, r.onlyReview().ID)) }
 
 func (r *rig) requireLeadsTo(retired, personID int64) {
-	customer, err := r.Customer(r.ctx, retired)
+	customer, err := r.Customers.Get(r.ctx, retired)
 	require.NoError(r.t, err)
 	require.Equal(r.t, r.customerOf(personID), customer.ID)
 	r.requireConsistent()
@@ -33,7 +33,7 @@ func (r *rig) requireLeadsTo(retired, personID int64) {
 func TestRetiredIDsFollowTheirPeopleThroughASplit(t *testing.T) {
 	r, ofJan, ofJanek := newDoubtfulPair(t)
 	r.reject()
-	r.settle()
+	r.runAll()
 	require.NotEqual(t, r.customerOf(1), r.customerOf(2))
 	r.requireLeadsTo(ofJan, 1)
 	r.requireLeadsTo(ofJanek, 2)
@@ -43,12 +43,12 @@ func TestAReviewAndItsIDsOutliveTheOrdersThatTheyName(t *testing.T) {
 	r, ofJan, ofJanek := newDoubtfulPair(t)
 	r.sell(3, jan)
 	r.sell(4, janek)
-	r.settle()
+	r.runAll()
 	r.putOrder(1, "Anulowane")
 	r.putOrder(2, "Anulowane")
-	r.settle()
+	r.runAll()
 	r.reject()
-	r.settle()
+	r.runAll()
 	require.NotEqual(t, r.customerOf(3), r.customerOf(4))
 	r.requireLeadsTo(ofJan, 3)
 	r.requireLeadsTo(ofJanek, 4)
@@ -56,22 +56,22 @@ func TestAReviewAndItsIDsOutliveTheOrdersThatTheyName(t *testing.T) {
 
 func TestAConfirmationOutlivesTheOrderThatItNames(t *testing.T) {
 	r, _, _ := newDoubtfulPair(t)
-	require.NoError(t, r.Confirm(r.ctx, r.onlyReview().ID))
+	require.NoError(t, r.Reviews.Confirm(r.ctx, r.onlyReview().ID))
 	r.sell(4, janek)
-	r.settle()
+	r.runAll()
 	r.putOrder(2, "Anulowane")
-	r.settle()
+	r.runAll()
 	require.Equal(t, 1, r.store.Int(`SELECT count(*) FROM identity_reviews WHERE confirmed AND (link->'a') || (link->'b') @> '["1", "4"]'`))
 }
 
 func TestARejectionStaysWhenItsRowBecomesSomebodyElse(t *testing.T) {
 	r, _, ofJanek := newDoubtfulPair(t)
 	r.reject()
-	r.settle()
+	r.runAll()
 	r.sell(4, janek)
-	r.settle()
+	r.runAll()
 	r.putPerson(2, 2, "orderer", maria)
-	r.settle()
+	r.runAll()
 	require.NotEqual(t, r.customerOf(1), r.customerOf(4))
 	r.requireLeadsTo(ofJanek, 4)
 }
@@ -79,11 +79,11 @@ func TestARejectionStaysWhenItsRowBecomesSomebodyElse(t *testing.T) {
 func TestARejectionPassesToItsOwnSideBeforeTheSplit(t *testing.T) {
 	r, _, _ := newDoubtfulPair(t)
 	r.sell(3, jan)
-	r.settle()
+	r.runAll()
 	r.reject()
 	r.sell(4, janek)
 	r.deleteOrder(2)
-	r.settle() // Stage1 goes first
+	r.runAll() // Stage1 goes first
 	require.Equal(t, r.customerOf(1), r.customerOf(3))
 	require.NotEqual(t, r.customerOf(1), r.customerOf(4))
 	r.requireConsistent()
@@ -93,16 +93,16 @@ func TestARejectionOutlivesACancellationButNotAnErasure(t *testing.T) {
 	cancelled := func(t *testing.T) *rig {
 		r, _, _ := newDoubtfulPair(t)
 		r.reject()
-		r.settle()
+		r.runAll()
 		r.putOrder(2, "Anulowane")
-		r.settle()
+		r.runAll()
 		return r
 	}
 	t.Run("booked anew", func(t *testing.T) {
 		r := cancelled(t)
 		r.sell(3, jan)
 		r.sell(4, janek)
-		r.settle()
+		r.runAll()
 		require.Equal(t, r.customerOf(1), r.customerOf(3))
 		require.NotEqual(t, r.customerOf(1), r.customerOf(4))
 		r.requireConsistent()
@@ -112,7 +112,7 @@ func TestARejectionOutlivesACancellationButNotAnErasure(t *testing.T) {
 		const recognisable = `SELECT count(fingerprint) FROM identity_rejections`
 		require.Equal(t, 1, r.store.Int(recognisable))
 		r.deleteOrder(2)
-		r.settle()
+		r.runAll()
 		require.Zero(t, r.store.Int(recognisable))
 	})
 }

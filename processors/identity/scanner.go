@@ -13,11 +13,14 @@ import (
 	"github.com/tailrace/tailrace/processors/identity/match"
 )
 
+// scanner is the first stage. It copies the source's orders and persons from the stream into the store.
+type scanner struct{ *database }
+
 // scan is one transaction of the Scanner. It folds events into one write for each row, and
 // notes which orders they touch. Whether an order counts is for Stage1 to see: persons may
 // come before their order, and an order may be sold long after both.
 type scan struct {
-	*session
+	*storeTx
 	settings        *config.Identity
 	orders, persons *mirror
 	// declared are the source's cascades, and cascades those that hold for the changes folded so far.
@@ -29,13 +32,13 @@ type scan struct {
 
 	from    origin
 	touched map[string]bool
-	// wholesale is set once orders have been owed in SQL, too many to list.
-	wholesale bool
+	// unlisted is set once orders have been passed on in SQL, too many to list.
+	unlisted bool
 }
 
-func newScan(q *session, settings *config.Identity) *scan {
+func newScan(tx *storeTx, settings *config.Identity) *scan {
 	return &scan{
-		session: q, settings: settings, touched: map[string]bool{}, early: map[string]bool{},
+		storeTx: tx, settings: settings, touched: map[string]bool{}, early: map[string]bool{},
 		orders:  newMirror("identity_orders", "id"),
 		persons: newMirror("identity_persons", "order_id"),
 	}
@@ -54,27 +57,27 @@ func isPersons(settings *config.Identity, table cdc.TableName) bool {
 }
 
 // moveCursor is the Scanner's fence: of two copies that start from one cursor, only one commits.
-func moveCursor[C comparable](ctx context.Context, q *session, from, to C) error {
+func moveCursor[C comparable](ctx context.Context, tx *storeTx, from, to C) error {
 	var stored C
-	pgdb.Scan(q.Queue(`SELECT cursor FROM identity_scanner FOR UPDATE`), &stored)
-	if err := q.flush(ctx); err != nil {
+	pgdb.Scan(tx.Queue(`SELECT cursor FROM identity_scanner FOR UPDATE`), &stored)
+	if err := tx.flush(ctx); err != nil {
 		return err
 	}
 	if stored != from {
 		return consume.ErrCursorMoved
 	}
-	q.Queue(`UPDATE identity_scanner SET cursor = $1`, to)
+	tx.Queue(`UPDATE identity_scanner SET cursor = $1`, to)
 	return nil
 }
 
 // scanEvents is the Scanner: it copies events into the store and moves the cursor over them.
-// With wholesale set, more is owed than it returns.
-func (s *Store) scanEvents(ctx context.Context, events []cdc.Event, from, to stream.Cursor, cascades cascades) (owed debts, wholesale bool, err error) {
-	err = s.write(ctx, func(q *session) error {
-		scan := newScan(q, s.settings)
-		pgdb.Scan(q.Queue(`SELECT orders_snapshot, persons_snapshot, reading_persons FROM identity_scanner FOR UPDATE`),
+// With unlisted set, more is pending than it returns.
+func (s scanner) scanEvents(ctx context.Context, events []cdc.Event, from, to stream.Cursor, cascades cascades) (work workList, unlisted bool, err error) {
+	err = s.write(ctx, func(tx *storeTx) error {
+		scan := newScan(tx, s.settings)
+		pgdb.Scan(tx.Queue(`SELECT orders_snapshot, persons_snapshot, reading_persons FROM identity_scanner FOR UPDATE`),
 			&scan.orders.snapshot, &scan.persons.snapshot, &scan.readingPersons)
-		if err := moveCursor(ctx, q, from, to); err != nil || len(events) == 0 {
+		if err := moveCursor(ctx, tx, from, to); err != nil || len(events) == 0 {
 			return err
 		}
 		scan.declared, scan.from.committed = cascades, nullable(events[0].Committed)
@@ -86,29 +89,29 @@ func (s *Store) scanEvents(ctx context.Context, events []cdc.Event, from, to str
 				scan.fold(m, &events[i])
 			}
 		}
-		owed, err = scan.finish(ctx)
-		wholesale = scan.wholesale
+		work, err = scan.finish(ctx)
+		unlisted = scan.unlisted
 		return err
 	})
-	return owed, wholesale, err
+	return work, unlisted, err
 }
 
-// finish writes what is folded, and owes Stage1 the orders that were touched.
-func (s *scan) finish(ctx context.Context) (debts, error) {
+// finish writes what is folded, and passes on to Stage1 the orders that were touched.
+func (s *scan) finish(ctx context.Context) (workList, error) {
 	s.writeFolded()
 	if err := s.flush(ctx); err != nil {
 		return nil, err
 	}
 
 	delete(s.touched, "") // persons that belong to no order
-	owed := make(debts, 0, len(s.touched))
+	work := make(workList, 0, len(s.touched))
 	for id := range s.touched {
-		owed.add(Stage1, id, s.from)
+		work.add(Stage1, id, s.from)
 	}
 	// Orders that arrived together stay together, and are matched roughly in the order they were placed.
-	slices.SortFunc(owed, func(a, b debt) int { return match.CompareIDs(a.key, b.key) })
-	s.owe(owed)
-	return owed, nil
+	slices.SortFunc(work, func(a, b workItem) int { return match.CompareIDs(a.key, b.key) })
+	s.addPending(work)
+	return work, nil
 }
 
 func (s *scan) mirrorOf(table cdc.TableName) *mirror {
@@ -176,7 +179,7 @@ func (s *scan) fold(m *mirror, event *cdc.Event) {
 		if m == s.persons {
 			s.readingPersons = false
 			s.saveSnapshots()
-			s.oweResult(`SELECT id FROM identity_orders o WHERE NOT EXISTS (SELECT FROM identity_persons WHERE order_id = o.id)`, event)
+			s.passOnResult(`SELECT id FROM identity_orders o WHERE NOT EXISTS (SELECT FROM identity_persons WHERE order_id = o.id)`, event)
 		}
 	}
 }

@@ -67,7 +67,7 @@ func (s *Scratch) renewal() string {
 }
 
 // dropAbandoned drops the scratch stores that have expired. It only logs a failure, as the next call tries again.
-func (s *Store) dropAbandoned(ctx context.Context) {
+func (s *database) dropAbandoned(ctx context.Context) {
 	var schemas []string
 	err := s.db.QueryRow(ctx, `
 		SELECT ARRAY(SELECT nspname::text FROM pg_namespace WHERE pg_has_role(nspowner, 'USAGE')
@@ -82,13 +82,13 @@ func (s *Store) dropAbandoned(ctx context.Context) {
 }
 
 // keepDroppingAbandoned returns when ctx ends.
-func (s *Store) keepDroppingAbandoned(ctx context.Context) {
+func (s *database) keepDroppingAbandoned(ctx context.Context) {
 	for err := error(nil); err == nil; err = clock.Sleep(ctx, time.Hour) {
 		s.dropAbandoned(ctx)
 	}
 }
 
-func (s *Store) dropSchema(ctx context.Context, schema string) error {
+func (s *database) dropSchema(ctx context.Context, schema string) error {
 	_, err := s.db.Exec(ctx, `DROP SCHEMA IF EXISTS `+pgdb.Quote(schema)+` CASCADE`)
 	return err
 }
@@ -101,8 +101,8 @@ type scratchCursor struct {
 // Cursor returns what the last Feed was given as `to`, or "" if there was none.
 func (s *Scratch) Cursor(ctx context.Context) (string, error) {
 	var cursor scratchCursor
-	err := s.read(ctx, func(q *session) error {
-		pgdb.Scan(q.Queue(`SELECT cursor FROM identity_scanner`), &cursor)
+	err := s.read(ctx, func(tx *storeTx) error {
+		pgdb.Scan(tx.Queue(`SELECT cursor FROM identity_scanner`), &cursor)
 		return nil
 	})
 	return cursor.At, err
@@ -111,12 +111,12 @@ func (s *Scratch) Cursor(ctx context.Context) (string, error) {
 // Feed stores persons, a few thousand at a time, and moves the cursor in the same transaction.
 // It returns consume.ErrCursorMoved if the cursor is not at `from`, as when the sweep runs twice at once.
 func (s *Scratch) Feed(ctx context.Context, persons []SamplePerson, from, to string) error {
-	return s.write(ctx, func(q *session) error {
-		if err := moveCursor(ctx, q, scratchCursor{from}, scratchCursor{to}); err != nil {
+	return s.write(ctx, func(tx *storeTx) error {
+		if err := moveCursor(ctx, tx, scratchCursor{from}, scratchCursor{to}); err != nil {
 			return err
 		}
-		q.Queue(s.renewal())
-		scan := newScan(q, s.settings)
+		tx.Queue(s.renewal())
+		scan := newScan(tx, s.settings)
 		for _, p := range persons {
 			scan.orders.put(p.OrderID, p.OrderID, textRow("ordered_at", p.OrderedAt.UTC().Format(time.RFC3339Nano)))
 			scan.persons.put(p.PersonID, p.OrderID, textRow(
@@ -138,28 +138,28 @@ func textRow(columns ...string) cdc.Row {
 	return cdc.Row(row)
 }
 
-// Settle runs the stages until nothing is owed. It may run while another goroutine feeds.
-func (s *Scratch) Settle(ctx context.Context) error {
-	return s.drain(ctx, func(ctx context.Context, stage Stage, keys []string) (debts, error) {
+// RunStages runs the stages until no work is pending. It may run while another goroutine feeds.
+func (s *Scratch) RunStages(ctx context.Context) error {
+	return s.Pending.drain(ctx, func(ctx context.Context, stage Stage, keys []string) (workList, error) {
 		switch stage {
 		case Stage1:
-			return s.identify(ctx, keys)
+			return s.stage1.identify(ctx, keys)
 		case Stage2:
-			return s.resolve(ctx, keys)
+			return s.stage2.resolve(ctx, keys)
 		}
-		return nil, s.write(ctx, func(q *session) error {
-			q.claim(Analytics, keys, new(debts)) // a sample goes no further
+		return nil, s.write(ctx, func(tx *storeTx) error {
+			tx.claim(Analytics, keys, new(workList)) // a sample goes no further
 			return nil
 		})
 	})
 }
 
-// drain stands in for the queues: it hands each stage what it owes, until none owes anything.
-func (s *Store) drain(ctx context.Context, handle func(context.Context, Stage, []string) (debts, error)) error {
+// drain stands in for the queues: it hands each stage its pending keys, until none are left.
+func (s PendingWork) drain(ctx context.Context, handle func(context.Context, Stage, []string) (workList, error)) error {
 	for busy := true; busy; {
 		busy = false
 		for _, stage := range Stages {
-			for keys, err := range s.owedPages(ctx, stage, batchSizes[stage]) {
+			for keys, err := range s.pages(ctx, stage, batchSizes[stage]) {
 				if err == nil {
 					_, err = handle(ctx, stage, keys)
 				}
@@ -173,15 +173,15 @@ func (s *Store) drain(ctx context.Context, handle func(context.Context, Stage, [
 	return nil
 }
 
-// Customers calls each for every person that was fed, in order of id. A skipped person's customer is 0.
-func (s *Scratch) Customers(ctx context.Context, each func(personID string, customer int64) error) error {
-	return s.read(ctx, func(q *session) error {
+// EachPerson calls each for every person that was fed, in order of id. A skipped person's customer is 0.
+func (s *Scratch) EachPerson(ctx context.Context, each func(personID string, customer int64) error) error {
+	return s.read(ctx, func(tx *storeTx) error {
 		var (
 			id       string
 			customer int64
 		)
-		q.Queue(`SET LOCAL enable_seqscan = on`)
-		pgdb.Each(q.Queue(`
+		tx.Queue(`SET LOCAL enable_seqscan = on`)
+		pgdb.Each(tx.Queue(`
 			SELECT p.id, coalesce(c.customer, 0) FROM identity_persons p
 			LEFT JOIN identity_members m ON m.person_id = p.id LEFT JOIN identity_profiles c USING (profile)
 			ORDER BY length(p.id), p.id`), []any{&id, &customer}, func() error { return each(id, customer) })

@@ -12,6 +12,9 @@ import (
 	"github.com/tailrace/tailrace/processors/identity/person"
 )
 
+// stage1 normalises the persons of sold orders, and makes each a member of a profile.
+type stage1 struct{ *database }
+
 // orderChange is how an order's members differ from its persons in the source.
 type orderChange struct {
 	id   string
@@ -30,27 +33,27 @@ type orderChange struct {
 }
 
 // identify is Stage1: it makes the members of the given orders equal to their complete persons.
-func (s *Store) identify(ctx context.Context, keys []string) (debts, error) {
-	var round *identification
-	err := s.write(ctx, func(q *session) error {
-		round = &identification{twins: map[int64]int64{}, locked: map[int64]*profile{}, lost: map[int64]bool{}, counts: tally{}}
-		changes, err := s.readChanges(ctx, q, keys)
+func (s stage1) identify(ctx context.Context, keys []string) (workList, error) {
+	var round *stage1Batch
+	err := s.write(ctx, func(tx *storeTx) error {
+		round = &stage1Batch{identical: map[int64]int64{}, locked: map[int64]*profile{}, lost: map[int64]bool{}, counts: decisionCounts{}}
+		changes, err := s.readChanges(ctx, tx, keys)
 		if err != nil {
 			return err
 		}
-		if err := round.lock(ctx, q, changes); err != nil {
+		if err := round.lock(ctx, tx, changes); err != nil {
 			return err
 		}
 		for _, change := range changes {
 			round.decide(change)
 		}
-		return round.write(ctx, q)
+		return round.write(ctx, tx)
 	})
 	if err != nil {
 		return nil, err
 	}
 	round.counts.report()
-	return round.owed, nil
+	return round.work, nil
 }
 
 // knownMember is a member with the version that its profile had at the time.
@@ -59,28 +62,28 @@ type knownMember struct {
 	version int64
 }
 
-func (s *Store) readChanges(ctx context.Context, q *session, keys []string) ([]*orderChange, error) {
+func (s stage1) readChanges(ctx context.Context, tx *storeTx, keys []string) ([]*orderChange, error) {
 	var (
-		claimed debts
+		claimed workList
 		m       knownMember
 		mapping string
 	)
 	orders, known := map[string]sourceOrder{}, map[string][]knownMember{}
-	q.claim(Stage1, keys, &claimed)
-	if err := q.flush(ctx); err != nil || len(claimed) == 0 {
+	tx.claim(Stage1, keys, &claimed)
+	if err := tx.flush(ctx); err != nil || len(claimed) == 0 {
 		return nil, err
 	}
 	keys = claimed.keys(Stage1)
-	pgdb.Scan(q.Queue(selectMapping), &mapping) // after the claim, so it is at least as new as the debts
-	q.readOrders(keys, orders)
-	q.readPersons(keys, orders)
-	pgdb.Each(q.Queue(`
+	pgdb.Scan(tx.Queue(selectMapping), &mapping) // after the claim, so it is at least as new as the work
+	tx.readOrders(keys, orders)
+	tx.readPersons(keys, orders)
+	pgdb.Each(tx.Queue(`
 		SELECT `+memberColumns+`, (SELECT version FROM identity_profiles p WHERE p.profile = m.profile)
 		FROM identity_members m WHERE order_id = ANY($1)`, keys), append(m.fields(), &m.version), func() error {
 		known[m.orderID] = append(known[m.orderID], m)
 		return nil
 	})
-	if err := q.flush(ctx); err != nil {
+	if err := tx.flush(ctx); err != nil {
 		return nil, err
 	}
 	if err := s.checkMapping(mapping); err != nil {
@@ -106,20 +109,20 @@ func (s *Store) readChanges(ctx context.Context, q *session, keys []string) ([]*
 	return changes, nil
 }
 
-func (q *session) readOrders(ids []string, into map[string]sourceOrder) {
+func (tx *storeTx) readOrders(ids []string, into map[string]sourceOrder) {
 	var id, doc string
-	pgdb.Each(q.Queue(`SELECT id, doc FROM identity_orders WHERE id = ANY($1)`, ids), []any{&id, &doc}, func() error {
+	pgdb.Each(tx.Queue(`SELECT id, doc FROM identity_orders WHERE id = ANY($1)`, ids), []any{&id, &doc}, func() error {
 		into[id] = sourceOrder{row: cdc.Row(doc)}
 		return nil
 	})
 }
 
-func (q *session) readPersons(orderIDs []string, into map[string]sourceOrder) {
+func (tx *storeTx) readPersons(orderIDs []string, into map[string]sourceOrder) {
 	var (
 		orderID, id, doc string
 		removed          pgtype.Timestamptz
 	)
-	query := q.Queue(`SELECT order_id, id, doc, removed FROM identity_persons WHERE order_id = ANY($1)`, orderIDs)
+	query := tx.Queue(`SELECT order_id, id, doc, removed FROM identity_persons WHERE order_id = ANY($1)`, orderIDs)
 	pgdb.Each(query, []any{&orderID, &id, &doc, &removed}, func() error {
 		order := into[orderID]
 		order.persons = append(order.persons, sourcePerson{id, cdc.Row(doc), removed.Time})
@@ -148,7 +151,7 @@ func compare(wanted []member, known []knownMember) *orderChange {
 		default:
 			m.profile, change.versions[old.profile] = old.profile, old.version
 			change.changed = append(change.changed, m)
-			if !m.sameButForFellows(&old.member) {
+			if !m.sameButForCoTravellers(&old.member) {
 				change.lost = append(change.lost, old.profile)
 			}
 			if renamed(old.person, m.person) {
@@ -170,11 +173,11 @@ func renamed(before, after string) bool {
 }
 
 // identification is one transaction of Stage1.
-type identification struct {
+type stage1Batch struct {
 	// twins maps a fingerprint to a profile that has a member with that data, or to 0.
-	twins  map[int64]int64
-	locked map[int64]*profile
-	unused numbers
+	identical map[int64]int64
+	locked    map[int64]*profile
+	unused    numbers
 	// lost unites that of the changes. amended lists the orders where members came or changed beside others that did not.
 	lost    map[int64]bool
 	amended []string
@@ -184,56 +187,56 @@ type identification struct {
 	unsold           []member
 	orders           []string
 	created          []int64
-	owed             debts
-	counts           tally
+	work             workList
+	counts           decisionCounts
 }
 
 // lock finds and locks the profiles that the changes concern.
-func (r *identification) lock(ctx context.Context, q *session, changes []*orderChange) error {
+func (r *stage1Batch) lock(ctx context.Context, tx *storeTx, changes []*orderChange) error {
 	var concerned []int64
 	for _, change := range changes {
 		concerned = slices.AppendSeq(concerned, maps.Keys(change.versions))
 		for i := range change.added {
-			r.twins[change.added[i].fingerprint()] = 0
+			r.identical[change.added[i].fingerprint()] = 0
 		}
 	}
-	strangers := len(r.twins)
-	if strangers > 0 {
-		var fingerprint, twin int64
-		pgdb.Each(q.Queue(`
+	unknown := len(r.identical)
+	if unknown > 0 {
+		var fingerprint, same int64
+		pgdb.Each(tx.Queue(`
 			SELECT f, m.profile FROM unnest($1::bigint[]) f, LATERAL (SELECT profile FROM identity_members WHERE fingerprint = f LIMIT 1) m`,
-			slices.Sorted(maps.Keys(r.twins))), []any{&fingerprint, &twin}, func() error {
-			r.twins[fingerprint], concerned = twin, append(concerned, twin)
-			strangers--
+			slices.Sorted(maps.Keys(r.identical))), []any{&fingerprint, &same}, func() error {
+			r.identical[fingerprint], concerned = same, append(concerned, same)
+			unknown--
 			return nil
 		})
 	}
-	if err := q.flush(ctx); err != nil {
+	if err := tx.flush(ctx); err != nil {
 		return err
 	}
 	if len(concerned) > 0 {
-		q.readVersions(concerned, lockingFor(len(changes)), r.locked)
+		tx.readVersions(concerned, lockingFor(len(changes)), r.locked)
 	}
-	q.reserve("identity_profile_numbers", strangers, &r.unused)
-	return q.flush(ctx)
+	tx.reserve("identity_profile_numbers", unknown, &r.unused)
+	return tx.flush(ctx)
 }
 
 // overtaken reports whether a profile of the order is not locked in the state in which it was read.
-func (r *identification) overtaken(change *orderChange) bool {
+func (r *stage1Batch) outdated(change *orderChange) bool {
 	for number, version := range change.versions {
 		if p := r.locked[number]; p == nil || p.version != version {
 			return true
 		}
 	}
 	return slices.ContainsFunc(change.added, func(m member) bool {
-		twin := r.twins[m.fingerprint()]
-		return twin != 0 && r.locked[twin] == nil
+		same := r.identical[m.fingerprint()]
+		return same != 0 && r.locked[same] == nil
 	})
 }
 
-func (r *identification) decide(change *orderChange) {
-	if r.overtaken(change) {
-		r.owed.add(Stage1, change.id, change.from)
+func (r *stage1Batch) decide(change *orderChange) {
+	if r.outdated(change) {
+		r.work.add(Stage1, change.id, change.from)
 		return
 	}
 	for i := range change.added {
@@ -256,52 +259,52 @@ func (r *identification) decide(change *orderChange) {
 
 	touched := slices.Concat(change.added, change.changed, change.removed)
 	for _, m := range touched {
-		r.owed = append(r.owed, debt{origin: change.from, stage: Stage2, key: profileKey(m.profile), cause: change.id})
+		r.work = append(r.work, workItem{origin: change.from, stage: Stage2, key: profileKey(m.profile), cause: change.id})
 	}
 	if len(touched) == 0 {
-		r.owed.add(Analytics, orderKey(change.id), change.from)
+		r.work.add(Analytics, orderKey(change.id), change.from)
 	}
 }
 
 // place attaches a new member to a profile with identical data, or else to a new one.
-func (r *identification) place(m *member) {
+func (r *stage1Batch) place(m *member) {
 	fingerprint := m.fingerprint()
-	if m.profile = r.twins[fingerprint]; m.profile != 0 {
+	if m.profile = r.identical[fingerprint]; m.profile != 0 {
 		r.counts[attached]++
 		return
 	}
 	m.profile = r.unused.next()
-	r.twins[fingerprint], r.locked[m.profile] = m.profile, &profile{}
+	r.identical[fingerprint], r.locked[m.profile] = m.profile, &profile{}
 	r.created = append(r.created, m.profile)
 	r.counts[created]++
 }
 
-func (r *identification) write(ctx context.Context, q *session) error {
+func (r *stage1Batch) write(ctx context.Context, tx *storeTx) error {
 	if len(r.locked) > len(r.created) {
 		// This comes first, while the new profiles are not there to be updated.
-		q.Queue(`UPDATE identity_profiles SET version = version + 1 WHERE profile = ANY($1)`, slices.Collect(maps.Keys(r.locked)))
+		tx.Queue(`UPDATE identity_profiles SET version = version + 1 WHERE profile = ANY($1)`, slices.Collect(maps.Keys(r.locked)))
 	}
-	r.tendShelves(q)
-	insert(q, "identity_profiles", "profile", r.created, func(number *int64) []any { return []any{*number} })
+	r.updateArchives(tx)
+	insert(tx, "identity_profiles", "profile", r.created, func(number *int64) []any { return []any{*number} })
 	if len(r.delete) > 0 {
 		c := columnsOf(r.delete)
-		q.Queue(`
+		tx.Queue(`
 			DELETE FROM identity_members WHERE order_id = ANY($1)
 			AND (order_id, person_id) IN (SELECT * FROM unnest($1::text[], $2::text[]))`, c.orderIDs, c.personIDs)
 	}
-	insert(q, "identity_members", memberColumns+", fingerprint", r.insert, func(m *member) []any {
-		return []any{m.profile, m.orderID, m.personID, m.role, m.orderedAt, m.person, m.fellows, m.fingerprint()}
+	insert(tx, "identity_members", memberColumns+", fingerprint", r.insert, func(m *member) []any {
+		return []any{m.profile, m.orderID, m.personID, m.role, m.orderedAt, m.person, m.coTravellers, m.fingerprint()}
 	})
 	if departed := slices.Concat(r.removed, r.renamed); len(departed) > 0 {
-		if err := q.bequeath(ctx, departed); err != nil {
+		if err := tx.bequeath(ctx, departed); err != nil {
 			return err
 		}
 	}
-	q.holdRejections(r.orders, r.unsold)
-	q.resumeRejections(r.insert)
+	tx.holdRejections(r.orders, r.unsold)
+	tx.resumeRejections(r.insert)
 	if len(r.renamed) > 0 {
-		q.dropConfirmations(r.renamed)
+		tx.dropConfirmations(r.renamed)
 	}
-	q.owe(r.owed)
+	tx.addPending(r.work)
 	return nil
 }

@@ -18,29 +18,29 @@ import (
 func TestIdenticalDataKeepsTheIDAndAMergeRetiresIt(t *testing.T) {
 	r := newRig(t, "")
 	r.sell(1, jan)
-	r.settle()
+	r.runAll()
 	first := r.customerOf(1)
 
 	r.sell(2, jan)
-	r.settle()
+	r.runAll()
 	require.Equal(t, first, r.customerOf(2))
 
 	r.sell(3, janek)
-	r.settle()
+	r.runAll()
 	merged := r.customerOf(3)
 	require.NotEqual(t, first, merged)
 	require.Equal(t, []string{fmt.Sprint(merged)}, r.analytics.Strings(`SELECT DISTINCT customer_id FROM orders`))
 	require.Equal(t, [][]string{{"Jan", "{jan.kowalski@wp.example}", "{+48600312088}"}}, r.analytics.Rows(`SELECT first_name, emails, phones FROM customers`))
 	r.requireConsistent()
 
-	customer, err := r.Customer(r.ctx, first)
+	customer, err := r.Customers.Get(r.ctx, first)
 	require.NoError(t, err)
 	require.Equal(t, merged, customer.ID)
 	require.Equal(t, []int64{first}, customer.RetiredIDs)
 	require.Len(t, customer.Appearances, 3)
 	require.Len(t, customer.History, 1)
 	require.NotEmpty(t, customer.History[0].Reasons)
-	_, err = r.Customer(r.ctx, 999)
+	_, err = r.Customers.Get(r.ctx, 999)
 	require.ErrorIs(t, err, ErrNotFound)
 }
 
@@ -49,15 +49,15 @@ func TestAPersonWhoNoLongerFitsIsDetached(t *testing.T) {
 	r.sell(1, jan)
 	r.sell(2, jan)
 	r.sell(3, jan)
-	r.settle()
+	r.runAll()
 	r.putPerson(2, 2, "orderer", maria)
-	r.settle()
+	r.runAll()
 	require.Equal(t, r.customerOf(1), r.customerOf(3))
 	require.NotEqual(t, r.customerOf(1), r.customerOf(2))
 	r.requireConsistent()
 
 	r.putPerson(2, 2, "orderer", person.Raw{FirstName: "Maria", LastName: "Zielińska", Gender: "K", BirthDate: "1900-01-01"})
-	r.settle()
+	r.runAll()
 	require.Equal(t, "NULL", r.analytics.String(`SELECT customer_id FROM orders WHERE id = 2`))
 	r.requireConsistent()
 }
@@ -67,16 +67,16 @@ func TestALoyaltyIDMergesWhateverTheNames(t *testing.T) {
 	a, b := jan, maria
 	a.LDE, b.LDE = "LDE1", "LDE1"
 	r.sell(1, a)
-	r.settle()
+	r.runAll()
 	r.sell(2, b)
-	r.settle()
+	r.runAll()
 	require.Equal(t, r.customerOf(1), r.customerOf(2))
 }
 
 func TestValuesThatTheLogLeavesOutAreKept(t *testing.T) {
 	r := newRig(t, "")
 	r.sell(1, jan)
-	r.settle()
+	r.runAll()
 	unchanged := func(id int64) *cdc.Event {
 		event := r.putPerson(id, 1, "payer", jan)
 		event.After = cdc.Row(strings.Replace(string(event.After), `"email":"`+jan.Email+`",`, "", 1))
@@ -84,12 +84,12 @@ func TestValuesThatTheLogLeavesOutAreKept(t *testing.T) {
 		return event
 	}
 	unchanged(1)
-	r.settle()
+	r.runAll()
 	r.deletePerson(1)
 	r.events[0].Moved = true
-	r.settle() // the two halves of a key change may fall in different batches
+	r.runAll() // the two halves of a key change may fall in different batches
 	unchanged(7).OldKey = keyOf(1)
-	r.settle()
+	r.runAll()
 	require.Equal(t, "{jan.kowalski@wp.example}", r.analytics.String(`SELECT emails FROM customers`))
 	r.requireConsistent()
 }
@@ -97,21 +97,21 @@ func TestValuesThatTheLogLeavesOutAreKept(t *testing.T) {
 func TestASnapshotsOrdersWaitForTheirPersons(t *testing.T) {
 	r := newRig(t, "")
 	r.putPerson(3, 3, "orderer", maria)
-	r.settle()
+	r.runAll()
 	r.emit(cdc.SnapshotBegin, ordersTable, 0, nil)
 	r.emit(cdc.SnapshotBegin, personsTable, 0, nil)
-	r.settle()
+	r.runAll()
 	for id := range int64(3) {
 		r.putOrder(id+1, "Sprzedana").Op = cdc.Read
 	}
 	r.emit(cdc.SnapshotEnd, ordersTable, 0, nil)
-	r.settle()
+	r.runAll()
 	require.Equal(t, []string{"3"}, r.analytics.Strings(`SELECT id FROM orders`))
 
 	r.putPerson(1, 1, "orderer", jan).Op = cdc.Read
 	r.putPerson(3, 3, "orderer", maria).Op = cdc.Read
 	r.emit(cdc.SnapshotEnd, personsTable, 0, nil)
-	r.settle()
+	r.runAll()
 	r.requireConsistent()
 }
 
@@ -121,43 +121,43 @@ func TestKeepTellsPruningFromLeavingAnOrder(t *testing.T) {
 		r.sell(id, jan)
 		r.putPerson(10+id, id, "participant", maria)
 	}
-	r.settle()
+	r.runAll()
 	before := r.dump()
 
 	r.deleteOrder(1)
 	r.commit()
 	r.deletePerson(2)
 	r.deletePerson(12)
-	r.settle()
+	r.runAll()
 	r.commit()
 	r.deleteOrder(2)
-	r.settle()
+	r.runAll()
 	require.Equal(t, before, r.dump())
 
 	r.deletePerson(13)
 	r.commit()
 	r.emit(cdc.Truncate, ordersTable, 0, nil)
 	r.emit(cdc.Truncate, personsTable, 0, nil)
-	r.settle()
+	r.runAll()
 	require.Equal(t, []string{"1", "2", "3", "11", "12"}, r.analytics.Strings(`SELECT id FROM order_persons ORDER BY id`))
 	require.Equal(t, 3, r.analytics.Int(`SELECT count(*) FROM orders`))
 }
 
 func TestAnotherMappingAppliesToStoredOrders(t *testing.T) {
 	r := newRig(t, "")
-	_, _, err := r.beginScan(r.ctx)
+	_, _, err := r.scanner.beginScan(r.ctx)
 	require.NoError(t, err)
 	r.sell(1, jan)
 	r.sell(2, maria)
 	r.putOrder(2, "Paid")
-	r.settle()
+	r.runAll()
 
 	r.settings.SoldStatus = "paid"
-	cursor, remapped, err := r.beginScan(r.ctx)
+	cursor, remapped, err := r.scanner.beginScan(r.ctx)
 	require.NoError(t, err)
 	require.True(t, remapped)
 	require.Equal(t, r.cursor, cursor)
-	r.settle()
+	r.runAll()
 	require.Equal(t, [][]string{{"2", "Zielińska"}}, r.analytics.Rows(`SELECT o.id, last_name FROM orders o FULL JOIN customers c ON c.id = customer_id`))
 }
 
@@ -166,8 +166,8 @@ func TestAScannerBehindTheCursorWritesNothing(t *testing.T) {
 	r.sell(1, jan)
 	stale := r.events
 	r.deleteOrder(1)
-	r.settle()
-	_, _, err := r.scanEvents(r.ctx, stale, stream.Cursor{}, stream.Cursor{Seq: 1}, cascades{})
+	r.runAll()
+	_, _, err := r.scanner.scanEvents(r.ctx, stale, stream.Cursor{}, stream.Cursor{Seq: 1}, cascades{})
 	require.ErrorIs(t, err, consume.ErrCursorMoved)
 	r.requireEmpty()
 }
@@ -175,7 +175,7 @@ func TestAScannerBehindTheCursorWritesNothing(t *testing.T) {
 func TestARefusedValueIsPermanentAndNotQuoted(t *testing.T) {
 	r := newRig(t, "")
 	r.sell(1, jan)
-	r.settle()
+	r.runAll()
 	r.emit(cdc.Update, ordersTable, 1, map[string]any{"status": "Sprzedana", "ordered_at": "ask Kowalski"})
 	r.scan(1)
 	r.step(Stage1, 1)
@@ -184,8 +184,8 @@ func TestARefusedValueIsPermanentAndNotQuoted(t *testing.T) {
 	require.True(t, cdc.IsPermanent(err), err)
 	require.NotContains(t, err.Error(), "Kowalski")
 
-	require.NoError(t, r.park(r.ctx, Analytics, orderKey("1")))
-	backlogs, err := r.Backlogs(r.ctx)
+	require.NoError(t, r.Pending.park(r.ctx, Analytics, orderKey("1")))
+	backlogs, err := r.Pending.Backlogs(r.ctx)
 	require.NoError(t, err)
 	require.Equal(t, []Backlog{{Stage: "stage1"}, {Stage: "stage2"}, {Stage: "analytics"}}, backlogs)
 }
@@ -194,12 +194,12 @@ func TestSearch(t *testing.T) {
 	r := newRig(t, "")
 	r.sell(501, janek)
 	r.sell(502, maria)
-	r.settle()
+	r.runAll()
 	for query, want := range map[string][]string{
 		"zielinska MARIA": {"Zielińska"}, "600312088": {"Kowalski"}, "502": {"Zielińska"}, "1980-03-05": {"Kowalski"},
 		"wp.example": {"Kowalski", "Zielińska"}, "%": nil, "jan zielińska": nil, "Janek Kowalski": {"Kowalski"},
 	} {
-		found, err := r.Search(r.ctx, query, 10)
+		found, err := r.Customers.Search(r.ctx, query, 10)
 		require.NoError(t, err)
 		var names []string
 		for _, customer := range found {
@@ -213,7 +213,7 @@ func TestSearch(t *testing.T) {
 const doubtful = "thresholds: {merge: 1000}"
 
 func (r *rig) onlyReview() Review {
-	reviews, err := r.Reviews(r.ctx, 0, 10)
+	reviews, err := r.Reviews.List(r.ctx, 0, 10)
 	require.NoError(r.t, err)
 	require.Len(r.t, reviews, 1)
 	return reviews[0]
@@ -221,22 +221,22 @@ func (r *rig) onlyReview() Review {
 
 func (r *rig) replayEverything() {
 	for _, stage := range Stages {
-		require.NoError(r.t, r.write(r.ctx, func(q *session) error {
-			q.replayAll(stage)
+		require.NoError(r.t, r.write(r.ctx, func(tx *storeTx) error {
+			tx.replayAll(stage)
 			return nil
 		}))
 	}
-	r.settle()
+	r.runAll()
 }
 
 func (r *rig) decideEverything() {
-	r.oweEverything(Stage2)
-	r.settle()
+	r.makeAllPending(Stage2)
+	r.runAll()
 }
 
-func (r *rig) oweEverything(stage Stage) {
-	require.NoError(r.t, r.write(r.ctx, func(q *session) error {
-		q.oweAll(stage)
+func (r *rig) makeAllPending(stage Stage) {
+	require.NoError(r.t, r.write(r.ctx, func(tx *storeTx) error {
+		tx.addAllPending(stage)
 		return nil
 	}))
 }
@@ -245,33 +245,33 @@ func TestARejectionLasts(t *testing.T) {
 	r := newRig(t, doubtful)
 	r.sell(1, jan)
 	r.sell(2, janek)
-	r.settle()
+	r.runAll()
 	review := r.onlyReview()
 	require.Equal(t, r.customerOf(1), review.Customer)
 	require.ElementsMatch(t, []string{"1", "2"}, []string{review.A.Appearances[0].PersonID, review.B.Appearances[0].PersonID})
 
-	require.NoError(t, r.Reject(r.ctx, nil, review.ID))
-	require.ErrorIs(t, r.Confirm(r.ctx, review.ID), ErrNotFound)
-	r.settle()
+	require.NoError(t, r.Reviews.Reject(r.ctx, nil, review.ID))
+	require.ErrorIs(t, r.Reviews.Confirm(r.ctx, review.ID), ErrNotFound)
+	r.runAll()
 	require.NotEqual(t, r.customerOf(1), r.customerOf(2))
 
 	r.putOrder(2, "Anulowane")
-	r.settle()
+	r.runAll()
 	a, b := jan, janek
 	a.LDE, b.LDE = "LDE1", "LDE1"
 	r.sell(1, a)
 	r.sell(2, b)
-	r.settle()
+	r.runAll()
 	r.decideEverything()
 	require.NotEqual(t, r.customerOf(1), r.customerOf(2))
 
 	// Both travel again, and the orders that the reviewer saw are deleted.
 	r.sell(3, a)
 	r.sell(4, b)
-	r.settle()
+	r.runAll()
 	r.deleteOrder(1)
 	r.deleteOrder(2)
-	r.settle()
+	r.runAll()
 	require.NotEqual(t, r.customerOf(3), r.customerOf(4))
 	r.requireConsistent()
 }
@@ -280,17 +280,17 @@ func TestAConfirmationLastsUntilAPersonIsRenamed(t *testing.T) {
 	r := newRig(t, doubtful)
 	r.sell(1, jan)
 	r.sell(2, janek)
-	r.settle()
-	require.NoError(t, r.Confirm(r.ctx, r.onlyReview().ID))
+	r.runAll()
+	require.NoError(t, r.Reviews.Confirm(r.ctx, r.onlyReview().ID))
 	before := r.dump()
 	r.decideEverything()
 	require.Equal(t, before, r.dump())
-	totals, err := r.Totals(r.ctx)
+	totals, err := r.Customers.Totals(r.ctx)
 	require.NoError(t, err)
 	require.Equal(t, Totals{Customers: 1}, totals)
 
 	r.putPerson(2, 2, "orderer", maria)
-	r.settle()
+	r.runAll()
 	require.NotEqual(t, r.customerOf(1), r.customerOf(2))
 }
 
@@ -298,10 +298,10 @@ func TestAReviewGoesWhenOneSideDoes(t *testing.T) {
 	r := newRig(t, doubtful)
 	r.sell(1, jan)
 	r.sell(2, janek)
-	r.settle()
+	r.runAll()
 	r.onlyReview()
 	r.deleteOrder(2)
-	r.settle()
+	r.runAll()
 	require.Zero(t, r.store.Int(`SELECT count(*) FROM identity_reviews`))
 	require.Equal(t, "{}", r.analytics.String(`SELECT phones FROM customers`))
 }
@@ -309,18 +309,18 @@ func TestAReviewGoesWhenOneSideDoes(t *testing.T) {
 func TestANewStoreLeavesAnOldOnesAnalyticsAlone(t *testing.T) {
 	old := newRig(t, "")
 	old.sell(1, jan)
-	old.settle()
+	old.runAll()
 	before := old.dump()
 
 	r := newRigOn(t, newRig(t, "").store, old.analytics, "")
 	require.ErrorContains(t, r.refusal(), "another identity.store")
 	r.sell(2, maria)
 	r.scan(2)
-	require.ErrorContains(t, r.drain(r.ctx, r.handle), "TRUNCATE orders")
+	require.ErrorContains(t, r.Pending.drain(r.ctx, r.handle), "TRUNCATE orders")
 	require.Equal(t, before, r.dump())
 
 	r.analytics.Exec(`TRUNCATE orders, order_persons, customers, customer_aliases`)
-	r.settle()
+	r.runAll()
 	r.requireConsistent()
 }
 
@@ -335,7 +335,7 @@ func TestAStoreThatIsBehindAnalyticsIsRefused(t *testing.T) {
 	r := newRig(t, "")
 	r.sell(1, jan)
 	r.sell(2, maria)
-	r.settle()
+	r.runAll()
 	require.NoError(t, r.refusal())
 	r.store.Exec(`SELECT setval('identity_customer_ids', 1)`) // as a backup would have it
 	require.ErrorContains(t, r.refusal(), "replay analytics --all")
@@ -355,10 +355,10 @@ func TestScratchResumesAndSharesNothing(t *testing.T) {
 	require.NoError(t, err)
 	require.ErrorIs(t, scratch.Feed(r.ctx, nil, "", "2"), consume.ErrCursorMoved)
 	require.NoError(t, scratch.Feed(r.ctx, []SamplePerson{{PersonID: "11", OrderID: "b", Raw: janek}}, cursor, "3"))
-	require.NoError(t, scratch.Settle(r.ctx))
+	require.NoError(t, scratch.RunStages(r.ctx))
 
 	var got []string
-	require.NoError(t, scratch.Customers(r.ctx, func(id string, customer int64) error {
+	require.NoError(t, scratch.EachPerson(r.ctx, func(id string, customer int64) error {
 		got = append(got, fmt.Sprint(id, ":", customer))
 		return nil
 	}))

@@ -22,8 +22,22 @@ var migrations embed.FS
 
 const migrationsTable = "identity_migrations"
 
-// Store is the customer store. It connects, and migrates its tables, on first use.
+// Store is the customer store. Each of its fields does one job on it.
 type Store struct {
+	*database
+	Customers Customers
+	Reviews   Reviews
+	Pending   PendingWork
+	Replay    Replay
+
+	scanner scanner
+	stage1  stage1
+	stage2  stage2
+	sync    analyticsSync
+}
+
+// database is what the jobs of a Store share. It connects, and migrates its tables, on first use.
+type database struct {
 	db         *pgdb.DB
 	settings   *config.Identity
 	thresholds match.Thresholds
@@ -49,13 +63,17 @@ func openStore(settings *config.Identity, schema string) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("identity.store: %w", err)
 	}
-	return &Store{db: db, settings: settings, thresholds: thresholds, large: largeProfile}, nil
+	d := &database{db: db, settings: settings, thresholds: thresholds, large: largeProfile}
+	return &Store{
+		database: d, Customers: Customers{d}, Reviews: Reviews{d}, Pending: PendingWork{d}, Replay: Replay{d},
+		scanner: scanner{d}, stage1: stage1{d}, stage2: stage2{d}, sync: analyticsSync{d},
+	}, nil
 }
 
 // Close ends the store's connections.
 func (s *Store) Close() { s.db.Close() }
 
-func (s *Store) migrate(ctx context.Context) error {
+func (s *database) migrate(ctx context.Context) error {
 	if s.migrated.Load() {
 		return nil
 	}
@@ -81,24 +99,24 @@ func (s *Store) migrate(ctx context.Context) error {
 }
 
 // write runs work in a transaction. It may run more than once: see pgdb.DB.Write.
-func (s *Store) write(ctx context.Context, work func(*session) error) error {
+func (s *database) write(ctx context.Context, work func(*storeTx) error) error {
 	return s.transact(ctx, s.db.Write, work)
 }
 
 // read runs work on one consistent view of the store.
-func (s *Store) read(ctx context.Context, work func(*session) error) error {
+func (s *database) read(ctx context.Context, work func(*storeTx) error) error {
 	return s.transact(ctx, s.db.Read, work)
 }
 
-func (s *Store) transact(ctx context.Context, begin func(context.Context, func(pgx.Tx) error) error, work func(*session) error) error {
+func (s *database) transact(ctx context.Context, begin func(context.Context, func(pgx.Tx) error) error, work func(*storeTx) error) error {
 	if err := s.migrate(ctx); err != nil {
 		return err
 	}
-	return begin(ctx, func(tx pgx.Tx) error {
-		q := &session{tx: tx}
-		if err := work(q); err != nil {
+	return begin(ctx, func(conn pgx.Tx) error {
+		tx := &storeTx{conn: conn}
+		if err := work(tx); err != nil {
 			return err
 		}
-		return q.flush(ctx)
+		return tx.flush(ctx)
 	})
 }

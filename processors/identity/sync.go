@@ -19,6 +19,9 @@ import (
 	"github.com/tailrace/tailrace/sinks/analytics"
 )
 
+// analyticsSync is the last stage. It copies orders and customers from the store to analytics.
+type analyticsSync struct{ *database }
+
 // syncOutcome is what became of the keys of one batch.
 type syncOutcome struct {
 	written  []string
@@ -29,16 +32,16 @@ type syncOutcome struct {
 // synchronize is AnalyticsSync: it copies the present state of the given orders and customers. Their pending work is
 // read in the same view as that state. Once analytics has committed, report is called, and then the work of
 // written keys is cleared and that of refused keys is parked. Keys that analytics postponed stay pending.
-func (s *Store) synchronize(ctx context.Context, sink *analytics.Sink, keys []string, report func(syncOutcome) error) error {
-	var pending debts
+func (s analyticsSync) synchronize(ctx context.Context, sink *analytics.Sink, keys []string, report func(syncOutcome) error) error {
+	var pending workList
 	result, err := sink.Write(ctx, func() (changes analytics.Changes, err error) {
-		err = s.read(ctx, func(q *session) error {
+		err = s.read(ctx, func(tx *storeTx) error {
 			pending = nil
-			q.peek(Analytics, keys, &pending)
-			if err := q.flush(ctx); err != nil {
+			tx.peek(Analytics, keys, &pending)
+			if err := tx.flush(ctx); err != nil {
 				return err
 			}
-			changes, err = s.readState(ctx, q, pending.keys(Analytics))
+			changes, err = s.readState(ctx, tx, pending.keys(Analytics))
 			return err
 		})
 		return changes, err
@@ -54,7 +57,7 @@ func (s *Store) synchronize(ctx context.Context, sink *analytics.Sink, keys []st
 	for id, reason := range result.Customers {
 		reasons[customerKey(id)] = reason
 	}
-	var written, refused debts
+	var written, refused workList
 	outcome := syncOutcome{refused: map[string]error{}, findings: result.Findings}
 	for _, work := range pending {
 		if reason := reasons[work.key]; reason == nil {
@@ -73,11 +76,11 @@ func (s *Store) synchronize(ctx context.Context, sink *analytics.Sink, keys []st
 			analyticsLatency.Observe(time.Since(from.committed.Time).Seconds())
 		}
 	}
-	return s.write(ctx, func(q *session) error {
-		q.Queue(`SET LOCAL synchronous_commit = off`) // if this is lost, the same rows are written again
-		q.clear(Analytics, written)
+	return s.write(ctx, func(tx *storeTx) error {
+		tx.Queue(`SET LOCAL synchronous_commit = off`) // if this is lost, the same rows are written again
+		tx.clear(Analytics, written)
 		if len(refused) > 0 {
-			q.parkPeeked(Analytics, refused)
+			tx.parkPeeked(Analytics, refused)
 		}
 		return nil
 	})
@@ -93,19 +96,19 @@ func (p *Pipeline) analyticsWorker(bus *stream.Bus) consume.Worker {
 	return consume.Worker{
 		Batch: batchSizes[Analytics],
 		Handle: func(ctx context.Context, keys []string, letters consume.KeyLetters) error {
-			return p.synchronize(ctx, p.sink, keys, func(outcome syncOutcome) error {
+			return p.sync.synchronize(ctx, p.sink, keys, func(outcome syncOutcome) error {
 				bus.Parts.Part(Analytics.String()).SetFindings(ctx, tablesKey, outcome.findings...)
 				return errors.Join(letters.Refuse(ctx, outcome.refused), letters.Succeed(ctx, outcome.written))
 			})
 		},
 		Pending: func(ctx context.Context) ([]string, error) {
-			keys, err := p.overdue(ctx, Analytics)
+			keys, err := p.Pending.unannounced(ctx, Analytics)
 			if p.sink.NeedsWrite() {
 				keys = append(keys, tablesKey)
 			}
 			return keys, err
 		},
-		Park: func(ctx context.Context, key string) error { return p.park(ctx, Analytics, key) },
+		Park: func(ctx context.Context, key string) error { return p.Pending.park(ctx, Analytics, key) },
 	}
 }
 
@@ -122,26 +125,26 @@ type state struct {
 	customerOf map[int64]int64
 }
 
-func (s *Store) readState(ctx context.Context, q *session, keys []string) (analytics.Changes, error) {
+func (s analyticsSync) readState(ctx context.Context, tx *storeTx, keys []string) (analytics.Changes, error) {
 	var changes analytics.Changes
 	st := state{map[string]sourceOrder{}, map[string][]member{}, map[int64]int64{}, map[int64]int64{}}
 	orderIDs, customerIDs := splitKeys(keys)
 	var mapping string
-	pgdb.Scan(q.Queue(`SELECT *, (`+selectMapping+`) FROM (`+selectIssuer+`) issuer`), &changes.Issuer.Store, &changes.Issuer.Schema, &changes.Issuer.LastID, &mapping)
-	pgdb.Scan(q.Queue(`SELECT orders_snapshot + persons_snapshot FROM identity_scanner`), &changes.Snapshots)
-	q.readOrders(orderIDs, st.orders)
+	pgdb.Scan(tx.Queue(`SELECT *, (`+selectMapping+`) FROM (`+selectIssuer+`) issuer`), &changes.Issuer.Store, &changes.Issuer.Schema, &changes.Issuer.LastID, &mapping)
+	pgdb.Scan(tx.Queue(`SELECT orders_snapshot + persons_snapshot FROM identity_scanner`), &changes.Snapshots)
+	tx.readOrders(orderIDs, st.orders)
 	var m member
-	query := q.Queue(`SELECT profile, order_id, person_id, role FROM identity_members WHERE order_id = ANY($1)`, orderIDs)
+	query := tx.Queue(`SELECT profile, order_id, person_id, role FROM identity_members WHERE order_id = ANY($1)`, orderIDs)
 	pgdb.Each(query, []any{&m.profile, &m.orderID, &m.personID, &m.role}, func() error {
 		st.members[m.orderID], st.customerOf[m.profile] = append(st.members[m.orderID], m), 0
 		return nil
 	})
 	var customer, number int64
-	pgdb.Each(q.Queue(`SELECT customer, profile FROM identity_ids WHERE customer = ANY($1)`, customerIDs), []any{&customer, &number}, func() error {
+	pgdb.Each(tx.Queue(`SELECT customer, profile FROM identity_ids WHERE customer = ANY($1)`, customerIDs), []any{&customer, &number}, func() error {
 		st.profileOf[customer], st.customerOf[number] = number, 0
 		return nil
 	})
-	if err := q.flush(ctx); err != nil {
+	if err := tx.flush(ctx); err != nil {
 		return changes, err
 	}
 	if err := s.checkMapping(mapping); err != nil && len(orderIDs) > 0 {
@@ -149,12 +152,12 @@ func (s *Store) readState(ctx context.Context, q *session, keys []string) (analy
 	}
 
 	var summary string
-	query = q.Queue(`SELECT profile, customer, summary FROM identity_profiles WHERE profile = ANY($1) AND customer <> 0`, slices.Collect(maps.Keys(st.customerOf)))
+	query = tx.Queue(`SELECT profile, customer, summary FROM identity_profiles WHERE profile = ANY($1) AND customer <> 0`, slices.Collect(maps.Keys(st.customerOf)))
 	pgdb.Each(query, []any{&number, &customer, &summary}, func() error {
 		st.customerOf[number], changes.Customers = customer, append(changes.Customers, summary)
 		return nil
 	})
-	if err := q.flush(ctx); err != nil {
+	if err := tx.flush(ctx); err != nil {
 		return changes, err
 	}
 

@@ -79,7 +79,7 @@ func (c *customers) watch(ctx context.Context) error {
 			return fmt.Errorf("read analytics: %w", err)
 		}
 		for _, id := range slices.Sorted(maps.Keys(arrivals)) {
-			customer, err := c.store.Customer(ctx, id)
+			customer, err := c.store.Customers.Get(ctx, id)
 			if errors.Is(err, identity.ErrNotFound) {
 				continue // The order has just been withdrawn.
 			}

@@ -23,7 +23,7 @@ func (s *Server) search(r *http.Request) ([]analytics.Customer, error) {
 	if err != nil {
 		return nil, refusal{http.StatusBadRequest, "the Search header must be percent-encoded"}
 	}
-	return s.customers.Search(r.Context(), query, pageSize)
+	return s.customers.Customers.Search(r.Context(), query, pageSize)
 }
 
 func (s *Server) customer(r *http.Request) (identity.Customer, error) {
@@ -31,7 +31,7 @@ func (s *Server) customer(r *http.Request) (identity.Customer, error) {
 	if err != nil {
 		return identity.Customer{}, err
 	}
-	return s.customers.Customer(r.Context(), id)
+	return s.customers.Customers.Get(r.Context(), id)
 }
 
 func (s *Server) reviews(r *http.Request) ([]identity.Review, error) {
@@ -39,7 +39,7 @@ func (s *Server) reviews(r *http.Request) ([]identity.Review, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s.customers.Reviews(r.Context(), after, pageSize)
+	return s.customers.Reviews.List(r.Context(), after, pageSize)
 }
 
 func (s *Server) confirm(r *http.Request) error {
@@ -47,7 +47,7 @@ func (s *Server) confirm(r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return s.customers.Confirm(r.Context(), id)
+	return s.customers.Reviews.Confirm(r.Context(), id)
 }
 
 func (s *Server) reject(r *http.Request) error {
@@ -56,5 +56,5 @@ func (s *Server) reject(r *http.Request) error {
 		return err
 	}
 	bus, _ := s.monitor.Bus() // without one, Stage2 finds the work by itself
-	return s.customers.Reject(r.Context(), bus, id)
+	return s.customers.Reviews.Reject(r.Context(), bus, id)
 }

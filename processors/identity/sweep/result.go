@@ -46,14 +46,14 @@ type Quality struct {
 
 func (s *Sample) collect(ctx context.Context, scratch *identity.Scratch) (*Result, error) {
 	stored := make(map[string]int64, len(s.rows))
-	err := scratch.Customers(ctx, func(personID string, customer int64) error {
+	err := scratch.EachPerson(ctx, func(personID string, customer int64) error {
 		stored[personID] = customer
 		return nil
 	})
 	if err != nil {
 		return nil, err
 	}
-	totals, err := scratch.Totals(ctx)
+	totals, err := scratch.Customers.Totals(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -115,7 +115,7 @@ func (s *Sample) feed(ctx context.Context, scratch *identity.Scratch, at cursor,
 	rows := s.byOrder()
 	for {
 		// Settling first finishes what an interrupted run had stored.
-		if err := scratch.Settle(ctx); err != nil {
+		if err := scratch.RunStages(ctx); err != nil {
 			return err
 		}
 		progress(at.done)

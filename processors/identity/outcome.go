@@ -25,16 +25,16 @@ type outcome struct {
 	absorbed, absorbedPublished pairs // profile, successor
 	emptied                     []int64
 	moved                       []member
-	shelvings                   []shelving
+	archiveChoices              []archiveChoice
 	addedKeys, droppedKeys      []keyEntry
 	terms                       map[match.Term]int32
 	customers                   int64
 	decisions                   []decision
-	rehomed                     pairs // review, profile
+	movedReviews                pairs // review, profile
 	staleReviews                []int64
 
-	owed   debts
-	counts tally
+	work   workList
+	counts decisionCounts
 }
 
 // pairs is two columns of numbers.
@@ -60,10 +60,10 @@ type decision struct {
 	link    match.Link
 }
 
-func (r *round) settle(plan match.Plan) *outcome {
+func (r *round) outcomeOf(plan match.Plan) *outcome {
 	o := &outcome{
-		round: r, origins: r.claimed.origins(), successors: make(map[int64]int64, len(r.look)),
-		deferred: map[int64]bool{}, terms: map[match.Term]int32{}, counts: tally{},
+		round: r, origins: r.claimed.origins(), successors: make(map[int64]int64, len(r.evaluated)),
+		deferred: map[int64]bool{}, terms: map[match.Term]int32{}, counts: decisionCounts{},
 	}
 	for _, merge := range plan.Merges {
 		o.merge(merge)
@@ -71,8 +71,8 @@ func (r *round) settle(plan match.Plan) *outcome {
 	for _, split := range plan.Splits {
 		o.split(split)
 	}
-	for _, number := range sortedKeys(r.look) {
-		p := r.look[number]
+	for _, number := range sortedKeys(r.evaluated) {
+		p := r.evaluated[number]
 		switch _, done := o.successors[number]; {
 		case done || o.deferred[number]:
 		case len(p.Records) == 0:
@@ -99,10 +99,10 @@ func (o *outcome) merge(merge match.Merge) {
 	sources := make([]*profile, len(merge.Customers))
 	for i, number := range merge.Customers {
 		if sources[i] = o.source(number); sources[i] == nil {
-			// Owing the candidates a look too makes the next round wait for all their locks.
+			// With the candidates pending too, the next round waits for all their locks.
 			for _, number := range merge.Customers {
 				o.deferred[number] = true
-				o.owed.add(Stage2, profileKey(number), from)
+				o.work.add(Stage2, profileKey(number), from)
 			}
 			return
 		}
@@ -113,11 +113,11 @@ func (o *outcome) merge(merge match.Merge) {
 	})
 	for _, p := range sources {
 		if p.customer != 0 {
-			o.owed.add(Analytics, customerKey(p.customer), from)
+			o.work.add(Analytics, customerKey(p.customer), from)
 		}
 		if p != survivor {
 			o.absorb(p, survivor.ID)
-			survivor.shelf = max(survivor.shelf, p.shelf) // its members bring their marks along
+			survivor.archive = max(survivor.archive, p.archive) // its members stay archived
 		}
 	}
 	for _, link := range merge.Links {
@@ -130,13 +130,13 @@ func (o *outcome) merge(merge match.Merge) {
 	merged := match.Profile{ID: survivor.ID, Records: merge.Records}
 	o.save(survivor, merged, merged.Keys(), true)
 	if merge.Again {
-		o.owed.add(Stage2, profileKey(survivor.ID), from)
+		o.work.add(Stage2, profileKey(survivor.ID), from)
 	}
 }
 
 // source returns a profile to merge, or nil if it is not locked in the state that the plan was made for.
 func (o *outcome) source(number int64) *profile {
-	if p := o.look[number]; p != nil {
+	if p := o.evaluated[number]; p != nil {
 		return p
 	}
 	p, seen := o.locked[number], o.candidates[number]
@@ -182,29 +182,29 @@ func (o *outcome) delete(p *profile) {
 	o.emptied = append(o.emptied, p.ID)
 	o.counts[deleted]++
 	if p.customer != 0 {
-		o.owed.add(Analytics, customerKey(p.customer), o.originOf(p.ID))
+		o.work.add(Analytics, customerKey(p.customer), o.originOf(p.ID))
 	}
 }
 
 func (o *outcome) split(split match.Split) {
-	kept, from := o.look[split.Kept.ID], o.originOf(split.Kept.ID)
+	kept, from := o.evaluated[split.Kept.ID], o.originOf(split.Kept.ID)
 	kept.summary = "" // saved even if it reads the same, for the version's sake
 	o.save(kept, split.Kept, split.Kept.Keys(), false)
-	o.owed.add(Stage2, profileKey(kept.ID), from)
-	homes := map[string]int64{}
+	o.work.add(Stage2, profileKey(kept.ID), from)
+	profileOf := map[string]int64{}
 	for _, detachment := range split.Detached {
 		part := match.Profile{ID: o.profileNumbers.next(), Records: detachment.Records}
-		o.save(&profile{shelf: kept.shelf}, part, part.Keys(), true)
-		o.owed.add(Stage2, profileKey(part.ID), from)
+		o.save(&profile{archive: kept.archive}, part, part.Keys(), true)
+		o.work.add(Stage2, profileKey(part.ID), from)
 		for _, record := range part.Records {
-			homes[record.PersonID] = part.ID
+			profileOf[record.PersonID] = part.ID
 			o.moved = append(o.moved, member{profile: part.ID, orderID: record.OrderID, personID: record.PersonID})
-			o.owed.add(Analytics, orderKey(record.OrderID), from)
+			o.work.add(Analytics, orderKey(record.OrderID), from)
 		}
 		o.record(kept.ID, Detached, detachment.Link)
 		o.decisions = append(o.decisions, decision{part.ID, Detached, detachment.Link})
 	}
-	o.followAnchors(kept.customer, split.Kept, homes, from)
+	o.followAnchors(kept.customer, split.Kept, profileOf, from)
 }
 
 func (o *outcome) record(profile int64, kind Kind, link match.Link) {
@@ -216,9 +216,9 @@ func (o *outcome) record(profile int64, kind Kind, link match.Link) {
 func (o *outcome) save(before *profile, now match.Profile, keys []match.Key, newID bool) {
 	o.successors[now.ID], o.results = now.ID, append(o.results, now)
 	after := profile{Profile: now, customer: before.customer, terms: now.Terms()}
-	kept, reshelved := o.shelve(before.shelf, now, keys)
+	kept, rearchived := o.chooseArchived(before.archive, now, keys)
 	if kept.Abridged {
-		after.shelf, keys = soundShelf, kept.Keys()
+		after.archive, keys = archiveCurrent, kept.Keys()
 	}
 	after.keys = o.index(now.ID, before.keys, keys)
 	if before.customer == 0 {
@@ -230,7 +230,7 @@ func (o *outcome) save(before *profile, now match.Profile, keys []match.Key, new
 	}
 	customer := customerOf(after.customer, now.Summary())
 	after.summary = customer.Encode()
-	if !reshelved && after.summary == before.summary && slices.Equal(after.keys, before.keys) && slices.Equal(after.terms, before.terms) {
+	if !rearchived && after.summary == before.summary && slices.Equal(after.keys, before.keys) && slices.Equal(after.terms, before.terms) {
 		return
 	}
 	o.count(before.terms, -1)
@@ -238,7 +238,7 @@ func (o *outcome) save(before *profile, now match.Profile, keys []match.Key, new
 	o.saved = append(o.saved, savedProfile{after, searchText(customer)})
 	if after.customer == before.customer && after.summary != before.summary {
 		// A new id needs no key of its own: analytics takes it along with the orders and retired ids that lead to it.
-		o.owed.add(Analytics, customerKey(after.customer), o.originOf(now.ID))
+		o.work.add(Analytics, customerKey(after.customer), o.originOf(now.ID))
 	}
 }
 
@@ -280,53 +280,53 @@ func (o *outcome) followReviews() {
 	if len(o.reviews) == 0 {
 		return
 	}
-	homes := map[string]int64{}
+	profileOf := map[string]int64{}
 	for _, p := range o.results {
 		for i := range p.Records {
-			homes[p.Records[i].PersonID] = p.ID
+			profileOf[p.Records[i].PersonID] = p.ID
 		}
 	}
 	for _, review := range o.reviews {
 		if _, handled := o.successors[review.profile]; !handled {
 			continue
 		}
-		switch home := commonHome(review.link, homes); home {
+		switch home := commonProfile(review.link, profileOf); home {
 		case 0:
 			o.staleReviews = append(o.staleReviews, review.id)
 		case review.profile:
 		default:
-			o.rehomed.add(review.id, home)
+			o.movedReviews.add(review.id, home)
 		}
 	}
 }
 
-func commonHome(link match.Link, homes map[string]int64) int64 {
+func commonProfile(link match.Link, profileOf map[string]int64) int64 {
 	ofA := map[int64]bool{}
 	for _, id := range link.A {
-		ofA[homes[id]] = true
+		ofA[profileOf[id]] = true
 	}
 	for _, id := range link.B {
-		if home := homes[id]; home != 0 && ofA[home] {
+		if home := profileOf[id]; home != 0 && ofA[home] {
 			return home
 		}
 	}
 	return 0
 }
 
-// passOn hands the orders behind the claimed debts to Analytics, and keeps owing what is not done.
+// passOn hands the orders behind the claimed work to Analytics, and leaves pending what is not done.
 func (o *outcome) passOn() {
 	for _, d := range o.claimed {
 		switch {
 		case o.deferred[profileNumber(d.key)], o.busy[profileNumber(d.key)] != nil:
-			o.owed = append(o.owed, d)
+			o.work = append(o.work, d)
 		case d.cause != "":
-			o.owed.add(Analytics, orderKey(d.cause), d.origin)
+			o.work.add(Analytics, orderKey(d.cause), d.origin)
 		}
 	}
 	for _, d := range o.pending {
-		// A candidate was merged while it still awaited its own look, which now falls to its successor.
+		// A candidate was merged while it still awaited its own evaluation, which now falls to its successor.
 		if successor, merged := o.successors[profileNumber(d.key)]; merged {
-			o.owed.add(Stage2, profileKey(successor), d.origin)
+			o.work.add(Stage2, profileKey(successor), d.origin)
 		}
 	}
 }

@@ -86,7 +86,7 @@ type rejectionSide struct {
 }
 
 // bequeath takes members as they were before they left. It must follow the writing of members, under their profiles' locks.
-func (q *session) bequeath(ctx context.Context, departed []member) error {
+func (tx *storeTx) bequeath(ctx context.Context, departed []member) error {
 	estates, estateOf := map[int64]*estate{}, map[string]*estate{}
 	for _, m := range departed {
 		if estates[m.profile] == nil {
@@ -97,32 +97,32 @@ func (q *session) bequeath(ctx context.Context, departed []member) error {
 	profiles := sortedKeys(estates)
 
 	var m member
-	query := q.Queue(`SELECT profile, person_id, person FROM identity_members WHERE profile = ANY($1)`, profiles)
+	query := tx.Queue(`SELECT profile, person_id, person FROM identity_members WHERE profile = ANY($1)`, profiles)
 	pgdb.Each(query, []any{&m.profile, &m.personID, &m.person}, func() error {
 		estates[m.profile].remaining = append(estates[m.profile].remaining, m)
 		return nil
 	})
 	var reviews []storedReview
-	q.readReviews(profiles, func(review storedReview) { reviews = append(reviews, review) })
-	ids, rejections := q.readIDs(profiles), q.readRejections(profiles, slices.Collect(maps.Keys(estateOf)))
-	if err := q.flush(ctx); err != nil {
+	tx.readReviews(profiles, func(review storedReview) { reviews = append(reviews, review) })
+	ids, rejections := tx.readIDs(profiles), tx.readRejections(profiles, slices.Collect(maps.Keys(estateOf)))
+	if err := tx.flush(ctx); err != nil {
 		return err
 	}
 
-	q.bequeathRejections(rejections, estateOf)
-	q.bequeathReviews(reviews, estates)
-	q.bequeathAnchors(ids, estates)
+	tx.bequeathRejections(rejections, estateOf)
+	tx.bequeathReviews(reviews, estates)
+	tx.bequeathAnchors(ids, estates)
 	return nil
 }
 
 // readRejections returns a map that the next flush fills with the profiles' members, and the other persons, on each side.
-func (q *session) readRejections(profiles []int64, others []string) map[rejectionSide][]string {
+func (tx *storeTx) readRejections(profiles []int64, others []string) map[rejectionSide][]string {
 	var (
 		side rejectionSide
 		id   string
 	)
 	sides := map[rejectionSide][]string{}
-	pgdb.Each(q.Queue(`
+	pgdb.Each(tx.Queue(`
 		SELECT review, side_a, person_id FROM identity_rejections
 		WHERE person_id = ANY(ARRAY(SELECT person_id FROM identity_members WHERE profile = ANY($1)) || $2::text[])`, profiles, others),
 		[]any{&side.review, &side.a, &id}, func() error {
@@ -133,31 +133,31 @@ func (q *session) readRejections(profiles []int64, others []string) map[rejectio
 }
 
 // bequeathRejections leaves the departed their own too: a cancelled order may be sold again, and a new name may be a correction.
-func (q *session) bequeathRejections(sides map[rejectionSide][]string, estateOf map[string]*estate) {
+func (tx *storeTx) bequeathRejections(sides map[rejectionSide][]string, estateOf map[string]*estate) {
 	for side, ids := range sides {
 		for _, id := range ids {
 			if estateOf[id] == nil {
 				continue
 			}
 			if heir, found := estateOf[id].heirToRejection(id, sides[rejectionSide{side.review, !side.a}]); found {
-				q.Queue(`INSERT INTO identity_rejections (person_id, review, side_a) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`, heir, side.review, side.a)
+				tx.Queue(`INSERT INTO identity_rejections (person_id, review, side_a) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`, heir, side.review, side.a)
 			}
 		}
 	}
 }
 
-func (q *session) bequeathReviews(reviews []storedReview, estates map[int64]*estate) {
+func (tx *storeTx) bequeathReviews(reviews []storedReview, estates map[int64]*estate) {
 	for _, review := range reviews {
 		e, link := estates[review.profile], review.link
 		link.A = e.substitute(link.A, link.B)
 		link.B = e.substitute(link.B, slices.Concat(link.A, review.link.A))
 		if !slices.Equal(link.A, review.link.A) || !slices.Equal(link.B, review.link.B) {
-			q.Queue(`UPDATE identity_reviews SET link = $2 WHERE id = $1`, review.id, link)
+			tx.Queue(`UPDATE identity_reviews SET link = $2 WHERE id = $1`, review.id, link)
 		}
 	}
 }
 
-func (q *session) bequeathAnchors(ids map[int64][]issuedID, estates map[int64]*estate) {
+func (tx *storeTx) bequeathAnchors(ids map[int64][]issuedID, estates map[int64]*estate) {
 	var changed []issuedID
 	for number, e := range estates {
 		for _, id := range ids[number] {
@@ -166,17 +166,17 @@ func (q *session) bequeathAnchors(ids map[int64][]issuedID, estates map[int64]*e
 			}
 		}
 	}
-	q.updateIDs(changed)
+	tx.updateIDs(changed)
 }
 
 // holdRejections provides for an heir who comes later, as when a person's only order is cancelled and
 // booked anew. The rejections of the unsold persons keep their fingerprints, and those of any other
 // persons of the orders lose them: what the source has deleted is not to be recognised.
-func (q *session) holdRejections(orders []string, unsold []member) {
-	q.Queue(`UPDATE identity_rejections SET order_id = NULL, fingerprint = NULL WHERE order_id = ANY($1)`, orders)
+func (tx *storeTx) holdRejections(orders []string, unsold []member) {
+	tx.Queue(`UPDATE identity_rejections SET order_id = NULL, fingerprint = NULL WHERE order_id = ANY($1)`, orders)
 	if len(unsold) > 0 {
 		c := columnsOf(unsold)
-		q.Queue(`
+		tx.Queue(`
 			UPDATE identity_rejections r SET order_id = u.order_id, fingerprint = u.fingerprint
 			FROM unnest($1::text[], $2::text[], $3::bigint[]) u (person_id, order_id, fingerprint)
 			WHERE r.person_id = ANY($1) AND r.person_id = u.person_id`, c.personIDs, c.orderIDs, c.fingerprints)
@@ -184,10 +184,10 @@ func (q *session) holdRejections(orders []string, unsold []member) {
 }
 
 // resumeRejections gives members the rejections that are held for their data.
-func (q *session) resumeRejections(members []member) {
+func (tx *storeTx) resumeRejections(members []member) {
 	if len(members) > 0 {
 		c := columnsOf(members)
-		q.Queue(`
+		tx.Queue(`
 			INSERT INTO identity_rejections (person_id, review, side_a)
 			SELECT m.person_id, review, side_a FROM identity_rejections r JOIN unnest($1::text[], $2::bigint[]) m (person_id, fingerprint) USING (fingerprint)
 			WHERE r.fingerprint = ANY($2) ON CONFLICT DO NOTHING`, c.personIDs, c.fingerprints)

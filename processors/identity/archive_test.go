@@ -9,20 +9,20 @@ import (
 	"github.com/tailrace/tailrace/processors/identity/person"
 )
 
-func (r *rig) shelved() int {
+func (r *rig) archived() int {
 	return r.store.Int(`SELECT count(*) FROM identity_members WHERE shelved`)
 }
 
-// requireSoundShelves compares what is stored about each profile with what all its members give.
-func (r *rig) requireSoundShelves() {
+// requireCurrentArchives compares what is stored about each profile with what all its members give.
+func (r *rig) requireCurrentArchives() {
 	var numbers []int64
 	for _, key := range r.store.Strings(`SELECT profile FROM identity_profiles`) {
 		numbers = append(numbers, profileNumber(key))
 	}
 	profiles := map[int64]*profile{}
-	require.NoError(r.t, r.read(r.ctx, func(q *session) error {
-		q.readProfiles(numbers, "", profiles)
-		q.readMembers(numbers, profiles)
+	require.NoError(r.t, r.read(r.ctx, func(tx *storeTx) error {
+		tx.readProfiles(numbers, "", profiles)
+		tx.readMembers(numbers, profiles)
 		return nil
 	}))
 	for _, p := range profiles {
@@ -32,15 +32,15 @@ func (r *rig) requireSoundShelves() {
 	}
 	require.Zero(r.t, r.store.Int(`
 		SELECT count(*) FROM identity_profiles p
-		WHERE shelf <> EXISTS (SELECT FROM identity_members m WHERE m.profile = p.profile AND shelved)::integer`), "shelves in the wrong state")
+		WHERE shelf <> EXISTS (SELECT FROM identity_members m WHERE m.profile = p.profile AND shelved)::integer`), "archives in the wrong state")
 }
 
-// sellMany sells the orders from one id to another, both included, and settles.
+// sellMany sells the orders from one id to another, both included, and runs all stages.
 func (r *rig) sellMany(from, to int64, orderer person.Raw) {
 	for id := from; id <= to; id++ {
 		r.sell(id, orderer)
 	}
-	r.settle()
+	r.runAll()
 }
 
 // Jan has another companion on every order, a namesake who once sat beside him, and a son who buys too.
@@ -68,12 +68,12 @@ func TestAFurtherOrderCostsTheSameHoweverLongTheHistory(t *testing.T) {
 		}
 		r.putPerson(200_000, 50, "participant", jan)
 		r.putPerson(200_001, 50, "participant", jan)
-		r.settle()
+		r.runAll()
 
 		before := fetched()
 		for id := history + 1; id <= history+further; id++ {
 			sell(id)
-			r.settle()
+			r.runAll()
 			r.sellMany(300_000+id, 300_000+id, son)
 		}
 		rows := fetched() - before
@@ -98,39 +98,39 @@ func letters(n int64) string {
 	return string(name)
 }
 
-func TestShelvedOrdersComeBackWhenTheOthersGo(t *testing.T) {
+func TestArchivedOrdersComeBackWhenTheOthersGo(t *testing.T) {
 	r := newRig(t, "")
 	moved := jan
 	moved.City, r.large = "Radom", 2
 	r.sellMany(1, 20, janek)
 	r.sellMany(21, 40, moved)
-	require.NotZero(t, r.shelved())
+	require.NotZero(t, r.archived())
 	for len(r.status) > 0 {
 		for _, key := range r.store.Strings(`SELECT order_id FROM identity_members WHERE NOT shelved`) {
 			r.deleteOrder(profileNumber(key))
 		}
-		r.settle()
+		r.runAll()
 		r.requireConsistent()
 	}
 	r.requireEmpty()
 }
 
-func TestAParticipantIsSeenBesideAShelvedNamesake(t *testing.T) {
+func TestAParticipantIsSeenBesideAnArchivedNamesake(t *testing.T) {
 	r := newRig(t, "")
 	r.large = 2
 	for id := int64(1); id <= 20; id++ {
 		r.putOrder(id, "Sprzedana")
 		r.putPerson(id, id, "participant", jan)
 	}
-	r.settle()
+	r.runAll()
 	require.Equal(t, 1, r.store.Int(`SELECT count(*) FROM identity_members WHERE shelved AND order_id = '10'`))
 	r.putPerson(100, 10, "participant", jan)
-	r.settle()
+	r.runAll()
 	require.NotEqual(t, r.customerOf(10), r.customerOf(100))
 	r.requireConsistent()
 }
 
-func TestRulingsHoldForShelvedProfiles(t *testing.T) {
+func TestAnswersHoldForArchivedMembers(t *testing.T) {
 	reviewed := func(t *testing.T) *rig {
 		r := newRig(t, doubtful)
 		r.large = 2
@@ -140,13 +140,13 @@ func TestRulingsHoldForShelvedProfiles(t *testing.T) {
 			r.sellMany(first, first+9, jan)
 			r.sellMany(first+10, first+19, janek)
 		}
-		require.Greater(t, r.shelved(), 80)
+		require.Greater(t, r.archived(), 80)
 		return r
 	}
 	t.Run("rejection", func(t *testing.T) {
 		r := reviewed(t)
 		r.reject()
-		r.settle()
+		r.runAll()
 		r.sellMany(501, 510, jan)
 		r.sellMany(511, 520, janek)
 		r.decideEverything()
@@ -158,7 +158,7 @@ func TestRulingsHoldForShelvedProfiles(t *testing.T) {
 	})
 	t.Run("confirmation", func(t *testing.T) {
 		r := reviewed(t)
-		require.NoError(t, r.Confirm(r.ctx, r.onlyReview().ID))
+		require.NoError(t, r.Reviews.Confirm(r.ctx, r.onlyReview().ID))
 		r.thresholds.Review = 999
 		r.decideEverything()
 		require.Equal(t, r.customerOf(120), r.customerOf(220))

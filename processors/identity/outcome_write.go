@@ -9,88 +9,88 @@ import (
 	"github.com/tailrace/tailrace/processors/identity/match"
 )
 
-// write queues all of an outcome but its debts and its counts of terms.
-func (o *outcome) write(q *session) {
-	o.writeMoves(q)
-	o.writeShelves(q)
-	o.writeProfiles(q)
-	o.writeKeys(q)
-	q.recordDecisions(o.decisions)
+// write queues all of an outcome but its pending work and its counts of terms.
+func (o *outcome) write(tx *storeTx) {
+	o.writeMoves(tx)
+	o.writeArchives(tx)
+	o.writeProfiles(tx)
+	o.writeKeys(tx)
+	tx.recordDecisions(o.decisions)
 	if len(o.staleReviews) > 0 {
-		q.Queue(`DELETE FROM identity_reviews WHERE id = ANY($1)`, o.staleReviews)
+		tx.Queue(`DELETE FROM identity_reviews WHERE id = ANY($1)`, o.staleReviews)
 	}
-	q.reassign("identity_reviews", "id", o.rehomed)
+	tx.reassign("identity_reviews", "id", o.movedReviews)
 }
 
 // reassign gives the rows whose column has a left value the profile on its right.
-func (q *session) reassign(table, column string, moves pairs) {
+func (tx *storeTx) reassign(table, column string, moves pairs) {
 	if len(moves.left) > 0 {
-		q.Queue(`
+		tx.Queue(`
 			UPDATE `+table+` t SET profile = m.profile FROM unnest($1::bigint[], $2::bigint[]) m (value, profile)
 			WHERE t.`+column+` = ANY($1) AND t.`+column+` = m.value`, moves.left, moves.right)
 	}
 }
 
-func (o *outcome) writeMoves(q *session) {
-	q.reassign("identity_members", "profile", o.absorbed)
-	q.reassign("identity_ids", "profile", o.absorbedPublished)
-	q.reassign("identity_decisions", "profile", o.absorbedPublished)
+func (o *outcome) writeMoves(tx *storeTx) {
+	tx.reassign("identity_members", "profile", o.absorbed)
+	tx.reassign("identity_ids", "profile", o.absorbedPublished)
+	tx.reassign("identity_decisions", "profile", o.absorbedPublished)
 	if len(o.moved) > 0 {
 		c := columnsOf(o.moved)
-		q.Queue(`
+		tx.Queue(`
 			UPDATE identity_members t SET profile = m.profile FROM unnest($1::text[], $2::text[], $3::bigint[]) m (order_id, person_id, profile)
 			WHERE t.order_id = ANY($1) AND (t.order_id, t.person_id) = (m.order_id, m.person_id)`, c.orderIDs, c.personIDs, c.profiles)
 	}
 	if gone := slices.Concat(o.absorbed.left, o.emptied); len(gone) > 0 {
-		q.Queue(`DELETE FROM identity_profiles WHERE profile = ANY($1)`, gone)
+		tx.Queue(`DELETE FROM identity_profiles WHERE profile = ANY($1)`, gone)
 	}
 	if len(o.emptied) > 0 {
 		for _, table := range []string{"identity_ids", "identity_decisions", "identity_reviews"} {
-			q.Queue(`DELETE FROM `+table+` WHERE profile = ANY($1)`, o.emptied)
+			tx.Queue(`DELETE FROM `+table+` WHERE profile = ANY($1)`, o.emptied)
 		}
 	}
 }
 
-func (o *outcome) writeProfiles(q *session) {
+func (o *outcome) writeProfiles(tx *storeTx) {
 	var (
 		profiles, customers []int64
 		summaries, searches []string
 		keys, terms         [][]byte
-		shelves             []int16
+		archiveStates       []int16
 	)
 	for _, p := range o.saved {
 		profiles, customers = append(profiles, p.ID), append(customers, p.customer)
 		summaries, searches = append(summaries, p.summary), append(searches, p.search)
 		keys, terms = append(keys, pack(p.keys)), append(terms, pack(p.terms))
-		shelves = append(shelves, int16(p.shelf))
+		archiveStates = append(archiveStates, int16(p.archive))
 	}
 	if len(profiles) > 0 {
-		q.Queue(`
+		tx.Queue(`
 			INSERT INTO identity_profiles AS t (profile, customer, summary, search, keys, terms, shelf)
 			SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::text[], $4::text[], $5::bytea[], $6::bytea[], $7::smallint[])
 			ON CONFLICT (profile) DO UPDATE SET (version, customer, summary, search, keys, terms, shelf) =
 				(t.version + 1, excluded.customer, excluded.summary, excluded.search, excluded.keys, excluded.terms, excluded.shelf)`,
-			profiles, customers, summaries, searches, keys, terms, shelves)
+			profiles, customers, summaries, searches, keys, terms, archiveStates)
 	}
-	insert(q, "identity_ids", "customer, profile, anchor", o.issued, func(id *issuedID) []any { return []any{id.customer, id.profile, id.anchor} })
-	q.updateIDs(o.repointed)
+	insert(tx, "identity_ids", "customer, profile, anchor", o.issued, func(id *issuedID) []any { return []any{id.customer, id.profile, id.anchor} })
+	tx.updateIDs(o.repointed)
 }
 
-func (o *outcome) writeKeys(q *session) {
+func (o *outcome) writeKeys(tx *storeTx) {
 	var dropped pairs
 	for _, entry := range o.droppedKeys {
 		dropped.add(int64(entry.key), entry.profile)
 	}
 	if len(dropped.left) > 0 {
-		q.Queue(`DELETE FROM identity_keys WHERE key = ANY($1) AND (key, profile) IN (SELECT * FROM unnest($1::bigint[], $2::bigint[]))`, dropped.left, dropped.right)
+		tx.Queue(`DELETE FROM identity_keys WHERE key = ANY($1) AND (key, profile) IN (SELECT * FROM unnest($1::bigint[], $2::bigint[]))`, dropped.left, dropped.right)
 	}
 	slices.SortFunc(o.addedKeys, func(a, b keyEntry) int { return cmp.Compare(a.key, b.key) }) // as the index has them
-	insert(q, "identity_keys", "key, profile", o.addedKeys, func(entry *keyEntry) []any { return []any{int64(entry.key), entry.profile} })
+	insert(tx, "identity_keys", "key, profile", o.addedKeys, func(entry *keyEntry) []any { return []any{int64(entry.key), entry.profile} })
 }
 
 // writeTerms must follow the lock on identity_totals: rounds have most common names in common.
 // A term that nobody has any more is deleted, being derived from personal data.
-func (o *outcome) writeTerms(q *session) {
+func (o *outcome) writeTerms(tx *storeTx) {
 	maps.DeleteFunc(o.terms, func(_ match.Term, change int32) bool { return change == 0 })
 	var (
 		changes []int32
@@ -104,21 +104,21 @@ func (o *outcome) writeTerms(q *session) {
 		}
 	}
 	if len(terms) > 0 {
-		q.Queue(`
+		tx.Queue(`
 			INSERT INTO identity_terms AS t SELECT * FROM unnest($1::bigint[], $2::integer[])
 			ON CONFLICT (term) DO UPDATE SET customers = t.customers + excluded.customers`, terms, changes)
 	}
 	if len(lowered) > 0 {
-		q.Queue(`DELETE FROM identity_terms WHERE term = ANY($1) AND customers = 0`, lowered)
+		tx.Queue(`DELETE FROM identity_terms WHERE term = ANY($1) AND customers = 0`, lowered)
 	}
 }
 
 // recordDecisions adds to the profiles' history, and queues for review what needs it.
-func (q *session) recordDecisions(decisions []decision) {
-	insert(q, "identity_decisions", "profile, kind, link", decisions, func(d *decision) []any {
+func (tx *storeTx) recordDecisions(decisions []decision) {
+	insert(tx, "identity_decisions", "profile, kind, link", decisions, func(d *decision) []any {
 		link, _ := json.Marshal(d.link) // scores are finite, so it always encodes
 		return []any{d.profile, string(d.kind), string(link)}
 	})
 	doubtful := slices.DeleteFunc(slices.Clone(decisions), func(d decision) bool { return d.kind != MergedForReview })
-	insert(q, "identity_reviews", "profile, link", doubtful, func(d *decision) []any { return []any{d.profile, d.link} })
+	insert(tx, "identity_reviews", "profile, link", doubtful, func(d *decision) []any { return []any{d.profile, d.link} })
 }
