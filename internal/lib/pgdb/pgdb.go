@@ -6,13 +6,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/rs/zerolog"
 
 	"github.com/tailrace/tailrace/cdc"
 )
@@ -69,36 +67,27 @@ func Open(url, schema string) (*DB, error) {
 // Quote makes a name safe to paste into a statement.
 func Quote(name string) string { return pgx.Identifier{name}.Sanitize() }
 
-// Write runs work in a transaction, and again from the start whenever it waited too long for a
-// lock or met a deadlock. An error that the data caused comes back as cdc.Permanent.
+// Write runs work in a transaction, and again from the start whenever it waited
+// too long for a lock or met a deadlock. Its error has been through Redact.
 func (db *DB) Write(ctx context.Context, work func(pgx.Tx) error) error {
-	for {
+	for attempt := 1; ; attempt++ {
 		err := pgx.BeginFunc(ctx, db, work)
-		var refusal *pgconn.PgError
-		switch {
-		case !errors.As(err, &refusal):
-			return err
-		case refusal.Code == "55P03" || refusal.Code == "40P01":
-			if _, err := db.Exec(ctx, evictStalled); err != nil {
-				return err
-			}
-		case slices.Contains([]string{"22", "23", "54"}, refusal.Code[:2]):
-			return cdc.Permanent(withoutValues(refusal))
-		default:
-			return err
+		// If work has redacted an error about a lock, it wants to report that error itself.
+		if _, fromServer := statementError(err); !fromServer || SubjectOf(err) != AboutLock {
+			return Redact(err)
+		}
+		if attempt == 2 { // a single deadlock between copies is routine
+			zerolog.Ctx(ctx).Warn().Err(Redact(err)).Msg("waiting for a lock that another PostgreSQL session holds")
+		}
+		if _, err := db.Exec(ctx, evictStalled); err != nil {
+			return Redact(err)
 		}
 	}
 }
 
-// withoutValues leaves out the server's message, which may quote personal data.
-func withoutValues(refusal *pgconn.PgError) error {
-	place := strings.Join(strings.Fields(refusal.TableName+" "+refusal.ColumnName+" "+refusal.ConstraintName), ", ")
-	return fmt.Errorf("PostgreSQL refused a value with SQLSTATE %s (%s); its log has the details", refusal.Code, cmp.Or(place, refusal.Routine))
-}
-
-// Read runs work on one consistent view of the database.
+// Read runs work on one consistent view of the database. Its error has been through Redact.
 func (db *DB) Read(ctx context.Context, work func(pgx.Tx) error) error {
-	return pgx.BeginTxFunc(ctx, db, pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}, work)
+	return Redact(pgx.BeginTxFunc(ctx, db, pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}, work))
 }
 
 // Each scans every row of a queued query into fields and then calls visit.
