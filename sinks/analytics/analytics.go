@@ -7,12 +7,15 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/internal/lib/pgdb"
+	"github.com/tailrace/tailrace/sinks/pgtable"
 )
 
 // Changes is the present state of some orders and customers.
@@ -29,6 +32,8 @@ type Changes struct {
 	// Aliases maps retired ids to current ones. Erased holds ids that have no successor.
 	Aliases map[int64]int64
 	Erased  []int64
+	// Next, if set, reads further changes, which are written in the same transaction.
+	Next func() (Changes, error)
 }
 
 // Order is a sold order with the persons that have a customer.
@@ -81,75 +86,81 @@ type Result struct {
 }
 
 // ErrPostponed means that a row needs a change to its table that cannot be made yet. Write the row again later.
-var ErrPostponed = errors.New("the row waits for a change to its table")
+var ErrPostponed = pgtable.ErrPostponed
 
-// NeedsWrite reports whether Write should be called every few seconds even if there
-// are no changes: the tables have not been prepared yet, or a finding may have been repaired.
-func (s *Sink) NeedsWrite() bool { return false }
+// setting is the config key of the database's URL.
+const setting = "identity.analytics"
 
 // Sink writes to one analytics database.
 type Sink struct {
 	db       *pgdb.DB
 	describe func(context.Context) (Shape, error)
+	// settled says that the last write found nothing wrong with the tables.
+	settled atomic.Bool
 
-	mu     sync.Mutex
-	layout *layout // nil until the tables have been looked at, and again after an error
+	mu      sync.Mutex
+	writers map[string]*pgtable.Writer
+	// describedAt is the state in which the writers were given the source's columns. It is nil if they must be read again.
+	describedAt *schemaVersion
 }
 
 // Open prepares a sink without connecting yet. describe tells it the source's present columns.
 func Open(url string, describe func(context.Context) (Shape, error)) (*Sink, error) {
 	db, err := pgdb.Open(url, "")
 	if err != nil {
-		return nil, fmt.Errorf("identity.analytics: %w", err)
+		return nil, fmt.Errorf("%s: %w", setting, err)
 	}
-	return &Sink{db: db, describe: describe}, nil
+	s := &Sink{db: db, describe: describe, writers: map[string]*pgtable.Writer{}}
+	for _, name := range tableNames {
+		s.writers[name] = &pgtable.Writer{}
+	}
+	return s, nil
 }
 
 // Close ends the sink's connections.
 func (s *Sink) Close() { s.db.Close() }
 
-// takeTurn also narrows the search path to the current schema. Otherwise the name of a table of
-// ours that was dropped could lead to somebody else's, further along the path.
-const takeTurn = `
-	SELECT pg_advisory_xact_lock(hashtextextended('tailrace analytics ' || current_schema(), 0)),
-	       set_config('search_path', quote_ident(current_schema()), true)`
+// NeedsWrite reports whether Write should be called every few seconds even if there
+// are no changes: the tables have not been prepared yet, or a finding may have been repaired.
+func (s *Sink) NeedsWrite() bool { return !s.settled.Load() }
 
-// Write applies what read returns in one transaction, creating and widening tables as needed.
-// Writers take turns, and read is called only once it is this one's: so whatever commits
-// later was also read later, even if its process was frozen in between.
+// Write applies what read returns in one transaction, leaving out what the Result lists. Before that it creates
+// and alters the tables as needed, in transactions of their own, so read may be called several times.
+//
+// Only one copy writes at a time, and read is called only once this one has the lock. So whatever
+// commits later was also read later, even if its process was frozen in between.
 func (s *Sink) Write(ctx context.Context, read func() (Changes, error)) (Result, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.settled.Store(false)
 
-	write := func(tx pgx.Tx) error {
-		if _, err := tx.Exec(ctx, takeTurn); err != nil {
-			return err
+	w := &write{sink: s, read: read}
+	for {
+		err := s.db.Write(ctx, func(tx pgx.Tx) error { return w.run(ctx, tx) })
+		switch {
+		case errors.Is(err, errStartOver), err == nil && w.altered:
+		case err != nil:
+			return Result{}, fmt.Errorf("write to analytics: %w", s.withRepair(ctx, err, w.tables))
+		default:
+			s.settled.Store(len(w.result.Findings) == 0 && s.describedAt != nil)
+			return w.result, nil
 		}
-		changes, err := read()
-		if err != nil {
-			return err
-		}
-		if !s.layout.fits(changes.Orders) {
-			if s.layout, err = s.prepare(ctx, tx, changes); err != nil {
-				return err
-			}
-		}
-		var batch pgx.Batch
-		queueCustomers(&batch, changes)
-		s.layout.queueOrders(&batch, changes)
-		return tx.SendBatch(ctx, &batch).Close()
 	}
+}
 
-	remembered := s.layout != nil
-	err := s.db.Write(ctx, write)
-	if err != nil && remembered {
-		// A column's type may have changed, here or in the source: look before blaming the data.
-		s.layout = nil
-		err = s.db.Write(ctx, write)
+// withRepair adds to an error that holds up all writing what an operator can do about it.
+func (s *Sink) withRepair(ctx context.Context, err error, tables map[string]pgtable.Table) error {
+	switch pgdb.SubjectOf(err) {
+	case pgdb.AboutStatement:
+		return fmt.Errorf("%w. For the repair, run: tailrace check", err)
+	case pgdb.AboutLock:
+		var writers []pgtable.Session
+		for _, name := range tableNames {
+			holders, _ := tables[name].LockHolders(ctx, s.db) // without them the message is only less exact
+			writers = append(writers, slices.DeleteFunc(holders, func(h pgtable.Session) bool { return !h.Writes || slices.Contains(writers, h) })...)
+		}
+		who, fix := pgtable.WaitingFor(writers)
+		return fmt.Errorf("a table or row is locked by %s: %w. Fix: %s", who, err, fix)
 	}
-	if err != nil {
-		s.layout = nil
-		return Result{}, fmt.Errorf("write to analytics: %w", err)
-	}
-	return Result{}, nil
+	return err
 }

@@ -47,10 +47,10 @@ func (b *bench) setColumns(columns ...string) {
 }
 
 func (b *bench) write(row cdc.Row) error {
-	_, err := b.sink.Write(b.Context(), func() (analytics.Changes, error) {
+	result, err := b.sink.Write(b.Context(), func() (analytics.Changes, error) {
 		return analytics.Changes{Orders: []analytics.Order{{ID: row.Get("id").Raw, Row: row}}}, nil
 	})
-	return err
+	return errors.Join(err, result.Orders[row.Get("id").Raw])
 }
 
 func TestEveryTypeArrivesExactly(t *testing.T) {

@@ -3,11 +3,13 @@ package analytics
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/internal/lib/pgdb"
+	"github.com/tailrace/tailrace/sinks/pgtable"
 )
 
 // Issuer is the store that gives out the customer ids. A new store, or one restored from a backup,
@@ -20,15 +22,20 @@ type Issuer struct {
 	Schema string
 }
 
-func (i Issuer) mark() string { return ownMark + " Store " + i.Store }
+// note is the text by which the comment on customers names the store whose ids the table holds.
+func (i Issuer) note() string { return strings.TrimSpace("Store " + i.Store) }
 
-// checkIssuer reads analytics before the store, which meanwhile can only get further ahead.
-func checkIssuer(ctx context.Context, db querier, customers table, read func() (Issuer, error)) ([]cdc.Finding, error) {
+// checkIssuer reports if customers holds ids that the store did not give out.
+// It reads analytics before the store, which meanwhile can only get further ahead.
+func checkIssuer(ctx context.Context, tx pgx.Tx, customers pgtable.Table, read func() (Issuer, error)) ([]cdc.Finding, error) {
+	if !customers.Exists {
+		return nil, nil
+	}
 	var (
 		highest int64
 		schema  string
 	)
-	err := db.QueryRow(ctx, `SELECT coalesce(max(id), 0), quote_ident(current_schema()) FROM customers`).Scan(&highest, &schema)
+	err := tx.QueryRow(ctx, `SELECT coalesce(max(id), 0), quote_ident(current_schema()) FROM `+customers.Quoted()).Scan(&highest, &schema)
 	if err != nil || highest == 0 {
 		return nil, err
 	}
@@ -43,7 +50,7 @@ func checkIssuer(ctx context.Context, db querier, customers table, read func() (
 	}
 	rebuild += "and then: tailrace replay analytics --all"
 	switch {
-	case customers.Comment != issuer.mark():
+	case customers.Note() != issuer.note():
 		return []cdc.Finding{{
 			Problem: setting + " holds the customers of another identity.store",
 			Fix:     "if that store is gone for good, " + rebuild + ". Otherwise " + pgdb.OtherSchema(setting),
@@ -57,19 +64,8 @@ func checkIssuer(ctx context.Context, db querier, customers table, read func() (
 	return nil, nil
 }
 
-// skipIDs works on a store that has no tables yet, too. Unlike setval, it cannot turn the sequence back.
+// skipIDs returns statements that use up a store's next customer ids. They work on a store that has no tables yet, too.
+// Unlike setval, it cannot turn the sequence back.
 func skipIDs(count int64) string {
 	return fmt.Sprintf("CREATE SEQUENCE IF NOT EXISTS identity_customer_ids; SELECT max(nextval('identity_customer_ids')) FROM generate_series(1, %d)", count)
-}
-
-// claim ties the tables to a store, unless they hold ids that are not its own.
-func claim(ctx context.Context, tx pgx.Tx, customers table, issuer Issuer) error {
-	findings, err := checkIssuer(ctx, tx, customers, func() (Issuer, error) { return issuer, nil })
-	if err == nil {
-		err = cdc.Refusal(findings)
-	}
-	if err == nil && customers.Comment != issuer.mark() {
-		_, err = tx.Exec(ctx, `COMMENT ON TABLE customers IS '`+issuer.mark()+`'`)
-	}
-	return err
 }

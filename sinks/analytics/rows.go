@@ -1,142 +1,147 @@
 package analytics
 
 import (
-	"encoding/base64"
-	"encoding/hex"
-	"fmt"
-	"strconv"
-	"strings"
-	"time"
+	"cmp"
+	"context"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/tidwall/gjson"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/sinks/pgtable"
 )
 
-var customerColumns = []string{"first_name", "last_name", "gender", "birth_date", "emails", "phones", "street", "postal_code", "city", "lde_id"}
-
-// upsert takes rows as a JSON array, and leaves alone those that would not change.
-func upsert(table, key string, columns []string) string {
-	prefixed := func(prefix string) string { return prefix + strings.Join(columns, ", "+prefix) }
-	return fmt.Sprintf(`
-		INSERT INTO %[1]s AS t (%[2]s, %[3]s) SELECT %[2]s, %[3]s FROM json_populate_recordset(NULL::%[1]s, $1::text::json)
-		ON CONFLICT (%[2]s) DO UPDATE SET (%[3]s) = ROW(%[4]s) WHERE ROW(%[5]s) IS DISTINCT FROM ROW(%[4]s)`,
-		table, key, prefixed(""), prefixed("excluded."), prefixed("t."))
+// step is one kind of change, such as withdrawing orders. Its items are numbered
+// from zero, and each is written whole or not at all: an order together with its persons.
+type step struct {
+	count      int
+	statements func(items []int) []pgtable.Statement
+	// problem, if set, returns the reason why an item must not even be tried.
+	problem func(item int) error
+	leftOut func(item int, reason error)
 }
 
-// queueCustomers writes customers, and moves or removes every reference to one that is no more.
-func queueCustomers(batch *pgx.Batch, changes Changes) {
-	if len(changes.Customers) > 0 {
-		batch.Queue(upsert("customers", "id", customerColumns), "["+strings.Join(changes.Customers, ",")+"]")
-	}
-	if len(changes.Aliases) > 0 {
-		var retired, current []int64
-		for from, to := range changes.Aliases {
-			retired, current = append(retired, from), append(current, to)
-		}
-		for _, table := range []string{"orders", "order_persons", "customer_aliases"} {
-			batch.Queue(`
-				UPDATE `+table+` t SET customer_id = a.current FROM unnest($1::bigint[], $2::bigint[]) a (retired, current)
-				WHERE t.customer_id = ANY($1) AND t.customer_id = a.retired`, retired, current)
-		}
-		batch.Queue(`
-			INSERT INTO customer_aliases AS t (retired_id, customer_id) SELECT * FROM unnest($1::bigint[], $2::bigint[])
-			ON CONFLICT (retired_id) DO UPDATE SET customer_id = excluded.customer_id WHERE t.customer_id <> excluded.customer_id`, retired, current)
-		batch.Queue(`DELETE FROM customers WHERE id = ANY($1)`, retired)
-	}
-	if len(changes.Erased) > 0 {
-		batch.Queue(`UPDATE orders SET customer_id = NULL WHERE customer_id = ANY($1)`, changes.Erased)
-		batch.Queue(`DELETE FROM order_persons WHERE customer_id = ANY($1)`, changes.Erased)
-		batch.Queue(`DELETE FROM customer_aliases WHERE customer_id = ANY($1)`, changes.Erased)
-		batch.Queue(`DELETE FROM customer_aliases WHERE retired_id = ANY($1)`, changes.Erased) // it may have left its customer in a split
-		batch.Queue(`DELETE FROM customers WHERE id = ANY($1)`, changes.Erased)
-	}
-}
-
-func (l *layout) queueOrders(batch *pgx.Batch, changes Changes) {
-	orderIDs := fmt.Sprintf("$1::text[]::%s[]", l.orderIDType)
-	if len(changes.Withdrawn) > 0 {
-		batch.Queue(`DELETE FROM orders WHERE `+l.key+` = ANY(`+orderIDs+`)`, changes.Withdrawn)
-		batch.Queue(`DELETE FROM order_persons WHERE order_id = ANY(`+orderIDs+`)`, changes.Withdrawn)
-	}
-	if len(changes.Orders) == 0 {
-		return
-	}
-
-	var (
-		ids, persons, orders, roles []string
-		customers                   []int64
-	)
-	rows := []byte{'['}
-	for _, order := range changes.Orders {
-		ids = append(ids, order.ID)
-		rows = append(l.appendOrder(rows, order), ',')
-		for _, p := range order.Persons {
-			if p.Customer == 0 {
+// ready returns the items that have no problem, and records the others as left out.
+func (s step) ready() []int {
+	items := make([]int, 0, s.count)
+	for item := range s.count {
+		if s.problem != nil {
+			if reason := s.problem(item); reason != nil {
+				s.leftOut(item, reason)
 				continue
 			}
-			persons, orders, roles, customers = append(persons, p.ID), append(orders, order.ID), append(roles, p.Role), append(customers, p.Customer)
+		}
+		items = append(items, item)
+	}
+	return items
+}
+
+// write sends all of a page at once. Only if the server refuses a row does it go through the steps one by one.
+func (p *page) write(ctx context.Context, tx pgx.Tx, result Result) error {
+	steps := p.steps(result)
+	var all []pgtable.Statement
+	for _, step := range steps {
+		if items := step.ready(); len(items) > 0 {
+			all = append(all, step.statements(items)...)
 		}
 	}
-	rows[len(rows)-1] = ']'
-	batch.Queue(upsert("orders", l.key, l.others), string(rows))
+	if len(all) == 0 {
+		return nil
+	}
+	savepoint, err := pgtable.NewSavepoint(ctx, tx)
+	if err != nil {
+		return err
+	}
+	if err := savepoint.Try(ctx, all...); !cdc.IsPermanent(err) {
+		return err
+	}
+	for _, step := range steps {
+		if err := savepoint.Isolate(ctx, step.ready(), step.statements, step.leftOut); err != nil {
+			return err
+		}
+	}
+	return nil
+}
 
-	// NOT IN is hashed. As a join, it would tempt the planner to walk the whole index of one of these columns.
-	const columns = `id, order_id, role, customer_id`
-	wanted := fmt.Sprintf(`SELECT * FROM unnest($2::text[]::%s[], $3::text[]::%s[], $4::text[], $5::bigint[]) w (`+columns+`)`, l.personIDType, l.orderIDType)
-	present := `FROM order_persons WHERE order_id = ANY(` + orderIDs + `)`
-	for _, statement := range []string{
-		`DELETE ` + present + ` AND (` + columns + `) NOT IN (` + wanted + `)`,
-		`INSERT INTO order_persons (` + columns + `) ` + wanted + ` WHERE (` + columns + `) NOT IN (SELECT ` + columns + ` ` + present + `)`,
-	} {
-		batch.Queue(statement, ids, persons, orders, roles, customers)
+// steps are in an order that suits foreign keys between the tables: a customer is written before
+// the rows that name it, and deleted after them. A row whose customer was left out is left out too.
+func (p *page) steps(result Result) []step {
+	changes := p.changes
+	return []step{{
+		count: len(p.customerIDs), statements: p.writeCustomers,
+		problem: func(i int) error { return p.batches[customersTable].Problems[i] },
+		leftOut: func(i int, reason error) { result.Customers[p.customerIDs[i]] = reason },
+	}, {
+		count: len(changes.Withdrawn), statements: p.withdrawOrders,
+		leftOut: func(i int, reason error) { result.Orders[changes.Withdrawn[i]] = reason },
+	}, {
+		count: len(changes.Orders), statements: p.writeOrders,
+		problem: func(i int) error {
+			reason := cmp.Or(p.batches[ordersTable].Problems[i], result.Customers[changes.Orders[i].Customer])
+			for n, person := range changes.Orders[i].Persons {
+				reason = cmp.Or(reason, p.batches[personsTable].Problems[p.firstPerson[i]+n], result.Customers[person.Customer])
+			}
+			return reason
+		},
+		leftOut: func(i int, reason error) { result.Orders[changes.Orders[i].ID] = reason },
+	}, {
+		count: len(p.retiredIDs), statements: p.mergeCustomers,
+		problem: func(i int) error {
+			return cmp.Or(p.batches[aliasesTable].Problems[i], result.Customers[changes.Aliases[p.retiredIDs[i]]])
+		},
+		leftOut: func(i int, reason error) { result.Customers[p.retiredIDs[i]] = reason },
+	}, {
+		count: len(changes.Erased), statements: p.eraseCustomers,
+		leftOut: func(i int, reason error) { result.Customers[changes.Erased[i]] = reason },
+	}}
+}
+
+func pick[T any](all []T, items []int) []T {
+	picked := make([]T, len(items))
+	for n, i := range items {
+		picked[n] = all[i]
+	}
+	return picked
+}
+
+// writeCustomers also ends the aliases of ids that are in use again, as after a split.
+func (p *page) writeCustomers(items []int) []pgtable.Statement {
+	return []pgtable.Statement{
+		p.layouts[aliasesTable].DeleteWhere(`retired_id = ANY($1::bigint[])`, pick(p.customerIDs, items)),
+		p.batches[customersTable].Upsert(items),
 	}
 }
 
-// appendOrder writes an order as the JSON object from which PostgreSQL fills its row.
-func (l *layout) appendOrder(dst []byte, order Order) []byte {
-	dst = append(dst, `{"customer_id":`...)
-	if order.Customer == 0 {
-		dst = append(dst, "null"...)
-	} else {
-		dst = strconv.AppendInt(dst, order.Customer, 10)
-	}
-	for name, value := range order.Row.All() {
-		name = columnName(name)
-		if kind := l.types[name]; kind != "" {
-			dst = append(cdc.AppendString(append(dst, ','), name), ':')
-			dst = appendValue(dst, kind, value)
-		}
-	}
-	return append(dst, '}')
+func (p *page) withdrawOrders(items []int) []pgtable.Statement {
+	ids := pick(p.changes.Withdrawn, items)
+	return []pgtable.Statement{p.layouts[personsTable].Delete(ids), p.layouts[ordersTable].Delete(ids)}
 }
 
-// withoutNUL drops the one character that PostgreSQL's text cannot hold. The first pair keeps
-// an escaped backslash from being read as the start of an escape.
-var withoutNUL = strings.NewReplacer(`\\`, `\\`, `\u0000`, "")
-
-func appendValue(dst []byte, kind string, value gjson.Result) []byte {
-	switch {
-	case kind == "bytea" && value.Type == gjson.String:
-		binary, err := base64.StdEncoding.DecodeString(value.Str)
-		if err != nil {
-			binary = []byte(value.Str) // captured while the column was still text
+func (p *page) writeOrders(items []int) []pgtable.Statement {
+	var (
+		ids              []string
+		present, decided []int
+	)
+	for _, i := range items {
+		ids = append(ids, p.changes.Orders[i].ID)
+		for n, person := range p.changes.Orders[i].Persons {
+			if present = append(present, p.firstPerson[i]+n); person.Customer != 0 {
+				decided = append(decided, p.firstPerson[i]+n)
+			}
 		}
-		return append(hex.AppendEncode(append(dst, `"\\x`...), binary), '"')
-	case (kind == "date" || kind == timestamp || kind == timestampTZ) && impossibleDate(value.Str):
-		return append(dst, "null"...)
-	case strings.Contains(value.Raw, `\u0000`):
-		return append(dst, withoutNUL.Replace(value.Raw)...)
 	}
-	return append(dst, value.Raw...)
+	persons := p.batches[personsTable]
+	return []pgtable.Statement{p.batches[ordersTable].Upsert(items), persons.DeleteOthers(ids, present), persons.Upsert(decided)}
 }
 
-// impossibleDate finds what MySQL stores and no calendar has, such as 0000-00-00 and 2024-02-31.
-func impossibleDate(text string) bool {
-	if len(text) < len(time.DateOnly) || text[4] != '-' {
-		return false
+// eraseCustomers removes customers that have no successor, and every reference to them.
+func (p *page) eraseCustomers(items []int) []pgtable.Statement {
+	const ofThem = `customer_id = ANY($1::bigint[])`
+	ids := pick(p.changes.Erased, items)
+	return []pgtable.Statement{
+		p.layouts[ordersTable].UpdateWhere(`customer_id = NULL`, ofThem, ids),
+		p.layouts[personsTable].DeleteWhere(ofThem, ids),
+		p.layouts[aliasesTable].DeleteWhere(ofThem, ids),
+		p.layouts[aliasesTable].DeleteWhere(`retired_id = ANY($1::bigint[])`, ids), // it may have left its customer in a split
+		p.layouts[customersTable].DeleteWhere(`id = ANY($1::bigint[])`, ids),
 	}
-	day, err := time.Parse(time.DateOnly, text[:len(time.DateOnly)])
-	return err != nil || day.Year() == 0
 }
