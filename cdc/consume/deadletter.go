@@ -103,10 +103,25 @@ const lettersAtOnce = 32
 
 // Add stores letters. It logs and alerts once for each cause, however many letters share it.
 func (d DeadLetters) Add(ctx context.Context, letters ...DeadLetter) error {
+	return d.add(ctx, letters, func(string, uint64) {})
+}
+
+// add also calls stored, concurrently, with each letter's id and its revision in the bucket.
+func (d DeadLetters) add(ctx context.Context, letters []DeadLetter, stored func(id string, revision uint64)) error {
 	var writes errgroup.Group
 	writes.SetLimit(lettersAtOnce)
 	for _, letter := range letters {
-		writes.Go(func() error { return stream.Store(ctx, d.bus.DeadLetters, letter.ID, letter) })
+		writes.Go(func() error {
+			body, err := json.Marshal(letter)
+			if err != nil {
+				return err
+			}
+			revision, err := d.bus.DeadLetters.Put(ctx, letter.ID, body)
+			if err == nil {
+				stored(letter.ID, revision)
+			}
+			return err
+		})
 	}
 	if err := writes.Wait(); err != nil {
 		return fmt.Errorf("store a dead letter: %w", err)

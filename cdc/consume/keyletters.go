@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
-
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tailrace/tailrace/cdc/stream"
@@ -38,7 +37,7 @@ func watchLetters(ctx context.Context, letters DeadLetters, consumer string) (*l
 			if entry == nil {
 				done()
 			} else if consumerOf(entry.Key()) == consumer {
-				index.note(entry)
+				index.note(entry.Key(), entry.Revision(), entry.Operation() == jetstream.KeyValuePut)
 			}
 		}
 	}()
@@ -50,14 +49,27 @@ func watchLetters(ctx context.Context, letters DeadLetters, consumer string) (*l
 	}
 }
 
-func (x *letterIndex) note(entry jetstream.KeyValueEntry) {
+// note records that a letter was stored or removed, unless something later is known of it.
+func (x *letterIndex) note(id string, revision uint64, exists bool) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	if x.latest = entry.Revision(); entry.Operation() == jetstream.KeyValuePut {
-		x.revisions[entry.Key()] = entry.Revision()
-	} else {
-		delete(x.revisions, entry.Key())
+	x.latest = max(x.latest, revision)
+	switch {
+	case revision < x.revisions[id]:
+	case exists:
+		x.revisions[id] = revision
+	default:
+		delete(x.revisions, id)
 	}
+}
+
+// refuse stores letters, and notes them at once: the watcher may not hear of them until the next batch is over.
+func (x *letterIndex) refuse(ctx context.Context, causes map[string]error) error {
+	var letters []DeadLetter
+	for key, cause := range causes {
+		letters = append(letters, KeyLetter(x.consumer, key, cause))
+	}
+	return x.letters.add(ctx, letters, func(id string, revision uint64) { x.note(id, revision, true) })
 }
 
 // KeyLetters lets a worker keep the dead letters of one batch's keys up to date. Call its
@@ -77,11 +89,7 @@ func (x *letterIndex) beginBatch() KeyLetters {
 // Refuse makes dead letters of keys, each with its cause. A worker that can tell which
 // keys are to blame uses it, which is much quicker than having the batch bisected.
 func (k KeyLetters) Refuse(ctx context.Context, causes map[string]error) error {
-	var letters []DeadLetter
-	for key, cause := range causes {
-		letters = append(letters, KeyLetter(k.index.consumer, key, cause))
-	}
-	return k.index.letters.Add(ctx, letters...)
+	return k.index.refuse(ctx, causes)
 }
 
 // Succeed drops the dead letters that these keys had, since their work has now been done.

@@ -116,7 +116,7 @@ func (w *working) handle(ctx context.Context, jobs []job) error {
 }
 
 func (w *working) deadLetter(ctx context.Context, key string, cause error) error {
-	if err := w.letters.letters.Add(ctx, KeyLetter(w.queue.name, key, cause)); err != nil {
+	if err := w.letters.refuse(ctx, map[string]error{key: cause}); err != nil {
 		return err
 	}
 	return w.Park(ctx, key)
