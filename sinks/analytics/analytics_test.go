@@ -22,6 +22,9 @@ type bench struct {
 	sink  *analytics.Sink
 	shape analytics.Shape
 	down  error
+	// asked counts the times that the sink has read the source's columns.
+	asked     int
+	snapshots int64
 }
 
 func newBench(t *testing.T, engine config.Engine, columns ...string) *bench {
@@ -33,7 +36,10 @@ func newBench(t *testing.T, engine config.Engine, columns ...string) *bench {
 
 func (b *bench) open(url string) {
 	var err error
-	b.sink, err = analytics.Open(url, func(context.Context) (analytics.Shape, error) { return b.shape, b.down })
+	b.sink, err = analytics.Open(url, func(context.Context) (analytics.Shape, error) {
+		b.asked++
+		return b.shape, b.down
+	})
 	require.NoError(b, err)
 	b.Cleanup(b.sink.Close)
 }

@@ -70,17 +70,30 @@ func appendArray(dst []byte, array gjson.Result, from, to Type) (literal []byte,
 	return append(dst, '}'), ok
 }
 
-// appendElement writes one element of an array literal.
+// needsQuotes marks the bytes that have a meaning in an array literal.
+var needsQuotes = [256]bool{'"': true, '\\': true, '{': true, '}': true, ',': true, ' ': true, '\t': true, '\n': true, '\r': true, '\v': true, '\f': true}
+
+// appendElement writes one element of an array literal, as PostgreSQL would print it.
 func appendElement(dst []byte, element cell) []byte {
 	if !element.valid {
 		return append(dst, "NULL"...)
 	}
-	dst = append(dst, '"')
 	text := element.text
-	for at := strings.IndexAny(text, `"\`); at >= 0; at = strings.IndexAny(text, `"\`) {
-		dst, text = append(append(dst, text[:at]...), '\\', text[at]), text[at+1:]
+	plain := text != "" && !strings.EqualFold(text, "NULL")
+	for i := 0; plain && i < len(text); i++ {
+		plain = !needsQuotes[text[i]]
 	}
-	return append(append(dst, text...), '"')
+	if plain {
+		return append(dst, text...)
+	}
+	dst = append(dst, '"')
+	for i := range len(text) {
+		if text[i] == '"' || text[i] == '\\' {
+			dst = append(dst, '\\')
+		}
+		dst = append(dst, text[i])
+	}
+	return append(dst, '"')
 }
 
 const (
