@@ -81,15 +81,30 @@ func NewDB(t testing.TB, server *devdb.Server, statements ...string) *DB {
 func NamedDB(t testing.TB, server *devdb.Server, name string, statements ...string) *DB {
 	t.Helper()
 	require.NoError(t, server.Exec(t.Context(), "", "CREATE DATABASE "+name))
-	pool, err := server.Open(name)
-	require.NoError(t, err)
-	t.Cleanup(func() { pool.Close() })
-
-	db := &DB{Name: name, URL: server.URL(name), SQL: pool, Server: server, t: t}
+	db := openDB(t, server, name)
 	for _, statement := range statements {
 		db.Exec(statement)
 	}
 	return db
+}
+
+func openDB(t testing.TB, server *devdb.Server, name string) *DB {
+	t.Helper()
+	pool, err := server.Open(name)
+	require.NoError(t, err)
+	t.Cleanup(func() { pool.Close() })
+	return &DB{Name: name, URL: server.URL(name), SQL: pool, Server: server, t: t}
+}
+
+// Standby starts a standby of the database's PostgreSQL server, which must be private, and returns the
+// same database on the standby. See devdb.Server.StartStandby for the flags.
+func (db *DB) Standby(flags ...string) *DB {
+	db.t.Helper()
+	server, err := db.Server.StartStandby(db.t.Context(), flags...)
+	require.NoError(db.t, err)
+	db.t.Cleanup(server.Close)
+	showLogOnFailure(db.t, "the standby", server.LogPath())
+	return openDB(db.t, server, db.Name)
 }
 
 // dropFromPostgres drops the database and with it its replication slots, because the shared server has
