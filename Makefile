@@ -5,9 +5,14 @@ PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
 # Each entry is PostgreSQL+MySQL, or PostgreSQL+MySQL+NATS for another NATS than the one in go.mod.
 MATRIX    ?= postgresql-14+mysql-8.0+nats-2.14.0 postgresql-15+mariadb postgresql-17+mysql-9 postgresql-18+mysql-8.4
 
+# The race detector is slow, so it runs on the packages that start goroutines, and on a few end-to-end
+# tests that between them run every part of the binary. Only those cover the customer pipeline.
+RACE_PKG ?= ./cdc/... ./internal/ops/... ./processors/crawl ./sinks/...
+RACE_E2E ?= Upgrade|FaultNATSKilled|SnapshotJoinsTheLogAndResumesMidTable|IdentityInSeveralCopies|DashboardPages
+
 BUILD = go build -ldflags '-s -w -X main.version=$(VERSION)'
 
-.PHONY: build demo test test-matrix upgrade-fixture soak bench lint check-deploy dist servers clean
+.PHONY: build demo test test-race test-matrix upgrade-fixture soak bench lint check-deploy dist servers clean
 
 build:
 	$(BUILD) -o bin/tailrace ./cmd/tailrace
@@ -17,6 +22,11 @@ demo: build servers
 
 test: servers
 	browser=$$(.ci/fetch chromium) && TAILRACE_BROWSER=$$browser go test -count=1 -parallel 4 -timeout 30m $(TESTFLAGS) $(PKG)
+
+test-race: servers
+	go test -race -count=1 -parallel 4 -timeout 30m $(TESTFLAGS) $(RACE_PKG)
+	go build -race -o bin/tailrace-race ./cmd/tailrace
+	TAILRACE_BIN=$(CURDIR)/bin/tailrace-race go test -count=1 -parallel 4 -timeout 30m $(TESTFLAGS) ./internal/dev/e2e -run '^Test($(RACE_E2E))'
 
 test-matrix:
 	@set -e; for servers in $(MATRIX); do \

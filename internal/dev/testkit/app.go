@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -81,6 +82,7 @@ func NewApp(t testing.TB, config string) *App {
 		if a.Process != nil {
 			a.Kill()
 		}
+		a.failOnDataRaces()
 	})
 	return a
 }
@@ -160,7 +162,7 @@ func (a *App) Command(ctx context.Context, args ...string) *exec.Cmd {
 	a.t.Helper()
 	cmd := exec.CommandContext(ctx, cmp.Or(a.Program, Binary(a.t)), args...)
 	cmd.Dir = a.Dir
-	cmd.Env = append(os.Environ(), a.Env...)
+	cmd.Env = slices.Concat(os.Environ(), []string{"GORACE=atexit_sleep_ms=0 log_path=" + a.raceReportPrefix()}, a.Env)
 	return cmd
 }
 
@@ -224,3 +226,14 @@ func (a *App) Get(path string) (status int, body string) {
 }
 
 func (a *App) logPath() string { return filepath.Join(a.Dir, "run.log") }
+
+// raceReportPrefix is where a binary built with -race writes its reports. It appends "." and its process id.
+func (a *App) raceReportPrefix() string { return filepath.Join(a.Dir, "race") }
+
+// failOnDataRaces reads the reports, because the exit code would not show a race in a process that the test killed.
+func (a *App) failOnDataRaces() {
+	paths, _ := filepath.Glob(a.raceReportPrefix() + ".*") // The pattern is valid.
+	for _, path := range paths {
+		a.t.Errorf("tailrace has a data race:\n%s", child.LogTail(path, 200))
+	}
+}
