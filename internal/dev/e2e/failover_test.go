@@ -38,7 +38,11 @@ func newFailoverPair(t *testing.T, syncSlots bool) *failoverPair {
 	p.app.Wait()
 	if p.syncsSlots {
 		testkit.Eventually(t, "the standby has a lasting copy of the slot", func() bool {
-			p.Exec("SELECT pg_log_standby_snapshot()") // The copy needs one, and the server would write it only every 15 seconds.
+			// The copy becomes lasting once tailrace has confirmed a record of the running transactions, and the standby
+			// has looked again. Left alone, each of these three steps takes many seconds.
+			p.Exec("SELECT pg_log_standby_snapshot()")
+			p.app.Wait()
+			p.standby.Exec("SELECT pg_reload_conf(), pg_sleep(0.5)")
 			return p.standby.Int("SELECT count(*) FROM pg_replication_slots WHERE synced AND NOT temporary") == 1
 		})
 	}
