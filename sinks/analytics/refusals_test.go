@@ -149,3 +149,17 @@ func TestALockedRowIsReportedWithItsSession(t *testing.T) {
 	require.ErrorContains(t, err, "pg_terminate_backend("+pid+")")
 	require.False(t, cdc.IsPermanent(err))
 }
+
+func TestARefusalToCreateTablesBlamesNoRow(t *testing.T) {
+	t.Parallel()
+	b := newBench(t, config.Postgres)
+	b.db.Exec(`CREATE FUNCTION freeze_schema() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'not today'; END $$;
+		CREATE EVENT TRIGGER frozen ON ddl_command_start EXECUTE FUNCTION freeze_schema()`)
+	err := b.write(`{"id":1}`)
+	require.ErrorContains(t, err, "function freeze_schema")
+	require.False(t, cdc.IsPermanent(err))
+
+	findings, err := b.sink.Check(t.Context(), func() (analytics.Issuer, error) { return analytics.Issuer{}, nil })
+	require.NoError(t, err)
+	require.ErrorContains(t, cdc.Refusal(findings), "function freeze_schema")
+}

@@ -68,7 +68,7 @@ func (w *write) writePages(ctx context.Context, tx pgx.Tx) error {
 		}
 		if number == 0 {
 			if err := w.prepareTables(ctx, tx, p); err != nil || w.altered {
-				return err
+				return notAboutRows(err)
 			}
 		} else if number > w.startedOverAt && p.postponesRows() {
 			w.startedOverAt = number
@@ -80,6 +80,14 @@ func (w *write) writePages(ctx context.Context, tx pgx.Tx) error {
 		read = changes.Next
 	}
 	return nil
+}
+
+// notAboutRows keeps an error from making dead letters, as it otherwise would if, say, an event trigger refused CREATE TABLE.
+func notAboutRows(err error) error {
+	if err = pgdb.Redact(err); cdc.IsPermanent(err) {
+		return errors.New("prepare the tables: " + err.Error())
+	}
+	return err
 }
 
 // prepareTables ties the tables to the store, and creates all that are missing or else alters one.

@@ -39,7 +39,7 @@ func (b *Batch) Upsert(rows []int) Statement {
 		}
 		args = append(args, b.array(at, rows))
 		name, value := pgdb.Quote(f.recorded.Name), fmt.Sprintf("n.c%d", at)
-		unpack = append(unpack, fmt.Sprintf("unnest($%d::text[])::%s AS c%d", len(args), f.stored, at))
+		unpack = append(unpack, fmt.Sprintf("%s AS c%d", unnest(len(args), f.stored), at))
 		names, incoming = append(names, name), append(incoming, value)
 		switch slices.Index(l.Key(), f.Source) {
 		case 0:
@@ -68,6 +68,14 @@ func (b *Batch) Upsert(rows []int) Statement {
 	return Statement{sql, args, l.Table.Name}
 }
 
+// unnest returns the expression that yields the values in a parameter that Batch.array made.
+func unnest(parameter int, kind Type) string {
+	if kind.isOurs() && !strings.HasSuffix(string(kind), "[]") {
+		return fmt.Sprintf("unnest($%d::%s[])", parameter, kind)
+	}
+	return fmt.Sprintf("unnest($%d::text[])::%s", parameter, kind) // PostgreSQL has no arrays of arrays
+}
+
 // DeleteOthers deletes the rows whose key starts with one of the given values, except those that
 // have the key of one of the batch's rows in keep. With Upsert it replaces, say, all lines of some invoices.
 func (b *Batch) DeleteOthers(values []string, keep []int) Statement {
@@ -78,7 +86,7 @@ func (b *Batch) DeleteOthers(values []string, keep []int) Statement {
 	for _, source := range l.Key() {
 		at := l.bySource[source]
 		args = append(args, b.array(at, keep))
-		key, kept = append(key, "t."+l.Column(source)), append(kept, fmt.Sprintf("unnest($%d::text[])::%s", len(args), l.fields[at].stored))
+		key, kept = append(key, "t."+l.Column(source)), append(kept, unnest(len(args), l.fields[at].stored))
 	}
 	return l.DeleteWhere(fmt.Sprintf("%s AND (%s) NOT IN (SELECT %s)", condition, strings.Join(key, ", "), strings.Join(kept, ", ")), args...)
 }

@@ -15,11 +15,11 @@ import (
 	"github.com/tailrace/tailrace/cdc"
 )
 
-// sessionSettings make plans independent of statistics, which are far behind while tables grow
+// sessionSettings make query plans independent of statistics, which are far behind while tables grow
 // from empty. Every batch statement reaches each table by `indexed_column = ANY($n)` and joins what
 // it finds by hashing, so its cost follows the size of the batch and never that of the table.
 //
-// The two time-outs keep a frozen copy from holding its locks: see evictStalled.
+// The two time-outs keep a copy of tailrace that has frozen from holding its locks for ever: see evictStalled.
 const sessionSettings = `
 	SET plan_cache_mode = force_generic_plan; SET jit = off; SET max_parallel_workers_per_gather = 0;
 	SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_nestloop = off; SET enable_mergejoin = off;
