@@ -52,6 +52,8 @@ type Processor struct {
 	Survey func(context.Context) (notes []string, warnings []cdc.Finding, err error)
 	// Store is set if the processor has workers.
 	Store *Store
+	// Exclusive is set if a second installation must be kept out of a database that the processor writes.
+	Exclusive *Exclusive
 	// Close ends its connections.
 	Close func()
 }

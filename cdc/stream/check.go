@@ -139,7 +139,7 @@ func (t *trial) run(ctx context.Context, needs Needs) error {
 		wanted = append(wanted, t.bus.queueSettings(queue))
 	}
 	for _, settings := range wanted {
-		if err := t.tryStream(ctx, settings); err != nil {
+		if err := t.tryStream(ctx, settings, needs.Consumers > 0); err != nil {
 			return t.withRealName(err)
 		}
 	}
@@ -154,7 +154,7 @@ func (t *trial) withRealName(err error) error {
 	return err
 }
 
-func (t *trial) tryStream(ctx context.Context, settings jetstream.StreamConfig) error {
+func (t *trial) tryStream(ctx context.Context, settings jetstream.StreamConfig, withConsumer bool) error {
 	present, err := t.bus.findOwn(ctx, settings.Name)
 	switch {
 	case err != nil:
@@ -170,6 +170,9 @@ func (t *trial) tryStream(ctx context.Context, settings jetstream.StreamConfig) 
 		if err := t.tryGrowth(ctx, settings, present.MaxBytes); err != nil {
 			return err
 		}
+	}
+	if !withConsumer {
+		return nil
 	}
 	return t.bus.tryConsumer(ctx, settings.Name)
 }

@@ -70,9 +70,15 @@ func (s *Stream) settings() jetstream.StreamConfig {
 	}
 }
 
+// VerifyOwn returns a cdc.Permanent error if NATS has a stream of this name that tailrace did not make.
+func (s *Stream) VerifyOwn(ctx context.Context) error {
+	_, err := s.Bus.findOwn(ctx, s.Name())
+	return err
+}
+
 // Delete removes the stream with its cursors, requests and losses. It refuses a stream that tailrace did not make.
 func (s *Stream) Delete(ctx context.Context) error {
-	if _, err := s.Bus.findOwn(ctx, s.Name()); err != nil {
+	if err := s.VerifyOwn(ctx); err != nil {
 		return err
 	}
 	if err := s.Bus.JetStream.DeleteStream(ctx, s.Name()); err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {

@@ -12,6 +12,7 @@ import (
 	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/internal/ops/broker"
+	"github.com/tailrace/tailrace/internal/ops/ownership"
 	"github.com/tailrace/tailrace/internal/ops/repair"
 	"github.com/tailrace/tailrace/processors"
 	"github.com/tailrace/tailrace/sinks/slack"
@@ -24,7 +25,9 @@ type app struct {
 	sources    map[string]capture.Source
 	alerts     *slack.Notifier
 	processors processors.Set
-	closers    []func()
+	// owner is set once NATS is connected.
+	owner   *ownership.Installation
+	closers []func()
 }
 
 // action returns a command's RunE, which loads the config first and closes everything afterwards.
@@ -67,24 +70,39 @@ func newSource(settings *config.Source) (capture.Source, error) {
 	return postgres.New(settings)
 }
 
-// connect opens NATS for the rest of the command.
+// connect opens NATS for the rest of the command. It does not test whose the streams are; a.owner does.
 func (a *app) connect(ctx context.Context, role broker.Role) (*stream.Bus, error) {
-	b, err := broker.Open(ctx, a.config, role)
+	b, err := broker.Open(ctx, a.config, role, a.needs())
 	if err != nil {
 		return nil, err
 	}
 	a.closers = append(a.closers, b.Close)
+	a.owner = ownership.New(a.config, a.sources, a.processors, b.Bus)
 	return b.Bus, nil
 }
 
-// sourceAction is action for a command whose argument is a source. It connects as repairKit does.
+// needs lists what the config keeps in NATS.
+func (a *app) needs() stream.Needs {
+	needs := stream.Needs{Consumers: len(a.processors.Consumers())}
+	for _, name := range a.config.SourceNames() {
+		needs.Sources = append(needs.Sources, a.config.Sources[name])
+	}
+	for _, consumer := range a.processors.Consumers() {
+		if len(consumer.Sources) == 0 {
+			needs.Queues = append(needs.Queues, consumer.Name)
+		}
+	}
+	return needs
+}
+
+// sourceAction is action for a command whose argument is a source. It connects as a broker.Guest.
 func (a *app) sourceAction(do func(context.Context, repair.Kit, *config.Source) error) func(*cobra.Command, []string) error {
 	return a.action(func(ctx context.Context, args []string) error {
 		source, err := a.config.Source(args[0])
 		if err != nil {
 			return err
 		}
-		kit, err := a.repairKit(ctx)
+		kit, err := a.unverifiedKit(ctx)
 		if err != nil {
 			return err
 		}
@@ -92,8 +110,16 @@ func (a *app) sourceAction(do func(context.Context, repair.Kit, *config.Source) 
 	})
 }
 
-// repairKit connects to NATS. If that is embedded and `run` is down, the command serves it by itself.
+// repairKit connects as a broker.Guest, and fails if what it finds belongs to another installation.
 func (a *app) repairKit(ctx context.Context) (repair.Kit, error) {
+	kit, err := a.unverifiedKit(ctx)
+	if err == nil {
+		err = a.owner.Verify(ctx)
+	}
+	return kit, err
+}
+
+func (a *app) unverifiedKit(ctx context.Context) (repair.Kit, error) {
 	bus, err := a.connect(ctx, broker.Guest)
 	return repair.Kit{Config: a.config, Bus: bus, Processors: a.processors}, err
 }

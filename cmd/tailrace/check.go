@@ -11,6 +11,7 @@ import (
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/internal/ops/broker"
 	"github.com/tailrace/tailrace/internal/ops/check"
+	"github.com/tailrace/tailrace/internal/ops/ownership"
 )
 
 func checkCommand(a *app) *cobra.Command {
@@ -18,12 +19,10 @@ func checkCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "check",
 		Short: "Test every connection, setting, privilege, table and mapping",
-		Long:  "Prints the statement that fixes each finding, and changes nothing. Warnings do not fail it.",
+		Long:  "Prints the statement that fixes each finding, and leaves everything as it was. Warnings do not fail it.",
 		Args:  cobra.NoArgs,
 		RunE: a.action(func(ctx context.Context, _ []string) error {
-			nats := check.Subject{Name: "nats", Check: func(ctx context.Context) ([]cdc.Finding, error) {
-				return broker.Check(ctx, a.config.NATS)
-			}}
+			nats := check.Subject{Name: "nats", Check: a.checkNATS}
 			results := check.All(ctx, append([]check.Subject{nats}, a.subjects(nil, nil)...))
 			err := printAs(asJSON, results, func(results []check.Result) {
 				for _, result := range results {
@@ -38,4 +37,19 @@ func checkCommand(a *app) *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
+}
+
+// checkNATS tests that `run` can use NATS, and that the streams, slots and stores are this installation's.
+func (a *app) checkNATS(ctx context.Context) ([]cdc.Finding, error) {
+	findings, inUse, err := broker.Check(ctx, a.config, a.needs())
+	if err != nil || cdc.Refusal(findings) != nil {
+		return findings, err
+	}
+	if !inUse {
+		a.owner = ownership.New(a.config, a.sources, a.processors, nil)
+	} else if _, err := a.connect(ctx, broker.Guest); err != nil {
+		return findings, err
+	}
+	ofOwner, err := a.owner.Check(ctx)
+	return append(findings, ofOwner...), err
 }

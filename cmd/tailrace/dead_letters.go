@@ -11,7 +11,6 @@ import (
 
 	"github.com/tailrace/tailrace/cdc/consume"
 	"github.com/tailrace/tailrace/cdc/stream"
-	"github.com/tailrace/tailrace/internal/ops/broker"
 	"github.com/tailrace/tailrace/internal/ops/repair"
 )
 
@@ -24,6 +23,15 @@ func deadLettersCommand(a *app) *cobra.Command {
 	)
 }
 
+// deadLettersKit is repairKit, and also fails if the dead letters are those of another installation.
+func (a *app) deadLettersKit(ctx context.Context) (repair.Kit, error) {
+	kit, err := a.unverifiedKit(ctx)
+	if err == nil {
+		err = a.owner.VerifyDeadLetters(ctx)
+	}
+	return kit, err
+}
+
 func listLettersCommand(a *app) *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
@@ -31,11 +39,11 @@ func listLettersCommand(a *app) *cobra.Command {
 		Short: "List dead letters, oldest first, without their data",
 		Args:  cobra.NoArgs,
 		RunE: a.action(func(ctx context.Context, _ []string) error {
-			bus, err := a.connect(ctx, broker.Guest)
+			kit, err := a.deadLettersKit(ctx)
 			if err != nil {
 				return err
 			}
-			letters, err := consume.DeadLettersOf(bus).List(ctx)
+			letters, err := consume.DeadLettersOf(kit.Bus).List(ctx)
 			if err != nil {
 				return err
 			}
@@ -71,11 +79,11 @@ func showLetterCommand(a *app) *cobra.Command {
 		Short: "Print a dead letter with its data, as JSON",
 		Args:  cobra.ExactArgs(1),
 		RunE: a.action(func(ctx context.Context, args []string) error {
-			bus, err := a.connect(ctx, broker.Guest)
+			kit, err := a.deadLettersKit(ctx)
 			if err != nil {
 				return err
 			}
-			letter, err := consume.DeadLettersOf(bus).Get(ctx, args[0])
+			letter, err := consume.DeadLettersOf(kit.Bus).Get(ctx, args[0])
 			if err != nil {
 				return err
 			}
@@ -94,7 +102,7 @@ func eachLetterCommand(a *app, name, short, done string, act func(repair.Kit, co
 			if all == (len(ids) > 0) {
 				return errors.New("name dead letters by their ids, or give --all")
 			}
-			kit, err := a.repairKit(ctx)
+			kit, err := a.deadLettersKit(ctx)
 			if err != nil {
 				return err
 			}

@@ -33,10 +33,10 @@ func (s selection) check(set processors.Set) error {
 
 // parts returns a function for each selected part, which runs it until its context ends.
 func (a *app) parts(only selection) (parts []func(context.Context, *stream.Bus) error) {
-	for name, source := range a.sources {
+	for name := range a.sources {
 		if only.has(capturePart) {
 			parts = append(parts, func(ctx context.Context, bus *stream.Bus) error {
-				return capture.Run(ctx, bus, a.config.Sources[name], source)
+				return capture.Run(ctx, bus, a.config.Sources[name], a.owner.Guard(name))
 			})
 		}
 	}

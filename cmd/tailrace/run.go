@@ -57,12 +57,13 @@ func (a *app) run(ctx context.Context, only selection) error {
 	if err := check.Preflight(ctx, a.subjects(bus, only)); err != nil {
 		return err
 	}
-	watcher.Attach(bus, nil)
-	bus.Parts.OnAlert(a.alerts.Alert)
-	waiting := func(err error) { zerolog.Ctx(ctx).Warn().Err(err).Msg("waiting for NATS") }
-	if err := consume.Retry(ctx, func() error { return a.provision(ctx, bus) }, waiting); err != nil {
+	waiting := func(err error) { zerolog.Ctx(ctx).Warn().Err(err).Msg("cannot start yet") }
+	provision := func() error { return a.provision(ctx, bus) }
+	if err := consume.Retry(ctx, func() error { return a.owner.Claim(ctx, provision) }, waiting); err != nil {
 		return err
 	}
+	watcher.Attach(bus, nil)
+	bus.Parts.OnAlert(a.alerts.Alert)
 
 	group, ctx := errgroup.WithContext(ctx)
 	for _, part := range parts {
@@ -76,6 +77,11 @@ func (a *app) run(ctx context.Context, only selection) error {
 func (a *app) provision(ctx context.Context, bus *stream.Bus) error {
 	for _, name := range a.config.SourceNames() {
 		if err := bus.Stream(name).Provision(ctx, a.processors.Followers(name)...); err != nil {
+			return err
+		}
+	}
+	for _, name := range a.needs().Queues { // so that a limit of the account ends `run` now, and does not fail a worker later
+		if _, err := consume.QueueOf(bus, name).Provision(ctx); err != nil {
 			return err
 		}
 	}

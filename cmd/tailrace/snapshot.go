@@ -19,6 +19,7 @@ func snapshotCommand(a *app) *cobra.Command {
 	var (
 		typed          []string
 		noWait, resync bool
+		consent        consent
 	)
 	cmd := &cobra.Command{
 		Use:   "snapshot SOURCE",
@@ -29,6 +30,9 @@ If capture is down, the request waits for it.`,
 		Args: cobra.ExactArgs(1),
 		RunE: a.sourceAction(func(ctx context.Context, kit repair.Kit, source *config.Source) error {
 			tables, err := findTables(source, typed)
+			if err == nil {
+				err = consent.apply(ctx, a.owner, source.Name)
+			}
 			if err != nil {
 				return err
 			}
@@ -42,6 +46,7 @@ If capture is down, the request waits for it.`,
 			return showSnapshot(ctx, kit, source.Name)
 		}),
 	}
+	consent.addFlags(cmd)
 	cmd.Flags().StringArrayVar(&typed, "table", nil, "read only this table; may be repeated")
 	cmd.Flags().BoolVar(&resync, "resync", false, "put a truncate first, so that consumers of your own also drop the rows that are gone")
 	cmd.Flags().BoolVar(&noWait, "no-wait", false, "return once the request is stored")

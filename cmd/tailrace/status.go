@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/internal/lib/clock"
 	"github.com/tailrace/tailrace/internal/lib/terminal"
 	"github.com/tailrace/tailrace/internal/ops/broker"
@@ -47,9 +48,24 @@ func (a *app) newMonitor() *monitor.Monitor {
 	return monitor.New(a.config, a.sources, a.processors, program)
 }
 
+// ownStatus is the monitor's status, unless that is another installation's.
+func (a *app) ownStatus(ctx context.Context, m *monitor.Monitor) monitor.Status {
+	if _, err := m.Bus(); err != nil {
+		return m.Status(ctx)
+	}
+	gathered := make(chan monitor.Status, 1)
+	go func() { gathered <- m.Status(ctx) }()
+	findings, err := a.owner.Check(ctx)
+	status := <-gathered
+	if err != nil && status.Healthy { // an unhealthy status already says what is down
+		findings = append(findings, cdc.Finding{Problem: err.Error(), Fix: "run `tailrace check`"})
+	}
+	return status.WithOwnership(findings)
+}
+
 func (a *app) printStatus(ctx context.Context, m *monitor.Monitor, asJSON bool) error {
 	m.Attach(a.connect(ctx, broker.Guest))
-	status := m.Status(ctx)
+	status := a.ownStatus(ctx, m)
 	if !asJSON {
 		fmt.Print(status.Text(terminal.StyleOf(os.Stdout)))
 	} else if err := printJSON(status); err != nil {
@@ -72,7 +88,7 @@ func (a *app) watchStatus(ctx context.Context, m *monitor.Monitor, asJSON bool) 
 			m.Attach(bus, err)
 			connected = err == nil
 		}
-		status := m.Status(ctx)
+		status := a.ownStatus(ctx, m)
 		page := status.At.Format(time.DateTime) + "\n" + status.Text(terminal.StyleOf(os.Stdout))
 		switch {
 		case asJSON:

@@ -11,39 +11,57 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tailrace/tailrace/cdc/stream"
-	"github.com/tailrace/tailrace/config"
-	"github.com/tailrace/tailrace/internal/ops/repair"
 )
 
 func teardownCommand(a *app) *cobra.Command {
 	var (
-		yes      bool
-		consumer string
+		yes, forgetSlots bool
+		consumer         string
 	)
 	cmd := &cobra.Command{
 		Use:   "teardown SOURCE",
 		Short: "Remove the slot, publication and stream that tailrace made for a source",
-		Long:  "Capture of the source must be stopped. The source's own tables, the store and analytics stay as they are.",
-		Args:  cobra.ExactArgs(1),
-		RunE: a.sourceAction(func(ctx context.Context, kit repair.Kit, source *config.Source) (err error) {
-			done := "Removed what tailrace made for " + source.Name + "."
+		Long: `Capture of the source must be stopped. The source's own tables, the store and analytics stay as they are.
+SOURCE may be one that was renamed or removed from the config.`,
+		Args: cobra.ExactArgs(1),
+		RunE: a.action(func(ctx context.Context, args []string) error {
+			name := args[0]
+			kit, err := a.unverifiedKit(ctx)
+			if err != nil {
+				return err
+			}
+			if err := a.owner.Knows(ctx, name); err != nil {
+				return err
+			}
+			done := "Removed what tailrace made for " + name + "."
 			switch {
 			case consumer != "":
-				done = kit.Bus.Stream(source.Name).Name() + " no longer keeps history for " + consumer + "."
-				err = kit.Forget(ctx, source.Name, consumer)
-			case yes || confirmTeardown(kit.Bus.Stream(source.Name)):
-				err = kit.Teardown(ctx, source.Name, a.sources[source.Name])
+				done = kit.Bus.Stream(name).Name() + " no longer keeps history for " + consumer + "."
+				if err = a.owner.Verify(ctx); err == nil {
+					err = kit.Forget(ctx, name, consumer)
+				}
+			case forgetSlots:
+				done, err = "Forgot the old slots of "+name+".", a.owner.ForgetOldSlots(ctx, name)
+			case yes || confirmTeardown(kit.Bus.Stream(name)):
+				err = a.owner.Teardown(ctx, name)
 			default:
 				err = errors.New("not confirmed, so nothing was removed; --yes skips the question")
 			}
-			if err == nil {
-				fmt.Println(done)
+			if err != nil {
+				return err
+			}
+			left, err := a.owner.OldSlots(ctx, name)
+			fmt.Println(done)
+			for _, slot := range left {
+				fmt.Printf("But %s. Fix: %s\n", slot.Problem, slot.Fix)
 			}
 			return err
 		}),
 	}
 	cmd.Flags().StringVar(&consumer, "consumer", "", "only stop keeping history for this consumer, after its section was removed from the config")
+	cmd.Flags().BoolVar(&forgetSlots, "forget-old-slots", false, "only end the warnings about slots that the source left on other servers, once you have dropped them")
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
+	cmd.MarkFlagsMutuallyExclusive("consumer", "forget-old-slots")
 	return cmd
 }
 

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,7 +10,11 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
+	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/consume"
+	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/internal/ops/broker"
+	"github.com/tailrace/tailrace/internal/ops/monitor"
 )
 
 func waitCommand(a *app) *cobra.Command {
@@ -36,7 +41,7 @@ func (a *app) wait(ctx context.Context, timeout time.Duration) error {
 	var letters int
 	bus, err := a.connect(timed, broker.Caller)
 	if err == nil {
-		letters, err = m.Wait(timed, bus)
+		letters, err = a.waitAsOwner(timed, m, bus)
 	}
 	switch {
 	case err != nil && ctx.Err() == nil && timed.Err() != nil:
@@ -45,4 +50,30 @@ func (a *app) wait(ctx context.Context, timeout time.Duration) error {
 		return exitError{exitDeadLetters, fmt.Errorf("caught up, except for %s; see `tailrace dead-letters list`", english.Plural(letters, "dead letter", ""))}
 	}
 	return err
+}
+
+// waitAsOwner fails at once if the streams are another installation's, whose progress would say nothing about ours.
+// It finds that out while it waits, so that a source that hangs does not use up the time-out before the monitor can name it.
+func (a *app) waitAsOwner(ctx context.Context, m *monitor.Monitor, bus *stream.Bus) (deadLetters int, err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	verified := make(chan error, 1)
+	go func() {
+		var unsure error
+		err := consume.Retry(ctx, func() error { return a.owner.Verify(ctx) }, func(err error) { unsure = err })
+		if cdc.IsPermanent(err) {
+			cancel()
+		} else if err != nil {
+			err = cmp.Or(unsure, err)
+		}
+		verified <- err
+	}()
+	deadLetters, err = m.Wait(ctx, bus)
+	if err != nil {
+		cancel()
+	}
+	if refusal := <-verified; cdc.IsPermanent(refusal) || err == nil && refusal != nil {
+		return 0, refusal
+	}
+	return deadLetters, err
 }

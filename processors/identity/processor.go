@@ -43,7 +43,7 @@ func openProcessor(_ context.Context, env processors.Env) ([]*processors.Process
 		consumers = append(consumers, p.stageConsumer(stage))
 	}
 	return []*processors.Processor{{
-		Name: "identity", Consumers: consumers, Check: p.Check,
+		Name: "identity", Consumers: consumers, Check: p.Check, Exclusive: p.exclusive(),
 		Survey: func(ctx context.Context) ([]string, []cdc.Finding, error) {
 			warnings, err := checkSpellings(ctx, env.Config)
 			return nil, warnings, err

@@ -20,31 +20,37 @@ import (
 	"github.com/tailrace/tailrace/config"
 )
 
-// Role says how a process treats the embedded server. With nats.url, it says only how long to try.
+// Role says what a process does about the embedded server, and how long it waits for any server.
 type Role int
 
 const (
-	// Host is `run`: it serves data_dir. It waits for an existing server without end.
+	// Host is `run`. It starts the embedded server, or waits without end for the one in nats.url.
 	Host Role = iota
-	// Guest connects to the host. While there is none it serves data_dir itself, and steps aside when one starts.
+	// Guest is a short command. It connects to the embedded server of `run`. While `run` is
+	// down it starts a server on data_dir itself, and stops that as soon as `run` starts.
 	Guest
-	// Caller only connects, and waits for the server without end.
+	// Caller is `wait`. It starts no server, and waits for one without end.
 	Caller
 )
 
-// guestPatience rides out a host that is still opening its store.
+// guestPatience is how long a guest waits for a `run` that is still opening its store.
 const guestPatience = 30 * time.Second
 
-// Broker is a Bus and whatever had to be started for it.
+// Broker is a connection to NATS, with the embedded server if this process runs it.
 type Broker struct {
 	*stream.Bus
 	conn     *nats.Conn
 	embedded *embedded
+	// needs is set for a Host, which makes sure that NATS allows them before it creates anything.
+	needs *stream.Needs
 }
 
-// Open connects, and keeps reconnecting until Close.
-func Open(ctx context.Context, c *config.Config, role Role) (*Broker, error) {
+// Open connects, and keeps reconnecting until Close. Only a Host uses needs.
+func Open(ctx context.Context, c *config.Config, role Role, needs stream.Needs) (*Broker, error) {
 	b := &Broker{}
+	if role == Host && !c.NATS.Embedded() {
+		b.needs = &needs
+	}
 	options, err := b.options(ctx, c, role)
 	if err != nil {
 		return nil, err
@@ -62,7 +68,7 @@ func Open(ctx context.Context, c *config.Config, role Role) (*Broker, error) {
 		backoff.WithBackOff(backoff.NewConstantBackOff(100*time.Millisecond)),
 		backoff.WithMaxElapsedTime(patience),
 		backoff.WithNotify(func(err error, _ time.Duration) {
-			if last == nil && role == Host {
+			if role == Host && (last == nil || last.Error() != err.Error()) {
 				zerolog.Ctx(ctx).Warn().Err(err).Msg("waiting for NATS")
 			}
 			last = err
@@ -133,13 +139,19 @@ func credentials(settings config.NATS) (options []nats.Option) {
 	return options
 }
 
-// connect makes one try. It marks the errors that waiting would not cure.
+// connect tries once. It returns a backoff.Permanent error if waiting would not help.
 func (b *Broker) connect(ctx context.Context, settings config.NATS, options []nats.Option) error {
 	conn, err := dial(settings, options)
 	if err != nil {
 		return err
 	}
-	if b.Bus, err = stream.NewBus(ctx, conn, settings); err != nil {
+	if b.needs != nil {
+		err = stream.Preflight(ctx, conn, settings, *b.needs)
+	}
+	if err == nil {
+		b.Bus, err = stream.NewBus(ctx, conn, settings)
+	}
+	if err != nil {
 		conn.Close()
 		if cdc.IsPermanent(err) {
 			return backoff.Permanent(err)
@@ -171,19 +183,6 @@ func dial(settings config.NATS, options []nats.Option) (*nats.Conn, error) {
 		return nil, backoff.Permanent(fmt.Errorf("a file named under nats is missing: %w", err))
 	}
 	return nil, fmt.Errorf("connect to NATS: %w", err)
-}
-
-// Check tests the connection to an existing server, and changes nothing.
-func Check(ctx context.Context, settings config.NATS) ([]cdc.Finding, error) {
-	if settings.Embedded() {
-		return nil, nil
-	}
-	conn, err := dial(settings, credentials(settings))
-	if err != nil {
-		return nil, err
-	}
-	defer conn.Close()
-	return stream.Check(ctx, conn, settings, stream.Needs{})
 }
 
 // Close disconnects, and stops the server if this process runs it.

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tailrace/tailrace/cdc/capture"
 	"github.com/tailrace/tailrace/cdc/stream"
 )
 
@@ -49,17 +48,6 @@ func (k Kit) AwaitSnapshot(ctx context.Context, source string, progress func(str
 		case <-time.After(500 * time.Millisecond):
 		}
 	}
-}
-
-// Teardown removes a source's stream, and what capture made on its server. It fails while capture runs.
-func (k Kit) Teardown(ctx context.Context, name string, source capture.Source) error {
-	if err := k.Bus.Parts.AwaitIdle(ctx, stream.CapturePart(name)); err != nil {
-		return fmt.Errorf("%w; stop it first, or it would make everything again", err)
-	}
-	if err := source.Teardown(ctx); err != nil {
-		return err
-	}
-	return k.Bus.Stream(name).Delete(ctx)
 }
 
 // Forget stops keeping a source's history for a follower that the config no longer has.
