@@ -111,7 +111,8 @@ func TestASourceColumnDoesNotTakeAnAnalystsName(t *testing.T) {
 	require.Equal(t, [][]string{{"mine", "theirs"}}, b.db.Rows(`SELECT segment, source_segment FROM orders`))
 	require.True(t, b.sink.NeedsWrite())
 
-	b.db.Exec(findings[0].Fix[strings.Index(findings[0].Fix, "ALTER TABLE"):])
+	_, rename, _ := strings.Cut(findings[0].Fix, ": ")
+	b.db.Exec(rename)
 	require.Empty(t, b.apply(analytics.Changes{}).Findings)
 	require.Equal(t, [][]string{{"mine", "theirs"}}, b.db.Rows(`SELECT own_segment, segment FROM orders`))
 	require.False(t, b.sink.NeedsWrite())

@@ -77,11 +77,11 @@ func (l *Layout) createStatements() string {
 	for _, source := range l.Key() {
 		key = append(key, name(source))
 	}
-	sql := fmt.Sprintf("CREATE TABLE %s (%s, PRIMARY KEY (%s));", l.Table.Quoted(), strings.Join(columns, ", "), strings.Join(key, ", "))
+	statements := []string{fmt.Sprintf("CREATE TABLE %s (%s, PRIMARY KEY (%s))", l.Table.Quoted(), strings.Join(columns, ", "), strings.Join(key, ", "))}
 	for _, source := range l.writer.definition.Indexes {
-		sql += fmt.Sprintf("CREATE INDEX ON %s (%s);", l.Table.Quoted(), name(source))
+		statements = append(statements, fmt.Sprintf("CREATE INDEX ON %s (%s)", l.Table.Quoted(), name(source)))
 	}
-	return sql + l.commentStatement(l.comment(sources))
+	return strings.Join(append(statements, l.commentStatement(l.comment(sources))), "; ")
 }
 
 // comment returns the table's comment as it should be once the named fields have been altered.
