@@ -68,8 +68,8 @@ func TestAnalyticsFollowsATypeChangeOnceAViewLetsIt(t *testing.T) {
 
 	convert := regexp.MustCompile(`ALTER TABLE .*?;`).FindString(status.Stdout)
 	a.analytics.Exec(`DROP VIEW returns;` + gjson.Parse(`"`+convert+`"`).Str + view)
-	testkit.Eventually(t, "status is healthy", func() bool { return a.Try("status").Code == 0 })
 	a.Wait()
+	testkit.Eventually(t, "status is healthy", func() bool { return a.Try("status").Code == 0 })
 	require.Equal(t, "2027-06-15 06:30:00", a.analytics.String(`SELECT return_date::text FROM returns WHERE id = 1`))
 }
 

@@ -92,6 +92,21 @@ func awaitWorkers(ctx context.Context, bus *stream.Bus, processor *processors.Pr
 	if err := processor.Store.Wait(ctx); err != nil {
 		return cmp.Or(explainBacklogs(ctx, bus, processor), err)
 	}
+	problem := workerFindings(ctx, bus, processor)
+	for deadline := time.Now().Add(repairNoticed); problem != nil && time.Now().Before(deadline); {
+		if clock.Sleep(ctx, repairNoticed/50) != nil {
+			break
+		}
+		problem = workerFindings(ctx, bus, processor)
+	}
+	return problem
+}
+
+// repairNoticed is how long an idle worker may take to see that one of its findings has been repaired.
+const repairNoticed = 6 * time.Second
+
+// workerFindings returns an error if one of a processor's workers reports a finding that is not a warning.
+func workerFindings(ctx context.Context, bus *stream.Bus, processor *processors.Processor) error {
 	reports, err := bus.Parts.Reports(ctx)
 	for _, report := range reports {
 		for _, consumer := range processor.Consumers {
