@@ -24,8 +24,8 @@ type GapError struct {
 	Cause string `json:"cause"`
 	// Source is the source whose snapshot is the repair. Readers leave it to capture to fill in.
 	Source string `json:"source"`
-	// WrongServer says that the changes may still be on another server. See the function of that name.
-	WrongServer bool `json:"wrong_server,omitempty"`
+	// Recheck says that the changes may yet be had, so capture keeps trying. Any other gap stays until it is repaired.
+	Recheck bool `json:"recheck,omitempty"`
 }
 
 // Gap returns an error that stops a source until `tailrace snapshot` is run.
@@ -36,7 +36,7 @@ func Gap(format string, args ...any) error {
 // WrongServer returns the gap for a server or database that is not the one that filled the stream. Unlike other gaps it also
 // ends without a snapshot, once Verify passes again. Use it only where the same server cannot come to pass by being written to.
 func WrongServer(format string, args ...any) error {
-	return &GapError{Cause: fmt.Sprintf(format, args...), WrongServer: true}
+	return &GapError{Cause: fmt.Sprintf(format, args...), Recheck: true}
 }
 
 // Of returns a copy of the gap that names its source.

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/rs/zerolog"
 
@@ -50,11 +52,17 @@ type capture struct {
 	source   Source
 
 	releaseDelay releaseDelay
-	comebacks    comebacks
+	// checking guards comebacks, and lets one Source.Check run at a time.
+	checking  sync.Mutex
+	comebacks comebacks
 	// unrecordedGap is a gap that could not yet be stored in NATS.
 	unrecordedGap *cdc.GapError
-	// repairDue says that a repair was requested while this process stood at a gap.
-	repairDue bool
+	// atGap says that an attempt ended at a gap, and that none has counted as running since.
+	atGap  atomic.Bool
+	streak failureStreak
+	// skipped and lackedStorageAt are what NATS's refusals have taught. See refusal.go.
+	skipped         skippedMessage
+	lackedStorageAt time.Time
 }
 
 // attempt is one Reader and one Writer. Any error ends it, and the next starts from what the stream holds.
@@ -65,6 +73,8 @@ type attempt struct {
 	w         *Writer
 	// reconnects is the count of lost connections to NATS when the attempt began.
 	reconnects uint64
+	// running says that the part has been reported as running.
+	running atomic.Bool
 
 	problems  problems
 	schemas   schemaWatch
@@ -72,7 +82,7 @@ type attempt struct {
 	// columns holds the column names that guardExclusion last read from the catalog.
 	columns map[cdc.TableName][]string
 	// Each of these is done both by a periodic task and for `tailrace wait`, but not by both at once.
-	takingRequest, inspecting, checking sync.Mutex
+	takingRequest, inspecting sync.Mutex
 }
 
 func (c *capture) newAttempt() *attempt {
@@ -93,7 +103,7 @@ func (a *attempt) run(parent context.Context) error {
 	if a.publisher, err = newPublisher(ctx, fail, a.stream.Bus.JetStream.Conn().Opts); err != nil {
 		return err
 	}
-	defer a.publisher.close()
+	defer a.closePublisher(ctx)
 	a.w = newWriter(ctx, a.stream, a.settings, a.publisher, a.publisher.maxBody)
 	a.w.onCheckpoint = func(changed []*tableState) { a.checkpointSent(ctx, changed) }
 	a.w.onStored = a.checkpointStored
@@ -113,19 +123,33 @@ func (a *attempt) run(parent context.Context) error {
 			return err
 		}
 	}
-	if err := a.stream.Requests().ClearWrongServer(ctx); err != nil {
-		return err
-	}
 	a.reportFindings(ctx)
-	a.part.SetRunning(ctx, stream.WholePart)
 	zerolog.Ctx(ctx).Info().Str("position", a.w.state.LogPosition).Msg("capturing")
 
 	var tasks sync.WaitGroup
+	started, probation := time.Now(), a.streak.probation()
+	tasks.Go(func() {
+		if err := a.passProbation(ctx, probation); err != nil {
+			fail(err)
+		}
+	})
 	for _, task := range append(a.periodicTasks(), a.readLog, a.snapshots.run, a.answerWaits) {
 		tasks.Go(func() { fail(task(ctx)) })
 	}
 	tasks.Wait()
-	return context.Cause(ctx)
+	return a.recordFailure(context.Cause(ctx), from, started)
+}
+
+// closePublisher keeps what the next attempt must know of the messages that NATS refused.
+func (a *attempt) closePublisher(ctx context.Context) {
+	a.publisher.close()
+	// Sequences count from the attempt's first checkpoint. If that was refused, an earlier attempt's skipped message still stands.
+	if seq := a.publisher.skipped.Load(); seq > a.w.state.StartedAfter+1 {
+		a.skipped = skippedMessage{seq, a.w.state.StartedAfter}
+	}
+	if errors.Is(context.Cause(ctx), errNoStorage) {
+		a.lackedStorageAt = time.Now()
+	}
 }
 
 // preflight refuses a source that `tailrace check` would refuse, unless only some of its tables need to be suspended.
@@ -166,78 +190,4 @@ func withoutTolerated(ctx context.Context, s *stream.Stream, findings []cdc.Find
 		return findings, nil
 	}
 	return slices.DeleteFunc(findings, func(f cdc.Finding) bool { return !f.Warning }), nil
-}
-
-// takeOverStream reads where the stream ends, writes a checkpoint right there, and returns where the Reader must start.
-// That checkpoint is stored only if the stream has not moved meanwhile, and no earlier attempt can write after it.
-func (a *attempt) takeOverStream(ctx context.Context) (Resume, error) {
-	request, err := a.stream.Requests().Load(ctx)
-	if err != nil {
-		return Resume{}, err
-	}
-	end, err := a.verifyEnd(ctx)
-	repair := request.RepairsGap && (cdc.IsGap(err) || err == nil && a.repairDue)
-	if repair { // the old position is given up only if the source can be reached, and is this stream's to read
-		if err = a.source.Verify(ctx, end.resume(a.settings)); cdc.IsGap(err) {
-			err = nil
-		}
-	}
-	if err != nil {
-		return Resume{}, err
-	}
-
-	intact := end.lastIntact == end.LastSeq
-	a.releaseDelay.forgetUnless(intact && !repair, streamEpoch{end.state.StartedAfter, end.LastSeq, a.reconnects})
-	if repair {
-		zerolog.Ctx(ctx).Warn().Msg("starting afresh after a gap: every table is read again")
-		end.lastIntact = end.LastSeq
-	} else if !intact {
-		zerolog.Ctx(ctx).Warn().Uint64("after", end.lastIntact).Msg("the stream is damaged; reading the rest from the source again")
-		if err := end.removeDamagedTail(ctx); err != nil {
-			return Resume{}, err
-		}
-	}
-	if err := a.publisher.takeOver(a.stream.Subject(stream.StartCheckpoint), end.predecessor, end.LastSeq); err != nil {
-		return Resume{}, err
-	}
-	state := &a.w.state
-	*state = end.state
-	state.StartedAfter = end.LastSeq
-	if repair { // whichever checkpoint a crash leaves last, it must not offer the old position again
-		state.LogPosition, state.LastChange, state.LastTx = "", cdc.Position{}, txRecord{}
-	}
-	if err := a.w.firstCheckpoint(end.lastIntact); err != nil {
-		return Resume{}, err
-	}
-
-	state.applyConfig(a.settings)
-	if repair {
-		state.startOver()
-	}
-	state.suspendOnceDrained(a.problems.unfitTables())
-	a.w.saved.update(state.tables.all)
-	if err := a.w.checkpoint(); err != nil {
-		return Resume{}, err
-	}
-	from := state.resume(a.settings)
-	from.Unused = end.LastSeq == 0 && !repair
-	if a.repairDue = false; !repair {
-		return from, nil
-	}
-	if err := a.stream.Requests().ClearGap(ctx); err != nil {
-		return from, err
-	}
-	return from, a.stream.Requests().Clear(ctx, request)
-}
-
-func (a *attempt) readLog(ctx context.Context) error {
-	err := a.reader.Stream(ctx, a.w)
-	if unfit, ok := errors.AsType[*cdc.TableError](err); ok {
-		// The reader could not pass over this change, so trying again would only meet it again.
-		return cdc.Gap("%s", unfit.Problem)
-	}
-	if err == nil {
-		return errors.New("the source ended its log")
-	}
-	return err
 }

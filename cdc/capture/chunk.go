@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/tailrace/tailrace/cdc"
@@ -17,31 +18,29 @@ const (
 	chunkTime = 150 * time.Millisecond
 	// maxChunkTime cuts a chunk short whose rows turn out slower than those before. It counts from the first row.
 	maxChunkTime = 3 * chunkTime
+	// chunkTimeout gives up on a query that hangs, so that the log is read on and the problem is reported.
+	chunkTimeout = 2 * time.Minute
 )
 
 // readChunk publishes a table's next rows, and moves its snapshot on if that succeeds.
 func (s *snapshotter) readChunk(ctx context.Context, table *tableState) error {
+	ctx, cancel := context.WithTimeout(ctx, chunkTimeout)
+	defer cancel()
 	var (
-		started  = time.Now()
-		firstRow time.Time
-		rows     int
+		started = time.Now()
+		rows    int
+		late    atomic.Bool
 	)
+	timer := time.AfterFunc(chunkTimeout, func() { late.Store(true) })
+	defer timer.Stop()
 	chunk := Chunk{Table: table.TableName, After: table.ResumeKey, Limit: cmp.Or(table.chunks.limit, firstChunkRows), MaxBytes: s.w.checkpointSpacing}
 	if len(table.Reread) > 0 {
 		chunk.After, chunk.Only, chunk.Limit = "", table.Reread[0], 1
 	}
-	checkedAt := 0 // reading the clock for every small row would slow a snapshot down
-	chunk.full = func() bool {
-		bytes := s.w.sinceCheckpoint
-		if bytes-checkedAt < 16<<10 {
-			return bytes >= chunk.MaxBytes
-		}
-		checkedAt = bytes
-		return bytes >= chunk.MaxBytes || time.Since(firstRow) > maxChunkTime
-	}
+	chunk.full = func() bool { return s.w.sinceCheckpoint >= chunk.MaxBytes || late.Load() }
 	next, err := s.reader.Chunk(ctx, chunk, func(layout *Table, row *Image) error {
 		if rows == 0 {
-			firstRow = time.Now()
+			timer.Reset(maxChunkTime)
 		}
 		if err := s.w.addUnlogged(change{op: cdc.Read, table: layout, after: row}, started.UnixMilli()); err != nil {
 			return err

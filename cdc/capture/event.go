@@ -1,6 +1,7 @@
 package capture
 
 import (
+	"slices"
 	"strconv"
 
 	"github.com/tailrace/tailrace/cdc"
@@ -99,7 +100,9 @@ const txEndField = `,"tx_end":true}`
 // encode fills e, reusing its memory. It leaves room for endTransaction, so that no message exceeds maxBody.
 func (e *encodedEvent) encode(c change, from provenance, maxBody int) {
 	e.subject, e.at, e.stub = c.table.subject, from.at, nil
-	e.body = c.appendJSON(e.body[:0], from, 0)
+	// With room made beforehand, a very large row is not copied each time that the buffer has to grow.
+	const roomForNames = 4096
+	e.body = c.appendJSON(slices.Grow(e.body[:0], c.rowBytes()+roomForNames), from, 0)
 	if longest := len(e.body) + len(txEndField); longest > maxBody {
 		e.fragments = (longest + maxBody - 1) / maxBody
 		e.stub = c.appendJSON(nil, from, e.fragments)

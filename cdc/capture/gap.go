@@ -13,7 +13,7 @@ import (
 
 // A gap is recorded in NATS, and stays there until `tailrace snapshot` repairs it. The source is not asked again
 // meanwhile: a restored server soon reuses the positions that it had lost, and would then seem to continue the stream.
-// The exception is a cdc.WrongServer, which ends by itself once the source's url leads to the right server again.
+// The exception is a gap with Recheck set, such as a wrong server. That also ends by itself once its cause is removed.
 
 // FindGap returns the gap at which capture has stopped, or would stop if it were started now, or nil. It changes nothing.
 func FindGap(ctx context.Context, s *stream.Stream, settings *config.Source, source Source) (*cdc.GapError, error) {
@@ -46,11 +46,11 @@ func (c *capture) verifyEnd(ctx context.Context) (*streamEnd, error) {
 	if err != nil {
 		return nil, err
 	}
-	end, err := readEnd(ctx, c.stream)
+	end, err := readEnd(ctx, c.stream, c.skipped)
 	switch {
 	case err != nil:
 		return end, err
-	case recorded != nil && !recorded.WrongServer:
+	case recorded != nil && !recorded.Recheck:
 		return end, recorded
 	}
 	return end, c.source.Verify(ctx, end.resume(c.settings))
@@ -68,11 +68,12 @@ func (c *capture) recordGap(ctx context.Context) error {
 }
 
 // stopAtGap records and reports a gap, and returns nil once its repair is requested.
-// If the server is the wrong one, it returns the gap after a while, so that capture looks again.
+// If the gap is one to recheck, it returns it after a while, so that capture tries again.
 func (c *capture) stopAtGap(ctx context.Context, gap *cdc.GapError) error {
 	const lookAgainAfter = 5 * time.Second
 	gap = gap.Of(c.settings.Name)
 	c.unrecordedGap = gap
+	c.atGap.Store(true)
 	err := c.recordGap(ctx)
 	c.part.SetFault(ctx, stream.WholePart, gap)
 	for started := time.Now(); err == nil; err = clock.Sleep(ctx, 400*time.Millisecond) {
@@ -81,9 +82,8 @@ func (c *capture) stopAtGap(ctx context.Context, gap *cdc.GapError) error {
 			c.unrecordedGap = gap // NATS may come back without it
 			return gap
 		case request.RepairsGap:
-			c.repairDue = true
 			return nil
-		case gap.WrongServer && time.Since(started) > lookAgainAfter:
+		case gap.Recheck && time.Since(started) > lookAgainAfter:
 			return gap
 		}
 	}

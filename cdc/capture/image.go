@@ -12,8 +12,14 @@ type Image struct {
 	jsonNulls []int
 }
 
-// Reset empties the image and keeps its memory.
-func (m *Image) Reset() { m.Buf, m.ends, m.jsonNulls = m.Buf[:0], m.ends[:0], m.jsonNulls[:0] }
+// Reset empties the image. It keeps its memory, unless a very large row has swollen that.
+func (m *Image) Reset() {
+	const mostKept = 16 << 20
+	if cap(m.Buf) > mostKept {
+		m.Buf = nil
+	}
+	m.Buf, m.ends, m.jsonNulls = m.Buf[:0], m.ends[:0], m.jsonNulls[:0]
+}
 
 // Next ends the current column's value.
 func (m *Image) Next() { m.ends = append(m.ends, len(m.Buf)) }

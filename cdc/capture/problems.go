@@ -26,6 +26,8 @@ type problems struct {
 	snapshots map[cdc.TableName]cdc.Finding
 	// reported holds what the engine gave to SetFindings, by topic.
 	reported map[string][]cdc.Finding
+	// serious says that the last report had more than warnings.
+	serious bool
 }
 
 // attemptKey is the key under which a context holds its attempt.
@@ -64,6 +66,12 @@ func (p *problems) setCheckResult(findings []cdc.Finding, err error, took time.D
 	for _, finding := range p.checked {
 		p.named[finding.Table] = true
 	}
+}
+
+func (p *problems) exist() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.serious
 }
 
 func (p *problems) checkDuration() time.Duration {
@@ -106,6 +114,9 @@ func (a *attempt) reportFindings(ctx context.Context) {
 	p := &a.problems
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if ctx.Err() != nil { // the next attempt may have reported already
+		return
+	}
 
 	findings := slices.Clone(p.checked)
 	for _, table := range a.w.saved.where(func(t tableState) bool { return t.Suspended != nil && !p.named[t.TableName] }) {
@@ -133,5 +144,6 @@ func (a *attempt) reportFindings(ctx context.Context) {
 			Warning: onlyWarnings, Problem: "more tables have problems than are listed here", Fix: "run `tailrace check`",
 		})
 	}
+	p.serious = cdc.Refusal(findings) != nil
 	a.part.SetFindings(ctx, task, findings...)
 }

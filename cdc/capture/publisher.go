@@ -2,21 +2,17 @@ package capture
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"math"
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
-
-	"github.com/tailrace/tailrace/cdc/stream"
-	"github.com/tailrace/tailrace/internal/lib/wake"
 )
 
 const (
@@ -34,21 +30,22 @@ const (
 	opPing   = ".4.$FI"
 )
 
-// publisher appends to a stream by fast ingest, in the mode that ends a batch at the first message
-// lost or refused. The stream is therefore always a gap-free prefix of what was added.
+// publisher appends to a stream by JetStream's fast ingest, in the mode that ends a batch at the first message that is
+// lost or refused. The stream therefore holds what was added up to some point, and nothing after it. refusal.go has the exception.
 //
-// Two things fence a reader out once a successor has written. A batch's first message names the
-// sequence that it must follow, so no new batch can start. And all of a reader's batches have one id,
-// known from its marks, so the successor can end the open one. Checking every message instead would
-// cost the server a fifth of its rate; choosing the id is why this speaks the protocol without a library.
+// Two things keep an attempt from writing once a later one has. A batch's first message names the sequence that it must
+// follow, so the old attempt can start no new batch. And all of an attempt's batches have one id, which its checkpoints
+// tell, so the later attempt can end the open one. No library lets us choose that id, which is why this speaks the protocol itself.
 type publisher struct {
-	ctx     context.Context // of the attempt, which is all that a publisher lives for
+	ctx     context.Context // the attempt's; a publisher lives no longer
 	fail    context.CancelCauseFunc
 	conn    *nats.Conn
 	inbox   string
 	maxBody int
+	// checkEach has every message name the sequence that it must follow. That costs the server a fifth of its rate.
+	checkEach bool
 
-	// mu lets flush be called while a slow transaction holds the Writer's turn.
+	// mu lets flush be called while a slow transaction holds the Writer's transaction lock.
 	mu      sync.Mutex
 	last    uint64 // the stream sequence of the last message added
 	reply   []byte // the reply subject up to the message's number
@@ -57,6 +54,10 @@ type publisher struct {
 	sent  uint64
 	bytes int
 
+	// batchFollows is the sequence that the open batch follows.
+	batchFollows atomic.Uint64
+	// skipped, if not zero, is the first sequence whose message the server may have left out without ending the batch.
+	skipped atomic.Uint64
 	// The server's answers: that it has stored more, and the sequence at which it ended the batch.
 	moved chan struct{}
 	ended chan uint64
@@ -73,12 +74,17 @@ func newPublisher(ctx context.Context, fail context.CancelCauseFunc, options nat
 	if err != nil {
 		return nil, fmt.Errorf("connect to NATS: %w", err)
 	}
+	// An account's max_payload, which may be lower than the server's, arrives only with the first round trip.
+	if err := conn.FlushTimeout(ackTimeout); err != nil {
+		conn.Close()
+		return nil, fmt.Errorf("connect to NATS: %w", err)
+	}
 	p := &publisher{
 		ctx: ctx, fail: fail, conn: conn, inbox: conn.NewInbox(),
 		maxBody: int(min(conn.MaxPayload(), humanize.MiByte)) - headerRoom,
 		moved:   make(chan struct{}, 1), ended: make(chan uint64, 1),
 	}
-	if _, err := conn.Subscribe(p.inbox+".>", p.hear); err != nil {
+	if _, err := conn.Subscribe(p.inbox+".>", p.receiveAnswer); err != nil {
 		conn.Close()
 		return nil, err
 	}
@@ -89,16 +95,17 @@ func (p *publisher) lastSeq() uint64 { return p.last }
 
 func (p *publisher) close() { p.conn.Close() }
 
-// replyPrefix names the batch of the reader that started after a sequence, and asks for an ack every 500 messages.
+// replyPrefix names the batch of the attempt that started after a sequence, and asks for an ack every 500 messages.
 func replyPrefix(inbox string, startedAfter uint64) string {
 	return fmt.Sprintf("%s.%d.500.fail.", inbox, startedAfter)
 }
 
 // takeOver readies the publisher to write after last, which was read from the stream before this call.
-// It ends the predecessor's open batch, by telling the server of a gap in it. Any batch that
-// the predecessor starts later either moves the stream past last, or is refused.
+// predecessor is the sequence after which the previous attempt started.
+//
+// It ends that attempt's open batch, by telling the server that a message of it went missing.
+// Any batch that the previous attempt starts later either moves the stream past last, or is refused.
 func (p *publisher) takeOver(subject string, predecessor, last uint64) error {
-	const unknownBatch = 10208
 	inbox := p.conn.NewInbox()
 	answers, err := p.conn.SubscribeSync(inbox + ".>")
 	if err != nil {
@@ -112,8 +119,12 @@ func (p *publisher) takeOver(subject string, predecessor, last uint64) error {
 	if err != nil {
 		return p.failed(err)
 	}
-	if a := parseAnswer(msg); a.Type != "gap" && (a.Error == nil || a.Error.ErrorCode != unknownBatch) {
-		return p.failed(fmt.Errorf("the last reader's batch could not be ended: %s", msg.Data))
+	switch a := parseAnswer(msg); {
+	case a.Type == "gap", a.Error != nil && a.Error.ErrorCode == codeUnknownBatch:
+	case a.Error != nil:
+		return p.failed(a.Error)
+	default:
+		return p.failed(fmt.Errorf("the previous attempt's batch could not be ended: %s", msg.Data))
 	}
 	p.last, p.reply = last, []byte(replyPrefix(p.inbox, last))
 	return nil
@@ -162,6 +173,9 @@ func (p *publisher) send(subject, op string, body []byte) error {
 		return context.Cause(p.ctx)
 	}
 	if p.sent == 1 {
+		p.batchFollows.Store(p.last)
+	}
+	if p.sent == 1 || p.checkEach {
 		msg.Header = nats.Header{jetstream.ExpectedLastSeqHeader: {strconv.FormatUint(p.last, 10)}}
 	}
 	if err := p.conn.PublishMsg(&msg); err != nil {
@@ -188,7 +202,7 @@ func (p *publisher) finish(subject, op string, body []byte) error {
 	return nil
 }
 
-// awaitEnd waits for as long as the server shows progress.
+// awaitEnd waits for the batch to end, for as long as the server shows progress.
 func (p *publisher) awaitEnd() (uint64, error) {
 	for {
 		select {
@@ -203,50 +217,8 @@ func (p *publisher) awaitEnd() (uint64, error) {
 	}
 }
 
-// answer is any of the server's replies. The one that ends a batch has no type.
-type answer struct {
-	Type  string              `json:"type"`
-	Seq   uint64              `json:"seq"`
-	Error *jetstream.APIError `json:"error"`
-}
-
-func parseAnswer(msg *nats.Msg) (a answer) {
-	if json.Unmarshal(msg.Data, &a) != nil { // a status without a body
-		a.Error = &jetstream.APIError{Code: 503, Description: "the stream does not answer"}
-	}
-	return a
-}
-
-func (p *publisher) hear(msg *nats.Msg) {
-	switch a := parseAnswer(msg); {
-	case a.Error != nil:
-		_ = p.failed(a.Error)
-	case a.Type == "ack":
-		wake.Up(p.moved)
-	case a.Type == "":
-		select {
-		case p.ended <- a.Seq:
-		default:
-		}
-	default:
-		_ = p.failed(errors.New("a message was lost on its way to the stream"))
-	}
-}
-
-// failed ends the attempt and returns its first error, which is the telling one.
+// failed ends the attempt. It returns the attempt's first error, since later ones only follow from that.
 func (p *publisher) failed(err error) error {
 	p.fail(explainPublish(err))
 	return context.Cause(p.ctx)
-}
-
-func explainPublish(err error) error {
-	const storeFailed = 10077
-	refusal, ok := errors.AsType[*jetstream.APIError](err)
-	switch {
-	case ok && refusal.ErrorCode == storeFailed && refusal.Description == "maximum bytes exceeded":
-		return stream.ErrFull
-	case ok && refusal.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence:
-		return fmt.Errorf("the stream does not end where this reader left it: %w", err)
-	}
-	return fmt.Errorf("publish: %w", err)
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/dustin/go-humanize"
 
@@ -32,7 +33,7 @@ func NewRecorder(ctx context.Context, settings *config.Source) *Recorder {
 }
 
 func newRecorder(ctx context.Context, settings *config.Source, memory *memoryOutput) *Recorder {
-	s := (&stream.Bus{Settings: config.NATS{MaxBytes: humanize.GiByte}}).Stream(settings.Name)
+	s := (&stream.Bus{Settings: config.NATS{MaxBytes: humanize.GiByte, History: 24 * time.Hour}}).Stream(settings.Name)
 	r := &Recorder{Writer: newWriter(ctx, s, settings, memory, humanize.MiByte), memory: memory}
 	r.state = r.storedState()
 	r.state.applyConfig(settings)

@@ -1,6 +1,7 @@
 package capture
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -18,14 +19,17 @@ type streamEnd struct {
 	stream.View
 	stream *stream.Stream
 	state  streamState
-	// lastIntact is the last message to build on. It is below LastSeq only if the store was damaged.
+	// lastIntact is the last message to build on. It is below LastSeq only if the stream is damaged.
 	lastIntact uint64
+	// outOfOrder says that lastIntact is low because NATS left a message out and stored later ones, and not because any are missing.
+	outOfOrder bool
 	// predecessor is the sequence after which the previous attempt started.
 	predecessor uint64
 }
 
 // readEnd works out where capture stopped. Its error is a gap if the stream no longer says.
-func readEnd(ctx context.Context, s *stream.Stream) (*streamEnd, error) {
+// If the stream reaches to a message that the last attempt knows to have been skipped, it ends just before that.
+func readEnd(ctx context.Context, s *stream.Stream, skipped skippedMessage) (*streamEnd, error) {
 	v, err := s.View(ctx)
 	e := &streamEnd{View: v, stream: s, lastIntact: v.LastSeq}
 	if err != nil || v.LastSeq == 0 {
@@ -36,9 +40,14 @@ func readEnd(ctx context.Context, s *stream.Stream) (*streamEnd, error) {
 		return e, err
 	}
 	e.predecessor = last.StartedAfter
-	if hole, err := e.firstHole(ctx); err != nil {
+	hole, err := e.firstHole(ctx)
+	if err != nil {
 		return e, err
-	} else if hole != 0 {
+	}
+	if skipped.startedAfter == e.predecessor && skipped.seq > e.predecessor+1 && skipped.seq <= cmp.Or(hole, e.LastSeq) {
+		e.outOfOrder, hole = hole == 0, skipped.seq
+	}
+	if hole != 0 {
 		e.lastIntact = hole - 1
 		if msg, last, err = e.lastCheckpoint(ctx); err != nil {
 			return e, err

@@ -17,6 +17,9 @@ func (a *attempt) takeRequest(ctx context.Context) error {
 	if err != nil || !request.Pending() {
 		return err
 	}
+	if request.RepairsGap && a.atGap.Load() {
+		return errReopen // a repair is made at the start of an attempt
+	}
 	zerolog.Ctx(ctx).Info().Msg("snapshot requested")
 	tables, first := request.Tables, reading
 	if len(tables) == 0 {
@@ -51,7 +54,7 @@ func (a *attempt) answerWaits(ctx context.Context) error {
 // catchUp returns the stream's last sequence once the stream follows from the source
 // as it was at the call. The tables of which that is not true are findings by then.
 func (a *attempt) catchUp(ctx context.Context) (seq uint64, err error) {
-	for _, step := range []func(context.Context) error{a.takeRequest, a.reader.Barrier, a.inspect, a.checkSource, a.snapshots.await} {
+	for _, step := range []func(context.Context) error{a.takeRequest, a.reader.Barrier, a.inspect, a.checkSource, a.reportRunning, a.snapshots.await} {
 		if err := step(ctx); err != nil {
 			return 0, err
 		}

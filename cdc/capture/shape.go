@@ -8,68 +8,30 @@ import (
 	"slices"
 
 	"github.com/cespare/xxhash/v2"
-
-	"github.com/tailrace/tailrace/cdc"
 )
 
-// Neither engine logs the rows that an ALTER TABLE changes. So the checkpoints keep each table's shape,
-// and comparing that with the catalog tells whether the rows in the stream are out of date.
+// Neither engine logs the rows that an ALTER TABLE changes. So checkpoints record each table's shape, which is the
+// definition that the rows in the stream have. Comparing it with the catalog tells whether those rows are out of date.
+//
+// The catalog shows only where a series of alterations ended. If a column was dropped and added again, it
+// looks untouched there, but its values are gone. So what the log tells in between is kept as each column's state.
 
-// Definition is all that the catalog says about how a table's rows look as JSON.
-type Definition struct {
-	Name cdc.TableName
-	// Columns are the captured ones, in their order.
-	Columns []ColumnDefinition
-	// Storage changes when the table is rewritten. See ColumnDefinition.Stamp.
-	Storage string
-	// MaxAttnum counts those that columns have ever taken. See ColumnDefinition.Attnum.
-	MaxAttnum uint16
-}
-
-// ColumnDefinition describes a column. A reader leaves out what its engine does not have.
-type ColumnDefinition struct {
-	Name string
-	// Type is the same for types that differ only in Size, Labels or Nullable, since those can grow and leave each value as it is.
-	Type     string
-	Size     uint32
-	Labels   []string
-	Nullable bool
-	Key      bool
-	// Filled says that adding the column gave the existing rows a value.
-	Filled bool
-	// Attnum is a number from 1 that the column keeps when it is renamed.
-	Attnum uint16
-	// Stamp changes with any alteration that would convert the column's values if the table were rewritten or copied.
-	// A key column's also changes with those that would drop rows.
-	Stamp string
-}
-
-// Alteration is what a logged statement tells of a table beyond what the catalog will show afterwards.
-type Alteration struct {
-	// Removed names the columns that it drops, and Defined those that it then adds or defines anew.
-	// A renamed column is removed under both its names, and defined under the new one.
-	Removed, Defined []string
-	// Defaulted names those whose default it changes.
-	Defaulted []string
-	// Strict says that it would have failed rather than replace a null.
-	Strict bool
-	// Copied says that a copy took the table's place, with any columns.
-	Copied bool
-	// Dropped says that the table is gone. The log will have every row of its successor.
-	Dropped bool
-}
-
-// shape is a Definition in digests, since every mark repeats it. It is never changed in place.
+// shape is a Definition with its texts hashed, to keep checkpoints small. It is never changed in place.
 type shape struct {
-	Columns   columnShapes `json:"columns"`
-	Key       uint32       `json:"key"`
-	Storage   uint32       `json:"storage"`
-	Stamps    uint32       `json:"stamps"`
-	KeyStamps uint32       `json:"key_stamps"`
-	MaxAttnum uint16       `json:"places,omitempty"`
-	Copied    bool         `json:"copied,omitempty"`
+	Columns columnShapes `json:"columns"`
+	// Key is the hash of the names of the key's columns.
+	Key     uint32 `json:"key"`
+	Storage uint32 `json:"storage"`
+	// Stamps is the hash of all columns' stamps, and KeyStamps that of the key's.
+	Stamps    uint32 `json:"stamps"`
+	KeyStamps uint32 `json:"key_stamps"`
+	MaxAttnum uint16 `json:"places,omitempty"`
+	// Copied says that the log has shown an Alteration.Copied since the shape was taken.
+	Copied bool `json:"copied,omitempty"`
 }
 
+// columnShape is a ColumnDefinition with its name and type hashed. For an enum, Size is the number of labels.
+// It is stored in binary, so its fields must keep their order and sizes.
 type columnShape struct {
 	Name, Type, Size uint32
 	Attnum           uint16
@@ -77,19 +39,22 @@ type columnShape struct {
 	State            columnState
 }
 
-// columnState is what has become of a column since its table's shape was taken.
+// columnState is what the log has shown to happen to a column since its table's shape was taken. Its numbers are stored.
 type columnState uint8
 
 const (
 	unaltered columnState = iota
-	// added and redefined columns have been altered once, so the catalog shows all that happened to them.
+	// added: the column is new, and the catalog shows how it was added.
 	added
+	// redefined: the column was altered once, so the catalog shows all that happened to it.
 	redefined
-	// Under the name of a doubtful or removed column, the stream may hold other values than the table.
+	// doubtful: it was altered more than once, or in an unknown way, so the stream may hold other values than the table.
 	doubtful
+	// removed: it was dropped. Consumers still have its values, which are wrong for a new column of that name.
 	removed
 )
 
+// columnShapes is stored as base64.
 type columnShapes []columnShape
 
 func (c columnShapes) MarshalText() ([]byte, error) {
@@ -112,7 +77,8 @@ func (c columnShapes) index(name uint32) int {
 
 func digest(texts ...string) uint32 { return uint32(xxhash.Sum64(fmt.Appendf(nil, "%q", texts))) }
 
-// typeUpTo is the digest of a column's type with only its first labels.
+// typeUpTo hashes a column's type with only so many of its labels. An enum that has
+// gained labels at its end then still matches the hash that was taken when it had fewer.
 func (c ColumnDefinition) typeUpTo(labels uint32) uint32 {
 	return digest(append([]string{c.Type}, c.Labels[:min(int(labels), len(c.Labels))]...)...)
 }
@@ -134,7 +100,8 @@ func shapeOf(table Definition) *shape {
 	return s
 }
 
-// altered returns the shape after a statement. Of a table without one nothing is known, not even the key.
+// altered returns the shape after a logged statement. If s is nil, nothing is known of the table before
+// the statement, not even its key, so the result matches no definition and the table is read again.
 func (s *shape) altered(by Alteration) *shape {
 	if by.Dropped {
 		return nil
@@ -172,8 +139,8 @@ func (s *shape) altered(by Alteration) *shape {
 	return next
 }
 
-// published returns the shape after rows with just these columns. Columns are
-// added at the end, so a new name that does not follow the last may be an old column's.
+// published returns the shape after the log has described the table's rows with just these columns. A new name counts
+// as an added column only if it stands after the last known one. Anywhere else it may be an old column, renamed.
 func (s *shape) published(names []string) *shape {
 	var present columnShapes
 	for _, name := range names {
@@ -203,7 +170,7 @@ func (s *shape) clone() *shape {
 	return &next
 }
 
-// column finds a column in a clone. One that is not there is taken in as doubtful.
+// column returns a column for changing, so s must be a clone. An unknown name is appended as doubtful.
 func (s *shape) column(name string) *columnShape {
 	i := s.Columns.index(digest(name))
 	if i < 0 {
@@ -220,8 +187,8 @@ func (c *columnShape) redefine() {
 	}
 }
 
-// compare returns a table's present shape, and the phase that the change from s calls for:
-// clearing if rows may have other keys, reading if they may have other values, and otherwise live.
+// compare returns a table's present shape, and the phase in which a snapshot must start because of the difference from s:
+// clearing if rows may have other keys, reading if they may have other values, and live if no snapshot is needed.
 func (s *shape) compare(table Definition) (*shape, phase) {
 	next := shapeOf(table)
 	if s == nil {
@@ -234,7 +201,7 @@ func (s *shape) compare(table Definition) (*shape, phase) {
 	gone := slices.DeleteFunc(slices.Clone(s.Columns), func(c columnShape) bool { return next.Columns.index(c.Name) >= 0 })
 	stale := rewritten && s.Stamps != next.Stamps || s.addedAgain(next)
 	for i, column := range table.Columns {
-		if s.keeps(column, next.Columns[i], gone) {
+		if s.valuesHold(column, next.Columns[i], gone) {
 			continue
 		}
 		if stale = true; column.Key {
@@ -250,7 +217,8 @@ func (s *shape) compare(table Definition) (*shape, phase) {
 	return next, live
 }
 
-// addedAgain reports whether a column that has come and gone may be the one whose values were published as an added one's.
+// addedAgain reports whether a column that the log showed as added may since have been dropped, and added once more under
+// the same name. The sign is a column number that was used after s was taken, and that no present column has.
 func (s *shape) addedAgain(next *shape) bool {
 	accounted := s.MaxAttnum
 	for _, column := range next.Columns {
@@ -263,8 +231,9 @@ func (s *shape) addedAgain(next *shape) bool {
 	})
 }
 
-// keeps reports whether the stream's rows are right about a column. A row that lacks it counts as null.
-func (s *shape) keeps(column ColumnDefinition, now columnShape, gone columnShapes) bool {
+// valuesHold reports whether the stream's rows still have the right values for a column. A row that
+// lacks the column counts as null. gone holds the columns of s that the table no longer has.
+func (s *shape) valuesHold(column ColumnDefinition, now columnShape, gone columnShapes) bool {
 	i := s.Columns.index(now.Name)
 	if i < 0 || s.Columns[i].State == added {
 		renamed := slices.ContainsFunc(gone, func(c columnShape) bool {

@@ -109,8 +109,11 @@ func (a *attempt) keepChecking(ctx context.Context) error {
 		if err := clock.Sleep(ctx, time.Second); err != nil {
 			return err
 		}
-		waited += time.Second
-		if waited < 10*took || waited < checkEvery && len(a.part.Report().Findings) == 0 || waited < 2*time.Second {
+		interval := checkEvery
+		if a.problems.exist() {
+			interval = 2 * time.Second
+		}
+		if waited += time.Second; waited < max(interval, 10*took) {
 			continue
 		}
 		if err := a.checkSource(ctx); err != nil && !errors.Is(err, errCheckFailed) {

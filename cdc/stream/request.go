@@ -130,9 +130,9 @@ func (r Requests) ClearGap(ctx context.Context) error {
 	return r.bucket().Delete(ctx, r.gapKey())
 }
 
-// ClearWrongServer removes the record of a gap if that is a cdc.WrongServer.
-func (r Requests) ClearWrongServer(ctx context.Context) error {
-	if gap, err := r.Gap(ctx); gap == nil || !gap.WrongServer {
+// ClearRecheckedGap removes the record of a gap, if it is of the kind that can end without a snapshot.
+func (r Requests) ClearRecheckedGap(ctx context.Context) error {
+	if gap, err := r.Gap(ctx); gap == nil || !gap.Recheck {
 		return err
 	}
 	return r.bucket().Delete(ctx, r.gapKey())

@@ -142,7 +142,7 @@ func TestLargeRowsArriveWhole(t *testing.T) {
 	})
 }
 
-func TestLargeRowBeyondTheLimitStopsCapture(t *testing.T) {
+func TestLargeRowBeyondTheLimitWaitsToBeExcluded(t *testing.T) {
 	t.Parallel()
 	l := newLedger(t, devdb.Postgres)
 	app := l.start("max_bytes: 4MiB")

@@ -30,6 +30,8 @@ type embedded struct {
 	role   Role
 
 	runLock, storeLock *flock.Flock
+	// writeFailed is signalled when the server fails to write to its store. closing is closed by close.
+	writeFailed, closing chan struct{}
 
 	mu     sync.Mutex
 	server *server.Server
@@ -39,8 +41,9 @@ type embedded struct {
 func newEmbedded(log *zerolog.Logger, c *config.Config, secret string, role Role) *embedded {
 	return &embedded{
 		log: log, config: c, secret: secret, role: role,
-		runLock:   flock.New(filepath.Join(c.DataDir, "run.lock")),
-		storeLock: flock.New(filepath.Join(c.DataDir, "nats.lock")),
+		runLock:     flock.New(filepath.Join(c.DataDir, "run.lock")),
+		storeLock:   flock.New(filepath.Join(c.DataDir, "nats.lock")),
+		writeFailed: make(chan struct{}, 1), closing: make(chan struct{}),
 	}
 }
 
@@ -63,6 +66,7 @@ func (e *embedded) host(ctx context.Context) error {
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	go e.restartAfterWriteErrors()
 	return e.serve(e.config.NATS.Listen)
 }
 
@@ -120,25 +124,32 @@ func locked(lock *flock.Flock) bool {
 
 func (e *embedded) serve(listen string) (err error) {
 	_ = os.Remove(e.addressFile())
-	if e.server, err = startServer(e.log, e.config, listen, e.secret); err != nil {
+	if e.server, err = startServer(e.log, e.config, listen, e.secret, e.writeFailed); err != nil {
 		return err
 	}
 	return os.WriteFile(e.addressFile(), []byte(e.server.Addr().String()), 0o600)
 }
 
 func (e *embedded) stop() {
+	e.shutDown()
+	_ = e.storeLock.Unlock()
+}
+
+func (e *embedded) shutDown() {
 	if e.server != nil {
 		_ = os.Remove(e.addressFile())
 		e.server.Shutdown()
 		e.server.WaitForShutdown()
 		e.server = nil
 	}
-	_ = e.storeLock.Unlock()
 }
 
 func (e *embedded) close() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	if !e.closed {
+		close(e.closing)
+	}
 	e.closed = true
 	e.stop()
 	_ = e.runLock.Unlock()

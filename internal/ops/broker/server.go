@@ -8,15 +8,18 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/rs/zerolog"
 
 	"github.com/tailrace/tailrace/config"
+	"github.com/tailrace/tailrace/internal/lib/wake"
 )
 
-func startServer(log *zerolog.Logger, c *config.Config, listen, secret string) (*server.Server, error) {
+// startServer returns once the server accepts connections. It signals writeFailed whenever the server has given up writing a stream.
+func startServer(log *zerolog.Logger, c *config.Config, listen, secret string, writeFailed chan struct{}) (*server.Server, error) {
 	address, err := net.ResolveTCPAddr("tcp", listen)
 	if err != nil {
 		return nil, fmt.Errorf("nats.listen must look like 127.0.0.1:4222: %w", err)
@@ -41,7 +44,7 @@ func startServer(log *zerolog.Logger, c *config.Config, listen, secret string) (
 	if err != nil {
 		return nil, err
 	}
-	logger := serverLog{log, make(chan error, 1)}
+	logger := serverLog{log, make(chan error, 1), writeFailed}
 	s.SetLogger(logger, false, false)
 	s.Start()
 	for !s.ReadyForConnections(100 * time.Millisecond) {
@@ -80,8 +83,9 @@ func syncRecent(store string) error {
 
 // serverLog passes the server's warnings on. It would exit the process on a fatal error by default.
 type serverLog struct {
-	log   *zerolog.Logger
-	fatal chan error
+	log         *zerolog.Logger
+	fatal       chan error
+	writeFailed chan struct{}
 }
 
 func (l serverLog) Fatalf(format string, v ...any) {
@@ -93,7 +97,12 @@ func (l serverLog) Fatalf(format string, v ...any) {
 
 func (l serverLog) Errorf(format string, v ...any) {
 	l.log.Error().Str("part", "nats").Msgf(format, v...)
+	// The log is the only place in which the server tells of this for streams and consumers alike.
+	if strings.Contains(strings.ToLower(format), "critical write error") {
+		wake.Up(l.writeFailed)
+	}
 }
+
 func (l serverLog) Warnf(format string, v ...any) {
 	l.log.Warn().Str("part", "nats").Msgf(format, v...)
 }

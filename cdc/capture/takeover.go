@@ -1,0 +1,91 @@
+package capture
+
+import (
+	"context"
+
+	"github.com/rs/zerolog"
+
+	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/stream"
+)
+
+// takeOverStream makes this attempt the stream's only writer, and returns where its Reader must start.
+// If the source has a gap whose repair was requested, that is the present.
+func (a *attempt) takeOverStream(ctx context.Context) (Resume, error) {
+	requests := a.stream.Requests()
+	request, err := requests.Load(ctx)
+	if err != nil {
+		return Resume{}, err
+	}
+	end, err := a.verifyEnd(ctx)
+	repair := request.RepairsGap && (cdc.IsGap(err) || err == nil && a.atGap.Load())
+	if repair { // the old position is given up only if the source can be reached, and is this stream's to read
+		if err = a.source.Verify(ctx, end.resume(a.settings)); cdc.IsGap(err) {
+			err = nil
+		}
+	}
+	if err != nil {
+		return Resume{}, err
+	}
+	if err := a.writeAfter(ctx, end, repair); err != nil {
+		return Resume{}, err
+	}
+
+	state := &a.w.state
+	state.applyConfig(a.settings)
+	if repair {
+		state.startOver()
+	}
+	state.suspendOnceDrained(a.problems.unfitTables())
+	state.fullList.outdated = state.fullList.outdated || end.outOfOrder
+	a.w.saved.update(state.tables.all)
+	if err := a.w.checkpoint(); err != nil {
+		return Resume{}, err
+	}
+	from := state.resume(a.settings)
+	from.Unused = end.LastSeq == 0 && !repair
+	if !repair {
+		return from, nil
+	}
+	if err := requests.ClearGap(ctx); err != nil {
+		return from, err
+	}
+	a.atGap.Store(false)
+	a.streak = failureStreak{}
+	return from, requests.Clear(ctx, request)
+}
+
+// writeAfter writes the attempt's first checkpoint right at the stream's end. It is
+// stored only if the stream has not moved meanwhile, and no earlier attempt can write after it.
+func (a *attempt) writeAfter(ctx context.Context, end *streamEnd, repair bool) (err error) {
+	intact, follows := end.lastIntact == end.LastSeq, end.LastSeq
+	a.releaseDelay.forgetUnless(intact && !repair, streamEpoch{end.state.StartedAfter, end.LastSeq, a.reconnects})
+	switch log := zerolog.Ctx(ctx); {
+	case repair:
+		log.Warn().Msg("starting afresh after a gap: every table is read again")
+		// Whichever checkpoint a crash leaves last, it must not offer the old position again.
+		end.state.LogPosition, end.state.LastChange, end.state.LastTx = "", cdc.Position{}, txRecord{}
+	case end.outOfOrder:
+		// Nothing is removed: a follower that found its place gone would skip as many changes as it had already applied.
+		log.Warn().Uint64("after", end.lastIntact).Msg("NATS left a message out and stored later ones; reading them from the source again")
+	case !intact:
+		log.Warn().Uint64("after", end.lastIntact).Msg("the stream is damaged; reading the rest from the source again")
+		if follows, err = end.lastIntact, end.removeDamagedTail(ctx); err != nil {
+			return err
+		}
+	}
+
+	if a.publisher.checkEach, err = a.mayRunOutOfStorage(ctx, end.View); err != nil {
+		return err
+	}
+	if err := a.publisher.takeOver(a.stream.Subject(stream.StartCheckpoint), end.predecessor, end.LastSeq); err != nil {
+		return err
+	}
+	a.w.state = end.state
+	a.w.state.StartedAfter = end.LastSeq
+	if err := a.w.firstCheckpoint(follows); err != nil {
+		return err
+	}
+	a.skipped = skippedMessage{}
+	return nil
+}
