@@ -48,8 +48,8 @@ type Processor struct {
 	// Check tests all that the consumers need, and changes nothing. `run` calls it too, and
 	// refuses to start on any finding but a warning. An error means that Check could not tell.
 	Check func(context.Context) ([]cdc.Finding, error)
-	// Survey, if set, looks at rows, which may take long. Only `check` calls it.
-	Survey func(context.Context) (notes []string, warnings []cdc.Finding, err error)
+	// Survey, if set, looks at rows, which may take long. Only `check` calls it, so no finding of it keeps `run` from starting.
+	Survey func(context.Context) (notes []string, findings []cdc.Finding, err error)
 	// Store is set if the processor has workers.
 	Store *Store
 	// Exclusive is set if a second installation must be kept out of a database that the processor writes.

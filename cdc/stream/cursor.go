@@ -1,6 +1,9 @@
 package stream
 
-import "context"
+import (
+	"context"
+	"errors"
+)
 
 // Cursor is a follower's place in a stream. The zero Cursor is the beginning.
 //
@@ -52,7 +55,8 @@ func (c Cursors) Followers(ctx context.Context) (names []string, err error) {
 
 // Forget stops keeping history for a follower that is no longer run.
 func (c Cursors) Forget(ctx context.Context, follower string) error {
-	return c.stream.Bus.state.Delete(ctx, c.key(follower))
+	state := c.stream.Bus.state
+	return errors.Join(state.Delete(ctx, c.memoKey(follower)), state.Delete(ctx, c.key(follower)))
 }
 
 func (c Cursors) all(ctx context.Context) ([]savedCursor, error) {
@@ -80,4 +84,17 @@ func (c Cursors) forgetAll(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+func (c Cursors) memoKey(follower string) string { return "memo." + c.stream.Source + "." + follower }
+
+// SaveMemo stores a small value that a follower without a database of its own needs after a restart.
+func SaveMemo[T any](ctx context.Context, c Cursors, follower string, memo T) error {
+	return Store(ctx, c.stream.Bus.state, c.memoKey(follower), memo)
+}
+
+// LoadMemo returns the value that SaveMemo stored, or the zero value.
+func LoadMemo[T any](ctx context.Context, c Cursors, follower string) (T, error) {
+	memo, _, err := Load[T](ctx, c.stream.Bus.state, c.memoKey(follower))
+	return memo, err
 }
