@@ -9,34 +9,34 @@ import (
 	"time"
 )
 
-// mostAlerts bounds the different alerts that are held; further ones fold into one.
-const mostAlerts = 50
+// maxAlerts is how many different alerts the outbox holds. Any further ones count as repeats of a single alert.
+const maxAlerts = 50
 
 // outbox decides what to say and when. It does no I/O and reads no clock.
 type outbox struct {
 	interval   time.Duration
 	counts     map[string]int
 	nextDigest time.Time
-	// digestOut is set while a digest is on its way.
-	digestOut bool
-	alerts    []*alert
+	// sendingDigest is set from when a digest is taken until it is delivered.
+	sendingDigest bool
+	alerts        []*alert
 }
 
 // alert is an error and its repeats.
 type alert struct {
 	kind, text string
 	unsent     int
-	// quietUntil is zero until the alert has been sent.
+	// quietUntil is the earliest time for the next message about this alert. It is zero before the first.
 	quietUntil time.Time
 }
 
 var digits = regexp.MustCompile(`\d+`)
 
-// alert takes messages that differ only in numbers, such as ports and ids, for repeats.
+// alert adds an error. Messages that differ only in numbers, such as ports and ids, count as repeats of one error.
 func (o *outbox) alert(subject, message string) {
 	kind := subject + "\n" + digits.ReplaceAllString(message, "")
 	find := func() int { return slices.IndexFunc(o.alerts, func(a *alert) bool { return a.kind == kind }) }
-	if find() < 0 && len(o.alerts) >= mostAlerts {
+	if find() < 0 && len(o.alerts) >= maxAlerts {
 		kind = ""
 	}
 	if find() < 0 {
@@ -72,14 +72,14 @@ func (o *outbox) take(now time.Time) string {
 		lines = append(lines, fmt.Sprintf("%s: %d", label, o.counts[label]))
 	}
 	clear(o.counts)
-	o.digestOut = true
+	o.sendingDigest = true
 	return strings.Join(lines, "\n")
 }
 
-// delivered ends the message last taken. The wait for the next digest
-// starts only now, so that one delayed by an outage is not followed at once.
+// delivered records that the message last taken has been sent or given up. The interval between
+// digests starts now, so a digest that an outage has delayed is not followed by another at once.
 func (o *outbox) delivered(now time.Time) {
-	if o.digestOut {
-		o.digestOut, o.nextDigest = false, now.Add(o.interval)
+	if o.sendingDigest {
+		o.sendingDigest, o.nextDigest = false, now.Add(o.interval)
 	}
 }

@@ -11,13 +11,13 @@ import (
 )
 
 const (
-	// pace is the rate that Slack allows a webhook.
-	pace = time.Second
-	// farewell is how long a stopping process spends on unsent messages.
-	farewell = 5 * time.Second
+	// sendEvery keeps to the rate that Slack allows a webhook.
+	sendEvery = time.Second
+	// closeTimeout is how long a stopping process spends on unsent messages.
+	closeTimeout = 5 * time.Second
 )
 
-// Notifier collects news without ever blocking, and sends it in the background.
+// Notifier collects counts and alerts without ever blocking, and sends them in the background.
 // A nil Notifier discards everything.
 type Notifier struct {
 	webhook string
@@ -39,7 +39,7 @@ func Start(ctx context.Context, webhook string, interval time.Duration) *Notifie
 	n.stop = sync.OnceFunc(func() {
 		close(closing)
 		defer abandon()
-		defer time.AfterFunc(farewell, abandon).Stop()
+		defer time.AfterFunc(closeTimeout, abandon).Stop()
 		<-done
 	})
 	go func() {
@@ -79,7 +79,7 @@ func (n *Notifier) Alert(subject, message string) {
 func (n *Notifier) run(ctx context.Context, closing <-chan struct{}) {
 	for {
 		select {
-		case <-time.After(pace):
+		case <-time.After(sendEvery):
 			n.sendNext(ctx)
 		case <-closing:
 			for ctx.Err() == nil && n.sendNext(ctx) {
@@ -90,7 +90,8 @@ func (n *Notifier) run(ctx context.Context, closing <-chan struct{}) {
 	}
 }
 
-// sendNext reports whether a message was due. It outlasts any outage, while news piles up in the outbox.
+// sendNext sends the next message that is due, and reports whether there was one.
+// It retries for as long as Slack is down; later counts and alerts collect in the outbox meanwhile.
 func (n *Notifier) sendNext(ctx context.Context) bool {
 	n.mu.Lock()
 	text := n.outbox.take(time.Now())
@@ -101,14 +102,14 @@ func (n *Notifier) sendNext(ctx context.Context) bool {
 
 	log := zerolog.Ctx(ctx)
 	delays := backoff.NewExponentialBackOff()
-	delays.InitialInterval, delays.Multiplier = 2*pace, 2
+	delays.InitialInterval, delays.Multiplier = 2*sendEvery, 2
 	_, err := backoff.Retry(ctx, func() (struct{}, error) { return struct{}{}, post(ctx, n.webhook, text) },
 		backoff.WithBackOff(delays), backoff.WithMaxElapsedTime(0),
 		backoff.WithNotify(func(err error, delay time.Duration) {
 			log.Warn().Err(err).Stringer("after", delay).Msg("retrying a Slack message")
 		}))
 	if err != nil {
-		log.Error().Err(err).Msg("a Slack message was not delivered; check crawl.slack_webhook")
+		log.Error().Err(err).Msg("a Slack message was not delivered; check slack_webhook in the config")
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()

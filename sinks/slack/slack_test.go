@@ -116,7 +116,7 @@ func TestDeadWebhookHoldsUpNothing(t *testing.T) {
 		n.Alert(fmt.Sprint("subject ", i), "failed")
 	}
 	n.Close()
-	assert.LessOrEqual(t, len(n.outbox.alerts), mostAlerts+1)
+	assert.LessOrEqual(t, len(n.outbox.alerts), maxAlerts+1)
 }
 
 func TestDigestsKeepTheirDistance(t *testing.T) {

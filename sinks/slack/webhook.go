@@ -17,13 +17,13 @@ import (
 	"github.com/cenkalti/backoff/v5"
 )
 
-// longestText is the most characters of one message; Slack advises at most 4,000.
-const longestText = 3000
+// maxTextLength is the most characters of one message; Slack advises at most 4,000.
+const maxTextLength = 3000
 
 var (
 	client = &http.Client{
 		Timeout: 10 * time.Second,
-		// A redirected POST turns into a GET, whose 200 would pass for delivery.
+		// Following a redirect would turn the POST into a GET, and its 200 would look like a delivery.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
 	escaper   = strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;")
@@ -33,8 +33,8 @@ var (
 // post sends text once, as plain text that can neither mention, link nor format.
 // Its errors tell backoff.Retry what to do, and never contain the webhook.
 func post(ctx context.Context, webhook, text string) error {
-	if runes := []rune(text); len(runes) > longestText {
-		text = string(runes[:longestText]) + "…"
+	if runes := []rune(text); len(runes) > maxTextLength {
+		text = string(runes[:maxTextLength]) + "…"
 	}
 	body, err := json.Marshal(struct {
 		Text     string `json:"text"`
@@ -67,7 +67,7 @@ func outcome(response *http.Response) error {
 	if status/100 == 2 {
 		return nil
 	}
-	// Slack names the cause in a word. Anything longer may be a proxy's page, quoting the URL.
+	// Slack's own answers are one word, such as no_service. Any other is left out: a proxy's error page may quote the secret URL.
 	err := fmt.Errorf("the webhook answered %d %s", status, errorCode.Find(answer))
 	if seconds, absent := strconv.Atoi(response.Header.Get("Retry-After")); absent == nil {
 		return errors.Join(err, backoff.RetryAfter(max(seconds, 1)))
