@@ -17,15 +17,20 @@ type Crawl struct {
 	// ConsoleURL is where statuses are written. It defaults to the console source's URL.
 	ConsoleURL string `yaml:"console_url"`
 
+	// AnalyzerZone and ConsoleZone are the zones of each database's DATETIME columns.
 	AnalyzerZone Zone `yaml:"analyzer_time_zone"`
 	ConsoleZone  Zone `yaml:"console_time_zone"`
+	// These are set if an application writes a zone's wall clock into TIMESTAMP columns through a UTC session.
+	AnalyzerTimestampZone Zone `yaml:"analyzer_timestamp_zone"`
+	ConsoleTimestampZone  Zone `yaml:"console_timestamp_zone"`
 
 	// BatchSize is the most records that one transaction updates.
 	BatchSize int `yaml:"batch_size"`
-	// Remember is how long a temporary row still counts for records that are queued late.
+	// Remember is how long a deleted temporary row can still verify a record that arrives after it.
 	Remember time.Duration `yaml:"remember"`
 
-	// Shadow writes nothing and compares verdicts with another job's, which has ShadowGrace to agree.
+	// Shadow makes the verifier write nothing and compare its results with the cron job's. A verified
+	// record that the cron job has not marked after ShadowGrace counts as a disagreement.
 	Shadow      bool          `yaml:"shadow"`
 	ShadowGrace time.Duration `yaml:"shadow_grace"`
 
@@ -40,7 +45,7 @@ type Crawl struct {
 	SearchQueries CrawlType `yaml:"search_queries"`
 }
 
-// Zone is the time zone of a database's DATETIME columns. Location is nil when none was given.
+// Zone is a time zone in the config. Location is nil when none was given.
 type Zone struct{ Location *time.Location }
 
 // UnmarshalText reads a name such as Asia/Tokyo or an offset such as +09:00.
@@ -199,7 +204,7 @@ func (c *Crawl) completeTypes(console, analyzer *Source) error {
 	if len(c.Products.Analyzer.Inputs) > 0 {
 		inputs = c.Products.Analyzer.Inputs
 	}
-	usual := []CrawlType{{
+	defaults := []CrawlType{{
 		Name: "SummaryProduct", Section: "products",
 		Console:  CrawlRecords{Table: Table{Name: "summary_wishlist_products"}, Mall: "mall_id", Key: "input", InputType: "input_type"},
 		Analyzer: CrawlRows{Table: Table{Name: "products"}, Inputs: inputs, InputType: new("input_type")},
@@ -217,10 +222,10 @@ func (c *Crawl) completeTypes(console, analyzer *Source) error {
 		Analyzer: CrawlRows{Table: Table{Name: "t_sq_rankings"}, Key: "keyword", Temporary: new(true)},
 	}}
 	for i, t := range c.AllTypes() {
-		t.Name, t.Section = usual[i].Name, usual[i].Section
-		err := errors.Join(t.Console.complete(usual[i].Console), t.Analyzer.complete(usual[i].Analyzer))
+		t.Name, t.Section = defaults[i].Name, defaults[i].Section
+		err := errors.Join(t.Console.complete(defaults[i].Console), t.Analyzer.complete(defaults[i].Analyzer))
 		if err == nil {
-			err = t.locate(usual[i], console, analyzer)
+			err = t.findTables(defaults[i], console, analyzer)
 		}
 		if err != nil {
 			return fmt.Errorf("crawl.%s: %w", t.Section, err)
@@ -237,42 +242,42 @@ func (c *Crawl) completeTypes(console, analyzer *Source) error {
 	return nil
 }
 
-func (r *CrawlRecords) complete(usual CrawlRecords) error {
+func (r *CrawlRecords) complete(defaults CrawlRecords) error {
 	for key, misplaced := range map[string]bool{
-		"mall":       r.Mall != "" && usual.Mall == "",
-		"key":        r.Key != "" && usual.Key == "",
-		"input_type": r.InputType != "" && usual.InputType == "",
-		"parent":     r.Parent != "" && usual.Parent == "",
+		"mall":       r.Mall != "" && defaults.Mall == "",
+		"key":        r.Key != "" && defaults.Key == "",
+		"input_type": r.InputType != "" && defaults.InputType == "",
+		"parent":     r.Parent != "" && defaults.Parent == "",
 	} {
 		if misplaced {
 			return fmt.Errorf("console.%s does not apply to this data type; remove it", key)
 		}
 	}
-	r.Table.Name = cmp.Or(r.Table.Name, usual.Table.Name)
+	r.Table.Name = cmp.Or(r.Table.Name, defaults.Table.Name)
 	r.Status = cmp.Or(r.Status, "crawl_status")
 	r.UpdatedAt = cmp.Or(r.UpdatedAt, "updated_at")
-	r.Mall = cmp.Or(r.Mall, usual.Mall)
-	r.Key = cmp.Or(r.Key, usual.Key)
-	r.InputType = cmp.Or(r.InputType, usual.InputType)
-	r.Parent = cmp.Or(r.Parent, usual.Parent)
+	r.Mall = cmp.Or(r.Mall, defaults.Mall)
+	r.Key = cmp.Or(r.Key, defaults.Key)
+	r.InputType = cmp.Or(r.InputType, defaults.InputType)
+	r.Parent = cmp.Or(r.Parent, defaults.Parent)
 	return nil
 }
 
-func (r *CrawlRows) complete(usual CrawlRows) error {
+func (r *CrawlRows) complete(defaults CrawlRows) error {
 	switch {
-	case usual.Key == "" && r.Key != "":
+	case defaults.Key == "" && r.Key != "":
 		return errors.New("analyzer.key does not apply to this data type; use analyzer.inputs")
-	case usual.Key != "" && (len(r.Inputs) > 0 || r.InputType != nil):
+	case defaults.Key != "" && (len(r.Inputs) > 0 || r.InputType != nil):
 		return errors.New("analyzer.inputs and input_type do not apply to this data type; use analyzer.key")
 	}
-	r.Table.Name = cmp.Or(r.Table.Name, usual.Table.Name)
+	r.Table.Name = cmp.Or(r.Table.Name, defaults.Table.Name)
 	r.CrawledAt = cmp.Or(r.CrawledAt, "crawl_created_at")
 	r.Mall = cmp.Or(r.Mall, "mall_id")
-	r.Key = cmp.Or(r.Key, usual.Key)
-	r.InputType = cmp.Or(r.InputType, usual.InputType, new(""))
-	r.Temporary = cmp.Or(r.Temporary, usual.Temporary, new(false))
+	r.Key = cmp.Or(r.Key, defaults.Key)
+	r.InputType = cmp.Or(r.InputType, defaults.InputType, new(""))
+	r.Temporary = cmp.Or(r.Temporary, defaults.Temporary, new(false))
 	if len(r.Inputs) == 0 {
-		r.Inputs = usual.Inputs
+		r.Inputs = defaults.Inputs
 	}
 	for inputType, column := range r.Inputs {
 		if strings.TrimSpace(inputType) == "" || column == "" {
@@ -282,12 +287,12 @@ func (r *CrawlRows) complete(usual CrawlRows) error {
 	return nil
 }
 
-// locate replaces both tables by the sources' own entries, which have the column lists.
+// findTables looks both tables up in their sources, whose entries say which columns are captured.
 // A data type is off only if neither is captured and neither was given a name of its own.
-func (t *CrawlType) locate(usual CrawlType, console, analyzer *Source) error {
+func (t *CrawlType) findTables(defaults CrawlType, console, analyzer *Source) error {
 	records, inConsole := console.find(t.Console.Table)
 	rows, inAnalyzer := analyzer.find(t.Analyzer.Table)
-	renamed := t.Console.Table.Name != usual.Console.Table.Name || t.Analyzer.Table.Name != usual.Analyzer.Table.Name
+	renamed := t.Console.Table.Name != defaults.Console.Table.Name || t.Analyzer.Table.Name != defaults.Analyzer.Table.Name
 	switch {
 	case !inConsole && !inAnalyzer && !renamed:
 		t.Off = true

@@ -19,13 +19,13 @@ import (
 const (
 	// lookUpSize is the most keys in one query.
 	lookUpSize = 1000
-	// scanSize is the range of ids in one query, kept short so that none holds up a schema change.
+	// scanSize is how many ids one query of a scan covers. A longer query could hold up a schema change.
 	scanSize = 100_000
 	// lookUpCost is about how many rows a scan reads in the time of one look-up.
 	lookUpCost = 20
 )
 
-// analyzerTable reads the crawled rows of one data type. In its statements a is the row.
+// analyzerTable reads the crawled rows of one data type. Its SQL calls the table a.
 type analyzerTable struct {
 	*mysqldb.Table
 	db        *mysqldb.DB
@@ -37,35 +37,35 @@ type analyzerTable struct {
 	selected []*mysqldb.Column
 }
 
-// input says which column a record's value is compared with. Its inputType is folded,
-// and empty for the data types that have none.
+// input says which column a record's value is compared with. Its inputType is spelled
+// as console.FoldInputType does, and is empty for the data types that have none.
 type input struct {
 	inputType string
 	column    *mysqldb.Column
 }
 
-// sighting receives a row's key and time. A row without an input type has a key for each.
-type sighting func(key console.Key, crawled mysqldb.Instant)
+// crawlVisitor receives a row's key and crawl time. If the table has no input type column, a row has one key for each input type.
+type crawlVisitor func(key console.Key, crawled mysqldb.Instant)
 
-func describeAnalyzer(ctx context.Context, db *mysqldb.DB, dataType *config.CrawlType) (*analyzerTable, error) {
-	names := dataType.Analyzer
-	described, err := db.Describe(ctx, names.Table, "crawl."+dataType.Section+".analyzer")
+func describeAnalyzer(ctx context.Context, db *mysqldb.DB, settings *config.CrawlType) (*analyzerTable, error) {
+	names := settings.Analyzer
+	described, err := db.Describe(ctx, names.Table, "crawl."+settings.Section+".analyzer")
 	if err != nil {
 		return nil, err
 	}
 	t := &analyzerTable{Table: described, db: db, temporary: *names.Temporary}
 	t.crawledAt = t.Need("crawled_at", names.CrawledAt, mysqldb.Time)
-	t.mall = t.Need("mall", names.Mall, mysqldb.Label)
+	t.mall = t.Need("mall", names.Mall, mysqldb.KeyPart)
 	t.selected = []*mysqldb.Column{t.crawledAt, t.mall}
-	if t.inputType = t.Need("input_type", *names.InputType, mysqldb.Label); t.inputType != nil {
+	if t.inputType = t.Need("input_type", *names.InputType, mysqldb.KeyPart); t.inputType != nil {
 		t.selected = append(t.selected, t.inputType)
 	}
 
 	if names.Key != "" {
-		t.inputs = []input{{column: t.Need("key", names.Key, mysqldb.Label)}}
+		t.inputs = []input{{column: t.Need("key", names.Key, mysqldb.KeyPart)}}
 	}
 	for _, inputType := range slices.Sorted(maps.Keys(names.Inputs)) {
-		column := t.Need("inputs."+inputType, names.Inputs[inputType], mysqldb.Label)
+		column := t.Need("inputs."+inputType, names.Inputs[inputType], mysqldb.KeyPart)
 		t.inputs = append(t.inputs, input{console.FoldInputType(inputType), column})
 	}
 	for _, in := range t.inputs {
@@ -87,8 +87,8 @@ func (t *analyzerTable) column(inputType string) *mysqldb.Column {
 	return nil
 }
 
-// keys visits the keys of a row, whose columns text reads.
-func (t *analyzerTable) keys(text func(*mysqldb.Column) (string, bool), crawled mysqldb.Instant, visit sighting) {
+// keys visits the keys of a row. text gives the row's value in a column, and false for NULL.
+func (t *analyzerTable) keys(text func(*mysqldb.Column) (string, bool), crawled mysqldb.Instant, visit crawlVisitor) {
 	mall, ok := text(t.mall)
 	if !ok || crawled == mysqldb.NoTime {
 		return
@@ -109,7 +109,7 @@ func (t *analyzerTable) keys(text func(*mysqldb.Column) (string, bool), crawled 
 }
 
 // decode visits the keys of an event's row, which may be absent.
-func (t *analyzerTable) decode(row cdc.Row, visit sighting) error {
+func (t *analyzerTable) decode(row cdc.Row, visit crawlVisitor) error {
 	if row == "" {
 		return nil
 	}
@@ -130,24 +130,24 @@ func (t *analyzerTable) query(ctx context.Context, where string, args []any, vis
 	return nil
 }
 
-// textOf reads the columns of a row from query.
+// textOf adapts a row that query has read for keys.
 func (t *analyzerTable) textOf(row mysqldb.Row) func(*mysqldb.Column) (string, bool) {
 	return func(column *mysqldb.Column) (string, bool) { return row.Text(slices.Index(t.selected, column)) }
 }
 
-// since visits the selected rows that may have been crawled after a time. The server's
-// comparison only saves traffic, so it allows for a clock that was put back.
-func (t *analyzerTable) since(ctx context.Context, earliest mysqldb.Instant, where string, args []any, visit sighting) error {
+// since visits the selected rows that may have been crawled after a time. The caller compares the times exactly.
+// The condition here only saves traffic, and starts two hours early in case daylight saving time has ended.
+func (t *analyzerTable) since(ctx context.Context, earliest mysqldb.Instant, where string, args []any, visit crawlVisitor) error {
 	where = fmt.Sprintf("(%s) AND %s >= ?", where, t.crawledAt.Of("a"))
-	margin := t.crawledAt.Clock(earliest).Add(-2 * time.Hour)
-	return t.query(ctx, where, append(args, margin.Format(time.DateTime)), func(row mysqldb.Row) {
+	start := t.crawledAt.WallClock(earliest).Add(-2 * time.Hour)
+	return t.query(ctx, where, append(args, start.Format(time.DateTime)), func(row mysqldb.Row) {
 		t.keys(t.textOf(row), row.Instant(0), visit)
 	})
 }
 
 // lookUp visits every row that verifies one of the records, and some that do not:
 // the server compares by collation.
-func (t *analyzerTable) lookUp(ctx context.Context, records []console.Record, visit sighting) error {
+func (t *analyzerTable) lookUp(ctx context.Context, records []console.Record, visit crawlVisitor) error {
 	for page := range slices.Chunk(records, lookUpSize) {
 		earliest := mysqldb.Instant(math.MaxInt64)
 		values := map[*mysqldb.Column]map[string][]any{}
@@ -184,13 +184,13 @@ func (t *analyzerTable) among(column *mysqldb.Column, byMall map[string][]any) (
 	return strings.Join(terms, " OR "), args
 }
 
-// stretches divides the table's ids for scan, and returns where each stretch begins.
+// scanRanges divides the table's ids into ranges for scan, and returns the first id of each.
 // It returns none if looking up this many records is quicker than reading the whole table.
-func (t *analyzerTable) stretches(ctx context.Context, records int) (starts []int64, err error) {
+func (t *analyzerTable) scanRanges(ctx context.Context, records int) (starts []int64, err error) {
 	if t.ID == nil || records <= lookUpSize {
 		return nil, nil
 	}
-	// A float takes ids of either signedness. Those it cannot hold exactly are left to look-ups.
+	// A float can hold both signed and unsigned ids. If they are too large for it to hold exactly, look-ups are used.
 	const exact = 1 << 53
 	var first, last sql.NullFloat64
 	bounds := fmt.Sprintf("SELECT MIN(%[1]s), MAX(%[1]s) FROM %s a", t.ID.Of("a"), t.SQL())
@@ -206,7 +206,7 @@ func (t *analyzerTable) stretches(ctx context.Context, records int) (starts []in
 	return starts, nil
 }
 
-// scan visits the rows of one stretch that may have been crawled after a time.
-func (t *analyzerTable) scan(ctx context.Context, start int64, earliest mysqldb.Instant, visit sighting) error {
+// scan visits the rows of one range that may have been crawled after a time.
+func (t *analyzerTable) scan(ctx context.Context, start int64, earliest mysqldb.Instant, visit crawlVisitor) error {
 	return t.since(ctx, earliest, t.ID.Of("a")+" BETWEEN ? AND ?", []any{start, start + scanSize - 1}, visit)
 }

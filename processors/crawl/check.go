@@ -9,34 +9,39 @@ import (
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/config"
+	"github.com/tailrace/tailrace/internal/lib/mysqldb"
 	"github.com/tailrace/tailrace/sinks/console"
 )
 
 // Check compares the tables, columns, indexes and privileges with the config. It changes nothing.
-func (j *Job) Check(ctx context.Context) ([]cdc.Finding, error) {
+func (j *Job) Check(ctx context.Context) ([]cdc.Finding, error) { return j.check(ctx, false) }
+
+// checkAtStart is Check for `run`. It skips a data type with a missing table, which
+// is no reason to keep the others from starting; the verifier reports it and waits for the table.
+func (j *Job) checkAtStart(ctx context.Context) ([]cdc.Finding, error) { return j.check(ctx, true) }
+
+func (j *Job) check(ctx context.Context, skipMissing bool) ([]cdc.Finding, error) {
 	var findings []cdc.Finding
-	fit := true
-	for _, dataType := range j.cfg.AllTypes() {
-		if dataType.Off {
+	for _, settings := range j.cfg.AllTypes() {
+		if settings.Off {
 			findings = append(findings, cdc.Finding{
 				Warning: true,
-				Problem: fmt.Sprintf("%s is not verified: neither %s nor %s is captured", dataType.Name, dataType.Console.Table, dataType.Analyzer.Table),
-				Fix:     fmt.Sprintf("to verify it, list both tables under sources, or give their real names in crawl.%s", dataType.Section),
+				Problem: fmt.Sprintf("%s is not verified: neither %s nor %s is captured", settings.Name, settings.Console.Table, settings.Analyzer.Table),
+				Fix:     fmt.Sprintf("to verify it, list both tables under sources, or give their real names in crawl.%s", settings.Section),
 			})
 			continue
 		}
-		l, err := j.describe(ctx, dataType)
+		described, err := j.describe(ctx, settings)
 		if err != nil {
 			return findings, err
 		}
-		findings = slices.Concat(findings, j.mapping(l), l.records.Uncaptured(), l.rows.Uncaptured())
-		// Statements can be tried only on tables that fit, and a review's involve its product's.
-		if fit = fit && cdc.Refusal(l.records.Findings) == nil; fit {
-			more, err := j.tryStatements(ctx, l, dataType)
-			if err != nil {
-				return findings, err
-			}
-			findings = append(findings, more...)
+		if skipMissing && (len(described.records.Columns) == 0 || len(described.rows.Columns) == 0) {
+			continue
+		}
+		findings = slices.Concat(findings, j.tableFindings(described), described.records.Uncaptured(), described.rows.Uncaptured())
+		more, err := j.tryStatements(ctx, described, settings)
+		if findings = append(findings, more...); err != nil {
+			return findings, err
 		}
 	}
 	// A column may be asked for twice, and one server holds all four tables.
@@ -49,53 +54,44 @@ func (j *Job) Check(ctx context.Context) ([]cdc.Finding, error) {
 	return distinct, nil
 }
 
-func (j *Job) tryStatements(ctx context.Context, l *lane, dataType *config.CrawlType) ([]cdc.Finding, error) {
-	var findings []cdc.Finding
-	inputTypes, err := l.records.InputTypes(ctx)
+// tryStatements runs the queries and the update that verification needs, on the tables that fit the config.
+func (j *Job) tryStatements(ctx context.Context, described *tables, settings *config.CrawlType) (findings []cdc.Finding, err error) {
+	for _, table := range []*mysqldb.Table{described.rows.Table, described.records.Table} {
+		if !table.Usable() {
+			continue
+		}
+		if err := table.TryRead(ctx); mysqldb.IsAccessError(err) {
+			return []cdc.Finding{{Problem: err.Error(), Fix: fmt.Sprintf("GRANT SELECT ON %s TO the user", table.SQL())}}, nil
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	if !described.records.Usable() {
+		return nil, nil
+	}
+	inputTypes, err := described.records.InputTypes(ctx)
 	if err != nil {
 		return nil, err
 	}
 	for _, inputType := range inputTypes {
-		if l.rows.column(inputType) == nil {
+		if described.rows.column(inputType) == nil {
 			findings = append(findings, cdc.Finding{
 				Warning: true,
-				Problem: fmt.Sprintf("Crawling records in %s have the input type %q, which matches nothing", l.records, inputType),
-				Fix:     fmt.Sprintf("name its column in crawl.%s.analyzer.inputs, beside those of the other input types", dataType.Section),
+				Problem: fmt.Sprintf("Crawling records in %s have the input type %q, which matches nothing", described.records, inputType),
+				Fix:     fmt.Sprintf("name its column in crawl.%s.analyzer.inputs, beside those of the other input types", settings.Section),
 			})
 		}
 	}
 	if j.cfg.Shadow {
 		return findings, nil
 	}
-	unwritable, err := l.records.CheckWritable(ctx)
+	unwritable, err := described.records.CheckWritable(ctx)
 	return append(findings, unwritable...), err
 }
 
-// mapping returns what is wrong with a lane's tables, whether they are captured or only queried.
-func (j *Job) mapping(l *lane) []cdc.Finding {
-	findings := slices.Concat(l.records.Findings, l.rows.Findings)
-	consoleUnknown := l.records.UpdatedAt.Type == "datetime" && j.cfg.ConsoleZone.Location == nil
-	analyzerUnknown := l.rows.crawledAt.Type == "datetime" && j.cfg.AnalyzerZone.Location == nil
-	const fix = "set %s to the zone that the application writes it in, such as Asia/Tokyo or UTC"
-	switch {
-	case consoleUnknown && analyzerUnknown:
-		return append(findings, cdc.Finding{
-			Warning: true,
-			Problem: "both databases have DATETIME columns and neither has a time zone, so they are taken to share one",
-			Fix:     "set crawl.console_time_zone and crawl.analyzer_time_zone, such as to Asia/Tokyo",
-		})
-	case consoleUnknown:
-		return append(findings, cdc.Finding{
-			Problem: fmt.Sprintf("column %s of %s is a DATETIME of unknown time zone", l.records.UpdatedAt.Name, l.records),
-			Fix:     fmt.Sprintf(fix, "crawl.console_time_zone"),
-		})
-	case analyzerUnknown:
-		return append(findings, cdc.Finding{
-			Problem: fmt.Sprintf("column %s of %s is a DATETIME of unknown time zone", l.rows.crawledAt.Name, l.rows),
-			Fix:     fmt.Sprintf(fix, "crawl.analyzer_time_zone"),
-		})
-	}
-	return findings
+// tableFindings returns where a data type's own two tables do not fit the config, with warnings.
+func (j *Job) tableFindings(described *tables) []cdc.Finding {
+	return slices.Concat(described.records.Findings, described.rows.Findings, zoneFindings(j.timeColumns(described)))
 }
 
 // Counts is how many of a data type's records have each status.
@@ -114,16 +110,38 @@ func (c Counts) String() string {
 
 // Counts counts the records per status, which shows whether the configured numbers are right.
 func (j *Job) Counts(ctx context.Context) ([]Counts, error) {
-	lanes, err := j.lanes(ctx, j.cfg.Types())
+	types, err := j.typesNamed(ctx, "")
 	if err != nil {
 		return nil, err
 	}
-	counts := make([]Counts, len(lanes))
-	for i, l := range lanes {
-		counts[i].DataType = l.name
-		if counts[i].Statuses, err = l.records.Counts(ctx); err != nil {
-			return nil, fmt.Errorf("count %s: %w", l.records, err)
+	var counts []Counts
+	for _, t := range slices.DeleteFunc(types, (*dataType).paused) {
+		statuses, err := t.records().Counts(ctx)
+		if err != nil {
+			return nil, fmt.Errorf("count %s: %w", t.records(), err)
 		}
+		counts = append(counts, Counts{t.name, statuses})
 	}
 	return counts, nil
+}
+
+// survey does the checks that `run` leaves out at its start. It counts the records of each status, so that a wrong status
+// number stands out, and reports missing tables and time offsets.
+func (j *Job) survey(ctx context.Context) (notes []string, findings []cdc.Finding, err error) {
+	types, err := j.typesNamed(ctx, "")
+	if err != nil {
+		return nil, nil, err
+	}
+	m := j.newMatcher(types)
+	if err := m.probeOffsets(ctx); err != nil {
+		return nil, nil, err
+	}
+	for _, t := range types {
+		findings = append(findings, t.problems...)
+	}
+	counts, err := j.Counts(ctx)
+	for _, count := range counts {
+		notes = append(notes, count.String())
+	}
+	return notes, append(findings, m.offsetFindings...), err
 }

@@ -7,12 +7,13 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/internal/lib/mysqldb"
 	"github.com/tailrace/tailrace/sinks/console"
 )
 
-// mostMisses is how many analyzer rows an explanation shows.
-const mostMisses = 5
+// maxNearMisses is how many analyzer rows an explanation shows.
+const maxNearMisses = 5
 
 // Explanation says why a record has its status.
 type Explanation struct {
@@ -20,11 +21,11 @@ type Explanation struct {
 	console.Stored
 	Verdict string
 	// Nearest holds the analyzer's rows with the same or a similar key, nearest first.
-	Nearest []Candidate
+	Nearest []NearMiss
 }
 
-// Candidate is an analyzer row, and how it differs from what would verify the record.
-type Candidate struct {
+// NearMiss is an analyzer row, and how it differs from what would verify the record.
+type NearMiss struct {
 	Mall, Column, Value string
 	Crawled             mysqldb.Instant
 	// Differences is empty if the row verifies the record.
@@ -33,20 +34,19 @@ type Candidate struct {
 }
 
 // Explain explains the record with this id, in one data type or, if that is "", in each that has one.
-func (j *Job) Explain(ctx context.Context, dataType string, id uint64) ([]Explanation, error) {
-	dataTypes, err := j.dataTypes(dataType)
-	if err != nil {
-		return nil, err
-	}
-	lanes, err := j.lanes(ctx, dataTypes)
+func (j *Job) Explain(ctx context.Context, typeName string, id uint64) ([]Explanation, error) {
+	types, err := j.typesNamed(ctx, typeName)
 	if err != nil {
 		return nil, err
 	}
 	var explanations []Explanation
 	var searched []string
-	for _, l := range lanes {
-		searched = append(searched, l.records.String())
-		stored, err := l.records.Fetch(ctx, []uint64{id})
+	for _, t := range types {
+		if t.paused() {
+			continue
+		}
+		searched = append(searched, t.records().String())
+		stored, err := t.records().Fetch(ctx, []uint64{id})
 		if err != nil {
 			return nil, err
 		}
@@ -54,42 +54,42 @@ func (j *Job) Explain(ctx context.Context, dataType string, id uint64) ([]Explan
 		if !ok {
 			continue
 		}
-		nearest, err := l.rows.nearest(ctx, record.Record)
+		nearest, err := t.rows().nearest(ctx, record.Record)
 		if err != nil {
 			return nil, err
 		}
-		explanations = append(explanations, Explanation{DataType: l.name, Stored: record, Nearest: nearest, Verdict: l.verdict(record, nearest)})
+		explanations = append(explanations, Explanation{DataType: t.name, Stored: record, Nearest: nearest, Verdict: t.verdict(record, nearest)})
 	}
 	if len(explanations) == 0 {
-		return nil, fmt.Errorf("there is no record %d in %s", id, strings.Join(searched, ", "))
+		return nil, cmp.Or(cdc.Refusal(problemsOf(types)), fmt.Errorf("there is no record %d in %s", id, strings.Join(searched, ", ")))
 	}
 	return explanations, nil
 }
 
-func (l *lane) verdict(record console.Stored, nearest []Candidate) string {
+func (t *dataType) verdict(record console.Stored, nearest []NearMiss) string {
 	_, inputType, _ := record.Key.Parts()
 	switch {
 	case !record.Crawling:
 		return "it is not Crawling, so it is left alone"
-	case record.Key == "" && l.records.Products != nil:
+	case record.Key == "" && t.records().Products != nil:
 		return fmt.Sprintf("its product, %d, is missing or has a NULL in its key, so nothing can match", record.Parent)
 	case record.Key == "":
 		return "a part of its key is NULL, so nothing can match"
 	case record.Queued == mysqldb.NoTime:
-		return fmt.Sprintf("its %s is NULL, so nothing can match", l.records.UpdatedAt.Name)
-	case l.rows.column(inputType) == nil:
+		return fmt.Sprintf("its %s is NULL, so nothing can match", t.records().UpdatedAt.Name)
+	case t.rows().column(inputType) == nil:
 		return fmt.Sprintf("the config names no analyzer column for the input type %q, so nothing can match", inputType)
 	case len(nearest) == 0 || !nearest[0].sameKey:
-		return fmt.Sprintf("%s has no row with exactly this key", l.rows)
+		return fmt.Sprintf("%s has no row with exactly this key", t.rows())
 	case len(nearest[0].Differences) > 0:
-		return fmt.Sprintf("no row of %s with this key was crawled after the record was queued", l.rows)
+		return fmt.Sprintf("no row of %s with this key was crawled after the record was queued", t.rows())
 	}
 	return "a crawl verifies it, so it is due to become Success; `tailrace status` shows whether the verifier is behind"
 }
 
-// nearest looks for the record's value in every mall and key column, by the server's
-// collation, and also without padding or with one leading zero more or less.
-func (t *analyzerTable) nearest(ctx context.Context, record console.Record) ([]Candidate, error) {
+// nearest finds the rows that come closest to verifying a record. It searches every mall and key column by the
+// server's collation, and also for the value without surrounding spaces, without leading zeros, and with one more.
+func (t *analyzerTable) nearest(ctx context.Context, record console.Record) ([]NearMiss, error) {
 	if record.Key == "" {
 		return nil, nil
 	}
@@ -102,26 +102,26 @@ func (t *analyzerTable) nearest(ctx context.Context, record console.Record) ([]C
 		return nil, fmt.Errorf("read %s: %w", t, err)
 	}
 
-	var candidates []Candidate
+	var misses []NearMiss
 	for _, column := range t.selected {
 		if !slices.ContainsFunc(t.inputs, func(in input) bool { return in.column == column }) {
 			continue
 		}
 		where, args := t.among(column, similar)
 		err := t.query(ctx, where, args, func(row mysqldb.Row) {
-			candidates = append(candidates, t.compare(record, column, t.textOf(row), row.Instant(0)))
-			slices.SortStableFunc(candidates, nearer)
-			candidates = candidates[:min(len(candidates), mostMisses)]
+			misses = append(misses, t.compare(record, column, t.textOf(row), row.Instant(0)))
+			slices.SortStableFunc(misses, nearer)
+			misses = misses[:min(len(misses), maxNearMisses)]
 		})
 		if err != nil {
 			return nil, err
 		}
 	}
-	return candidates, nil
+	return misses, nil
 }
 
-func nearer(a, b Candidate) int {
-	distance := func(c Candidate) int {
+func nearer(a, b NearMiss) int {
+	distance := func(c NearMiss) int {
 		if c.sameKey {
 			return len(c.Differences)
 		}
@@ -131,9 +131,9 @@ func nearer(a, b Candidate) int {
 }
 
 // compare lists how a row, found by its value in column, differs from one that verifies the record.
-func (t *analyzerTable) compare(record console.Record, column *mysqldb.Column, text func(*mysqldb.Column) (string, bool), crawled mysqldb.Instant) Candidate {
+func (t *analyzerTable) compare(record console.Record, column *mysqldb.Column, text func(*mysqldb.Column) (string, bool), crawled mysqldb.Instant) NearMiss {
 	mall, inputType, value := record.Key.Parts()
-	c := Candidate{Column: column.Name, Crawled: crawled}
+	c := NearMiss{Column: column.Name, Crawled: crawled}
 	c.Mall, _ = text(t.mall)
 	c.Value, _ = text(column)
 	note := func(differs bool, format string, args ...any) {

@@ -9,23 +9,23 @@ import (
 	"github.com/tailrace/tailrace/sinks/console"
 )
 
-// progress is how far a record has come.
-type progress uint8
+// entryState says what is to happen next to an indexed record.
+type entryState uint8
 
 const (
-	vacant  progress = iota // the slot holds no record
-	fresh                   // still to be looked up in the analyzer
-	waiting                 // looked up in vain, so only a new row can match it
-	matched                 // handed to the console; its own change will take it out of the index
+	vacant  entryState = iota // the slot holds no record
+	fresh                     // still to be looked up in the analyzer
+	waiting                   // looked up without success, so only a new row can verify it
+	matched                   // handed to the writer; the event of its update will remove it from the index
 )
 
-// entry is a Crawling record with a hash in place of its key. A hash that matches by
-// chance costs an update that changes nothing, since the server compares the keys.
+// entry is a Crawling record with a hash in place of its key. If two keys have the same hash, the
+// worst result is an update that changes nothing, since the update compares the real keys.
 type entry struct {
 	id, parent, hash uint64
 	queued           mysqldb.Instant
 	snapshot         uint32
-	progress         progress
+	state            entryState
 }
 
 // noKey is the hash of the empty key.
@@ -44,12 +44,12 @@ func (e *entry) record(key console.Key) console.Record {
 	return console.Record{ID: e.id, Parent: e.parent, Key: key, Queued: e.queued}
 }
 
-// index holds the Crawling records of one data type. A record takes under 120 bytes
-// and no pointer, so that the garbage collector need not walk a million of them.
+// index holds the Crawling records of one data type. A record takes under 120 bytes and
+// has no pointers, so the garbage collector does not have to visit millions of them.
 type index struct {
 	entries               []entry
 	vacancies             []slot
-	byID, byKey, byParent chains
+	byID, byKey, byParent slotMap
 	// snapshot counts the table's snapshots. An entry with a lower count has not been seen in this one.
 	snapshot uint32
 }
@@ -67,11 +67,11 @@ func (x *index) find(id uint64) slot {
 	return 0
 }
 
-// entryOf returns the entry that stands for this very state of a record, or nil.
-// It is valid until the next put.
+// entryOf returns the record's entry, or nil if there is none or it has another time, key or parent.
+// The pointer is valid until the next put.
 func (x *index) entryOf(record console.Record) *entry {
 	e := &x.entries[x.find(record.ID)]
-	if e.progress == vacant || e.record(record.Key) != record || e.hash != hashOf(record.Key) {
+	if e.state == vacant || e.record(record.Key) != record || e.hash != hashOf(record.Key) {
 		return nil
 	}
 	return e
@@ -81,7 +81,7 @@ func (x *index) entryOf(record console.Record) *entry {
 func (x *index) put(record console.Record) bool {
 	if e := x.entryOf(record); e != nil {
 		e.snapshot = x.snapshot
-		return e.progress != waiting
+		return e.state != waiting
 	}
 	x.remove(record.ID)
 
@@ -91,14 +91,14 @@ func (x *index) put(record console.Record) bool {
 	} else {
 		x.entries = append(x.entries, entry{})
 	}
-	e := entry{id: record.ID, parent: record.Parent, hash: hashOf(record.Key), queued: record.Queued, snapshot: x.snapshot, progress: fresh}
+	e := entry{id: record.ID, parent: record.Parent, hash: hashOf(record.Key), queued: record.Queued, snapshot: x.snapshot, state: fresh}
 	x.entries[s] = e
-	x.link(e, s, (*chains).add)
+	x.link(e, s, (*slotMap).add)
 	return true
 }
 
-// link adds an entry to the chains that it belongs in, or removes it from them.
-func (x *index) link(e entry, s slot, change func(*chains, uint64, slot)) {
+// link calls change, which adds or removes, on each slotMap that the entry belongs in.
+func (x *index) link(e entry, s slot, change func(*slotMap, uint64, slot)) {
 	change(&x.byID, e.id, s)
 	if e.hash != noKey {
 		change(&x.byKey, e.hash, s)
@@ -108,10 +108,11 @@ func (x *index) link(e entry, s slot, change func(*chains, uint64, slot)) {
 	}
 }
 
-// keep is put for a review whose key is not at hand. It succeeds only if there is nothing to do.
-func (x *index) keep(review console.Record) bool {
+// keepUnchanged reports whether a review has been looked up already, with this time and parent, and if so counts it
+// as seen in the current snapshot. Unlike put it does not need the key, which a review's event lacks.
+func (x *index) keepUnchanged(review console.Record) bool {
 	e := &x.entries[x.find(review.ID)]
-	if e.progress != waiting || e.record(review.Key) != review {
+	if e.state != waiting || e.record(review.Key) != review {
 		return false
 	}
 	e.snapshot = x.snapshot
@@ -123,23 +124,23 @@ func (x *index) remove(id uint64) (console.Record, bool) {
 	s := x.find(id)
 	e := x.entries[s]
 	if s != 0 {
-		x.link(e, s, (*chains).remove)
+		x.link(e, s, (*slotMap).remove)
 		x.entries[s], x.vacancies = entry{}, append(x.vacancies, s)
 	}
 	return e.record(""), s != 0
 }
 
-// advance sets a record's progress, unless the index has moved on to another state of it.
-func (x *index) advance(record console.Record, to progress) {
+// setState does nothing if the record has changed or left the index.
+func (x *index) setState(record console.Record, to entryState) {
 	if e := x.entryOf(record); e != nil {
-		e.progress = to
+		e.state = to
 	}
 }
 
 func (x *index) all() iter.Seq[*entry] {
 	return func(yield func(*entry) bool) {
 		for s := range x.entries {
-			if e := &x.entries[s]; e.progress != vacant && !yield(e) {
+			if e := &x.entries[s]; e.state != vacant && !yield(e) {
 				return
 			}
 		}
@@ -159,7 +160,7 @@ func (x *index) children(parent uint64) (children []entry) {
 // rekey gives a product's reviews its key, and returns those that have to be looked up.
 func (x *index) rekey(parent uint64, key console.Key) (due []console.Record) {
 	for _, e := range x.children(parent) {
-		if e.hash != hashOf(key) || e.progress == fresh {
+		if e.hash != hashOf(key) || e.state == fresh {
 			x.put(e.record(key))
 			due = append(due, e.record(key))
 		}
@@ -167,22 +168,24 @@ func (x *index) rekey(parent uint64, key console.Key) (due []console.Record) {
 	return due
 }
 
-// match visits the records that a crawl verifies, each only once.
+// match visits the records that a crawl verifies, and sets them to matched so that no later crawl visits them again.
 func (x *index) match(key console.Key, crawled mysqldb.Instant, visit func(console.Record)) {
 	hash := hashOf(key)
 	for s := range x.byKey.all(hash) {
-		if e := &x.entries[s]; e.hash == hash && e.progress != matched && crawled.After(e.queued) {
-			e.progress = matched
+		if e := &x.entries[s]; e.hash == hash && e.state != matched && crawled.After(e.queued) {
+			e.state = matched
 			visit(e.record(key))
 		}
 	}
 }
 
-// awaitAll sets every record to waiting, and returns the earliest time at which one was queued, or NoTime.
-func (x *index) awaitAll() mysqldb.Instant {
+// setAllWaiting prepares for looking up all records. It returns the earliest time at which one was queued, or NoTime.
+func (x *index) setAllWaiting() mysqldb.Instant {
 	earliest := mysqldb.Instant(math.MaxInt64)
 	for e := range x.all() {
-		e.progress = waiting
+		if e.state == fresh {
+			e.state = waiting
+		}
 		if e.queued != mysqldb.NoTime {
 			earliest = min(earliest, e.queued)
 		}

@@ -36,7 +36,7 @@ func TestIndexAgreesWithAList(t *testing.T) {
 				parent, key := parents.Draw(t, "parent"), keys.Draw(t, "key")
 				x.rekey(parent, key)
 				for id, r := range list {
-					if r.Parent == parent && (r.Key != key || x.entryOf(r).progress == fresh) {
+					if r.Parent == parent && (r.Key != key || x.entryOf(r).state == fresh) {
 						r.Key = key
 						list[id], seen[id] = r, true
 					}
@@ -60,7 +60,7 @@ func TestIndexAgreesWithAList(t *testing.T) {
 				}
 				x.match(key, crawled, func(r console.Record) {
 					got = append(got, r)
-					x.advance(r, waiting)
+					x.setState(r, waiting)
 				})
 				require.ElementsMatch(t, want, got)
 				require.Equal(t, len(list), x.size())
@@ -70,43 +70,42 @@ func TestIndexAgreesWithAList(t *testing.T) {
 	})
 }
 
-func TestMemoryKeepsARowUntilItsTimeHasPassed(t *testing.T) {
-	noon := time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC)
+func TestRowCacheKeepsARowUntilItsTimeHasPassed(t *testing.T) {
 	at := func(d time.Duration) mysqldb.Instant { return mysqldb.Instant(noon.Add(d).UnixMicro()) }
-	m := memory{span: 10 * time.Minute, mostBytes: 1 << 30}
-	usual, ahead, absurd := laneKey{key: "usual"}, laneKey{key: "ahead"}, laneKey{key: "absurd"}
+	m := rowCache{span: 10 * time.Minute, maxBytes: 1 << 30}
+	usual, ahead, absurd := typedKey{key: "usual"}, typedKey{key: "ahead"}, typedKey{key: "absurd"}
 	m.add(usual, at(0), noon, stream.Cursor{Seq: 1})
 	m.add(usual, at(-time.Hour), noon, stream.Cursor{Seq: 2})
 	m.add(ahead, at(9*time.Hour), noon.Add(5*time.Minute), stream.Cursor{Seq: 3})
 	m.add(absurd, at(10_000*time.Hour), noon.Add(10*time.Minute), stream.Cursor{Seq: 4})
 	applied := stream.Cursor{Seq: 5}
 
-	m.forget(noon.Add(9 * time.Minute))
+	m.expire(noon.Add(9 * time.Minute))
 	assert.Equal(t, at(0), m.latest(usual))
 	assert.EqualValues(t, 1, m.resume(applied).Seq)
 
-	m.forget(noon.Add(9 * time.Hour))
+	m.expire(noon.Add(9 * time.Hour))
 	assert.Equal(t, mysqldb.NoTime, m.latest(usual))
 	assert.Equal(t, at(9*time.Hour), m.latest(ahead))
 	assert.EqualValues(t, 3, m.resume(applied).Seq)
 
-	m.forget(noon.Add(25 * time.Hour))
+	m.expire(noon.Add(25 * time.Hour))
 	assert.Zero(t, m.size())
 	assert.Equal(t, applied, m.resume(applied))
 }
 
-func TestMemoryIsBounded(t *testing.T) {
+func TestRowCacheIsBounded(t *testing.T) {
 	now := time.Now()
-	m := memory{span: time.Hour, mostBytes: 1000}
-	for i := range mostRemembered + 1 {
-		m.add(laneKey{key: console.Key(strconv.Itoa(i))}, 1, now, stream.Cursor{})
+	m := rowCache{span: time.Hour, maxBytes: 1000}
+	for i := range maxCachedRows + 1 {
+		m.add(typedKey{key: console.Key(strconv.Itoa(i))}, 1, now, stream.Cursor{})
 	}
 	require.True(t, m.full())
 	m.makeRoom()
 	assert.False(t, m.full())
-	assert.Equal(t, mysqldb.NoTime, m.latest(laneKey{key: "0"}))
-	assert.EqualValues(t, 1, m.latest(laneKey{key: console.Key(strconv.Itoa(mostRemembered))}))
+	assert.Equal(t, mysqldb.NoTime, m.latest(typedKey{key: "0"}))
+	assert.EqualValues(t, 1, m.latest(typedKey{key: console.Key(strconv.Itoa(maxCachedRows))}))
 
-	m.read += 1001
+	m.bytesRead += 1001
 	assert.True(t, m.full(), "it keeps too much of the stream")
 }

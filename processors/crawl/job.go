@@ -1,10 +1,12 @@
 // Package crawl verifies crawls: a Crawling console record becomes Success once the
 // analyzer has a row with the same key that was crawled after the record was queued.
 //
-// Every Crawling record is held in an index. A record is indexed first and looked up in
-// the analyzer second, and each analyzer change is matched against the index, so the two
-// meet whichever comes first. The index may be out of date; the update that follows a
-// match checks again, and changes nothing if the record has moved on.
+// Every Crawling record is held in an index. A new record is first indexed and then looked up in the
+// analyzer, and each new analyzer row is matched against the index, so it does not matter which comes first.
+// The index may be out of date. That is safe, because the update compares the record's status, time and key again.
+//
+// A matcher (matcher.go) finds the verified records, and its writer (writer.go) marks them. The verifier
+// (verifier.go) feeds a matcher from the streams; a pass (pass.go) and a replay (replay.go) feed one without following them.
 package crawl
 
 import (
@@ -12,7 +14,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/internal/lib/mysqldb"
 	"github.com/tailrace/tailrace/sinks/console"
@@ -28,13 +29,14 @@ type Job struct {
 	console  *console.Console
 	analyzer *mysqldb.DB
 	slack    *slack.Notifier
-	// streamBytes is the size at which a stream holds capture back.
+	// streamBytes is the size limit of a stream. A full stream holds capture back.
 	streamBytes int64
 }
 
 // Open prepares the job of a config that has a crawl section, without connecting. The notifier may be nil.
 func Open(cfg *config.Config, notifier *slack.Notifier) (*Job, error) {
-	analyzer, err := mysqldb.Open(cfg.Sources[cfg.Crawl.Analyzer].URL, cfg.Crawl.AnalyzerZone.Location)
+	zones := mysqldb.Zones{Datetime: cfg.Crawl.AnalyzerZone.Location, Timestamp: cfg.Crawl.AnalyzerTimestampZone.Location}
+	analyzer, err := mysqldb.Open(cfg.Sources[cfg.Crawl.Analyzer].URL, zones)
 	if err != nil {
 		return nil, fmt.Errorf("sources.%s.url: %w", cfg.Crawl.Analyzer, err)
 	}
@@ -48,55 +50,10 @@ func Open(cfg *config.Config, notifier *slack.Notifier) (*Job, error) {
 // Close closes the connections.
 func (j *Job) Close() error { return errors.Join(j.console.Close(), j.analyzer.Close()) }
 
-const alertSubject = "crawl verification"
-
-// alert tells Slack of an error, unless it comes of being stopped, and returns it.
-func alert(ctx context.Context, notifier *slack.Notifier, err error) error {
+// alert sends an error to Slack and returns it. An error caused by the end of ctx is not sent.
+func (j *Job) alert(ctx context.Context, err error) error {
 	if err != nil && ctx.Err() == nil {
-		notifier.Alert(alertSubject, err.Error())
+		j.slack.Alert("crawl verification", err.Error())
 	}
 	return err
-}
-
-// lane is one data type: its two tables, and what the join knows about them.
-type lane struct {
-	name    string
-	records *console.Table
-	rows    *analyzerTable
-	tally   *tally
-
-	index *index
-}
-
-func (j *Job) describe(ctx context.Context, dataType *config.CrawlType) (*lane, error) {
-	records, err := j.console.Table(ctx, dataType)
-	if err != nil {
-		return nil, fmt.Errorf("console: %w", err)
-	}
-	rows, err := describeAnalyzer(ctx, j.analyzer, dataType)
-	if err != nil {
-		return nil, fmt.Errorf("analyzer: %w", err)
-	}
-	return &lane{name: dataType.Name, records: records, rows: rows, tally: newTally(dataType.Name), index: newIndex()}, nil
-}
-
-// lanes describes the data types, and fails if a table does not fit the config.
-func (j *Job) lanes(ctx context.Context, dataTypes []*config.CrawlType) ([]*lane, error) {
-	var lanes []*lane
-	for _, dataType := range dataTypes {
-		l, err := j.describe(ctx, dataType)
-		if err != nil {
-			return nil, err
-		}
-		if err := cdc.Refusal(j.mapping(l)); err != nil {
-			return nil, err
-		}
-		if products := l.records.Products; products != nil {
-			if err := cdc.Refusal(products.Findings); err != nil {
-				return nil, err
-			}
-		}
-		lanes = append(lanes, l)
-	}
-	return lanes, nil
 }

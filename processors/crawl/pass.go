@@ -2,12 +2,9 @@ package crawl
 
 import (
 	"context"
-	"fmt"
 	"slices"
-	"strings"
 	"time"
 
-	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/internal/lib/clock"
 	"github.com/tailrace/tailrace/sinks/console"
 )
@@ -23,73 +20,76 @@ type Outcome struct {
 	Due []uint64
 }
 
-// Pass checks every Crawling record once, of one data type or, if that is "", of all.
-// It reads the tables and needs no stream. Outcomes may come with an error.
-func (j *Job) Pass(ctx context.Context, dataType string) ([]Outcome, error) {
-	join, err := j.loadNamed(ctx, dataType)
+// Pass checks every Crawling record once, of one data type or, if that is "", of all. It reads the tables and needs
+// no stream. A problem with one data type does not stop the others, so outcomes may come together with an error.
+func (j *Job) Pass(ctx context.Context, typeName string) ([]Outcome, error) {
+	types, err := j.typesNamed(ctx, typeName)
 	if err != nil {
-		return nil, alert(ctx, j.slack, err)
+		return nil, j.alert(ctx, err)
 	}
-	// Slack gets the totals: a digest sent midway would be the only one before the process ends.
-	join.slack = nil
-	if err = join.examineAll(ctx); err == nil {
-		err = join.finish(ctx)
-	}
-	outcomes := join.logCounts(ctx)
+	m := j.newMatcher(types)
+	err = m.runOnce(ctx, m.checkAll)
+	// Slack gets only the totals. After a digest sent midway, the process would end before the next one is due.
+	outcomes := m.logCounts(ctx)
 	for _, outcome := range outcomes {
 		j.slack.Count(outcome.DataType+markedLabel, int(outcome.Updated))
 	}
-	return outcomes, alert(ctx, j.slack, err)
+	return outcomes, j.alert(ctx, err)
+}
+
+func (m *matcher) checkAll(ctx context.Context) error {
+	if err := m.probeOffsets(ctx); err != nil {
+		return err
+	}
+	return m.reloadAll(ctx)
 }
 
 // Audit is Pass without the updates. It leaves out records that change within
-// a moment of being found, so it finds nothing beside a verifier that keeps up.
-func (j *Job) Audit(ctx context.Context, dataType string) ([]Outcome, error) {
-	join, err := j.loadNamed(ctx, dataType)
+// auditDelay of being found, so it finds nothing beside a verifier that keeps up.
+func (j *Job) Audit(ctx context.Context, typeName string) ([]Outcome, error) {
+	types, err := j.typesNamed(ctx, typeName)
 	if err != nil {
 		return nil, err
 	}
-	found := map[*lane][]console.Record{}
-	join.write = func(_ context.Context, l *lane, records []console.Record) (int, error) {
-		join.mu.Lock()
-		defer join.mu.Unlock()
-		found[l] = append(found[l], records...)
+	m, found := j.newMatcher(types), map[*dataType][]console.Record{}
+	m.writer.mark = func(_ context.Context, t *dataType, records []console.Record) (int, error) {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		found[t] = append(found[t], records...)
 		return len(records), nil
 	}
-	if err := join.examineAll(ctx); err != nil {
-		return nil, err
-	}
+	problems := m.runOnce(ctx, m.checkAll)
 	if len(found) > 0 {
 		if err := clock.Sleep(ctx, auditDelay); err != nil {
 			return nil, err
 		}
 	}
 
-	outcomes := join.logCounts(ctx)
-	for i, l := range join.lanes {
-		due, err := l.unchanged(ctx, found[l])
+	outcomes := m.logCounts(ctx)
+	for i, t := range types {
+		due, err := t.unchanged(ctx, found[t])
 		if err != nil {
 			return nil, err
 		}
 		outcomes[i].Due = slices.Sorted(slices.Values(idsOf(due)))
 	}
-	return outcomes, nil
+	return outcomes, problems
 }
 
 // logCounts logs and returns the counts since the last call.
-func (j *join) logCounts(ctx context.Context) []Outcome {
-	outcomes := make([]Outcome, len(j.lanes))
-	for i, l := range j.lanes {
-		outcomes[i].DataType = l.name
-		outcomes[i].Examined, outcomes[i].Updated = l.tally.log(ctx)
+func (m *matcher) logCounts(ctx context.Context) []Outcome {
+	outcomes := make([]Outcome, len(m.types))
+	for i, t := range m.types {
+		outcomes[i].DataType = t.name
+		outcomes[i].Examined, outcomes[i].Updated = t.counters.log(ctx)
 	}
 	return outcomes
 }
 
 // unchanged returns the records that the guarded update would mark now.
-func (l *lane) unchanged(ctx context.Context, records []console.Record) ([]console.Record, error) {
-	stored, err := l.records.Fetch(ctx, idsOf(records))
-	return slices.DeleteFunc(records, func(record console.Record) bool {
+func (t *dataType) unchanged(ctx context.Context, records []console.Record) ([]console.Record, error) {
+	stored, err := t.records().Fetch(ctx, idsOf(records))
+	return slices.DeleteFunc(slices.Clone(records), func(record console.Record) bool {
 		return !stored[record.ID].Crawling || stored[record.ID].Record != record
 	}), err
 }
@@ -100,27 +100,4 @@ func idsOf(records []console.Record) []uint64 {
 		ids[i] = record.ID
 	}
 	return ids
-}
-
-func (j *Job) loadNamed(ctx context.Context, name string) (*join, error) {
-	dataTypes, err := j.dataTypes(name)
-	if err != nil {
-		return nil, err
-	}
-	return j.load(ctx, dataTypes)
-}
-
-// dataTypes returns the named data type or, for "", all that are verified.
-func (j *Job) dataTypes(name string) ([]*config.CrawlType, error) {
-	if name == "" {
-		return j.cfg.Types(), nil
-	}
-	var names []string
-	for _, dataType := range j.cfg.AllTypes() {
-		if strings.EqualFold(dataType.Name, name) {
-			return []*config.CrawlType{dataType}, nil
-		}
-		names = append(names, dataType.Name)
-	}
-	return nil, fmt.Errorf("there is no data type %q; use one of %s", name, strings.Join(names, ", "))
 }

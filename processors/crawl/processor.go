@@ -53,16 +53,7 @@ func openProcessor(ctx context.Context, env processors.Env) ([]*processors.Proce
 	if j.cfg.Shadow {
 		verifier.Replay.Refusal = errors.New("crawl.shadow is set, so nothing may be written; `tailrace sync-crawl-success --dry-run` lists what would be")
 	}
-	return []*processors.Processor{{Name: Name, Consumers: []*processors.Consumer{verifier}, Check: j.Check, Survey: j.survey, Close: stop}}, nil
-}
-
-// survey notes how many records have each status, so that a wrong status number stands out.
-func (j *Job) survey(ctx context.Context) (notes []string, _ []cdc.Finding, err error) {
-	counts, err := j.Counts(ctx)
-	for _, count := range counts {
-		notes = append(notes, count.String())
-	}
-	return notes, nil, err
+	return []*processors.Processor{{Name: Name, Consumers: []*processors.Consumer{verifier}, Check: j.checkAtStart, Survey: j.survey, Close: stop}}, nil
 }
 
 func (j *Job) retryLetter(ctx context.Context, bus *stream.Bus, letter consume.DeadLetter) error {

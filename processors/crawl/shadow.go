@@ -20,19 +20,19 @@ const (
 	byOther    = "other_only"
 )
 
-// shadow compares the verifier's verdicts, which it keeps from being written,
-// with the Successes that another job writes.
+// shadow is shadow mode. It takes the place of the update, and compares the records
+// that tailrace would mark (ours) with those that the cron job marks (theirs).
 type shadow struct {
 	slack *slack.Notifier
 
 	mu sync.Mutex
-	// Each holds the verdicts that the other side has not shared so far, and since when.
+	// Each holds the verdicts that only its side has reached so far, and when it did.
 	ours, theirs map[verdict]time.Time
 }
 
-// verdict is about a record as it was queued at one time.
+// verdict says that a record is verified. Once the record is queued again, it needs a new verdict.
 type verdict struct {
-	lane   *lane
+	t      *dataType
 	id     uint64
 	queued mysqldb.Instant
 }
@@ -41,20 +41,21 @@ func newShadow(notifier *slack.Notifier) *shadow {
 	return &shadow{slack: notifier, ours: map[verdict]time.Time{}, theirs: map[verdict]time.Time{}}
 }
 
-// write stands in for the guarded update.
-func (s *shadow) write(ctx context.Context, l *lane, records []console.Record) (int, error) {
-	due, err := l.unchanged(ctx, records)
+// mark takes the place of the update. It counts the records that the update would change.
+func (s *shadow) mark(ctx context.Context, t *dataType, records []console.Record) (int, error) {
+	due, err := t.unchanged(ctx, records)
 	for _, record := range due {
-		s.pair(verdict{l, record.ID, record.Queued}, s.ours, s.theirs)
+		s.pair(verdict{t, record.ID, record.Queued}, s.ours, s.theirs)
 	}
 	return len(due), err
 }
 
-// sawSuccess notes that the other job marked a Crawling record.
-func (s *shadow) sawSuccess(l *lane, record console.Record) {
-	s.pair(verdict{l, record.ID, record.Queued}, s.theirs, s.ours)
+// sawSuccess notes that the cron job marked a Crawling record.
+func (s *shadow) sawSuccess(t *dataType, record console.Record) {
+	s.pair(verdict{t, record.ID, record.Queued}, s.theirs, s.ours)
 }
 
+// pair notes one side's verdict, or counts an agreement if the other side has reached it too.
 func (s *shadow) pair(v verdict, side, otherSide map[verdict]time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -78,8 +79,8 @@ func (s *shadow) before(side map[verdict]time.Time, limit time.Time) (old []verd
 	return old
 }
 
-// close reports a verdict, unless it has been paired meanwhile.
-func (s *shadow) close(ctx context.Context, side map[verdict]time.Time, v verdict, verifiedBy string) {
+// conclude counts and removes one side's verdict, unless the other side has agreed meanwhile.
+func (s *shadow) conclude(ctx context.Context, side map[verdict]time.Time, v verdict, verifiedBy string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if _, open := side[v]; !open {
@@ -88,66 +89,69 @@ func (s *shadow) close(ctx context.Context, side map[verdict]time.Time, v verdic
 	delete(side, v)
 	s.count(v, verifiedBy)
 	if verifiedBy != byBoth {
-		zerolog.Ctx(ctx).Warn().Str("data_type", v.lane.name).Uint64("id", v.id).Str("verified_by", verifiedBy).
+		zerolog.Ctx(ctx).Warn().Str("data_type", v.t.name).Uint64("id", v.id).Str("verified_by", verifiedBy).
 			Msg("shadow mode disagrees with the other job")
 	}
 }
 
 func (s *shadow) count(v verdict, verifiedBy string) {
-	verdicts.WithLabelValues(v.lane.name, verifiedBy).Inc()
-	s.slack.Count(v.lane.name+" in shadow mode, verified by "+verifiedBy, 1)
+	verdicts.WithLabelValues(v.t.name, verifiedBy).Inc()
+	s.slack.Count(v.t.name+" in shadow mode, verified by "+verifiedBy, 1)
 }
 
-// judge reports the disagreements. A stream that lags must not pass for one,
-// so each side is judged only once the stream that could bear it out has caught up.
-func (v *verifier) judge(ctx context.Context) error {
+// reportDisagreements reports the verdicts that only one side has reached. A lagging stream would look
+// like a disagreement, so it first waits for the stream that could bring the other side's verdict.
+func (v *verifier) reportDisagreements(ctx context.Context) error {
 	s, now := v.shadow, time.Now()
 	if theirs := s.before(s.theirs, now); len(theirs) > 0 {
 		if err := v.analyzer.catchUp(ctx); err != nil {
 			return err
 		}
-		for _, l := range v.lanes {
-			if err := v.judgeTheirs(ctx, l, theirs); err != nil {
+		for _, t := range v.types {
+			if v.isPaused(t) {
+				continue
+			}
+			if err := v.pauseUnlessOutage(t, v.checkTheirs(ctx, t, theirs)); err != nil {
 				return err
 			}
 		}
 	}
-	if ours := s.before(s.ours, now.Add(-v.grace)); len(ours) > 0 {
+	if ours := s.before(s.ours, now.Add(-v.job.cfg.ShadowGrace)); len(ours) > 0 {
 		if err := v.console.catchUp(ctx); err != nil {
 			return err
 		}
 		for _, one := range ours {
-			s.close(ctx, s.ours, one, byTailrace)
+			s.conclude(ctx, s.ours, one, byTailrace)
 		}
 	}
 	return nil
 }
 
-// judgeTheirs applies the rule to the lane's records that the other job has marked.
-func (v *verifier) judgeTheirs(ctx context.Context, l *lane, theirs []verdict) error {
-	theirs = slices.DeleteFunc(slices.Clone(theirs), func(one verdict) bool { return one.lane != l })
+// checkTheirs applies the rule to those of a data type's records that the cron job has marked.
+func (v *verifier) checkTheirs(ctx context.Context, t *dataType, theirs []verdict) error {
+	theirs = slices.DeleteFunc(slices.Clone(theirs), func(one verdict) bool { return one.t != t })
 	ids := make([]uint64, len(theirs))
 	for i, one := range theirs {
 		ids[i] = one.id
 	}
-	stored, err := l.records.Fetch(ctx, ids)
+	stored, err := t.records().Fetch(ctx, ids)
 	if err != nil {
 		return err
 	}
-	candidates := make([]hit, len(theirs))
+	candidates := make([]candidate, len(theirs))
 	for i, one := range theirs {
-		// Their update may have changed the record's time.
+		// The cron job's update may have changed updated_at, so the time comes from the verdict.
 		candidates[i].Record = console.Record{ID: one.id, Key: stored[one.id].Key, Queued: one.queued}
 	}
-	verified, err := v.examine(ctx, l, candidates)
+	verified, err := v.examine(ctx, t, candidates)
 	if err != nil {
 		return err
 	}
 	for _, h := range verified {
-		v.shadow.close(ctx, v.shadow.theirs, verdict{l, h.ID, h.Queued}, byBoth)
+		v.shadow.conclude(ctx, v.shadow.theirs, verdict{t, h.ID, h.Queued}, byBoth)
 	}
 	for _, one := range theirs {
-		v.shadow.close(ctx, v.shadow.theirs, one, byOther)
+		v.shadow.conclude(ctx, v.shadow.theirs, one, byOther)
 	}
 	return nil
 }

@@ -59,7 +59,11 @@ func (l live) wait() {
 	ctx, cancel := context.WithTimeout(l.t.Context(), testkit.Patience)
 	defer cancel()
 	for _, source := range []string{"analyzer", "console"} {
-		require.NoError(l.t, feed{Stream: l.bus.Stream(source)}.catchUp(ctx))
+		progress := l.bus.Stream(source).Progress()
+		captured, err := progress.AwaitCapture(ctx)
+		require.NoError(l.t, err)
+		_, err = progress.AwaitFollower(ctx, Name, captured.Seq)
+		require.NoError(l.t, err)
 	}
 }
 

@@ -1,6 +1,7 @@
 package crawl
 
 import (
+	"context"
 	"strings"
 	"sync"
 	"testing"
@@ -61,12 +62,12 @@ func testInvisibleCommits(t *testing.T, db *testkit.DB) {
 		crawl = "INSERT INTO products (mall_id, mall_product_id, crawl_created_at) VALUES "
 	)
 	ctx, job := t.Context(), openJob(t, db.URL, allTables, "")
-	var loaded *join
+	var loaded *matcher
 	start := func() (err error) {
-		if loaded, err = job.loadVisible(ctx); err != nil {
+		if loaded, err = job.newLiveMatcher(ctx); err != nil {
 			return err
 		}
-		return loaded.examineAll(ctx)
+		return loaded.runOnce(ctx, loaded.checkAll)
 	}
 	created := func(table, row string) []cdc.Event {
 		return []cdc.Event{{Op: cdc.Create, Seq: 1, Table: cdc.TableName{Schema: db.Name, Name: table}, After: cdc.Row(row)}}
@@ -82,6 +83,8 @@ func testInvisibleCommits(t *testing.T, db *testkit.DB) {
 	row := created("products", `{"mall_id":1,"input_type":"asin","mall_product_id":"B3","crawl_created_at":"2026-01-03T00:00:00Z"}`)
 	record := created("summary_wishlist_products", `{"id":3,"mall_id":1,"input_type":"asin","input":"B3","crawl_status":1,"updated_at":"2026-01-01T00:00:00Z"}`)
 	require.NoError(t, loaded.applyRows(ctx, row, stream.Cursor{}))
-	whileInvisible(t, db, crawl+"(1, 'B3', '2026-01-03')", func() error { return loaded.applyRecords(ctx, record) })
+	whileInvisible(t, db, crawl+"(1, 'B3', '2026-01-03')", func() error {
+		return loaded.runOnce(ctx, func(ctx context.Context) error { return loaded.applyRecords(ctx, record) })
+	})
 	assert.Equal(t, []string{"1", "2", "3"}, succeeded(db, "summary_wishlist_products"), "a record just after its row")
 }

@@ -64,7 +64,7 @@ func postgresValues(ctx context.Context, url string, table cdc.TableName, column
 }
 
 func mysqlValues(ctx context.Context, url string, table cdc.TableName, column string) (values []string, err error) {
-	db, err := mysqldb.Open(url, nil)
+	db, err := mysqldb.Open(url, mysqldb.Zones{})
 	if err != nil {
 		return nil, err
 	}

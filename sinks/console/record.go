@@ -8,13 +8,13 @@ import (
 	"github.com/tailrace/tailrace/internal/lib/mysqldb"
 )
 
-// Record is the state of a console record that a verdict rests on.
+// Record holds the values of a console record that decide whether a crawl verifies it.
 type Record struct {
 	ID uint64
 	// Parent is a review's product, from which it takes its Key.
 	Parent uint64
 	Key    Key
-	// Queued is the record's updated_at.
+	// Queued is the record's updated_at: when it was sent to the crawler.
 	Queued mysqldb.Instant
 }
 

@@ -16,7 +16,7 @@ import (
 // pageSize keeps every read short, so that none holds up a schema change.
 const pageSize = 10_000
 
-// Console is the console's database: the source for reading, and its primary for writing.
+// Console is the console's database. Records are read from the captured server, which may be a replica, and written to the primary.
 type Console struct {
 	source, primary *mysqldb.DB
 	cfg             *config.Crawl
@@ -24,11 +24,12 @@ type Console struct {
 
 // Open prepares the connections without using them.
 func Open(sourceURL string, cfg *config.Crawl) (*Console, error) {
-	source, err := mysqldb.Open(sourceURL, cfg.ConsoleZone.Location)
+	zones := mysqldb.Zones{Datetime: cfg.ConsoleZone.Location, Timestamp: cfg.ConsoleTimestampZone.Location}
+	source, err := mysqldb.Open(sourceURL, zones)
 	if err != nil {
 		return nil, fmt.Errorf("sources.%s.url: %w", cfg.Console, err)
 	}
-	primary, err := mysqldb.Open(cfg.ConsoleURL, cfg.ConsoleZone.Location)
+	primary, err := mysqldb.Open(cfg.ConsoleURL, zones)
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("crawl.console_url: %w", err), source.Close())
 	}
@@ -41,18 +42,17 @@ func (c *Console) Source() *mysqldb.DB { return c.source }
 // Close closes the connections.
 func (c *Console) Close() error { return errors.Join(c.source.Close(), c.primary.Close()) }
 
-// Table holds the records of one data type. It can be used if none of its Findings is an error.
-// In its statements r is the record, and p a review's product.
+// Table holds the records of one data type. Its SQL calls the table r, and a review's products p.
 type Table struct {
 	*mysqldb.Table
 	UpdatedAt *mysqldb.Column
-	// Products is set for reviews.
+	// Products is set for reviews, which take their keys from it.
 	Products *Table
 
-	console  *Console
-	dataType *config.CrawlType
-	crawling string
-	pinned   pinnedColumns
+	console     *Console
+	dataType    *config.CrawlType
+	crawling    string
+	autoUpdated autoUpdatedColumns
 
 	status, mall, inputType, key, parent *mysqldb.Column
 }
@@ -68,9 +68,9 @@ func (c *Console) Table(ctx context.Context, dataType *config.CrawlType) (*Table
 	t.NeedID()
 	t.status = t.Need("status", names.Status, mysqldb.Integer)
 	t.UpdatedAt = t.Need("updated_at", names.UpdatedAt, mysqldb.Time)
-	t.mall = t.Need("mall", names.Mall, mysqldb.Label)
-	t.inputType = t.Need("input_type", names.InputType, mysqldb.Label)
-	t.key = t.Need("key", names.Key, mysqldb.Label)
+	t.mall = t.Need("mall", names.Mall, mysqldb.KeyPart)
+	t.inputType = t.Need("input_type", names.InputType, mysqldb.KeyPart)
+	t.key = t.Need("key", names.Key, mysqldb.KeyPart)
 	t.parent = t.Need("parent", names.Parent, mysqldb.Integer)
 	t.WantIndex(t.status)
 	if t.parent != nil {
@@ -78,6 +78,9 @@ func (c *Console) Table(ctx context.Context, dataType *config.CrawlType) (*Table
 	}
 	return t, err
 }
+
+// Usable reports whether the table, and for reviews also that of products, has all that the config names.
+func (t *Table) Usable() bool { return t.Table.Usable() && (t.Products == nil || t.Products.Usable()) }
 
 // Change is a record as an event shows it. A review's Key is empty.
 type Change struct {
@@ -111,7 +114,7 @@ func (t *Table) keyColumns() []*mysqldb.Column {
 	return []*mysqldb.Column{t.mall, t.key, t.inputType}
 }
 
-// keyOf builds a key from the values of n keyColumns.
+// keyOf builds a key from the values of the n columns that keyColumns returns. A NULL makes the key empty.
 func keyOf(n int, value func(i int) (string, bool)) Key {
 	var parts [3]string
 	for i := range n {
@@ -147,9 +150,7 @@ func (t *Table) each(ctx context.Context, where string, args []any, visit func(r
 
 	query := fmt.Sprintf("SELECT %s FROM %s WHERE %s", strings.Join(columns, ", "), from, where)
 	err := t.console.source.Each(ctx, query, args, func(row mysqldb.Row) {
-		record := Record{Queued: row.Instant(2)}
-		record.ID, _ = strconv.ParseUint(row.String(0), 10, 64)
-		record.Parent, _ = strconv.ParseUint(row.String(3), 10, 64)
+		record := Record{ID: row.Uint(0), Queued: row.Instant(2), Parent: row.Uint(3)}
 		record.Key = keyOf(len(columns)-fixed, func(i int) (string, bool) { return row.Text(fixed + i) })
 		visit(record, row.String(1))
 	})
@@ -225,7 +226,7 @@ func (t *Table) Counts(ctx context.Context) ([]Count, error) {
 	return counts, err
 }
 
-// InputTypes returns the input types, folded, that Crawling records have.
+// InputTypes returns the input types of the Crawling records, as FoldInputType spells them.
 func (t *Table) InputTypes(ctx context.Context) ([]string, error) {
 	if t.inputType == nil {
 		return nil, nil

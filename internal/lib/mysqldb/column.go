@@ -16,20 +16,20 @@ import (
 type Column struct {
 	// Name is spelled as in the table, and so as in events.
 	Name string
-	// Type is the bare type, such as varchar.
+	// Type is the type without its length, such as varchar. It is empty if the table lacks the column.
 	Type string
 	// AutoUpdates is set by ON UPDATE CURRENT_TIMESTAMP.
 	AutoUpdates bool
 
 	charset, collation string
 	zerofill           bool
-	zone               *time.Location
+	zones              Zones
 }
 
 // Of returns the column's quoted name under a table's alias.
 func (c *Column) Of(alias string) string { return alias + "." + mysqlurl.Quote(c.Name) }
 
-// Value returns an expression whose text is what events carry.
+// Value returns an SQL expression that gives the value as events spell it: 7, where ZEROFILL would show 007.
 func (c *Column) Value(alias string) string {
 	if c.zerofill {
 		return c.Of(alias) + "+0"
@@ -37,7 +37,7 @@ func (c *Column) Value(alias string) string {
 	return c.Of(alias)
 }
 
-// Bytes returns an expression for the value's bytes, text being UTF-8, which no collation applies to.
+// Bytes returns an SQL expression for the value as bytes, with text in UTF-8. Comparing those ignores the collation.
 func (c *Column) Bytes(alias string) string {
 	if c.charset == "" {
 		return "CAST(" + c.Value(alias) + " AS BINARY)"
@@ -54,18 +54,18 @@ func (c *Column) Placeholder() string {
 	return fmt.Sprintf("CONVERT(? USING %s) COLLATE %s", c.charset, c.collation)
 }
 
-// Clock returns an instant as the column shows it to this package's connections.
-func (c *Column) Clock(at Instant) time.Time {
+// WallClock returns the date and time that stand for an instant in this column, as this package's sessions see it.
+func (c *Column) WallClock(at Instant) time.Time {
 	if c.Type == "timestamp" {
-		return at.Time()
+		return at.Time().In(c.zones.Timestamp)
 	}
-	return at.Time().In(c.zone)
+	return at.Time().In(c.zones.Datetime)
 }
 
 // Image reads the columns of an event's row.
 type Image struct {
 	Row cdc.Row
-	// Err is set once a column that was asked for is missing, as after it was renamed.
+	// Err is set once the row does not fit a column that was asked for, as after the column was renamed.
 	Err error
 }
 
@@ -97,9 +97,13 @@ func (m *Image) Uint(c *Column) uint64 { return m.get(c).Uint() }
 
 // Instant returns a TIMESTAMP or DATETIME column's value.
 func (m *Image) Instant(c *Column) Instant {
-	text := m.get(c).Str
-	if strings.HasSuffix(text, "Z") {
-		return parseInstant(time.RFC3339, text, time.UTC)
+	text, isTimestamp := strings.CutSuffix(m.get(c).Str, "Z")
+	if text != "" && c.Type != "" && isTimestamp != (c.Type == "timestamp") {
+		m.Err = fmt.Errorf("the column %s has changed its type", c.Name)
 	}
-	return parseInstant("2006-01-02T15:04:05", text, c.zone)
+	zone := c.zones.Datetime
+	if isTimestamp {
+		zone = c.zones.Timestamp
+	}
+	return parseInstant("2006-01-02T15:04:05", text, zone)
 }

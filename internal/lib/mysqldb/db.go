@@ -6,7 +6,7 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
-	"math"
+	"strconv"
 	"strings"
 	"time"
 
@@ -15,18 +15,17 @@ import (
 )
 
 // Connections is the most connections that a DB opens.
-const Connections = 8
+const Connections = 12
 
 // DB is a pool of connections to one server.
 type DB struct {
 	*sql.DB
-	// Zone is the zone of DATETIME columns.
-	Zone     *time.Location
+	zones    Zones
 	database string
 }
 
-// Open prepares a pool without connecting. A nil zone means UTC.
-func Open(url string, zone *time.Location) (*DB, error) {
+// Open prepares a pool without connecting.
+func Open(url string, zones Zones) (*DB, error) {
 	cfg, err := mysqlurl.Config(url)
 	if err != nil {
 		return nil, err
@@ -36,6 +35,9 @@ func Open(url string, zone *time.Location) (*DB, error) {
 	cfg.Params = map[string]string{
 		// A statement that waits keeps the locks it has, and the application may need those.
 		"innodb_lock_wait_timeout": "1",
+		"lock_wait_timeout":        "1",
+		// Unlike capture's, these sessions write, and read tables' update times. MySQL runs the first comment, and MariaDB the second.
+		"foreign_key_checks": "1 /*!80000 , transaction_read_only = 0, information_schema_stats_expiry = 0 */ /*M! , tx_read_only = 0 */",
 	}
 	pool, err := mysqlcatalog.Open(cfg)
 	if err != nil {
@@ -44,7 +46,8 @@ func Open(url string, zone *time.Location) (*DB, error) {
 	pool.SetMaxOpenConns(Connections)
 	pool.SetMaxIdleConns(Connections)
 	pool.SetConnMaxIdleTime(3 * time.Minute)
-	return &DB{DB: pool, Zone: cmp.Or(zone, time.UTC), database: cfg.DBName}, nil
+	zones = Zones{Datetime: cmp.Or(zones.Datetime, time.UTC), Timestamp: cmp.Or(zones.Timestamp, time.UTC)}
+	return &DB{DB: pool, zones: zones, database: cfg.DBName}, nil
 }
 
 // Row is one row of a result. It is valid only during the call that receives it.
@@ -59,13 +62,27 @@ func (r Row) Text(i int) (string, bool) { return string(r.values[i]), r.values[i
 // String returns column i, or "" for NULL.
 func (r Row) String(i int) string { return string(r.values[i]) }
 
+// Uint returns column i, which is an integer, or 0 for NULL.
+func (r Row) Uint(i int) uint64 {
+	number, _ := strconv.ParseUint(r.String(i), 10, 64)
+	return number
+}
+
 // Instant returns column i, which is a TIMESTAMP or a DATETIME.
 func (r Row) Instant(i int) Instant {
 	return parseInstant(time.DateTime, string(r.values[i]), r.zones[i])
 }
 
-// Each runs a query and visits its rows as they arrive.
+// Each runs a query and visits its rows as they arrive. Its errors never quote the arguments or a row.
 func (db *DB) Each(ctx context.Context, query string, args []any, visit func(Row)) error {
+	err := db.each(ctx, query, args, visit)
+	if len(args) > 0 && !IsAccessError(err) {
+		return Redact(err)
+	}
+	return err
+}
+
+func (db *DB) each(ctx context.Context, query string, args []any, visit func(Row)) error {
 	rows, err := db.QueryContext(ctx, query, args...)
 	if err != nil {
 		return err
@@ -79,9 +96,9 @@ func (db *DB) Each(ctx context.Context, query string, args []any, visit func(Row
 	row := Row{values: make([]sql.RawBytes, len(types)), zones: make([]*time.Location, len(types))}
 	targets := make([]any, len(types))
 	for i, columnType := range types {
-		targets[i], row.zones[i] = &row.values[i], db.Zone
+		targets[i], row.zones[i] = &row.values[i], db.zones.Datetime
 		if columnType.DatabaseTypeName() == "TIMESTAMP" {
-			row.zones[i] = time.UTC
+			row.zones[i] = db.zones.Timestamp
 		}
 	}
 	for rows.Next() {
@@ -105,36 +122,4 @@ func Args[T any](values []T) []any {
 		args[i] = value
 	}
 	return args
-}
-
-// HasNumber reports whether err is the server's error with one of these numbers.
-func HasNumber(err error, numbers ...uint16) bool {
-	return mysqlcatalog.HasCode(err, numbers...)
-}
-
-// Instant is a point in time, in microseconds since 1970.
-type Instant int64
-
-// NoTime stands for NULL and for a zero date.
-const NoTime Instant = math.MinInt64
-
-// After reports whether both are real times and i is strictly the later.
-func (i Instant) After(other Instant) bool { return other != NoTime && i > other }
-
-// Time returns the instant in UTC.
-func (i Instant) Time() time.Time { return time.UnixMicro(int64(i)).UTC() }
-
-func (i Instant) String() string {
-	if i == NoTime {
-		return "NULL"
-	}
-	return i.Time().Format(time.RFC3339Nano)
-}
-
-func parseInstant(layout, text string, zone *time.Location) Instant {
-	at, err := time.ParseInLocation(layout, text, zone)
-	if err != nil {
-		return NoTime
-	}
-	return Instant(at.UnixMicro())
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/config"
@@ -13,25 +14,26 @@ import (
 	"github.com/tailrace/tailrace/internal/lib/mysqlurl"
 )
 
-// Kind is a set of column types that can play one role.
+// Kind lists the column types that are accepted for one purpose.
 type Kind []string
 
 // The kinds of column that can be asked for.
 var (
 	Integer = Kind{"tinyint", "smallint", "mediumint", "int", "bigint"}
 	Time    = Kind{"timestamp", "datetime"}
-	Label   = append(Kind{"varchar", "char", "tinytext", "text", "mediumtext", "longtext", "enum", "varbinary", "binary"}, Integer...)
+	KeyPart = append(Kind{"varchar", "char", "tinytext", "text", "mediumtext", "longtext", "enum", "varbinary", "binary"}, Integer...)
 )
 
-// Table is a table as the server describes it, with whatever does not fit the config.
+// Table is a table as the server describes it. A table that does not exist has no columns.
 type Table struct {
 	Name    cdc.TableName
 	Columns []*Column
 	// ID is the primary key if that is one integer column, else nil.
 	ID *Column
-	// Findings grows as columns and indexes are asked for.
+	// Findings lists where the table does not fit the config. Need, NeedID and WantIndex add to it.
 	Findings []cdc.Finding
 
+	db       *DB
 	captured config.Table
 	setting  string
 	indexes  map[string][]string
@@ -41,8 +43,8 @@ type Table struct {
 // Describe reads a table's columns and indexes. Setting is the config section that maps the table.
 func (db *DB) Describe(ctx context.Context, table config.Table, setting string) (*Table, error) {
 	t := &Table{
-		Name:     cdc.TableName{Schema: cmp.Or(table.Schema, db.database), Name: table.Name},
-		captured: table, setting: setting, indexes: map[string][]string{},
+		Name: cdc.TableName{Schema: cmp.Or(table.Schema, db.database), Name: table.Name},
+		db:   db, captured: table, setting: setting, indexes: map[string][]string{},
 	}
 	described, err := mysqlcatalog.Describe(ctx, db, t.Name.Schema, t.Name.Name)
 	if err != nil && !mysqlcatalog.IsDenied(err) {
@@ -51,7 +53,7 @@ func (db *DB) Describe(ctx context.Context, table config.Table, setting string) 
 	for _, c := range described.Columns {
 		t.Columns = append(t.Columns, &Column{
 			Name: c.Name, Type: c.DataType, AutoUpdates: c.AutoUpdates,
-			charset: c.Charset, collation: c.Collation, zerofill: c.Zerofill(), zone: db.Zone,
+			charset: c.Charset, collation: c.Collation, zerofill: c.Zerofill(), zones: db.zones,
 		})
 	}
 	for _, index := range described.Indexes {
@@ -60,7 +62,7 @@ func (db *DB) Describe(ctx context.Context, table config.Table, setting string) 
 
 	if len(t.Columns) == 0 {
 		t.refuse(fmt.Sprintf("table %s does not exist, or the user may not read it", t),
-			fmt.Sprintf("correct %s.table, or GRANT SELECT ON %s TO the user", setting, t.SQL()))
+			fmt.Sprintf("put the table back, correct %s.table, or GRANT SELECT ON %s TO the user", setting, t.SQL()))
 	}
 	if primary := t.indexes["PRIMARY"]; len(primary) == 1 {
 		if id := t.column(primary[0]); id != nil && slices.Contains(Integer, id.Type) {
@@ -68,6 +70,42 @@ func (db *DB) Describe(ctx context.Context, table config.Table, setting string) 
 		}
 	}
 	return t, nil
+}
+
+// Usable reports whether the table exists and has every column that was asked for.
+func (t *Table) Usable() bool {
+	return !slices.ContainsFunc(t.Findings, func(f cdc.Finding) bool { return !f.Warning })
+}
+
+// TryRead finds out whether the needed columns can be queried now. It reads no row.
+func (t *Table) TryRead(ctx context.Context) error {
+	var columns []string
+	for _, column := range t.needed {
+		columns = append(columns, column.Of("t"))
+	}
+	if err := t.db.Each(ctx, fmt.Sprintf("SELECT %s FROM %s t LIMIT 0", strings.Join(columns, ", "), t.SQL()), nil, func(Row) {}); err != nil {
+		return fmt.Errorf("read %s: %w", t, err)
+	}
+	return nil
+}
+
+// LastWrite returns when the table was last changed. If the server does not know, as after a restart, it returns the server's clock.
+func (t *Table) LastWrite(ctx context.Context) (written time.Time, err error) {
+	err = t.db.Each(ctx, "SELECT COALESCE(update_time, NOW()) FROM information_schema.tables WHERE table_schema = ? AND table_name = ?",
+		[]any{t.Name.Schema, t.Name.Name}, func(row Row) {
+			written = parseInstant(time.DateTime, row.String(0), time.UTC).Time()
+		})
+	return written, err
+}
+
+// NewestTimes returns a time column's values in the rows with the highest ids. It returns none if the table has no ID.
+func (t *Table) NewestTimes(ctx context.Context, column *Column, rows int) (times []Instant, err error) {
+	if t.ID == nil {
+		return nil, nil
+	}
+	query := fmt.Sprintf("SELECT %s FROM %s t ORDER BY %s DESC LIMIT %d", column.Of("t"), t.SQL(), t.ID.Of("t"), rows)
+	err = t.db.Each(ctx, query, nil, func(row Row) { times = append(times, row.Instant(0)) })
+	return times, err
 }
 
 func (t *Table) String() string { return t.Name.Schema + "." + t.Name.Name }
@@ -107,10 +145,10 @@ func (t *Table) Need(key, name string, kind Kind) *Column {
 	case !slices.Contains(t.needed, column):
 		t.needed = append(t.needed, column)
 	}
-	return cmp.Or(column, &Column{Name: name})
+	return cmp.Or(column, &Column{Name: name, zones: t.db.zones})
 }
 
-// NeedID adds a finding unless the table has an ID.
+// NeedID adds a finding unless the primary key is one integer column.
 func (t *Table) NeedID() {
 	if t.ID != nil {
 		t.needed = append(t.needed, t.ID)

@@ -37,36 +37,36 @@ var (
 	})
 )
 
-// tally counts one data type's records, for the metrics and for the next log line.
-type tally struct {
-	dataType                          string
+// counters count one data type's records, for the metrics and for the next log line.
+type counters struct {
+	typeName                          string
 	examinedMetric, updatedMetric     prometheus.Counter
 	examinedUnlogged, updatedUnlogged atomic.Int64
 }
 
-func newTally(dataType string) *tally {
-	return &tally{
-		dataType:       dataType,
-		examinedMetric: examinedTotal.WithLabelValues(dataType),
-		updatedMetric:  updatedTotal.WithLabelValues(dataType),
+func newCounters(typeName string) *counters {
+	return &counters{
+		typeName:       typeName,
+		examinedMetric: examinedTotal.WithLabelValues(typeName),
+		updatedMetric:  updatedTotal.WithLabelValues(typeName),
 	}
 }
 
-func (t *tally) examined(records int) {
-	t.examinedMetric.Add(float64(records))
-	t.examinedUnlogged.Add(int64(records))
+func (c *counters) examined(records int) {
+	c.examinedMetric.Add(float64(records))
+	c.examinedUnlogged.Add(int64(records))
 }
 
-func (t *tally) updated(records int) {
-	t.updatedMetric.Add(float64(records))
-	t.updatedUnlogged.Add(int64(records))
+func (c *counters) updated(records int) {
+	c.updatedMetric.Add(float64(records))
+	c.updatedUnlogged.Add(int64(records))
 }
 
 // log writes and returns the counts since the last call. It is silent when there are none.
-func (t *tally) log(ctx context.Context) (examined, updated int64) {
-	examined, updated = t.examinedUnlogged.Swap(0), t.updatedUnlogged.Swap(0)
+func (c *counters) log(ctx context.Context) (examined, updated int64) {
+	examined, updated = c.examinedUnlogged.Swap(0), c.updatedUnlogged.Swap(0)
 	if examined > 0 || updated > 0 {
-		zerolog.Ctx(ctx).Info().Str("data_type", t.dataType).Int64("examined", examined).Int64("updated", updated).Msg("verified crawls")
+		zerolog.Ctx(ctx).Info().Str("data_type", c.typeName).Int64("examined", examined).Int64("updated", updated).Msg("verified crawls")
 	}
 	return examined, updated
 }
