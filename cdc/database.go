@@ -26,7 +26,12 @@ type SlotState struct {
 	OtherDatabase string
 	// Label is what SlotKeeper.Label last stored, or "".
 	Label string
+	// Idle lists the database's other labelled slots that nothing is reading.
+	Idle []IdleSlot
 }
+
+// IdleSlot is a slot that tailrace made under another source name or namespace.
+type IdleSlot struct{ Slot, Publication, Label string }
 
 // Identifier is a source that can tell which database it reads.
 type Identifier interface {

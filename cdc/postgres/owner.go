@@ -33,14 +33,23 @@ func (s *Source) Identify(ctx context.Context) (found cdc.Database, state cdc.Sl
 	found = cdc.Database{Address: s.Address(), Names: make([]string, 1), Slot: s.slot, Publication: s.publication}
 	err = s.briefly(ctx, func(ctx context.Context, db querier) error {
 		return db.QueryRow(ctx, `
+			WITH labels AS (
+			    SELECT pubname, split_part(note, $3, 1) AS label, split_part(note, $3, 2) AS slot
+			      FROM pg_publication p, obj_description(p.oid, 'pg_publication') note)
 			SELECT system_identifier::text, current_database()::text,
 			       slot_name IS NOT NULL, coalesce(active, false), coalesce(nullif(database, current_database()), '')::text,
-			       coalesce((SELECT obj_description(oid, 'pg_publication') FROM pg_publication WHERE pubname = $2), '')
-			  FROM pg_control_system() LEFT JOIN pg_replication_slots ON slot_name = $1`, s.slot, s.publication,
-		).Scan(&found.Server, &found.Names[0], &state.Exists, &state.Active, &state.OtherDatabase, &state.Label)
+			       coalesce((SELECT label FROM labels WHERE pubname = $2), ''),
+			       (SELECT json_agg(json_build_object('Slot', slot, 'Publication', pubname, 'Label', label) ORDER BY slot)
+			          FROM labels JOIN pg_replication_slots other ON other.slot_name = slot
+			         WHERE slot <> $1::text AND NOT other.active AND other.database = current_database())
+			  FROM pg_control_system() LEFT JOIN pg_replication_slots ON slot_name = $1::text`, s.slot, s.publication, beforeSlotName,
+		).Scan(&found.Server, &found.Names[0], &state.Exists, &state.Active, &state.OtherDatabase, &state.Label, &state.Idle)
 	})
 	return found, state, err
 }
+
+// beforeSlotName joins a label and the name of its slot, in the comment on a publication.
+const beforeSlotName = "; its slot is "
 
 // Label implements cdc.SlotKeeper. A slot can have no comment, so the label is the comment on its publication.
 func (s *Source) Label(ctx context.Context, label string) error {
@@ -48,7 +57,7 @@ func (s *Source) Label(ctx context.Context, label string) error {
 		var statement string
 		err := db.QueryRow(ctx, `
 			SELECT coalesce((SELECT format('COMMENT ON PUBLICATION %I IS %L', pubname, $2::text) FROM pg_publication
-			                  WHERE pubname = $1 AND pg_has_role(pubowner, 'USAGE')), '')`, s.publication, label).Scan(&statement)
+			                  WHERE pubname = $1 AND pg_has_role(pubowner, 'USAGE')), '')`, s.publication, label+beforeSlotName+s.slot).Scan(&statement)
 		if err != nil || statement == "" {
 			return err
 		}

@@ -9,6 +9,8 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/tailrace/tailrace/internal/lib/clock"
 )
 
 // JetStream's error codes.
@@ -29,6 +31,7 @@ const (
 // limitFixes holds the fix for each refusal by JetStream that only an operator can end.
 var limitFixes = map[jetstream.ErrorCode]string{
 	accountFull:      "lower nats.max_bytes, or raise the account's max_file",
+	noPeers:          "lower nats.replicas or nats.max_bytes, or give the cluster more running servers or more room",
 	tooManyConsumers: "raise the account's max_consumers",
 	tooManyStreams:   "raise the account's max_streams; tailrace needs one for each source and queue, and three for its buckets",
 	noStorage:        "lower nats.max_bytes, or raise the account's max_file or the server's max_file_store",
@@ -53,10 +56,18 @@ func creationError(what string, err error) error {
 	if answer, ok := errors.AsType[*jetstream.APIError](err); ok && limitFixes[answer.ErrorCode] != "" {
 		return refuse(limitFixes[answer.ErrorCode], "NATS will not create %s: %s", what, answer.Description)
 	}
-	if errorCode(err) == noPeers { // not permanent, because a cluster that is starting says the same
-		return fmt.Errorf("create %s; if this lasts, the cluster has fewer servers than nats.replicas, or less room than nats.max_bytes: %w", what, err)
-	}
 	return fmt.Errorf("create %s: %w", what, err)
+}
+
+// awaitPeers calls create again for a few seconds while a cluster says that it has too few servers, as one that is starting does.
+func awaitPeers[T any](ctx context.Context, create func() (T, error)) (T, error) {
+	const patience = 10 * time.Second
+	for started := time.Now(); ; {
+		created, err := create()
+		if errorCode(err) != noPeers || time.Since(started) > patience || clock.Sleep(ctx, time.Second) != nil {
+			return created, err
+		}
+	}
 }
 
 // find returns the settings of the stream with this name, or nil if there is none.
@@ -91,7 +102,7 @@ func (b *Bus) CreateStream(ctx context.Context, settings jetstream.StreamConfig)
 		return nil, err
 	}
 	settings.Replicas = b.Settings.Replicas
-	created, err := b.JetStream.CreateOrUpdateStream(ctx, settings)
+	created, err := awaitPeers(ctx, func() (jetstream.Stream, error) { return b.JetStream.CreateOrUpdateStream(ctx, settings) })
 	return created, creationError("stream "+settings.Name, err)
 }
 
@@ -167,10 +178,11 @@ func (b *Bus) findOwnBuckets(ctx context.Context) (map[string]*jetstream.StreamC
 
 // createBucket creates or updates a bucket. It sets a size limit only if the account demands one.
 func (b *Bus) createBucket(ctx context.Context, settings jetstream.KeyValueConfig) (jetstream.KeyValue, error) {
-	bucket, err := b.JetStream.CreateOrUpdateKeyValue(ctx, settings)
+	create := func() (jetstream.KeyValue, error) { return b.JetStream.CreateOrUpdateKeyValue(ctx, settings) }
+	bucket, err := awaitPeers(ctx, create)
 	if errorCode(err) == maxBytesRequired {
 		settings.MaxBytes = int64(min(max(b.Settings.MaxBytes/8, humanize.MiByte), 64*humanize.MiByte))
-		bucket, err = b.JetStream.CreateOrUpdateKeyValue(ctx, settings)
+		bucket, err = awaitPeers(ctx, create)
 	}
 	return bucket, creationError("bucket "+settings.Bucket, err)
 }

@@ -59,6 +59,17 @@ func TestLimitsThatRunCannotWorkUnder(t *testing.T) {
 	requireRefused(t, a.App, "max_request_batch", "check", "run")
 }
 
+func TestMoreReplicasThanTheClusterHasServers(t *testing.T) {
+	t.Parallel()
+	l, cluster := newLedger(t, devdb.Postgres), testkit.StartCluster(t)
+	settings := fmt.Sprintf("url: %q, max_bytes: 64MiB, replicas: ", cluster.URL)
+	testkit.NewApp(t, l.config(settings+"3")).Run("check")
+	app := testkit.NewApp(t, l.config(settings+"5")).Start()
+	requireRefused(t, app, "lower nats.replicas", "check")
+	app.AwaitLog("lower nats.replicas")
+	require.Empty(t, streamNames(t, testkit.JetStream(t, cluster.URL)))
+}
+
 // documentedPermissions returns the block that docs/nats.md gives.
 func documentedPermissions(t *testing.T) string {
 	page, err := os.ReadFile("../../../docs/nats.md")

@@ -29,6 +29,8 @@ func requireStranger(t *testing.T, app *testkit.App, source string) {
 	requireRefused(t, app, "nats.namespace", "check", "run", "status", "wait", "snapshot "+source, "teardown --yes "+source, "dead-letters drop --all")
 }
 
+var dropStatement = regexp.MustCompile(`SELECT pg_drop_replication_slot\S+ DROP PUBLICATION IF EXISTS \w+;`)
+
 func slotsOf(db *testkit.DB) []string {
 	return db.Strings("SELECT slot_name FROM pg_replication_slots WHERE database = current_database() ORDER BY 1")
 }
@@ -255,7 +257,7 @@ func TestASlotOnAnotherServerStaysVisible(t *testing.T) {
 	require.Contains(t, app.Try("snapshot", "db", "--new-database").Stderr, "pg_drop_replication_slot")
 	moved.requireConverged(app.Start())
 
-	statement := regexp.MustCompile(`SELECT pg_drop_replication_slot\S+ DROP PUBLICATION IF EXISTS \w+;`).FindString(app.Run("check"))
+	statement := dropStatement.FindString(app.Run("check"))
 	require.NotEmpty(t, statement)
 	require.Contains(t, app.Run("status", "--json"), statement)
 	app.Stop()
@@ -282,6 +284,31 @@ func TestARenamedSourceLeavesNoSlot(t *testing.T) {
 	require.Equal(t, []string{"tailrace_shop"}, l.Strings("SELECT pubname FROM pg_publication"))
 	require.NotContains(t, app.Run("check"), "teardown")
 	requireRefused(t, app, "there is no source", "teardown db --yes")
+
+	// A new namespace hides the old one's records, so the slot is found by its label.
+	app.Stop()
+	app.Configure(l.config("namespace: new_one, url: " + natsURL))
+	l.Exec(dropStatement.FindString(app.Run("check")))
+	require.Empty(t, slotsOf(l.DB))
+	require.NotContains(t, app.Run("check"), "pg_drop_replication_slot")
+}
+
+// A staging server is often made from a backup of production's disk, and so has production's system identifier.
+func TestACloneOfTheServerIsAStranger(t *testing.T) {
+	t.Parallel()
+	l, natsURL := privateLedger(t, devdb.Postgres), testkit.InProcessNATS(t)
+	clone := l.Standby()
+	clone.Exec("SELECT pg_promote()")
+	first := l.start("url: " + natsURL)
+	first.Stop()
+	requireRefused(t, testkit.NewApp(t, ledgerConfig(clone.URL, "url: "+natsURL)), "nats.namespace", "check", "run", "snapshot db")
+
+	// For the installation itself the same is a failover without the slot, which is a gap like any other.
+	first.Configure(ledgerConfig(clone.URL, "url: "+natsURL))
+	old := l.Server.Addr
+	l.DB = clone
+	l.requireRepairedBySnapshot(first.Start(), "is gone")
+	require.Contains(t, first.Run("check"), "behind on "+old)
 }
 
 func TestAStreamOrBucketOfTheUsersIsLeftAlone(t *testing.T) {

@@ -76,3 +76,11 @@ func abandonedWarning(slot stream.AbandonedSlot) cdc.Finding {
 			dropStatement(slot.Database), slot.Source),
 	}
 }
+
+func idleWarning(database cdc.Database) cdc.Finding {
+	return cdc.Finding{
+		Warning: true,
+		Problem: fmt.Sprintf("slot %s keeps WAL on %s, and nothing reads it; it was last read with this data_dir, under another namespace or source name", database.Slot, database.Address),
+		Fix:     "unless another config still uses it, run there: " + dropStatement(database),
+	}
+}

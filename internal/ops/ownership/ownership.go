@@ -21,6 +21,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -63,13 +64,19 @@ func New(c *config.Config, sources map[string]capture.Source, set processors.Set
 
 var urlPassword = regexp.MustCompile(`:[^:@/,]*@`)
 
-// placeOf returns a hash of where this process runs and where it keeps its streams.
+// placeOf returns two hashes, joined by a hyphen: of where this process runs, and of where it keeps its streams.
 func placeOf(c *config.Config) string {
+	hash := func(parts ...string) string { return fmt.Sprintf("%.6x", sha256.Sum256(fmt.Appendf(nil, "%q", parts))) }
 	host, _ := os.Hostname()          // without it, the other parts still differ
 	dir, _ := filepath.Abs(c.DataDir) // likewise
 	url := urlPassword.ReplaceAllString(c.NATS.URL, "@")
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q", []string{host, dir, url, filepath.Base(c.NATS.Credentials), c.NATS.Domain, c.NATS.Namespace}))
-	return fmt.Sprintf("%x", sum[:8])
+	return hash(host, dir) + "-" + hash(url, filepath.Base(c.NATS.Credentials), c.NATS.Domain, c.NATS.Namespace)
+}
+
+// sameFolder reports whether two places have one host and data_dir.
+func sameFolder(a, b string) bool {
+	folder, _, _ := strings.Cut(a, "-")
+	return strings.HasPrefix(b, folder+"-")
 }
 
 // Check returns a finding for all that belongs to another installation, and a warning

@@ -83,7 +83,27 @@ func judge(e evidence) (verdict, error) {
 	for _, slot := range v.claim.Abandoned {
 		v.warnings = append(v.warnings, abandonedWarning(slot))
 	}
+	v.warnOfIdleSlots()
 	return v, nil
+}
+
+// warnOfIdleSlots names the slots that were last read from this folder and that NATS has no record of, as after a change of namespace.
+func (v *verdict) warnOfIdleSlots() {
+	known := map[string]bool{}
+	for _, owner := range v.claim.Sources {
+		known[owner.Database.Slot] = true
+	}
+	for _, slot := range v.claim.Abandoned {
+		known[slot.Database.Slot] = true
+	}
+	for _, s := range v.sources {
+		for _, idle := range s.slot.Idle {
+			if !known[idle.Slot] && sameFolder(v.place, parseLabel(idle.Label).place) {
+				known[idle.Slot] = true
+				v.warnings = append(v.warnings, idleWarning(cdc.Database{Address: s.database.Address, Slot: idle.Slot, Publication: idle.Publication}))
+			}
+		}
+	}
 }
 
 // recoverID returns the id to use if NATS has none for us: the one from before NATS lost its storage, or a new one.
