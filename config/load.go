@@ -85,7 +85,8 @@ func parse(text []byte) (*Config, error) {
 	return &c, c.complete()
 }
 
-// readYAML leaves each value as the text that was written. YAML's own guess would turn a status of 01 into 1.
+// readYAML parses the file, and keeps each value as the text that was written.
+// YAML would otherwise guess types, and turn a status of 01 into the number 1.
 func readYAML(text []byte) (tree map[string]any, err error) {
 	var document yaml.Node
 	documents := yaml.NewDecoder(bytes.NewReader(text))
@@ -104,6 +105,7 @@ func readYAML(text []byte) (tree map[string]any, err error) {
 	return tree, err
 }
 
+// keepText marks every value as a string, except null and the merge key.
 func keepText(node *yaml.Node) {
 	if node.Kind == yaml.ScalarNode && node.Tag != "!!null" && node.Tag != "!!merge" {
 		node.Tag = "!!str"
@@ -113,7 +115,7 @@ func keepText(node *yaml.Node) {
 	}
 }
 
-// parseScalar is for the types whose own parsers do not say what they need.
+// parseScalar decodes durations and booleans, with errors that say how to write one.
 func parseScalar(_, to reflect.Type, value any) (parsed any, err error) {
 	var needed string
 	switch text, isText := value.(string); {
@@ -132,7 +134,7 @@ func parseScalar(_, to reflect.Type, value any) (parsed any, err error) {
 	return parsed, nil
 }
 
-// variable also matches a shell's ${NAME:-default}, so that it is refused and not taken for a password.
+// variable matches ${NAME}. It also matches the shell's ${NAME:-default}, so that this is refused and not used as literal text.
 var variable = regexp.MustCompile(`\$\{\w[^}]*\}`)
 
 // expandVariables replaces ${VAR} in values after the YAML is parsed, so that
@@ -140,7 +142,7 @@ var variable = regexp.MustCompile(`\$\{\w[^}]*\}`)
 func expandVariables(_, to reflect.Type, value any) (any, error) {
 	text, isText := value.(string)
 	if !isText || to.Kind() == reflect.Pointer && to.Elem().Kind() == reflect.String {
-		return value, nil // behind a pointer, the text comes by again
+		return value, nil // the decoder calls this again for the string that a *string points to
 	}
 	var unset error
 	text = variable.ReplaceAllStringFunc(text, func(reference string) string {

@@ -88,13 +88,14 @@ func engineOf(url string) Engine {
 	return ""
 }
 
-// userInfo returns all of a URL that could be its user and password.
+// userInfo returns the part of a URL between :// and its last @, which holds any user and password.
 func userInfo(url string) string {
 	_, rest, _ := strings.Cut(url, "://")
 	return rest[:max(strings.LastIndex(rest, "@"), 0)]
 }
 
-// checkPostgresURL refuses a password that the driver would split, and then print and look up as a host's name.
+// checkPostgresURL refuses a password with a bare @ or /. The driver would take the
+// rest of that password for a host name, send it to DNS and print it in errors.
 func checkPostgresURL(key, url string) error {
 	switch {
 	case engineOf(url) != Postgres:
@@ -141,7 +142,7 @@ func (s *Source) find(table Table) (Table, bool) {
 	return namesakes[0], true
 }
 
-// notCaptured says that find has failed for the table that a mapping's key names.
+// notCaptured is the error for a config key that names a table which the source does not capture.
 func (s *Source) notCaptured(key string, table Table) error {
 	return fmt.Errorf("table %s is not captured; add it to sources.%s.tables, or set %s to one of %v", table, s.Name, key, s.Tables)
 }

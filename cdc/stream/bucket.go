@@ -51,8 +51,8 @@ func Load[T any](ctx context.Context, bucket jetstream.KeyValue, key string) (va
 	return value, entry.Revision(), json.Unmarshal(entry.Value(), &value)
 }
 
-// Swap stores a value if the key is still at the revision that Load gave.
-// Otherwise IsConflict holds for its error.
+// Swap stores a value if the key is still at the revision that Load gave. If another
+// process has written the key since, Swap returns an error that IsConflict recognises.
 func Swap[T any](ctx context.Context, bucket jetstream.KeyValue, key string, value T, revision uint64) error {
 	body, err := json.Marshal(value)
 	if err != nil {

@@ -43,7 +43,7 @@ func Filters(consumer *jetstream.ConsumerInfo) []string {
 	return consumer.Config.FilterSubjects
 }
 
-// EventFilters returns the subjects of the events that a consumer wants.
+// EventFilters returns the subjects of the events that a consumer receives, without those of checkpoints and fragments.
 func (s *Stream) EventFilters(consumer *jetstream.ConsumerInfo) []string {
 	subjects := Filters(consumer)
 	if len(subjects) == 0 || subjects[0] == ">" {
@@ -52,8 +52,8 @@ func (s *Stream) EventFilters(consumer *jetstream.ConsumerInfo) []string {
 	return slices.DeleteFunc(slices.Clone(subjects), s.Bus.Names.IsInternal)
 }
 
-// Overtaken counts the messages that a limit set on the stream by somebody else has removed ahead of a
-// consumer. One with a filter and nothing pending has merely had no reason to move.
+// Overtaken counts the messages that were removed before a consumer got them, as when an operator sets a limit on the stream.
+// A consumer with a filter and nothing pending has lost none: it lags only because no later message matches its filter.
 func (v View) Overtaken(consumer *jetstream.ConsumerInfo) uint64 {
 	if len(Filters(consumer)) > 0 && consumer.NumPending == 0 {
 		return 0

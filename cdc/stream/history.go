@@ -18,7 +18,7 @@ type History struct{ stream *Stream }
 // History returns the stream's past events.
 func (s *Stream) History() History { return History{s} }
 
-// Range returns the stream's present messages from an offset on.
+// Range returns the sequences from an offset to the stream's present end.
 func (h History) Range(ctx context.Context, from Offset) (Range, error) {
 	return h.stream.Bus.Locate(ctx, h.stream.Name(), from)
 }
@@ -30,14 +30,14 @@ func (h History) Scan(ctx context.Context, span Range, each func(cdc.Event) erro
 
 // ScanJSON is Scan without the parsing. more tells whether further events are already waiting.
 func (h History) ScanJSON(ctx context.Context, span Range, each func(seq uint64, body []byte, more bool) error, tables ...cdc.TableName) error {
-	return h.scanWhole(ctx, span, tables, func(meta *jetstream.MsgMetadata, body []byte) error {
+	return h.scanJoined(ctx, span, tables, func(meta *jetstream.MsgMetadata, body []byte) error {
 		return each(meta.Sequence.Stream, body, meta.NumPending > 0)
 	})
 }
 
-// Skim reads the events of a few tables between two cursors. The server passes over the other messages, which costs
-// far less than delivering them. each gets an event, the cursor just before it, and an estimate of the stream's
-// bytes between from and it. The result is that estimate for the whole span.
+// Skim reads the events of a few tables between two cursors. The server skips all other messages, which is far
+// cheaper than delivering them. The callback gets an event, the cursor just before that event, and an estimate
+// of the stream's bytes from the first cursor to the event. The result is the same estimate up to the second cursor.
 func (h History) Skim(ctx context.Context, from, to Cursor, tables []cdc.TableName, each func(event *cdc.Event, before Cursor, passed int64)) (passed int64, err error) {
 	v, err := h.stream.View(ctx)
 	if err != nil {
@@ -59,15 +59,15 @@ func (h History) Skim(ctx context.Context, from, to Cursor, tables []cdc.TableNa
 }
 
 func (h History) scanEvents(ctx context.Context, span Range, tables []cdc.TableName, each func(event cdc.Event, stored time.Time) error) error {
-	return h.scanWhole(ctx, span, tables, func(meta *jetstream.MsgMetadata, body []byte) error {
+	return h.scanJoined(ctx, span, tables, func(meta *jetstream.MsgMetadata, body []byte) error {
 		if event, err := cdc.ParseEvent(meta.Sequence.Stream, body); err == nil {
 			return each(event, meta.Timestamp)
 		}
-		return nil // somebody else's message; followers make it a dead letter
+		return nil // tailrace did not write this message; followers make it a dead letter
 	})
 }
 
-func (h History) scanWhole(ctx context.Context, span Range, tables []cdc.TableName, each Visitor) error {
+func (h History) scanJoined(ctx context.Context, span Range, tables []cdc.TableName, each Visitor) error {
 	var subjects []string
 	for _, table := range tables {
 		subjects = append(subjects, h.stream.Bus.Names.Table(h.stream.Source, table))
@@ -106,13 +106,14 @@ func (h History) Assemble(ctx context.Context, seq uint64, body []byte) (cdc.Eve
 	return cdc.ParseEvent(seq, body)
 }
 
-// join returns an event's JSON. If body is the stub of a large event, it joins the fragments before it.
+// join returns an event's JSON. A large event is stored as fragments, followed by a short
+// message whose "parts" field counts them. Given that message, join reads the fragments.
 func (h History) join(ctx context.Context, seq uint64, body []byte) ([]byte, error) {
 	if !bytes.Contains(body, []byte(`,"parts":`)) {
 		return body, nil
 	}
-	parts := gjson.GetBytes(body, "parts").Uint()
-	if parts == 0 {
+	fragments := gjson.GetBytes(body, "parts").Uint()
+	if fragments == 0 {
 		return body, nil // the text was a column's name
 	}
 	v, err := h.stream.View(ctx)
@@ -120,13 +121,13 @@ func (h History) join(ctx context.Context, seq uint64, body []byte) ([]byte, err
 		return nil, err
 	}
 	var whole []byte
-	for part := seq - parts; part < seq; part++ {
-		msg, err := v.GetMsg(ctx, part)
+	for at := seq - fragments; at < seq; at++ {
+		msg, err := v.GetMsg(ctx, at)
 		if err != nil {
-			return nil, fmt.Errorf("read fragment %d of the event at sequence %d: %w", part, seq, err)
+			return nil, fmt.Errorf("read fragment %d of the event at sequence %d: %w", at, seq, err)
 		}
 		if whole == nil {
-			whole = make([]byte, 0, min(len(msg.Data)*int(parts), cdc.MaxEventBytes))
+			whole = make([]byte, 0, min(len(msg.Data)*int(fragments), cdc.MaxEventBytes))
 		}
 		whole = append(whole, msg.Data...)
 	}

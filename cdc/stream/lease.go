@@ -18,20 +18,20 @@ const (
 	leaseTTL     = 5 * time.Second
 	leaseRenewal = time.Second
 	leasePoll    = 400 * time.Millisecond
-	// giveWayAfter is how long a failing holder keeps the lease before another copy gets a try.
+	// giveWayAfter is how long a part may keep failing before it releases the lease, so that another copy can try.
 	giveWayAfter = 30 * time.Second
 )
 
 var (
 	errLeaseLost = errors.New("the lease ran out")
-	// errLeaseTaken is the conflict with another copy. A holder can also conflict with a late renewal of its own.
+	// errLeaseTaken means that another copy has the lease. A plain conflict may instead come from this process's own late renewal.
 	errLeaseTaken = fmt.Errorf("another copy holds the lease: %w", jetstream.ErrKeyExists)
 )
 
 // Lead runs work in one process at a time, and again after each error, until ctx ends.
 //
-// The lease only keeps copies from competing. A process can freeze and wake up believing that it
-// still leads, so work must make sure for itself that such a process cannot overwrite anything.
+// The lease is not a lock. A process can freeze, lose the lease, and wake up still running work.
+// So work must protect its own writes, for example by comparing a stored cursor in the same transaction.
 func (p *Part) Lead(ctx context.Context, work func(context.Context) error) error {
 	ctx = p.Logging(ctx)
 	p.setIdle(Starting)
@@ -61,7 +61,8 @@ func (p *Part) Lead(ctx context.Context, work func(context.Context) error) error
 	}
 }
 
-// Share runs work beside any number of other copies, and again after each error, until ctx ends.
+// Share runs work without a lease, so that any number of copies can run it at once,
+// and again after each error, until ctx ends.
 func (p *Part) Share(ctx context.Context, work func(context.Context) error) error {
 	ctx = p.Logging(ctx)
 	p.setIdle(Starting)
@@ -134,7 +135,7 @@ func (p *Part) hold(ctx context.Context, revision uint64, work func(context.Cont
 	p.withdraw(ctx, p.name, jetstream.LastRevision(revision))
 }
 
-// renew finishes even if ctx ends, so that the holder knows the revision with which to give the lease up.
+// renew extends the lease. It finishes even if ctx ends, because releasing the lease needs its latest revision.
 func (p *Part) renew(ctx context.Context, revision uint64) (uint64, error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaseRenewal)
 	defer cancel()

@@ -10,8 +10,8 @@ import (
 	"github.com/rs/zerolog"
 )
 
-// Loss is what one of the users' consumers never got because its history ran out. It has to be
-// written down beforehand: a purge moves the server's consumers on as if they had read everything.
+// Loss counts the events that expired before a consumer of the user's had read them. It is recorded
+// before the purge, because afterwards the server shows the consumer as having read them.
 type Loss struct {
 	Events uint64 `json:"events"`
 	// Through is the last sequence counted, so that none is counted twice.
@@ -25,7 +25,7 @@ func lossID(consumer *jetstream.ConsumerInfo) string {
 	return fmt.Sprintf("%s %d", consumer.Name, consumer.Created.UnixNano())
 }
 
-// recordLosses counts the events before keep that the users' durable consumers have not finished.
+// recordLosses adds up, for each durable consumer of the user's, the unacknowledged events before the sequence keep.
 func (r Retention) recordLosses(ctx context.Context, v View, keep uint64) error {
 	consumers, err := v.Durables(ctx)
 	if err != nil {
@@ -60,7 +60,7 @@ func (r Retention) countMissed(ctx context.Context, consumer *jetstream.Consumer
 	if span.Len() == 0 || Unfinished(consumer) == 0 {
 		return 0, nil
 	}
-	// Another copy may purge the span meanwhile. The scan then runs past its end, or waits for what never comes.
+	// Another copy may purge the span meanwhile. The scan then gets later messages, or none, so it needs a time limit.
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
 	defer cancel()
 	for _, subject := range r.stream.EventFilters(consumer) {

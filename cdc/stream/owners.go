@@ -53,7 +53,7 @@ func (b *Bus) Owners(ctx context.Context) (Owners, error) {
 	return owners, err
 }
 
-// SaveOwners stores a changed record. IsConflict holds for its error if another process has stored one since it was read.
+// SaveOwners stores a changed record. Like Swap, it fails if another process has stored one since it was read.
 func (b *Bus) SaveOwners(ctx context.Context, owners Owners) error {
 	return Swap(ctx, b.state, ownersKey, owners, owners.Revision)
 }

@@ -30,7 +30,7 @@ var retries = promauto.NewCounterVec(prometheus.CounterOpts{
 type Part struct {
 	name  string
 	parts *Parts
-	// changed asks for the report to be published now.
+	// changed wakes the goroutine that publishes the report, so that a new state shows at once.
 	changed chan struct{}
 
 	mu       sync.Mutex
@@ -145,7 +145,7 @@ func (p *Part) setIdle(state State) {
 	p.show(state)
 }
 
-// show and showFault need p.mu.
+// show puts a state in the report, and showFault an error. The caller must hold p.mu.
 func (p *Part) show(state State) {
 	if p.report.State != state {
 		p.report.Since = time.Now()

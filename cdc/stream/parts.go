@@ -22,7 +22,7 @@ type Parts struct {
 	leases jetstream.KeyValue
 	// restoreBuckets creates the buckets again, in case NATS has lost its storage.
 	restoreBuckets func(context.Context)
-	// holder tells this process from other copies.
+	// holder names this process in its leases and reports, as host:pid:tag.
 	holder string
 	alert  func(subject, message string)
 
@@ -84,7 +84,8 @@ func (p *Parts) Leader(ctx context.Context, part string) (report Report, up bool
 	return report, revision != 0, err
 }
 
-// AwaitIdle fails if some process leads the part. It waits out the lease of one that has died.
+// AwaitIdle returns nil once no process holds the part's lease. It fails if the lease is
+// renewed meanwhile. If the holder has died, it waits the few seconds until the lease expires.
 func (p *Parts) AwaitIdle(ctx context.Context, part string) error {
 	for first := uint64(0); ; {
 		holder, revision, err := Load[Report](ctx, p.leases, part)

@@ -15,11 +15,11 @@ import (
 	"github.com/tailrace/tailrace/internal/lib/clock"
 )
 
-// AnswerTime is how long a question about progress is left open. After that the answer is "not yet", and it is asked again.
+// AnswerTime is how long a part works on a request about its progress before it replies "not yet". The caller then asks again.
 const AnswerTime = time.Second
 
-// Progress lets any process wait for the one that captures or follows a stream, by request and reply.
-// It does not read stored sequences, since those can be ahead of a stream that has lost its last messages.
+// Progress lets any process wait until a stream's capture or a follower has caught up. It asks the running part by a NATS
+// request. Saved cursors would not do: after a power cut, they can be ahead of a stream that has lost its last messages.
 type Progress struct{ stream *Stream }
 
 // Progress returns the means to wait for the stream's capture and followers.
@@ -42,7 +42,7 @@ func (p Progress) followerSubject(name string) string {
 }
 
 // AwaitCapture waits until everything committed in the source before the call is in the stream,
-// at or below the sequence in the answer, and no snapshot is unfinished. It rides out restarts.
+// at or below the sequence in the answer, and no snapshot is unfinished. It keeps waiting while capture is down.
 func (p Progress) AwaitCapture(ctx context.Context) (Reached, error) {
 	return p.ask(ctx, p.captureSubject(), nuid.Next())
 }
@@ -113,7 +113,7 @@ func (p Progress) askOnce(ctx context.Context, subject, question string, timeout
 // problemHeader holds Reached.Problem as a JSON string, since a header cannot have line breaks.
 const problemHeader = "Tailrace-Problem"
 
-// answer replies to questions until ctx ends. A question that is asked again joins the search that is under way.
+// answer replies to questions until ctx ends. If a question is repeated, it shares the call of find that is still running.
 func (p Progress) answer(ctx context.Context, subject, part string, find func(question string) (uint64, error)) error {
 	questions := make(chan *nats.Msg, 256)
 	subscription, err := p.stream.Bus.JetStream.Conn().ChanSubscribe(subject, questions)

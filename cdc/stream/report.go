@@ -20,7 +20,7 @@ const (
 	Stopped  State = "stopped"
 )
 
-// ErrFull holds capture back until consumers have read enough for history to be discarded.
+// ErrFull means that the stream is at nats.max_bytes. Capture waits until consumers have read enough for history to be discarded.
 var ErrFull = errors.New("the stream is full, so capture waits for its consumers; `tailrace status` shows which is behind, and nats.max_bytes sets the size")
 
 // stateAfter returns the state that an error puts a part in.

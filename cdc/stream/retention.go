@@ -40,34 +40,35 @@ func (r Retention) Run(ctx context.Context, part *Part) {
 	})
 }
 
-// crowded reports whether the stream is three quarters full.
-func (v View) crowded() bool { return int64(v.Bytes) > v.CachedInfo().Config.MaxBytes*3/4 }
+// nearlyFull reports whether the stream is three quarters full.
+func (v View) nearlyFull() bool { return int64(v.Bytes) > v.CachedInfo().Config.MaxBytes*3/4 }
 
-// AwaitRoom returns when a full stream is worth another try: once history has been discarded, or after a while.
+// AwaitRoom waits until some messages of a full stream have been discarded, but for half a minute at most.
 func (r Retention) AwaitRoom(ctx context.Context) {
 	const patience = 30 * time.Second
 	full, err := r.stream.View(ctx)
-	for v, started := full, time.Now(); err == nil && v.crowded() && v.FirstSeq == full.FirstSeq && time.Since(started) < patience; {
+	for v, started := full, time.Now(); err == nil && v.nearlyFull() && v.FirstSeq == full.FirstSeq && time.Since(started) < patience; {
 		if err = clock.Sleep(ctx, 100*time.Millisecond); err == nil {
 			v, err = r.stream.View(ctx)
 		}
 	}
 }
 
-// discard purges up to a checkpoint, or to its base, so that capture can resume from what remains, and that holds only whole events.
+// discard purges the messages that are old enough and that every follower has read. It cuts just before a checkpoint,
+// or before the earlier messages that the checkpoint needs. So capture can always resume, and no large event is cut in two.
 func (r Retention) discard(ctx context.Context) error {
 	v, err := r.stream.View(ctx)
 	if err != nil || v.Msgs == 0 {
 		return err
 	}
 	now, history := v.CachedInfo().TimeStamp, r.stream.Bus.Settings.History
-	crowded := v.crowded()
-	if !crowded && now.Sub(v.FirstTime) < history+history/100 {
+	nearlyFull := v.nearlyFull()
+	if !nearlyFull && now.Sub(v.FirstTime) < history+history/100 {
 		return nil
 	}
 
 	cutoff := now.Add(-history)
-	if crowded {
+	if nearlyFull {
 		room, err := r.roomCutoff(ctx, v)
 		if err != nil {
 			return err
@@ -81,7 +82,7 @@ func (r Retention) discard(ctx context.Context) error {
 		return err
 	}
 	read := v.LastSeq
-	for _, saved := range cursors { // by time too, since a cursor's sequence is too high after the stream has lost messages
+	for _, saved := range cursors { // the time counts too: after a power cut, a cursor's sequence can be beyond unread messages
 		read, cutoff = min(read, saved.Cursor.Seq), earliest(cutoff, time.Unix(0, saved.Cursor.Stored))
 	}
 
@@ -102,10 +103,10 @@ func (r Retention) discard(ctx context.Context) error {
 	return v.Purge(ctx, jetstream.WithPurgeSequence(first))
 }
 
-// roomCutoff returns the time before which a crowded stream's messages may go early: the oldest
-// third of them, less what the users' durable consumers have yet to read. Those consumers get all of nats.history.
+// roomCutoff returns the time before which messages may be discarded to make room, although they are younger than
+// nats.history. That is the oldest third of the stream, but nothing that a durable consumer of the user's has yet to read.
 func (r Retention) roomCutoff(ctx context.Context, v View) (time.Time, error) {
-	// Up to the next checkpoint: where small rows precede large ones, a third of the messages may not span two checkpoints.
+	// Round up to a checkpoint. If many small rows precede a few large ones, the oldest third may hold no checkpoint to cut at.
 	seq := v.LastSeq - v.Msgs*2/3
 	if checkpoint, err := v.Next(ctx, r.stream.Subject(AnyCheckpoint), seq); err != nil {
 		return time.Time{}, err

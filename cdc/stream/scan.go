@@ -17,7 +17,7 @@ type Range struct {
 	From, To uint64
 }
 
-// Forever as a Range's To goes on with messages as they arrive.
+// Forever, as the To of a Range, makes a scan wait for new messages without end.
 const Forever = math.MaxUint64
 
 // Len returns how many sequences the range spans.
@@ -35,7 +35,7 @@ var ErrExpired = errors.New("the range has expired")
 // ErrStopScan ends a scan without an error, when its callback returns it.
 var ErrStopScan = errors.New("stop scanning")
 
-// Locate returns the present messages of a JetStream stream from an offset on.
+// Locate returns the sequences of a JetStream stream from an offset to its present end.
 func (b *Bus) Locate(ctx context.Context, stream string, from Offset) (Range, error) {
 	v, err := b.View(ctx, stream)
 	if err != nil {

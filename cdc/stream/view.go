@@ -49,9 +49,9 @@ func orNil(msg *jetstream.RawStreamMsg, err error) (*jetstream.RawStreamMsg, err
 	return msg, err
 }
 
-// Last returns the last message on subject for which early holds, or nil.
-// early must hold for the messages up to some point and for none after it.
-func (v View) Last(ctx context.Context, subject string, early func(*jetstream.RawStreamMsg) bool) (*jetstream.RawStreamMsg, error) {
+// Last returns the last message on subject that meets a condition, such as "stored before noon", or nil.
+// It searches by halving, so the condition must be true for all messages up to some point and false for all after it.
+func (v View) Last(ctx context.Context, subject string, condition func(*jetstream.RawStreamMsg) bool) (*jetstream.RawStreamMsg, error) {
 	var found *jetstream.RawStreamMsg
 	for low, high := max(v.FirstSeq, 1), v.LastSeq; low <= high; {
 		middle := low + (high-low+1)/2
@@ -59,7 +59,7 @@ func (v View) Last(ctx context.Context, subject string, early func(*jetstream.Ra
 		switch {
 		case err != nil:
 			return nil, err
-		case msg != nil && msg.Sequence <= high && early(msg):
+		case msg != nil && msg.Sequence <= high && condition(msg):
 			found, low = msg, msg.Sequence+1
 		default:
 			high = middle - 1
@@ -73,14 +73,14 @@ func UpTo(seq uint64) func(*jetstream.RawStreamMsg) bool {
 	return func(msg *jetstream.RawStreamMsg) bool { return msg.Sequence <= seq }
 }
 
-// Holds reports whether the stream has the very message that the cursor names.
+// Holds reports whether the stream still has the cursor's message, and not another that got its sequence after a power cut.
 func (v View) Holds(ctx context.Context, c Cursor) (bool, error) {
 	msg, err := v.At(ctx, c.Seq)
 	return c.Seq == 0 || msg != nil && msg.Time.UnixNano() == c.Stored, err
 }
 
-// Resolve returns the last sequence that a cursor covers. If the stream has lost the
-// cursor's message, that is the last one stored no later than it.
+// Resolve returns the sequence of the last message that a follower with this cursor has handled. Normally that is the
+// cursor's own. If the stream has lost that message, it is the last one that was stored no later than the lost one.
 func (v View) Resolve(ctx context.Context, c Cursor) (uint64, error) {
 	if holds, err := v.Holds(ctx, c); holds || err != nil {
 		return c.Seq, err

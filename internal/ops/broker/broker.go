@@ -107,7 +107,7 @@ func baseOptions(ctx context.Context, role Role) []nats.Option {
 		nats.Name("tailrace"),
 		nats.MaxReconnects(-1),
 		nats.ReconnectWait(200 * time.Millisecond),
-		nats.ReconnectBufSize(-1), // a message sent later would be out of order
+		nats.ReconnectBufSize(-1), // no buffer: a message sent after the reconnect could arrive out of order
 		nats.IgnoreAuthErrorAbort(),
 		nats.PingInterval(2 * time.Second),
 		nats.MaxPingsOutstanding(3),

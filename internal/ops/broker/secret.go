@@ -39,8 +39,8 @@ func Secret(c *config.Config) (string, error) {
 	return secret, nil
 }
 
-// prepareDataDir comes before all that creates files there. It keeps a command
-// under sudo from leaving files that the directory's owner could not open.
+// prepareDataDir creates data_dir, and must be called before any file is created in it. It refuses to
+// let root write in another user's data_dir, because that user's `run` could not open root's files.
 func prepareDataDir(dir string) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return fmt.Errorf("data_dir: %w", err)
@@ -55,7 +55,8 @@ func prepareDataDir(dir string) error {
 	return nil
 }
 
-// generateSecret links a finished file into place, so that of two processes that start together one wins whole.
+// generateSecret writes the secret to a temporary file and then links that into place.
+// If two processes start together, both then read the same complete secret.
 func generateSecret(c *config.Config) error {
 	if err := prepareDataDir(c.DataDir); err != nil {
 		return err
