@@ -110,6 +110,8 @@ type CrawlRecords struct {
 	Key       string `yaml:"key"`
 	InputType string `yaml:"input_type"`
 	Parent    string `yaml:"parent"`
+	// DeletedAt names the column that marks a row as deleted, or is "" for none. Nil means deleted_at, if the table has it.
+	DeletedAt *string `yaml:"deleted_at"`
 }
 
 // CrawlRows names an analyzer table and its columns.
@@ -125,6 +127,8 @@ type CrawlRows struct {
 	InputType *string `yaml:"input_type"`
 	// Temporary rows count even when they have been deleted.
 	Temporary *bool `yaml:"temporary"`
+	// DeletedAt is as in CrawlRecords. A temporary table has no use for it.
+	DeletedAt *string `yaml:"deleted_at"`
 }
 
 // Types returns the data types that are verified.
@@ -276,6 +280,12 @@ func (r *CrawlRows) complete(defaults CrawlRows) error {
 	r.Key = cmp.Or(r.Key, defaults.Key)
 	r.InputType = cmp.Or(r.InputType, defaults.InputType, new(""))
 	r.Temporary = cmp.Or(r.Temporary, defaults.Temporary, new(false))
+	if *r.Temporary {
+		if r.DeletedAt != nil && *r.DeletedAt != "" {
+			return errors.New("analyzer.deleted_at does not apply to a temporary table, whose deleted rows count; remove it, or set temporary: false")
+		}
+		r.DeletedAt = new("")
+	}
 	if len(r.Inputs) == 0 {
 		r.Inputs = defaults.Inputs
 	}

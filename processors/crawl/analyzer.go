@@ -28,8 +28,9 @@ const (
 // analyzerTable reads the crawled rows of one data type. Its SQL calls the table a.
 type analyzerTable struct {
 	*mysqldb.Table
-	db        *mysqldb.DB
-	temporary bool
+	db         *mysqldb.DB
+	temporary  bool
+	softDelete mysqldb.SoftDelete
 
 	crawledAt, mall, inputType *mysqldb.Column
 	inputs                     []input
@@ -56,6 +57,7 @@ func describeAnalyzer(ctx context.Context, db *mysqldb.DB, settings *config.Craw
 	t := &analyzerTable{Table: described, db: db, temporary: *names.Temporary}
 	t.crawledAt = t.Need("crawled_at", names.CrawledAt, mysqldb.Time)
 	t.mall = t.Need("mall", names.Mall, mysqldb.KeyPart)
+	t.softDelete = t.SoftDelete(names.DeletedAt)
 	t.selected = []*mysqldb.Column{t.crawledAt, t.mall}
 	if t.inputType = t.Need("input_type", *names.InputType, mysqldb.KeyPart); t.inputType != nil {
 		t.selected = append(t.selected, t.inputType)
@@ -108,22 +110,25 @@ func (t *analyzerTable) keys(text func(*mysqldb.Column) (string, bool), crawled 
 	}
 }
 
-// decode visits the keys of an event's row, which may be absent.
+// decode visits the keys of an event's row, unless it is absent or soft-deleted.
 func (t *analyzerTable) decode(row cdc.Row, visit crawlVisitor) error {
 	if row == "" {
 		return nil
 	}
 	image := mysqldb.Image{Row: row}
-	t.keys(image.Text, image.Instant(t.crawledAt), visit)
+	if !t.softDelete.Deleted(&image) {
+		t.keys(image.Text, image.Instant(t.crawledAt), visit)
+	}
 	return image.Err
 }
 
+// query reads the selected columns, and after them 1 for a live row or 0 for a soft-deleted one.
 func (t *analyzerTable) query(ctx context.Context, where string, args []any, visit func(mysqldb.Row)) error {
 	columns := make([]string, len(t.selected))
 	for i, column := range t.selected {
 		columns[i] = column.Value("a")
 	}
-	query := fmt.Sprintf("SELECT %s FROM %s a WHERE %s", strings.Join(columns, ", "), t.SQL(), where)
+	query := fmt.Sprintf("SELECT %s, %s FROM %s a WHERE %s", strings.Join(columns, ", "), t.softDelete.Live("a"), t.SQL(), where)
 	if err := t.db.Each(ctx, query, args, visit); err != nil {
 		return fmt.Errorf("read %s: %w", t, err)
 	}
@@ -135,10 +140,10 @@ func (t *analyzerTable) textOf(row mysqldb.Row) func(*mysqldb.Column) (string, b
 	return func(column *mysqldb.Column) (string, bool) { return row.Text(slices.Index(t.selected, column)) }
 }
 
-// since visits the selected rows that may have been crawled after a time. The caller compares the times exactly.
+// since visits the selected live rows that may have been crawled after a time. The caller compares the times exactly.
 // The condition here only saves traffic, and starts two hours early in case daylight saving time has ended.
 func (t *analyzerTable) since(ctx context.Context, earliest mysqldb.Instant, where string, args []any, visit crawlVisitor) error {
-	where = fmt.Sprintf("(%s) AND %s >= ?", where, t.crawledAt.Of("a"))
+	where = fmt.Sprintf("(%s) AND %s AND %s >= ?", where, t.softDelete.Live("a"), t.crawledAt.Of("a"))
 	start := t.crawledAt.WallClock(earliest).Add(-2 * time.Hour)
 	return t.query(ctx, where, append(args, start.Format(time.DateTime)), func(row mysqldb.Row) {
 		t.keys(t.textOf(row), row.Instant(0), visit)

@@ -201,7 +201,9 @@ func (m *matcher) findKeys(ctx context.Context, reviews *dataType, due map[uint6
 	defer m.mu.Unlock()
 	for _, id := range keyless {
 		review := due[id]
-		if product, ok := products[review.Parent]; ok {
+		if product, ok := products[review.Parent]; ok && product.Deleted {
+			continue
+		} else if ok {
 			review.Key = product.Key
 		} else if stored, ok := surviving[id]; ok {
 			review.Parent, review.Key = stored.Parent, stored.Key // ON UPDATE CASCADE may have given it another parent

@@ -69,10 +69,12 @@ func (j *Job) Explain(ctx context.Context, typeName string, id uint64) ([]Explan
 func (t *dataType) verdict(record console.Stored, nearest []NearMiss) string {
 	_, inputType, _ := record.Key.Parts()
 	switch {
+	case record.Deleted:
+		return "it is soft-deleted, so it is left alone"
 	case !record.Crawling:
 		return "it is not Crawling, so it is left alone"
 	case record.Key == "" && t.records().Products != nil:
-		return fmt.Sprintf("its product, %d, is missing or has a NULL in its key, so nothing can match", record.Parent)
+		return fmt.Sprintf("its product, %d, is missing, is soft-deleted or has a NULL in its key, so nothing can match", record.Parent)
 	case record.Key == "":
 		return "a part of its key is NULL, so nothing can match"
 	case record.Queued == mysqldb.NoTime:
@@ -109,7 +111,11 @@ func (t *analyzerTable) nearest(ctx context.Context, record console.Record) ([]N
 		}
 		where, args := t.among(column, similar)
 		err := t.query(ctx, where, args, func(row mysqldb.Row) {
-			misses = append(misses, t.compare(record, column, t.textOf(row), row.Instant(0)))
+			miss := t.compare(record, column, t.textOf(row), row.Instant(0))
+			if deleted := row.Uint(len(t.selected)) == 0; deleted {
+				miss.Differences, miss.sameKey = append(miss.Differences, "it is soft-deleted"), false
+			}
+			misses = append(misses, miss)
 			slices.SortStableFunc(misses, nearer)
 			misses = misses[:min(len(misses), maxNearMisses)]
 		})

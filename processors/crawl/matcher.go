@@ -52,13 +52,19 @@ func (j *Job) newMatcher(types []*dataType) *matcher {
 		consoleVisible: new(mysqldb.Visibility), analyzerVisible: new(mysqldb.Visibility),
 	}
 	m.writer = newWriter(j.cfg.BatchSize)
-	m.writer.mark, m.writer.finished = mark, m.reopenUnmarked
+	m.writer.mark, m.writer.finished = j.mark, m.reopenUnmarked
 	return m
 }
 
-func mark(ctx context.Context, t *dataType, records []console.Record) (int, error) {
+func (j *Job) mark(ctx context.Context, t *dataType, records []console.Record) (int, error) {
 	changed, err := t.records().Mark(ctx, records)
 	t.counters.updated(changed)
+	if mysqldb.IsAccessError(err) {
+		// A migration may have dropped a column that we can do without, such as deleted_at. The next attempt then succeeds.
+		if described, err := j.describe(ctx, t.settings); err == nil && len(j.misfits(described)) == 0 {
+			t.tables.Store(described)
+		}
+	}
 	return changed, err
 }
 
@@ -66,7 +72,7 @@ func mark(ctx context.Context, t *dataType, records []console.Record) (int, erro
 const markedLabel = " marked Success"
 
 func (j *Job) markAndTellSlack(ctx context.Context, t *dataType, records []console.Record) (int, error) {
-	changed, err := mark(ctx, t, records)
+	changed, err := j.mark(ctx, t, records)
 	j.slack.Count(t.name+markedLabel, changed)
 	return changed, err
 }

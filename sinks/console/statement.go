@@ -31,7 +31,7 @@ func (t *Table) joinSQL() string {
 	return tables
 }
 
-// guardSQL builds a condition for those of the records that are still Crawling, with the same time and key.
+// guardSQL builds a condition for those of the records that are still Crawling and not soft-deleted, with the same time and key.
 // It joins each row's id, time and key into one binary string, since the server searches a list of strings quickly.
 func (t *Table) guardSQL(records []Record) (string, []any) {
 	owner, alias := t.keyOwner()
@@ -54,7 +54,8 @@ func (t *Table) guardSQL(records []Record) (string, []any) {
 	if len(records) > 0 {
 		list = mysqldb.List("?", len(records))
 	}
-	return fmt.Sprintf("%s IN (%s) AND %s = %s AND CONCAT(%s) IN (%[2]s)", t.ID.Of("r"), list, t.status.Of("r"), t.crawling, state), args
+	return fmt.Sprintf("%s IN (%s) AND %s AND %s AND CONCAT(%s) IN (%[2]s)",
+		t.ID.Of("r"), list, t.crawlingSQL(), owner.softDelete.Live(alias), state), args
 }
 
 // autoUpdatedColumns caches the columns declared ON UPDATE CURRENT_TIMESTAMP. An update must assign

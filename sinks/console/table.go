@@ -55,6 +55,7 @@ type Table struct {
 	autoUpdated autoUpdatedColumns
 
 	status, mall, inputType, key, parent *mysqldb.Column
+	softDelete                           mysqldb.SoftDelete
 }
 
 // Table describes a data type's table.
@@ -72,6 +73,7 @@ func (c *Console) Table(ctx context.Context, dataType *config.CrawlType) (*Table
 	t.inputType = t.Need("input_type", names.InputType, mysqldb.KeyPart)
 	t.key = t.Need("key", names.Key, mysqldb.KeyPart)
 	t.parent = t.Need("parent", names.Parent, mysqldb.Integer)
+	t.softDelete = t.SoftDelete(names.DeletedAt)
 	t.WantIndex(t.status)
 	if t.parent != nil {
 		t.Products, err = c.Table(ctx, &c.cfg.Products)
@@ -82,7 +84,7 @@ func (c *Console) Table(ctx context.Context, dataType *config.CrawlType) (*Table
 // Usable reports whether the table, and for reviews also that of products, has all that the config names.
 func (t *Table) Usable() bool { return t.Table.Usable() && (t.Products == nil || t.Products.Usable()) }
 
-// Change is a record as an event shows it. A review's Key is empty.
+// Change is a record as an event shows it. A review's Key is empty. A soft-deleted record has no Key, and is not Crawling.
 type Change struct {
 	Record
 	Crawling, Success bool
@@ -92,14 +94,15 @@ type Change struct {
 func (t *Table) Decode(row cdc.Row) (Change, error) {
 	image := mysqldb.Image{Row: row}
 	status, _ := image.Text(t.status)
+	deleted := t.softDelete.Deleted(&image)
 	change := Change{
 		Record:   Record{ID: image.Uint(t.ID), Queued: image.Instant(t.UpdatedAt)},
-		Crawling: status == t.crawling,
+		Crawling: status == t.crawling && !deleted,
 		Success:  status == strconv.FormatInt(*t.console.cfg.Statuses.Success, 10),
 	}
 	if t.parent != nil {
 		change.Parent = image.Uint(t.parent)
-	} else {
+	} else if !deleted {
 		columns := t.keyColumns()
 		change.Key = keyOf(len(columns), func(i int) (string, bool) { return image.Text(columns[i]) })
 	}
@@ -134,13 +137,15 @@ func (t *Table) keyOwner() (*Table, string) {
 	return t, "r"
 }
 
-// each visits the records that a WHERE clause selects, with their statuses.
-func (t *Table) each(ctx context.Context, where string, args []any, visit func(record Record, status string)) error {
-	columns := []string{t.ID.Value("r"), t.status.Value("r"), t.UpdatedAt.Of("r"), "0"}
+// each visits the records that a WHERE clause selects, each with its status and whether it is soft-deleted.
+// A review whose product is missing or soft-deleted has no key.
+func (t *Table) each(ctx context.Context, where string, args []any, visit func(record Record, status string, deleted bool)) error {
+	columns := []string{t.ID.Value("r"), t.status.Value("r"), t.UpdatedAt.Of("r"), "0", t.softDelete.Live("r")}
 	from := t.SQL() + " r"
 	if t.Products != nil {
 		columns[3] = t.parent.Value("r")
-		from += fmt.Sprintf(" LEFT JOIN %s p ON %s = %s", t.Products.SQL(), t.Products.ID.Of("p"), t.parent.Of("r"))
+		from += fmt.Sprintf(" LEFT JOIN %s p ON %s = %s AND %s",
+			t.Products.SQL(), t.Products.ID.Of("p"), t.parent.Of("r"), t.Products.softDelete.Live("p"))
 	}
 	owner, alias := t.keyOwner()
 	fixed := len(columns)
@@ -152,7 +157,7 @@ func (t *Table) each(ctx context.Context, where string, args []any, visit func(r
 	err := t.console.source.Each(ctx, query, args, func(row mysqldb.Row) {
 		record := Record{ID: row.Uint(0), Queued: row.Instant(2), Parent: row.Uint(3)}
 		record.Key = keyOf(len(columns)-fixed, func(i int) (string, bool) { return row.Text(fixed + i) })
-		visit(record, row.String(1))
+		visit(record, row.String(1), row.Uint(4) == 0)
 	})
 	if err != nil {
 		return fmt.Errorf("read %s: %w", t, err)
@@ -160,13 +165,18 @@ func (t *Table) each(ctx context.Context, where string, args []any, visit func(r
 	return nil
 }
 
+// crawlingSQL is the condition for records that are Crawling and not soft-deleted.
+func (t *Table) crawlingSQL() string {
+	return fmt.Sprintf("%s = %s AND %s", t.status.Of("r"), t.crawling, t.softDelete.Live("r"))
+}
+
 // EachCrawling visits the Crawling records, a page at a time.
 func (t *Table) EachCrawling(ctx context.Context, visit func(page []Record) error) error {
-	where := fmt.Sprintf("%s = %s AND %s >= ? ORDER BY %[3]s LIMIT %d", t.status.Of("r"), t.crawling, t.ID.Of("r"), pageSize)
+	where := fmt.Sprintf("%s AND %s >= ? ORDER BY %[2]s LIMIT %d", t.crawlingSQL(), t.ID.Of("r"), pageSize)
 	var page []Record
 	for next := uint64(0); ; next = page[pageSize-1].ID + 1 {
 		page = page[:0]
-		if err := t.each(ctx, where, []any{next}, func(record Record, _ string) { page = append(page, record) }); err != nil {
+		if err := t.each(ctx, where, []any{next}, func(record Record, _ string, _ bool) { page = append(page, record) }); err != nil {
 			return err
 		}
 		if err := visit(page); err != nil || len(page) < pageSize {
@@ -178,7 +188,8 @@ func (t *Table) EachCrawling(ctx context.Context, visit func(page []Record) erro
 // Stored is a record as the table holds it now.
 type Stored struct {
 	Record
-	Crawling bool
+	// Crawling is false for a record that is Deleted, that is soft-deleted, whatever its Status.
+	Crawling, Deleted bool
 	// Status is the status's name and number.
 	Status string
 }
@@ -188,8 +199,8 @@ func (t *Table) Fetch(ctx context.Context, ids []uint64) (map[uint64]Stored, err
 	found := map[uint64]Stored{}
 	for page := range slices.Chunk(ids, pageSize) {
 		where := fmt.Sprintf("%s IN (%s)", t.ID.Of("r"), mysqldb.List("?", len(page)))
-		err := t.each(ctx, where, mysqldb.Args(page), func(record Record, status string) {
-			found[record.ID] = Stored{Record: record, Crawling: status == t.crawling, Status: t.statusName(status)}
+		err := t.each(ctx, where, mysqldb.Args(page), func(record Record, status string, deleted bool) {
+			found[record.ID] = Stored{Record: record, Crawling: status == t.crawling && !deleted, Deleted: deleted, Status: t.statusName(status)}
 		})
 		if err != nil {
 			return nil, err
@@ -215,10 +226,10 @@ type Count struct {
 	Records int64
 }
 
-// Counts counts the records of each status that occurs.
+// Counts counts the records of each status that occurs, without the soft-deleted ones.
 func (t *Table) Counts(ctx context.Context) ([]Count, error) {
 	var counts []Count
-	query := fmt.Sprintf("SELECT %s, COUNT(*) FROM %s r GROUP BY 1 ORDER BY 1", t.status.Of("r"), t.SQL())
+	query := fmt.Sprintf("SELECT %s, COUNT(*) FROM %s r WHERE %s GROUP BY 1 ORDER BY 1", t.status.Of("r"), t.SQL(), t.softDelete.Live("r"))
 	err := t.console.source.Each(ctx, query, nil, func(row mysqldb.Row) {
 		records, _ := strconv.ParseInt(row.String(1), 10, 64)
 		counts = append(counts, Count{Status: t.statusName(row.String(0)), Records: records})
@@ -232,8 +243,8 @@ func (t *Table) InputTypes(ctx context.Context) ([]string, error) {
 		return nil, nil
 	}
 	var types []string
-	query := fmt.Sprintf("SELECT DISTINCT %s FROM %s r WHERE %s = %s AND %[1]s IS NOT NULL LIMIT 20",
-		t.inputType.Of("r"), t.SQL(), t.status.Of("r"), t.crawling)
+	query := fmt.Sprintf("SELECT DISTINCT %s FROM %s r WHERE %s AND %[1]s IS NOT NULL LIMIT 20",
+		t.inputType.Of("r"), t.SQL(), t.crawlingSQL())
 	err := t.console.source.Each(ctx, query, nil, func(row mysqldb.Row) {
 		types = append(types, FoldInputType(row.String(0)))
 	})
