@@ -8,15 +8,15 @@ import (
 	"github.com/tailrace/tailrace/internal/lib/mysqlcatalog"
 )
 
-// declaredTable is a table as the catalog has it now. A missing table has no columns.
-type declaredTable struct {
+// catalogTable is a table as the catalog has it now. A missing table has no columns.
+type catalogTable struct {
 	mysqlcatalog.Table
 	name cdc.TableName
 	// columns are Table.Columns, each with its kind.
-	columns []declaredColumn
+	columns []catalogColumn
 }
 
-type declaredColumn struct {
+type catalogColumn struct {
 	mysqlcatalog.Column
 	kind kind
 }
@@ -43,11 +43,11 @@ var namedKinds = map[string]kind{
 
 func quoteTable(name cdc.TableName) string { return mysqlcatalog.Quote(name.Schema, name.Name) }
 
-func describe(ctx context.Context, db mysqlcatalog.Querier, name cdc.TableName) (declaredTable, error) {
+func describe(ctx context.Context, db mysqlcatalog.Querier, name cdc.TableName) (catalogTable, error) {
 	described, err := mysqlcatalog.Describe(ctx, db, name.Schema, name.Name)
-	table := declaredTable{Table: described, name: name}
+	table := catalogTable{Table: described, name: name}
 	for _, c := range described.Columns {
-		column := declaredColumn{Column: c, kind: kindOf(c.DataType)}
+		column := catalogColumn{Column: c, kind: kindOf(c.DataType)}
 		if c.JSONText {
 			column.kind = kindDocumentText
 		}
@@ -56,7 +56,7 @@ func describe(ctx context.Context, db mysqlcatalog.Querier, name cdc.TableName) 
 	return table, err
 }
 
-func (t *declaredTable) info() cdc.TableInfo {
+func (t *catalogTable) info() cdc.TableInfo {
 	info := cdc.TableInfo{Name: t.name, Key: t.ColumnNames(t.Key)}
 	for _, c := range t.columns {
 		column := cdc.ColumnInfo{Name: c.Name, Type: c.FullType}
@@ -69,8 +69,8 @@ func (t *declaredTable) info() cdc.TableInfo {
 }
 
 // describeAll returns the configured tables that exist and that the user can see.
-func (s *Source) describeAll(ctx context.Context, db mysqlcatalog.Querier) ([]declaredTable, error) {
-	var tables []declaredTable
+func (s *Source) describeAll(ctx context.Context, db mysqlcatalog.Querier) ([]catalogTable, error) {
+	var tables []catalogTable
 	for _, name := range cdc.TableNames(s.settings) {
 		table, err := describe(ctx, db, name)
 		if err != nil && !mysqlcatalog.IsDenied(err) {

@@ -149,7 +149,7 @@ func (c *checker) checkLog(ctx context.Context) error {
 				"remove binlog_do_db and binlog_ignore_db from the server's option file, and restart it")
 		}
 	}
-	if err = c.source.probe(ctx, c.server, &fileProgress{at: end.place}); mysqlcatalog.IsDenied(err) {
+	if err = c.source.tryDump(ctx, c.server, &filePosition{at: end.coordinates}); mysqlcatalog.IsDenied(err) {
 		c.lacks("REPLICATION SLAVE", "*.*")
 		return nil
 	}
@@ -207,7 +207,7 @@ func (c *checker) checkTables(ctx context.Context) error {
 	return nil
 }
 
-func (c *checker) checkCascades(table declaredTable) {
+func (c *checker) checkCascades(table catalogTable) {
 	for _, key := range table.ForeignKeys {
 		parent := mysqlurl.Quote(key.Parent)
 		if key.ParentDatabase != "" {
@@ -243,7 +243,7 @@ func quoteList(names []string) string {
 	return "(" + strings.Join(quoted, ", ") + ")"
 }
 
-func (c *checker) checkDefinition(table declaredTable) {
+func (c *checker) checkDefinition(table catalogTable) {
 	alter := "ALTER TABLE " + quoteTable(table.name)
 	switch {
 	case table.Engine == "":

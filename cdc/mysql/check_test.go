@@ -93,9 +93,9 @@ func TestCheckServer(t *testing.T) {
 	assert.Contains(t, finding.Problem, "log_bin is OFF")
 }
 
-func TestTamperedCursorIsRefused(t *testing.T) {
+func TestTamperedResumeKeyIsRefused(t *testing.T) {
 	for _, k := range []kind{kindSigned, kindText, kindBinary, kindDate, kindEnum} {
-		keys := keyset{declaredTable: declaredTable{columns: []declaredColumn{{kind: k}}, Table: mysqlcatalog.Table{Key: []mysqlcatalog.IndexPart{{}}}}}
+		keys := keyset{catalogTable: catalogTable{columns: []catalogColumn{{kind: k}}, Table: mysqlcatalog.Table{Key: []mysqlcatalog.IndexPart{{}}}}}
 		for _, form := range []string{`{"key": %q, "values": [%q], "last": ["1"]}`, `{"key": %q, "values": ["1"], "last": [%q]}`} {
 			_, err := keys.resume(t.Context(), nil, fmt.Sprintf(form, keys.signature(), "1' OR '1"))
 			assert.ErrorContains(t, err, "no valid value")

@@ -40,7 +40,7 @@ func (r *reader) Define(ctx context.Context) ([]capture.Definition, error) {
 
 // uniqueness describes the table's unique indexes, the primary key among them.
 // Streams hold a digest of this text, so a change to its form would make tables look altered.
-func (t *declaredTable) uniqueness() string {
+func (t *catalogTable) uniqueness() string {
 	var text strings.Builder
 	for _, index := range t.Indexes {
 		if !index.Unique {
@@ -61,7 +61,7 @@ func (t *declaredTable) uniqueness() string {
 	return text.String()
 }
 
-func (c declaredColumn) define() capture.ColumnDefinition {
+func (c catalogColumn) define() capture.ColumnDefinition {
 	column := capture.ColumnDefinition{
 		Name: strings.ToLower(c.Name), // as statements may spell it; the type has the spelling of events
 		Size: c.Size, Nullable: c.Nullable, Filled: c.HasDefault || !c.Nullable || c.Generation != "",
@@ -83,7 +83,7 @@ func (c declaredColumn) define() capture.ColumnDefinition {
 		family = "text " + c.Charset
 	case c.DataType == "varbinary", strings.HasSuffix(c.DataType, "blob"):
 		family = "bytes"
-	case c.kind == kindDocumentText, c.kind == kindUUID, c.kind == kindInet: // all that refine knows is the kind
+	case c.kind == kindDocumentText, c.kind == kindUUID, c.kind == kindInet: // all that resolveMariaDBTypes knows is the kind
 		family = map[kind]string{kindDocumentText: "json", kindUUID: "uuid", kindInet: "inet"}[c.kind]
 	}
 	column.Type = fmt.Sprintf("%q %s %s", c.Name, family, c.Generation)

@@ -23,14 +23,14 @@ import (
 
 const (
 	heartbeatPeriod = 500 * time.Millisecond
-	// defaultSilence is how long the server may send nothing, not even a heartbeat.
-	defaultSilence = 15 * time.Second
+	// defaultReadTimeout is how long the server may send nothing, not even a heartbeat.
+	defaultReadTimeout = 15 * time.Second
 
 	errorSameServerID = 4052 // MariaDB's
 )
 
-// errEnough is how an event handler ends a dump without failing it.
-var errEnough = errors.New("read enough")
+// errStopDump is how an event handler ends a dump without failing it.
+var errStopDump = errors.New("read enough")
 
 // dump is one request for the binlog.
 type dump struct {
@@ -38,7 +38,7 @@ type dump struct {
 	server server
 	// id is the server id to register with. Zero picks one that no real server is likely to have.
 	id     uint32
-	start  starter
+	start  dumpRequest
 	handle func(*replication.BinlogEvent) error
 
 	failure error
@@ -63,7 +63,7 @@ func (d *dump) run(ctx context.Context) error {
 		Dialer:                  dialOnce(ctx),
 		Option:                  d.prepare,
 		HeartbeatPeriod:         heartbeatPeriod,
-		ReadTimeout:             d.source.silence,
+		ReadTimeout:             d.source.readTimeout,
 		DisableRetrySync:        true,
 		VerifyChecksum:          true,
 		RawModeEnabled:          true,
@@ -80,7 +80,7 @@ func (d *dump) run(ctx context.Context) error {
 	syncer.Close() // waits for the handler
 
 	switch {
-	case errors.Is(d.failure, errEnough):
+	case errors.Is(d.failure, errStopDump):
 		return nil
 	case stopped != nil:
 		return stopped

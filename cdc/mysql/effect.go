@@ -54,7 +54,7 @@ func (r *reader) apply(ctx context.Context, e effect) error {
 	switch e.action {
 	case truncated:
 		return r.w.Truncate(e.table)
-	case thinned:
+	case rowsUnlogged:
 		return r.w.Resync(ctx, e.table)
 	}
 	settings, _ := r.source.settings.Table(e.table.Schema, e.table.Name)
@@ -65,7 +65,7 @@ func (r *reader) apply(ctx context.Context, e effect) error {
 	}
 	by.Dropped = e.action == dropped
 	r.altered.Store(true)
-	r.unmarked = true
+	r.checkpointDue = true
 	r.w.Alter(e.table, by)
 	if by.Dropped {
 		return r.w.Truncate(e.table)

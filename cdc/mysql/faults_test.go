@@ -73,7 +73,7 @@ func testIdleThroughPurge(t *testing.T, db *testkit.DB) {
 		r := p.opened.Load()
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		return checkpoint() == r.progress.checkpoint()
+		return checkpoint() == r.position.String()
 	})
 	p.stop()
 	purgeBinlogs(t, db)
@@ -92,13 +92,13 @@ func testResetBinlog(t *testing.T, db *testkit.DB) {
 		})
 	}
 	reset()
-	born := db.String("SELECT NOW()")
+	fileCreated := db.String("SELECT NOW()")
 	db.Exec("INSERT INTO t VALUES (1, 1); INSERT INTO t VALUES (2, 2)")
 	p := newPipe(t, db.URL, "t").start().sync()
 	p.stop()
 
 	// The new file has the same name, and one transaction that takes it past the old position.
-	testkit.Eventually(t, "a second has passed", func() bool { return db.String("SELECT NOW()") != born })
+	testkit.Eventually(t, "a second has passed", func() bool { return db.String("SELECT NOW()") != fileCreated })
 	reset()
 	db.Exec("BEGIN;" + strings.Repeat("UPDATE t SET v = v + 1;", 20) + "COMMIT")
 	assert.Equal(t, []string{"r1", "r2", "t", "r1", "r2"}, p.start().repair("restore").changes())
@@ -142,7 +142,7 @@ func testCutInsideTransaction(t *testing.T, db *testkit.DB) {
 
 func testTransactionsReadTwice(t *testing.T, db *testkit.DB) {
 	p := newPipe(t, db.URL, "t")
-	p.holdLimit = 1000
+	p.bufferLimit = 1000
 	p.start().sync()
 	db.SQL.SetMaxOpenConns(1)
 	fill(db, 0, 2000)
@@ -264,7 +264,7 @@ func TestSilentServer(t *testing.T) {
 	db := testkit.MySQL(t, simpleTable)
 	proxy := testkit.NewProxy(t, db.URL)
 	p := newPipe(t, proxy.URL, "t")
-	p.silence = 2 * time.Second
+	p.readTimeout = 2 * time.Second
 	p.start().sync()
 
 	proxy.Stall()

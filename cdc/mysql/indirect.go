@@ -30,25 +30,25 @@ func (s *scanner) ruleOutIndirect(ctx context.Context, q query, targets []cdc.Ta
 		return nil
 	}
 	if s.indirect == nil {
-		s.indirect = map[string][]conduit{}
+		s.indirect = map[string][]indirectWriter{}
 	}
 	databases := namedDatabases(string(q.schema), targets, tokens)
 	for _, database := range databases {
-		conduits, known := s.indirect[database]
+		writers, known := s.indirect[database]
 		if !known {
-			if conduits, err = loadConduits(ctx, s.layouts.db, database); err != nil {
+			if writers, err = loadIndirectWriters(ctx, s.layouts.db, database); err != nil {
 				return err
 			}
-			s.indirect[database] = conduits
+			s.indirect[database] = writers
 		}
-		for _, c := range conduits {
+		for _, c := range writers {
 			if c.usedBy(targets, tokens) {
 				return cdc.Gap(cause, s.tx.start, fmt.Sprintf("%s %s.%s", c.kind, database, c.name))
 			}
 		}
 		grant := fmt.Sprintf("GRANT SELECT, TRIGGER, EXECUTE ON %s.*", mysqlurl.Quote(database))
 		switch {
-		case conduits != nil:
+		case writers != nil:
 		case q.databases != nil || slices.ContainsFunc(databases, captured):
 			return cdc.Gap(cause+". If it did not, %s lets tailrace see that and go on", s.tx.start, "a trigger, view or function", grant)
 		case !known:
@@ -73,13 +73,13 @@ func namedDatabases(session string, targets []cdc.TableName, tokens []token) []s
 	return slices.DeleteFunc(databases, func(name string) bool { return name == "" })
 }
 
-// conduit is a view, a function or a table with a trigger.
-type conduit struct{ kind, name string }
+// indirectWriter is a view, a function or a table with a trigger.
+type indirectWriter struct{ kind, name string }
 
 const throughTrigger, throughView, throughFunction = "a trigger on", "view", "function"
 
 // usedBy counts any mention of a view, since reading one can call a function.
-func (c conduit) usedBy(targets []cdc.TableName, tokens []token) bool {
+func (c indirectWriter) usedBy(targets []cdc.TableName, tokens []token) bool {
 	if c.kind == throughTrigger {
 		return slices.ContainsFunc(targets, func(t cdc.TableName) bool { return strings.EqualFold(t.Name, c.name) })
 	}
@@ -91,8 +91,8 @@ func (c conduit) usedBy(targets []cdc.TableName, tokens []token) bool {
 	return false
 }
 
-// loadConduits returns nil if the user lacks the privileges to see them all.
-func loadConduits(ctx context.Context, db mysqlcatalog.Querier, database string) ([]conduit, error) {
+// loadIndirectWriters returns nil if the user lacks the privileges to see them all.
+func loadIndirectWriters(ctx context.Context, db mysqlcatalog.Querier, database string) ([]indirectWriter, error) {
 	var privileges int
 	err := db.QueryRowContext(ctx, `SELECT COUNT(DISTINCT PRIVILEGE_TYPE) FROM (
 			SELECT GRANTEE, PRIVILEGE_TYPE FROM information_schema.USER_PRIVILEGES UNION
@@ -101,13 +101,13 @@ func loadConduits(ctx context.Context, db mysqlcatalog.Querier, database string)
 	if err != nil || privileges < 3 {
 		return nil, err
 	}
-	conduits := []conduit{}
-	var c conduit
+	writers := []indirectWriter{}
+	var c indirectWriter
 	err = mysqlcatalog.EachRow(ctx, db, `
 		SELECT ?, EVENT_OBJECT_TABLE FROM information_schema.TRIGGERS WHERE TRIGGER_SCHEMA = ? UNION
 		SELECT ?, TABLE_NAME FROM information_schema.VIEWS WHERE TABLE_SCHEMA = ? UNION
 		SELECT ?, ROUTINE_NAME FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = ? AND ROUTINE_TYPE = 'FUNCTION'`,
 		[]any{throughTrigger, database, throughView, database, throughFunction, database}, []any{&c.kind, &c.name},
-		func() { conduits = append(conduits, c) })
-	return conduits, err
+		func() { writers = append(writers, c) })
+	return writers, err
 }

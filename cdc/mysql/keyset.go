@@ -14,7 +14,7 @@ import (
 )
 
 // cursor is the primary key of the last row that a snapshot has read.
-type cursor struct {
+type resumeKey struct {
 	// Key describes the key's columns. If they change, the values mean nothing and the snapshot starts over.
 	Key    string   `json:"key"`
 	Values []string `json:"values"`
@@ -25,7 +25,7 @@ type cursor struct {
 
 // keyset reads a table in the order of its primary key.
 type keyset struct {
-	declaredTable
+	catalogTable
 	last []string
 }
 
@@ -53,7 +53,7 @@ func (k *keyset) sorted(backwards bool) string {
 }
 
 // keyExpression selects a key column in the form that it sorts by and that survives any character set.
-func (c declaredColumn) keyExpression() string {
+func (c catalogColumn) keyExpression() string {
 	switch c.kind {
 	case kindEnum, kindSet:
 		return "CAST(" + mysqlurl.Quote(c.Name) + " AS UNSIGNED)"
@@ -63,13 +63,13 @@ func (c declaredColumn) keyExpression() string {
 	return c.expression()
 }
 
-func (c declaredColumn) keyIsBytes() bool {
+func (c catalogColumn) keyIsBytes() bool {
 	return c.kind == kindText || c.kind == kindDocumentText || c.kind == kindBinary
 }
 
-// cursorAt takes what keyExpression selected for each part of the key.
-func (k *keyset) cursorAt(values [][]byte) (string, error) {
-	encoded, err := json.Marshal(cursor{Key: k.signature(), Values: k.texts(values), Last: k.last})
+// resumeKeyAt takes what keyExpression selected for each part of the key.
+func (k *keyset) resumeKeyAt(values [][]byte) (string, error) {
+	encoded, err := json.Marshal(resumeKey{Key: k.signature(), Values: k.texts(values), Last: k.last})
 	return string(encoded), err
 }
 
@@ -86,7 +86,7 @@ func (k *keyset) texts(values [][]byte) (texts []string) {
 
 // resume returns the condition for the rows that are left at a cursor, and learns where they end.
 func (k *keyset) resume(ctx context.Context, db mysqlcatalog.Querier, encoded string) (string, error) {
-	var at cursor
+	var at resumeKey
 	if encoded != "" {
 		if err := json.Unmarshal([]byte(encoded), &at); err != nil {
 			return "", fmt.Errorf("read the snapshot's cursor: %w", err)
@@ -131,7 +131,7 @@ func (k *keyset) after(values []string) (string, error) {
 	return strings.Join(alternatives, " OR "), nil
 }
 
-func (c declaredColumn) beyond(value string, descending bool) string {
+func (c catalogColumn) beyond(value string, descending bool) string {
 	name := mysqlurl.Quote(c.Name)
 	if descending {
 		return name + " < " + value
@@ -154,7 +154,7 @@ var (
 )
 
 // literal writes a cursor's value as SQL. Cursors come back from NATS, so none is trusted.
-func (c declaredColumn) literal(value string) (string, bool) {
+func (c catalogColumn) literal(value string) (string, bool) {
 	switch c.kind {
 	case kindText, kindDocumentText:
 		return fmt.Sprintf("_%s X'%s' COLLATE %s", c.Charset, value, c.Collation), plainLiteral.MatchString(value)

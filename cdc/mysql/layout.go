@@ -111,7 +111,7 @@ func (l *layouts) build(ctx context.Context, name cdc.TableName, tableMap *repli
 		columns[i].wanted = !columns[i].hidden && table.Wants(slices.Index(visible, names[i]))
 	}
 	if l.server.mariaDB {
-		err = l.refine(ctx, name, names, columns)
+		err = l.resolveMariaDBTypes(ctx, name, names, columns)
 	}
 	return &layout{table: table, columns: columns}, err
 }
@@ -225,17 +225,17 @@ func fixedString(realType byte, size int) column {
 	return c
 }
 
-// refine finds MariaDB's JSON, UUID and INET columns, which the log calls text and binary.
+// resolveMariaDBTypes finds MariaDB's JSON, UUID and INET columns, which the log calls text and binary.
 // The stream remembers them as they were. Those that are new since are looked up in the catalog.
-func (l *layouts) refine(ctx context.Context, name cdc.TableName, names []string, columns []column) error {
+func (l *layouts) resolveMariaDBTypes(ctx context.Context, name cdc.TableName, names []string, columns []column) error {
 	now, err := describe(ctx, l.db, name)
 	if err != nil {
 		return fmt.Errorf("describe %s: %w", name, err)
 	}
 	for i := range columns {
-		for _, k := range columns[i].disguises() {
-			declared := func(c declaredColumn) bool { return c.Name == names[i] && c.kind == k }
-			if l.had(name, declaredColumn{mysqlcatalog.Column{Name: names[i]}, k}.define()) || slices.ContainsFunc(now.columns, declared) {
+		for _, k := range columns[i].possibleKinds() {
+			declared := func(c catalogColumn) bool { return c.Name == names[i] && c.kind == k }
+			if l.had(name, catalogColumn{mysqlcatalog.Column{Name: names[i]}, k}.define()) || slices.ContainsFunc(now.columns, declared) {
 				columns[i].kind = k
 			}
 		}
@@ -243,8 +243,8 @@ func (l *layouts) refine(ctx context.Context, name cdc.TableName, names []string
 	return nil
 }
 
-// disguises returns the kinds that MariaDB logs as such a column.
-func (c *column) disguises() []kind {
+// possibleKinds returns the kinds that MariaDB logs as such a column.
+func (c *column) possibleKinds() []kind {
 	switch {
 	case c.kind == kindText:
 		return []kind{kindDocumentText}

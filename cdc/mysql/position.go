@@ -11,16 +11,16 @@ import (
 )
 
 // place is a point in one server's binlog files.
-type place struct {
+type coordinates struct {
 	file   string
 	offset uint64
 }
 
-func (p place) String() string { return p.file + ":" + strconv.FormatUint(p.offset, 10) }
+func (p coordinates) String() string { return p.file + ":" + strconv.FormatUint(p.offset, 10) }
 
-func parsePlace(text string) (place, error) {
+func parseCoordinates(text string) (coordinates, error) {
 	file, offset, err := cutNumber(text, ":")
-	return place{file, offset}, err
+	return coordinates{file, offset}, err
 }
 
 // cutNumber splits text at the last separator, which a number must follow.
@@ -34,13 +34,13 @@ func cutNumber(text, separator string) (string, uint64, error) {
 }
 
 // before orders places. File numbers gain a digit after 999999.
-func (p place) before(other place) bool {
+func (p coordinates) before(other coordinates) bool {
 	return cmp.Or(cmp.Compare(len(p.file), len(other.file)), cmp.Compare(p.file, other.file), cmp.Compare(p.offset, other.offset)) < 0
 }
 
 // moveTo takes the 32 bits of an offset that events carry. They wrap when a transaction takes a
 // file past 4 GiB, and as no event exceeds 1 GiB, that shows as a long step backwards.
-func (p *place) moveTo(low uint32) {
+func (p *coordinates) moveTo(low uint32) {
 	const wrap = 1 << 32
 	offset := p.offset&^(wrap-1) | uint64(low)
 	if offset+wrap/2 < p.offset {
@@ -72,33 +72,33 @@ func parseGTID(flavor, text string) (gtid, error) {
 // The stream records a checkpoint only now and then, but every event names its transaction.
 // A checkpoint therefore describes a run of transactions, such that it and the id of any
 // later transaction of the same run tell exactly where that transaction starts.
-type progress interface {
+type logPosition interface {
 	// begin returns the id of the next transaction, and whether it starts a new run.
 	begin(tx *transaction) (id string, newRun bool, err error)
-	// pass moves past the transaction that has begun, if any, to a place in the file that was created at born.
-	pass(at place, born uint32) error
-	checkpoint() string
+	// pass moves past the transaction that has begun, if any, to a place in the file that was created at fileCreated.
+	advance(at coordinates, fileCreated uint32) error
+	String() string
 	// start asks for the log from here. Events before skipTo are to be ignored.
-	start() (begin starter, skipTo place)
+	start() (begin dumpRequest, skipTo coordinates)
 }
 
-// starter begins a binlog dump.
-type starter func(*replication.BinlogSyncer) (*replication.BinlogStreamer, error)
+// dumpRequest begins a binlog dump.
+type dumpRequest func(*replication.BinlogSyncer) (*replication.BinlogStreamer, error)
 
-// parseProgress returns the point just before transaction tx or, without one, that of the checkpoint.
-func parseProgress(checkpoint, tx string) (progress, error) {
+// parseLogPosition returns the point just before transaction tx or, without one, that of the checkpoint.
+func parseLogPosition(checkpoint, tx string) (logPosition, error) {
 	switch fields := strings.SplitN(checkpoint, " ", 4); {
 	case len(fields) == 4 && fields[0] == fileScheme:
-		return parseFileProgress(fields[1], fields[2], cmp.Or(tx, fields[3]))
+		return parseFilePosition(fields[1], fields[2], cmp.Or(tx, fields[3]))
 	case len(fields) == 4 && (fields[0] == gomysql.MySQLFlavor || fields[0] == gomysql.MariaDBFlavor):
-		return parseGTIDProgress(fields[0], fields[1], fields[2], fields[3], tx)
+		return parseGTIDPosition(fields[0], fields[1], fields[2], fields[3], tx)
 	}
 	return nil, fmt.Errorf("%q is not a MySQL checkpoint", checkpoint)
 }
 
-// gtidProgress has checkpoints of the form "flavor set first length": the transactions in the set,
+// gtidPosition has checkpoints of the form "flavor set first length": the transactions in the set,
 // and a run of that many consecutive ones from first. Only a new run costs work on the set.
-type gtidProgress struct {
+type gtidPosition struct {
 	flavor string
 	set    gomysql.GTIDSet
 	first  gtid
@@ -108,17 +108,17 @@ type gtidProgress struct {
 	prefix string
 }
 
-func newGTIDProgress(flavor, set string) (*gtidProgress, error) {
+func newGTIDPosition(flavor, set string) (*gtidPosition, error) {
 	parsed, err := gomysql.ParseGTIDSet(flavor, strings.Join(strings.Fields(set), ""))
 	if err != nil {
 		return nil, fmt.Errorf("read GTID set: %w", err)
 	}
-	p := &gtidProgress{flavor: flavor, set: parsed}
+	p := &gtidPosition{flavor: flavor, set: parsed}
 	return p, p.startRun(gtid{})
 }
 
-func parseGTIDProgress(flavor, set, first, length, tx string) (*gtidProgress, error) {
-	p, err := newGTIDProgress(flavor, set)
+func parseGTIDPosition(flavor, set, first, length, tx string) (*gtidPosition, error) {
+	p, err := newGTIDPosition(flavor, set)
 	if err != nil || first == (gtid{}).String() && tx == "" {
 		return p, err
 	}
@@ -142,7 +142,7 @@ func parseGTIDProgress(flavor, set, first, length, tx string) (*gtidProgress, er
 }
 
 // startRun adds the present run to the set.
-func (p *gtidProgress) startRun(first gtid) error {
+func (p *gtidPosition) startRun(first gtid) error {
 	set, err := p.all()
 	if err != nil {
 		return err
@@ -153,7 +153,7 @@ func (p *gtidProgress) startRun(first gtid) error {
 }
 
 // all returns every transaction that has been passed.
-func (p *gtidProgress) all() (gomysql.GTIDSet, error) {
+func (p *gtidPosition) all() (gomysql.GTIDSet, error) {
 	set := p.set.Clone()
 	if p.length == 0 {
 		return set, nil
@@ -165,7 +165,7 @@ func (p *gtidProgress) all() (gomysql.GTIDSet, error) {
 	return set, set.Update(fmt.Sprintf("%s-%d", p.first, last))
 }
 
-func (p *gtidProgress) begin(tx *transaction) (id string, newRun bool, err error) {
+func (p *gtidPosition) begin(tx *transaction) (id string, newRun bool, err error) {
 	p.begun = true
 	if newRun = tx.gtid != (gtid{p.first.origin, p.first.number + p.length}); newRun {
 		err = p.startRun(tx.gtid)
@@ -173,21 +173,21 @@ func (p *gtidProgress) begin(tx *transaction) (id string, newRun bool, err error
 	return tx.gtid.String(), newRun, err
 }
 
-func (p *gtidProgress) pass(place, uint32) error {
+func (p *gtidPosition) advance(coordinates, uint32) error {
 	if p.begun {
 		p.length, p.begun = p.length+1, false
 	}
 	return nil
 }
 
-func (p *gtidProgress) checkpoint() string { return p.prefix + strconv.FormatUint(p.length, 10) }
+func (p *gtidPosition) String() string { return p.prefix + strconv.FormatUint(p.length, 10) }
 
-func (p *gtidProgress) start() (starter, place) {
+func (p *gtidPosition) start() (dumpRequest, coordinates) {
 	return func(syncer *replication.BinlogSyncer) (*replication.BinlogStreamer, error) {
 		set, err := p.all()
 		if err != nil {
 			return nil, err
 		}
 		return syncer.StartSyncGTID(set)
-	}, place{}
+	}, coordinates{}
 }

@@ -15,51 +15,51 @@ import (
 
 // However transactions are ordered and whenever marks fall, the last mark and the
 // last transaction with a change must give exactly the transactions before that one.
-func TestResumeFromAnyMark(t *testing.T) {
+func TestResumeFromAnyCheckpoint(t *testing.T) {
 	origins := map[string][]string{
 		gomysql.MySQLFlavor:   {"aaaaaaaa-aaaa-aaaa-aaaa-aaaaaaaaaaaa:", "aaaaaaaa-aaaa-aaaa-aaaa-aaaaaaaaaaaa:tag:", "bbbbbbbb-bbbb-bbbb-bbbb-bbbbbbbbbbbb:"},
 		gomysql.MariaDBFlavor: {"0-1-", "0-2-", "7-1-"},
 	}
 	rapid.Check(t, func(t *rapid.T) {
 		flavor := rapid.SampledFrom([]string{gomysql.MySQLFlavor, gomysql.MariaDBFlavor}).Draw(t, "flavor")
-		p, err := newGTIDProgress(flavor, "")
+		p, err := newGTIDPosition(flavor, "")
 		require.NoError(t, err)
 		want := p.set.Clone()
 		resumesAtWant := func(checkpoint, tx string) {
-			resumed, err := parseProgress(checkpoint, tx)
+			resumed, err := parseLogPosition(checkpoint, tx)
 			require.NoError(t, err)
-			require.True(t, want.Equal(resumed.(*gtidProgress).set), "%s with %q is not %s", checkpoint, tx, want)
+			require.True(t, want.Equal(resumed.(*gtidPosition).set), "%s with %q is not %s", checkpoint, tx, want)
 		}
 
-		marked, unmarked, number := p.checkpoint(), false, uint64(0)
+		marked, checkpointDue, number := p.String(), false, uint64(0)
 		for range rapid.IntRange(1, 30).Draw(t, "transactions") {
 			number += rapid.SampledFrom([]uint64{1, 1, 1, 2}).Draw(t, "step")
 			origin := origins[flavor][rapid.SampledFrom([]int{0, 0, 0, 1, 2}).Draw(t, "origin")]
 			id, newRun := mustBegin(t, p, gtid{origin, number})
-			if unmarked = unmarked || newRun; rapid.Bool().Draw(t, "captured") {
-				if unmarked {
-					marked, unmarked = p.checkpoint(), false
+			if checkpointDue = checkpointDue || newRun; rapid.Bool().Draw(t, "captured") {
+				if checkpointDue {
+					marked, checkpointDue = p.String(), false
 				}
 				resumesAtWant(marked, id)
 			}
-			require.NoError(t, p.pass(place{}, 0))
+			require.NoError(t, p.advance(coordinates{}, 0))
 			require.NoError(t, want.Update(id))
-			resumesAtWant(p.checkpoint(), "")
+			resumesAtWant(p.String(), "")
 			if rapid.Bool().Draw(t, "mark") {
-				marked = p.checkpoint()
+				marked = p.String()
 			}
 		}
 	})
 }
 
-func mustBegin(t require.TestingT, p progress, id gtid) (string, bool) {
+func mustBegin(t require.TestingT, p logPosition, id gtid) (string, bool) {
 	text, newRun, err := p.begin(&transaction{gtid: id})
 	require.NoError(t, err)
 	return text, newRun
 }
 
-func TestPlacesInOrder(t *testing.T) {
-	places := []place{{}, {"log.000009", 4}, {"log.000009", 1 << 33}, {"log.999999", 4}, {"log.1000000", 4}}
+func TestCoordinatesInOrder(t *testing.T) {
+	places := []coordinates{{}, {"log.000009", 4}, {"log.000009", 1 << 33}, {"log.999999", 4}, {"log.1000000", 4}}
 	for i, a := range places {
 		for j, b := range places {
 			assert.Equal(t, i < j, a.before(b), "%s, %s", a, b)
@@ -84,8 +84,8 @@ func (l *fakeLog) add(eventType replication.EventType, size uint32, body []byte)
 	l.events = append(l.events, &replication.BinlogEvent{Header: header, Event: &replication.GenericEvent{Data: body}})
 }
 
-func (l *fakeLog) transaction(gibibytes int) place {
-	start := place{"log.000001", l.offset}
+func (l *fakeLog) transaction(gibibytes int) coordinates {
+	start := coordinates{"log.000001", l.offset}
 	l.add(replication.MARIADB_GTID_EVENT, 40, make([]byte, 19))
 	for range gibibytes {
 		l.add(replication.MARIADB_ANNOTATE_ROWS_EVENT, 1<<30, nil)
@@ -97,24 +97,24 @@ func (l *fakeLog) transaction(gibibytes int) place {
 func TestOffsetsBeyondFourGiB(t *testing.T) {
 	for _, bare := range []bool{false, true} {
 		log := fakeLog{offset: 4, bare: bare}
-		starts := []place{log.transaction(0), log.transaction(9), log.transaction(0), log.transaction(3)}
+		starts := []coordinates{log.transaction(0), log.transaction(9), log.transaction(0), log.transaction(3)}
 		require.Greater(t, starts[2].offset, uint64(math.MaxUint32))
 
 		for from, start := range starts {
-			resumed, err := parseProgress("file server 0 log.000001:4", start.String())
+			resumed, err := parseLogPosition("file server 0 log.000001:4", start.String())
 			require.NoError(t, err)
 			_, skipTo := resumed.start()
-			var seen []place
-			s := scanner{at: place{"log.000001", 4}, skipTo: skipTo}
+			var seen []coordinates
+			s := scanner{at: coordinates{"log.000001", 4}, skipTo: skipTo}
 			s.onEnd = func(tx *transaction) error {
 				seen = append(seen, tx.start)
-				return resumed.pass(s.at, 0)
+				return resumed.advance(s.at, 0)
 			}
 			for _, event := range log.events {
 				require.NoError(t, s.scan(t.Context(), event))
 			}
 			assert.Equal(t, starts[from:], seen)
-			assert.Equal(t, fmt.Sprint("file server 0 log.000001:", log.offset), resumed.checkpoint())
+			assert.Equal(t, fmt.Sprint("file server 0 log.000001:", log.offset), resumed.String())
 		}
 	}
 }

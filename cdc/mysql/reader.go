@@ -27,9 +27,9 @@ type reader struct {
 	rows rowsDecoder
 	// resumed is the transaction that must be published first, until it has been.
 	resumed string
-	// unmarked is set while the stream's last mark is of an earlier run, or from before an ALTER TABLE.
-	unmarked bool
-	prepared preparedSet
+	// checkpointDue is set while the stream's last mark is of an earlier run, or from before an ALTER TABLE.
+	checkpointDue bool
+	prepared      preparedSet
 
 	// chunkRows, which belongs to Chunk, is how many of a table's rows are read at once.
 	chunkRows map[cdc.TableName]int
@@ -39,9 +39,9 @@ type reader struct {
 	altered atomic.Bool
 
 	mu       sync.Mutex
-	progress progress
+	position logPosition
 	// passed is the place up to which all is in the stream, and latest the transaction there.
-	passed place
+	passed coordinates
 	latest gtid
 	// moved, if anyone waits, is closed when passed changes.
 	moved chan struct{}
@@ -56,19 +56,19 @@ func (r *reader) Close() { _ = r.db.Close() }
 
 func (r *reader) Stream(ctx context.Context, w *capture.Writer) error {
 	r.w, r.layouts.had = w, w.Had
-	start, skipTo := r.progress.start()
+	start, skipTo := r.position.start()
 	s := &scanner{tables: r.tables, skipTo: skipTo}
 	s.onChange = func(tx *transaction, c change) error {
-		tx.hold(c, r.source.holdLimit)
+		tx.buffer(c, r.source.bufferLimit)
 		return nil
 	}
 	s.onEnd = func(tx *transaction) error { return r.finish(ctx, s, tx) }
-	s.onIdle = func() error { return r.pass(s, w.Advance) }
+	s.onIdle = func() error { return r.advance(s, w.Advance) }
 	return r.scan(ctx, r.source.settings.ServerID, start, s)
 }
 
 // scan runs a dump through a scanner.
-func (r *reader) scan(ctx context.Context, serverID uint32, start starter, s *scanner) error {
+func (r *reader) scan(ctx context.Context, serverID uint32, start dumpRequest, s *scanner) error {
 	s.layouts = r.layouts
 	d := dump{source: r.source, server: r.server, id: serverID, start: start}
 	d.handle = func(event *replication.BinlogEvent) error { return s.scan(ctx, event) }
@@ -81,7 +81,7 @@ func (r *reader) finish(ctx context.Context, s *scanner, tx *transaction) error 
 	if err != nil {
 		return err
 	}
-	work, err := r.settle(ctx, tx)
+	work, err := r.committedBy(ctx, tx)
 	if err != nil {
 		return err
 	}
@@ -89,11 +89,11 @@ func (r *reader) finish(ctx context.Context, s *scanner, tx *transaction) error 
 	case id == r.resumed:
 		r.resumed = ""
 	case work == nil || !work.hasChanges(): // a promoted replica may have some of its own before the resumed one
-		return r.pass(s, r.w.Advance)
+		return r.advance(s, r.w.Advance)
 	case r.resumed != "":
 		return cdc.Gap("the stream ends in transaction %s, but this server's binlog has %s in its place", r.resumed, id)
 	}
-	if err := r.markIfDue(); err != nil {
+	if err := r.checkpointIfDue(); err != nil {
 		return err
 	}
 	if err := r.w.Begin(capture.Transaction{ID: id, Committed: tx.committed}); err != nil {
@@ -104,42 +104,42 @@ func (r *reader) finish(ctx context.Context, s *scanner, tx *transaction) error 
 			return err
 		}
 	}
-	if err := r.pass(s, r.w.Commit); err != nil {
+	if err := r.advance(s, r.w.Commit); err != nil {
 		return err
 	}
-	return r.markIfDue()
+	return r.checkpointIfDue()
 }
 
 func (r *reader) begin(tx *transaction) (string, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	id, newRun, err := r.progress.begin(tx)
+	id, newRun, err := r.position.begin(tx)
 	r.latest = tx.gtid
-	r.unmarked = r.unmarked || newRun
+	r.checkpointDue = r.checkpointDue || newRun
 	return id, err
 }
 
-// markIfDue makes sure that a reader who resumes at a later change finds all that it needs in the last mark.
-func (r *reader) markIfDue() error {
-	if !r.unmarked {
+// checkpointIfDue makes sure that a reader who resumes at a later change finds all that it needs in the last mark.
+func (r *reader) checkpointIfDue() error {
+	if !r.checkpointDue {
 		return nil
 	}
-	r.unmarked = false
-	if err := r.w.Advance(r.progress.checkpoint()); err != nil {
+	r.checkpointDue = false
+	if err := r.w.Advance(r.position.String()); err != nil {
 		return err
 	}
 	return r.w.Checkpoint()
 }
 
 // pass moves to the scanner's place and gives the new checkpoint to record.
-func (r *reader) pass(s *scanner, record func(checkpoint string) error) error {
+func (r *reader) advance(s *scanner, record func(checkpoint string) error) error {
 	r.mu.Lock()
-	err := r.progress.pass(s.at, s.born)
+	err := r.position.advance(s.at, s.fileCreated)
 	r.mu.Unlock()
 	if err != nil {
 		return err
 	}
-	if err := record(r.progress.checkpoint()); err != nil {
+	if err := record(r.position.String()); err != nil {
 		return err
 	}
 	r.mu.Lock()
@@ -169,7 +169,7 @@ func (r *reader) publish(ctx context.Context, tx *transaction) error {
 	if tx.overflowed {
 		return r.reread(ctx, tx, write)
 	}
-	for _, c := range tx.held {
+	for _, c := range tx.buffered {
 		if err := write(c); err != nil {
 			return err
 		}
@@ -196,9 +196,9 @@ func (r *reader) reread(ctx context.Context, tx *transaction, write func(change)
 		if err := same(found); err != nil {
 			return err
 		}
-		return errEnough
+		return errStopDump
 	}
-	return r.scan(ctx, 0, startAt(tx.start), s)
+	return r.scan(ctx, 0, requestFrom(tx.start), s)
 }
 
 func (r *reader) Barrier(ctx context.Context) error {
@@ -211,7 +211,7 @@ func (r *reader) Barrier(ctx context.Context) error {
 		return err
 	}
 	for {
-		moved := r.watch(end.place)
+		moved := r.watch(end.coordinates)
 		if moved == nil {
 			return nil
 		}
@@ -224,7 +224,7 @@ func (r *reader) Barrier(ctx context.Context) error {
 }
 
 // watch returns nil if the place has been passed, and otherwise a channel that tells when to look again.
-func (r *reader) watch(target place) <-chan struct{} {
+func (r *reader) watch(target coordinates) <-chan struct{} {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if !r.passed.before(target) {

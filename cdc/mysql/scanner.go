@@ -21,26 +21,26 @@ type scanner struct {
 	tables  tableSet
 	layouts *layouts
 	// skipTo is where reading starts in earnest.
-	skipTo place
+	skipTo coordinates
 
 	onChange func(*transaction, change) error
 	onEnd    func(*transaction) error
 	// onIdle, if set, is called when the place has moved outside any transaction.
 	onIdle func() error
 
-	// at is the end of the last event, in the file that was created at born.
-	at     place
-	born   uint32
-	format []byte
-	tx     *transaction
+	// at is the end of the last event, in the file that was created at fileCreated.
+	at          coordinates
+	fileCreated uint32
+	format      []byte
+	tx          *transaction
 	// mapped has the transaction's tables by their numbers, with nil for those not captured.
 	mapped map[int]*layout
 	// sid and origin spare the formatting of a GTID's origin, which seldom changes.
 	sid      uuid.UUID
 	origin   string
 	unpacker *zstd.Decoder
-	// indirect caches what loadConduits found, by database.
-	indirect map[string][]conduit
+	// indirect caches what loadIndirectWriters found, by database.
+	indirect map[string][]indirectWriter
 }
 
 // scan takes the dump's next event.
@@ -49,9 +49,9 @@ func (s *scanner) scan(ctx context.Context, event *replication.BinlogEvent) erro
 	switch e := event.Event.(type) {
 	case *replication.RotateEvent:
 		// A transaction that is still open was cut short by a crash, and never committed.
-		s.at, s.born, s.tx = place{string(e.NextLogName), e.Position}, 0, nil
+		s.at, s.fileCreated, s.tx = coordinates{string(e.NextLogName), e.Position}, 0, nil
 	case *replication.FormatDescriptionEvent:
-		s.format, s.born = event.RawData, header.Timestamp
+		s.format, s.fileCreated = event.RawData, header.Timestamp
 		s.move(header)
 	case *replication.GenericEvent:
 		s.move(header)
@@ -136,7 +136,7 @@ func (s *scanner) transactionEvent(ctx context.Context, header *replication.Even
 func (s *scanner) begin(header *replication.EventHeader, id gtid) {
 	s.tx = &transaction{
 		gtid:      id,
-		start:     place{s.at.file, s.at.offset - uint64(header.EventSize)},
+		start:     coordinates{s.at.file, s.at.offset - uint64(header.EventSize)},
 		committed: time.Unix(int64(header.Timestamp), 0),
 	}
 	if s.mapped == nil {

@@ -88,7 +88,7 @@ func (s server) confirm(identity string) error {
 
 // logEnd is where the server writes next, and which databases it leaves out of the log.
 type logEnd struct {
-	place
+	coordinates
 	only, ignored string
 }
 
@@ -105,25 +105,25 @@ func (s server) logEnd(ctx context.Context, db mysqlcatalog.Querier) (end logEnd
 }
 
 // logFiles returns the end of each binlog file, oldest first.
-func logFiles(ctx context.Context, db mysqlcatalog.Querier) (files []place, err error) {
-	var end place
+func logFiles(ctx context.Context, db mysqlcatalog.Querier) (files []coordinates, err error) {
+	var end coordinates
 	err = mysqlcatalog.EachRow(ctx, db, "SHOW BINARY LOGS", nil, []any{&end.file, &end.offset}, func() { files = append(files, end) })
 	return files, err
 }
 
 // present returns the progress of a reader that starts now.
-func (s server) present(ctx context.Context, db mysqlcatalog.Querier) (progress, error) {
+func (s server) currentPosition(ctx context.Context, db mysqlcatalog.Querier) (logPosition, error) {
 	query := "SELECT @@GLOBAL.gtid_executed"
 	switch {
 	case s.mariaDB:
 		query = "SELECT @@GLOBAL.gtid_binlog_pos"
 	case s.variables["gtid_mode"] != "ON":
 		end, err := s.logEnd(ctx, db)
-		return &fileProgress{server: s.identity(), at: end.place}, err
+		return &filePosition{server: s.identity(), at: end.coordinates}, err
 	}
 	var set string
 	if err := db.QueryRowContext(ctx, query).Scan(&set); err != nil {
 		return nil, err
 	}
-	return newGTIDProgress(s.flavor(), set)
+	return newGTIDPosition(s.flavor(), set)
 }

@@ -93,7 +93,7 @@ func (r *reader) readChunk(ctx context.Context, conn *sql.Conn, chunk capture.Ch
 }
 
 // expression selects a column without the rounding and padding that the server applies for display.
-func (c declaredColumn) expression() string {
+func (c catalogColumn) expression() string {
 	name := mysqlurl.Quote(c.Name)
 	switch {
 	case c.kind == kindFloat || c.kind == kindDouble:
@@ -121,8 +121,8 @@ type chunkRows struct {
 	next string
 }
 
-func (c *chunkRows) plan(source *Source, declared declaredTable) (err error) {
-	c.keys = keyset{declaredTable: declared}
+func (c *chunkRows) plan(source *Source, declared catalogTable) (err error) {
+	c.keys = keyset{catalogTable: declared}
 	var names []string
 	var key []int
 	for _, column := range declared.columns {
@@ -171,7 +171,7 @@ func (c *chunkRows) read(result *sql.Rows, limit int) (err error) {
 		for i, at := range c.keyAt {
 			key[i] = fields[at]
 		}
-		c.next, err = c.keys.cursorAt(key)
+		c.next, err = c.keys.resumeKeyAt(key)
 		return err
 	}
 	return result.Err()

@@ -24,15 +24,15 @@ import (
 	"github.com/tailrace/tailrace/internal/lib/mysqlurl"
 )
 
-// defaultHoldLimit is the most bytes of a transaction that are kept in memory until it ends.
-const defaultHoldLimit = 16 << 20
+// defaultBufferLimit is the most bytes of a transaction that are kept in memory until it ends.
+const defaultBufferLimit = 16 << 20
 
 // Source is a MySQL or MariaDB server. It implements capture.Source.
 type Source struct {
-	settings   *config.Source
-	connection *driver.Config
-	holdLimit  int
-	silence    time.Duration
+	settings    *config.Source
+	connection  *driver.Config
+	bufferLimit int
+	readTimeout time.Duration
 }
 
 // New checks a source's settings. It does not connect.
@@ -50,7 +50,7 @@ func New(settings *config.Source) (*Source, error) {
 	connection.InterpolateParams = true
 	connection.ReadTimeout = 2 * time.Minute
 	connection.Params = map[string]string{"lock_wait_timeout": "2"}
-	return &Source{settings: settings, connection: connection, holdLimit: defaultHoldLimit, silence: defaultSilence}, nil
+	return &Source{settings: settings, connection: connection, bufferLimit: defaultBufferLimit, readTimeout: defaultReadTimeout}, nil
 }
 
 // connect returns a pool, which the caller must close.
@@ -61,7 +61,7 @@ func (s *Source) connect(ctx context.Context) (*sql.DB, server, error) {
 	}
 	db.SetConnMaxIdleTime(time.Minute) // before a firewall forgets it
 	// The driver's own timeout covers only the dial, and a frozen server still accepts that.
-	ctx, cancel := context.WithTimeout(ctx, s.silence)
+	ctx, cancel := context.WithTimeout(ctx, s.readTimeout)
 	defer cancel()
 	srv, err := inspectServer(ctx, db)
 	if err != nil {
@@ -91,9 +91,9 @@ func (s *Source) Open(ctx context.Context, from capture.Resume) (capture.Reader,
 		server:    srv,
 		tables:    newTableSet(cdc.TableNames(s.settings), srv.variables["lower_case_table_names"] != "0"),
 		layouts:   newLayouts(s.settings, db, srv),
-		from:      start.checkpoint(),
+		from:      start.String(),
 		resumed:   from.Tx,
-		progress:  start,
+		position:  start,
 		chunkRows: map[cdc.TableName]int{},
 	}, nil
 }
@@ -110,36 +110,36 @@ func (s *Source) Verify(ctx context.Context, from capture.Resume) error {
 }
 
 // locate finds where to start, and makes sure that the server can serve the log from there.
-func (s *Source) locate(ctx context.Context, db *sql.DB, srv server, from capture.Resume) (progress, error) {
+func (s *Source) locate(ctx context.Context, db *sql.DB, srv server, from capture.Resume) (logPosition, error) {
 	if from.LogPosition == "" {
-		start, err := srv.present(ctx, db)
+		start, err := srv.currentPosition(ctx, db)
 		if err != nil {
 			return nil, err
 		}
-		return start, s.probe(ctx, srv, start)
+		return start, s.tryDump(ctx, srv, start)
 	}
-	start, err := parseProgress(from.LogPosition, from.Tx)
+	start, err := parseLogPosition(from.LogPosition, from.Tx)
 	if err != nil {
 		return nil, cdc.Gap("the stream's position cannot be used: %v", err)
 	}
 	if err := sameHistory(ctx, db, srv, start, from.Tx); err != nil {
 		return nil, err
 	}
-	return start, s.probe(ctx, srv, start)
+	return start, s.tryDump(ctx, srv, start)
 }
 
 // probe asks for the log, since the server knows best whether it has it, and hangs up after the first file's header.
-func (s *Source) probe(ctx context.Context, srv server, from progress) error {
+func (s *Source) tryDump(ctx context.Context, srv server, from logPosition) error {
 	start, at := from.start()
 	d := dump{source: s, server: srv, start: start}
 	d.handle = func(event *replication.BinlogEvent) error {
 		if event.Header.EventType != replication.FORMAT_DESCRIPTION_EVENT {
 			return nil
 		}
-		if err := from.pass(at, event.Header.Timestamp); err != nil {
+		if err := from.advance(at, event.Header.Timestamp); err != nil {
 			return err
 		}
-		return errEnough
+		return errStopDump
 	}
 	return d.run(ctx)
 }

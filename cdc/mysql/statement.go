@@ -24,9 +24,9 @@ const (
 	truncated action = "truncated"
 	dropped   action = "dropped"
 	altered   action = "altered"
-	// thinned means that rows went or came, as with a partition, and the log does not say which.
-	thinned action = "thinned"
-	renamed action = "renamed"
+	// rowsUnlogged means that rows went or came, as with a partition, and the log does not say which.
+	rowsUnlogged action = "rowsUnlogged"
+	renamed      action = "renamed"
 	// written means by a session that logs statements instead of rows.
 	written action = "written"
 )
@@ -156,7 +156,7 @@ func (s *statement) altered() []effect {
 	effects := []effect{{table: table, action: altered, alteration: capture.Alteration{Strict: s.strict}}}
 	(&statement{tokens: s.tokens}).readColumns(&effects[0].alteration)
 	if dropsDuplicates {
-		effects = append(effects, effectsOn(thinned, table)...)
+		effects = append(effects, effectsOn(rowsUnlogged, table)...)
 	}
 	for len(s.tokens) > 0 {
 		switch {
@@ -167,14 +167,14 @@ func (s *statement) altered() []effect {
 				effects = append(effects, effectsOn(renamed, table, to)...)
 			}
 		case s.accept("TABLE"): // the other side of EXCHANGE PARTITION, CONVERT PARTITION or CONVERT TABLE
-			effects = append(effects, effectsOn(thinned, table, s.table())...)
+			effects = append(effects, effectsOn(rowsUnlogged, table, s.table())...)
 		case s.accept("REORGANIZE", "PARTITION"):
 			if s.skipPast("VALUES") && s.accept("IN") { // rows whose value is no longer listed are dropped
-				effects = append(effects, effectsOn(thinned, table)...)
+				effects = append(effects, effectsOn(rowsUnlogged, table)...)
 			}
 		case s.accept("DROP", "PARTITION"), s.accept("TRUNCATE", "PARTITION"), s.accept("DISCARD", "PARTITION"),
 			s.accept("IMPORT", "PARTITION"), s.accept("DISCARD", "TABLESPACE"), s.accept("IMPORT", "TABLESPACE"):
-			effects = append(effects, effectsOn(thinned, table)...)
+			effects = append(effects, effectsOn(rowsUnlogged, table)...)
 		default:
 			s.next()
 		}

@@ -10,8 +10,8 @@ import (
 	"github.com/tailrace/tailrace/cdc/capture"
 )
 
-// judge says what a statement does to the captured table db.t.
-func judge(sql string, mode uint64) string {
+// effectOf says what a statement does to the captured table db.t.
+func effectOf(sql string, mode uint64) string {
 	tables := newTableSet([]cdc.TableName{{Schema: "db", Name: "t"}}, false)
 	s := statement{tokens: tokenize(sql, mode), schema: "db"}
 	verdict := "untouched"
@@ -23,7 +23,7 @@ func judge(sql string, mode uint64) string {
 	return verdict
 }
 
-var judgements = map[string][]string{
+var statementsByEffect = map[string][]string{
 	"truncated": {
 		"TRUNCATE t", "truncate table `db` . `t`", "-- why\n# not\n/* other */ TRUNCATE db.t", "/*!50001 TRUNCATE t*/",
 		"SET STATEMENT a = 'FOR' FOR TRUNCATE t",
@@ -42,7 +42,7 @@ var judgements = map[string][]string{
 		"RENAME TABLE t TO u", "RENAME TABLE a TO b, other.t TO t", "RENAME TABLE t TO t_old, t_new TO t", "RENAME TABLE _t_gho TO t",
 		"ALTER TABLE t ADD v int, RENAME TO u", "ALTER TABLE u RENAME t",
 	},
-	"thinned": {
+	"rowsUnlogged": {
 		"ALTER TABLE t TRUNCATE PARTITION a", "ALTER TABLE t /*!50100 DROP PARTITION a */", "ALTER TABLE u EXCHANGE PARTITION a WITH TABLE t",
 		"ALTER TABLE t IMPORT TABLESPACE", "ALTER IGNORE TABLE t ADD UNIQUE (v)", "ALTER TABLE t CONVERT PARTITION a TO TABLE u",
 	},
@@ -62,9 +62,9 @@ var judgements = map[string][]string{
 }
 
 func TestStatementEffects(t *testing.T) {
-	for want, statements := range judgements {
+	for want, statements := range statementsByEffect {
 		for _, sql := range statements {
-			assert.Equal(t, want, judge(sql, 0), sql)
+			assert.Equal(t, want, effectOf(sql, 0), sql)
 		}
 	}
 }
@@ -80,13 +80,13 @@ func TestColumnsOfAnAlter(t *testing.T) {
 
 func TestQuotingFollowsTheSession(t *testing.T) {
 	const sql = `ALTER TABLE t COMMENT "\", RENAME u`
-	assert.Equal(t, "altered", judge(sql, 0))
-	assert.Equal(t, "renamed", judge(sql, modeNoBackslashEscapes))
-	assert.Equal(t, "dropped", judge(`DROP TABLE "a\", t`, modeANSIQuotes))
+	assert.Equal(t, "altered", effectOf(sql, 0))
+	assert.Equal(t, "renamed", effectOf(sql, modeNoBackslashEscapes))
+	assert.Equal(t, "dropped", effectOf(`DROP TABLE "a\", t`, modeANSIQuotes))
 }
 
 func FuzzStatement(f *testing.F) {
-	for _, statements := range judgements {
+	for _, statements := range statementsByEffect {
 		for _, sql := range statements {
 			f.Add(sql)
 		}
@@ -94,7 +94,7 @@ func FuzzStatement(f *testing.F) {
 	f.Fuzz(func(t *testing.T, sql string) {
 		commented := "/* " + strings.ReplaceAll(sql, "*/", "") + " */" + sql
 		if strings.Count(commented, "*/") == strings.Count(sql, "*/")+1 {
-			assert.Equal(t, judge(sql, 0), judge(commented, 0))
+			assert.Equal(t, effectOf(sql, 0), effectOf(commented, 0))
 		}
 	})
 }

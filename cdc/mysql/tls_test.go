@@ -46,7 +46,7 @@ func TestTLS(t *testing.T) {
 		assert.NotContains(t, err.Error(), db.Server.Password)
 
 		opened := p.opened.Load()
-		assert.ErrorContains(t, source.probe(t.Context(), opened.server, &fileProgress{}), want, "the binlog connection verifies too")
+		assert.ErrorContains(t, source.tryDump(t.Context(), opened.server, &filePosition{}), want, "the binlog connection verifies too")
 	}
 	assert.NoError(t, newSource(t, db.URL+"?tls=skip-verify", "t").Verify(t.Context(), capture.Resume{}))
 	assert.Error(t, newSource(t, db.URL+"?tls=false", "t").Verify(t.Context(), capture.Resume{}))

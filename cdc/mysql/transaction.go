@@ -12,7 +12,7 @@ import (
 // ROLLBACK or ROLLBACK TO SAVEPOINT undoes, and an XA transaction's rows come before its verdict.
 type transaction struct {
 	gtid      gtid
-	start     place
+	start     coordinates
 	committed time.Time
 	// open is set while more events must follow; otherwise one statement is the whole transaction.
 	open    bool
@@ -23,9 +23,9 @@ type transaction struct {
 	// steps counts the events so far that can change rows, of any table.
 	steps int
 	// held are the changes of captured tables, unless they came to more than the limit.
-	held       []change
-	heldBytes  int
-	overflowed bool
+	buffered      []change
+	bufferedBytes int
+	overflowed    bool
 
 	savepoints map[string]int
 	undone     []span
@@ -57,18 +57,18 @@ const changeOverhead = 160
 type span struct{ from, to int }
 
 // hold keeps a change for the commit. Past limit bytes it forgets them all: they must be read again.
-func (tx *transaction) hold(c change, limit int) {
-	tx.heldBytes += len(c.rows) + changeOverhead
-	if tx.heldBytes > limit {
-		tx.forget()
+func (tx *transaction) buffer(c change, limit int) {
+	tx.bufferedBytes += len(c.rows) + changeOverhead
+	if tx.bufferedBytes > limit {
+		tx.dropBuffer()
 	} else {
-		tx.held = append(tx.held, c)
+		tx.buffered = append(tx.buffered, c)
 	}
 }
 
-func (tx *transaction) forget() { tx.held, tx.overflowed = nil, true }
+func (tx *transaction) dropBuffer() { tx.buffered, tx.overflowed = nil, true }
 
-func (tx *transaction) hasChanges() bool { return tx.overflowed || len(tx.held) > 0 }
+func (tx *transaction) hasChanges() bool { return tx.overflowed || len(tx.buffered) > 0 }
 
 func (tx *transaction) savepoint(name string) {
 	if tx.savepoints == nil {

@@ -17,11 +17,11 @@ import (
 // tell, without a lock, that the time is over.
 
 const (
-	// visibilityPatience is how long a chunk holds up the log before it tries again later.
-	visibilityPatience = 250 * time.Millisecond
-	visibilityPoll     = 2 * time.Millisecond
+	// visibilityTimeout is how long a chunk holds up the log before it tries again later.
+	visibilityTimeout = 250 * time.Millisecond
+	visibilityPoll    = 2 * time.Millisecond
 
-	beginRead = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY"
+	beginSnapshot = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY"
 )
 
 // beginVisible starts a transaction that sees all that the stream holds, and all that came before its start.
@@ -39,7 +39,7 @@ func (r *reader) beginVisible(ctx context.Context, conn *sql.Conn) error {
 	if err != nil {
 		return err
 	}
-	_, err = conn.ExecContext(ctx, beginRead)
+	_, err = conn.ExecContext(ctx, beginSnapshot)
 	return err
 }
 
@@ -48,7 +48,7 @@ func (r *reader) beginVisible(ctx context.Context, conn *sql.Conn) error {
 func (r *reader) publishedGTIDs() (set string, complete bool, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if p, ok := r.progress.(*gtidProgress); ok {
+	if p, ok := r.position.(*gtidPosition); ok {
 		all, err := p.all()
 		return all.String(), true, err
 	}
@@ -73,15 +73,15 @@ func (s server) beginVisibleMariaDB(ctx context.Context, conn *sql.Conn) error {
 		return err
 	}
 	return poll(ctx, func() (bool, error) {
-		if _, err := conn.ExecContext(ctx, beginRead); err != nil {
+		if _, err := conn.ExecContext(ctx, beginSnapshot); err != nil {
 			return false, err
 		}
 		status, err := showValues(ctx, conn, "SHOW STATUS LIKE 'Binlog_snapshot_%'")
 		if err != nil {
 			return false, err
 		}
-		seen, err := parsePlace(status["binlog_snapshot_file"] + ":" + status["binlog_snapshot_position"])
-		return !seen.before(end.place), err
+		seen, err := parseCoordinates(status["binlog_snapshot_file"] + ":" + status["binlog_snapshot_position"])
+		return !seen.before(end.coordinates), err
 	})
 }
 
@@ -94,7 +94,7 @@ func (s server) awaitAnonymous(ctx context.Context, conn *sql.Conn) error {
 	if err != nil {
 		return err
 	}
-	counted, later := end.place, 0
+	counted, later := end.coordinates, 0
 	return poll(ctx, func() (bool, error) {
 		status, err := showValues(ctx, conn, "SHOW GLOBAL STATUS LIKE 'Ongoing_anonymous_transaction_count'")
 		if err != nil {
@@ -117,7 +117,7 @@ func (s server) awaitAnonymous(ctx context.Context, conn *sql.Conn) error {
 
 // poll returns capture.ErrNotVisible if the condition does not come true soon.
 func poll(ctx context.Context, visible func() (bool, error)) error {
-	for deadline := time.Now().Add(visibilityPatience); time.Now().Before(deadline); {
+	for deadline := time.Now().Add(visibilityTimeout); time.Now().Before(deadline); {
 		if ok, err := visible(); ok || err != nil {
 			return err
 		}

@@ -10,19 +10,19 @@ import (
 // preparedSet has the XA transactions that await their verdict. It is
 // only a cache: one that it lacks, as after a restart, is found in the log.
 type preparedSet struct {
-	byXID     map[string]*transaction
-	heldBytes int
+	byXID         map[string]*transaction
+	bufferedBytes int
 }
 
 func (p *preparedSet) add(tx *transaction, limit int) {
 	if p.byXID == nil {
 		p.byXID = map[string]*transaction{}
 	}
-	if p.heldBytes+tx.heldBytes > limit && tx.hasChanges() {
-		tx.forget()
+	if p.bufferedBytes+tx.bufferedBytes > limit && tx.hasChanges() {
+		tx.dropBuffer()
 	}
 	if !tx.overflowed {
-		p.heldBytes += tx.heldBytes
+		p.bufferedBytes += tx.bufferedBytes
 	}
 	p.byXID[tx.xid] = tx
 }
@@ -30,19 +30,19 @@ func (p *preparedSet) add(tx *transaction, limit int) {
 func (p *preparedSet) take(xid string) *transaction {
 	tx := p.byXID[xid]
 	if tx != nil && !tx.overflowed {
-		p.heldBytes -= tx.heldBytes
+		p.bufferedBytes -= tx.bufferedBytes
 	}
 	delete(p.byXID, xid)
 	return tx
 }
 
 // settle returns the transaction whose changes take effect now that tx has ended, if any.
-func (r *reader) settle(ctx context.Context, tx *transaction) (*transaction, error) {
+func (r *reader) committedBy(ctx context.Context, tx *transaction) (*transaction, error) {
 	switch tx.outcome {
 	case committed:
 		return tx, nil
 	case xaPrepared:
-		r.prepared.add(tx, r.source.holdLimit)
+		r.prepared.add(tx, r.source.bufferLimit)
 	case xaCommitted:
 		if prepared := r.prepared.take(tx.xid); prepared != nil {
 			return prepared, nil
@@ -76,21 +76,21 @@ func (r *reader) findPrepared(ctx context.Context, commit *transaction) (*transa
 }
 
 // lastPrepared reads a file up to end, without looking at rows.
-func (r *reader) lastPrepared(ctx context.Context, xid string, end place) (found *transaction, err error) {
+func (r *reader) lastPrepared(ctx context.Context, xid string, end coordinates) (found *transaction, err error) {
 	s := &scanner{}
 	s.onIdle = func() error {
 		if s.at.before(end) {
 			return nil
 		}
-		return errEnough
+		return errStopDump
 	}
 	s.onEnd = func(tx *transaction) error {
 		if tx.outcome == xaPrepared && tx.xid == xid {
 			found = tx
-			tx.forget()
+			tx.dropBuffer()
 		}
 		return s.onIdle()
 	}
-	err = r.scan(ctx, 0, startAt(place{file: end.file}), s)
+	err = r.scan(ctx, 0, requestFrom(coordinates{file: end.file}), s)
 	return found, err
 }

@@ -12,13 +12,13 @@ import (
 )
 
 // sameHistory returns a Gap if the stream was read from a server whose past this one does not share.
-func sameHistory(ctx context.Context, db *sql.DB, srv server, from progress, tx string) error {
+func sameHistory(ctx context.Context, db *sql.DB, srv server, from logPosition, tx string) error {
 	switch from := from.(type) {
-	case *fileProgress:
+	case *filePosition:
 		if from.server != srv.identity() {
 			return cdc.Gap("the stream was read from server %s and this is %s; only with GTIDs can capture move to another server", from.server, srv.identity())
 		}
-	case *gtidProgress:
+	case *gtidPosition:
 		if from.flavor != srv.flavor() {
 			return cdc.Gap("the stream was read from a %s server, and this is %s", from.flavor, srv.flavor())
 		}
