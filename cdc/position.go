@@ -41,3 +41,12 @@ func FromLog(text string) bool { return !strings.HasPrefix(text, SnapshotTx) }
 func (p Position) Covers(other Position) bool {
 	return other.Tx == p.Tx && (other.Step < p.Step || other.Step == p.Step && other.Row <= p.Row)
 }
+
+// PositionDetails separates a log position from details that only its reader needs, such as the proof that a log continues the stream.
+const PositionDetails = " | "
+
+// ShortLogPosition returns a log position without its details, for people to read.
+func ShortLogPosition(logPosition string) string {
+	short, _, _ := strings.Cut(logPosition, PositionDetails)
+	return short
+}

@@ -50,7 +50,7 @@ func (a *attempt) checkpointStored() {
 
 // checkpointSent passes on what a checkpoint has recorded.
 func (a *attempt) checkpointSent(ctx context.Context, changed []*tableState) {
-	position := a.w.state.LogPosition
+	position := cdc.ShortLogPosition(a.w.state.LogPosition)
 	a.part.UpdateCapture(func(r *stream.CaptureReport) { r.Position = position })
 	if slices.ContainsFunc(changed, func(t *tableState) bool { return t.Phase != live }) {
 		a.snapshots.wakeUp()

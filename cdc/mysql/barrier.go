@@ -11,7 +11,7 @@ import (
 	"github.com/tailrace/tailrace/cdc/capture"
 )
 
-// Barrier serves consumers that query a source about its events, which may be ahead of what queries see.
+// Barrier lets a consumer wait until its queries see the changes that it has had as events. See visible.go for why they may not.
 type Barrier struct {
 	db     *sql.DB
 	server server
@@ -42,15 +42,14 @@ func (b *Barrier) Await(ctx context.Context) error {
 }
 
 func (b *Barrier) awaitMariaDB(ctx context.Context, conn *sql.Conn) error {
-	// The pool must not get the connection back with an old snapshot.
-	defer conn.ExecContext(context.WithoutCancel(ctx), "ROLLBACK") //nolint:errcheck // it fails only with the connection
+	defer restore(ctx, conn, "ROLLBACK")
 	return b.server.beginVisibleMariaDB(ctx, conn)
 }
 
 // ownedNumber finds the transactions in gtid_owned, which reads "uuid:number#thread:number#thread".
 var ownedNumber = regexp.MustCompile(`:\d+#`)
 
-// awaitMySQL relies on a transaction owning its GTID from before it is logged until it is visible.
+// awaitMySQL waits for the transactions in gtid_owned. Each is listed there from before it is logged until it is visible.
 func (b *Barrier) awaitMySQL(ctx context.Context, conn *sql.Conn) error {
 	var mode, owned string
 	read := func() error {

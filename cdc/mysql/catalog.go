@@ -2,7 +2,11 @@ package mysql
 
 import (
 	"context"
+	"errors"
 	"fmt"
+
+	gomysql "github.com/go-mysql-org/go-mysql/mysql"
+	driver "github.com/go-sql-driver/mysql"
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/internal/lib/mysqlcatalog"
@@ -19,9 +23,14 @@ type catalogTable struct {
 type catalogColumn struct {
 	mysqlcatalog.Column
 	kind kind
+	// wideCharset is set for UCS-2, UTF-16 and UTF-32. A snapshot selects their bytes and converts them
+	// as it is done for the log, because the server turns a surrogate pair in UCS-2 into invalid UTF-8.
+	wideCharset *charset
+	// inServerZone is set for a TIMESTAMP while a snapshot reads it in the server's time zone and not in UTC.
+	inServerZone bool
 }
 
-// kindOf takes a column's DATA_TYPE.
+// kindOf returns the kind for a bare type, such as "varchar".
 func kindOf(dataType string) kind {
 	switch dataType {
 	case "tinyint", "smallint", "mediumint", "int", "bigint":
@@ -47,7 +56,7 @@ func describe(ctx context.Context, db mysqlcatalog.Querier, name cdc.TableName) 
 	described, err := mysqlcatalog.Describe(ctx, db, name.Schema, name.Name)
 	table := catalogTable{Table: described, name: name}
 	for _, c := range described.Columns {
-		column := catalogColumn{Column: c, kind: kindOf(c.DataType)}
+		column := catalogColumn{Column: c, kind: kindOf(c.DataType), wideCharset: wideCharset(c.Charset)}
 		if c.JSONText {
 			column.kind = kindDocumentText
 		}
@@ -68,19 +77,33 @@ func (t *catalogTable) info() cdc.TableInfo {
 	return info
 }
 
-// describeAll returns the configured tables that exist and that the user can see.
-func (s *Source) describeAll(ctx context.Context, db mysqlcatalog.Querier) ([]catalogTable, error) {
-	var tables []catalogTable
+// passingErrors are the error codes that say nothing about the table that a statement named:
+// a lock that was not granted, a server that shuts down, and a connection that was refused, killed or closed.
+var passingErrors = []uint16{
+	gomysql.ER_LOCK_WAIT_TIMEOUT, gomysql.ER_LOCK_DEADLOCK, gomysql.ER_SERVER_SHUTDOWN, gomysql.ER_QUERY_INTERRUPTED,
+	gomysql.ER_CON_COUNT_ERROR, gomysql.ER_TOO_MANY_USER_CONNECTIONS, gomysql.ER_USER_LIMIT_REACHED, 1927, 4031,
+}
+
+// isTableTrouble reports whether the server refused a statement because of its table, as for a missing privilege or tablespace.
+func isTableTrouble(err error) bool {
+	_, refused := errors.AsType[*driver.MySQLError](err)
+	return refused && !mysqlcatalog.HasCode(err, passingErrors...) && !mysqlcatalog.HasCode(err, loginRefusals...)
+}
+
+// describeAll returns the configured tables that exist, and the server's error for each that it would not describe.
+func (s *Source) describeAll(ctx context.Context, db mysqlcatalog.Querier) (tables []catalogTable, refused map[cdc.TableName]error, err error) {
+	refused = map[cdc.TableName]error{}
 	for _, name := range cdc.TableNames(s.settings) {
-		table, err := describe(ctx, db, name)
-		if err != nil && !mysqlcatalog.IsDenied(err) {
-			return nil, fmt.Errorf("describe %s: %w", name, err)
-		}
-		if len(table.columns) > 0 {
+		switch table, err := describe(ctx, db, name); {
+		case isTableTrouble(err):
+			refused[name] = err
+		case err != nil:
+			return nil, nil, fmt.Errorf("describe %s: %w", name, err)
+		case len(table.columns) > 0:
 			tables = append(tables, table)
 		}
 	}
-	return tables, nil
+	return tables, refused, nil
 }
 
 // Describe returns the configured tables that exist.
@@ -90,7 +113,7 @@ func (s *Source) Describe(ctx context.Context) ([]cdc.TableInfo, error) {
 		return nil, err
 	}
 	defer db.Close()
-	tables, err := s.describeAll(ctx, db)
+	tables, _, err := s.describeAll(ctx, db)
 	if err != nil {
 		return nil, err
 	}

@@ -28,19 +28,27 @@ type charset struct {
 	name string
 	// longest is the most bytes that a character takes.
 	longest int
-	// runes maps a character's bytes, as a big-endian number.
+	// runes maps a character's bytes, read as a big-endian number, to its code point.
 	runes     map[uint32]rune
+	// keepASCII says that bytes below 128 mean the same as in ASCII.
 	keepASCII bool
 	// decoder serves the encodings of Unicode, and gb18030's four-byte characters.
 	decoder *encoding.Decoder
 }
 
-var standardEncodings = map[string]encoding.Encoding{
+var wideEncodings = map[string]encoding.Encoding{
 	"ucs2":    unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM),
 	"utf16":   unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM),
 	"utf16le": unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM),
 	"utf32":   utf32.UTF32(utf32.BigEndian, utf32.IgnoreBOM),
-	"gb18030": simplifiedchinese.GB18030,
+}
+
+// wideCharset returns nil unless the name is that of UCS-2, UTF-16 or UTF-32.
+func wideCharset(name string) *charset {
+	if wide, ok := wideEncodings[name]; ok {
+		return &charset{name: name, decoder: wide.NewDecoder()}
+	}
+	return nil
 }
 
 // isUTF8 reports whether text needs no conversion.
@@ -48,7 +56,7 @@ func (c *charset) isUTF8(text []byte) bool {
 	return c == nil || c.keepASCII && !slices.ContainsFunc(text, func(b byte) bool { return b >= utf8.RuneSelf })
 }
 
-// string converts text that is not a row's value.
+// string converts a label or a statement. Rows use appendUTF8, which does not allocate.
 func (c *charset) string(text []byte) string {
 	if c.isUTF8(text) {
 		return string(text)
@@ -129,11 +137,11 @@ func (c *charsets) load(ctx context.Context, collation int) (*charset, error) {
 	if strings.HasPrefix(set.name, "utf8") || collation == binaryCollation {
 		return nil, nil
 	}
-	if standard, ok := standardEncodings[set.name]; ok {
-		set.decoder = standard.NewDecoder()
-		if set.name != "gb18030" {
-			return set, nil
-		}
+	if wide := wideCharset(set.name); wide != nil {
+		return wide, nil
+	}
+	if set.name == "gb18030" {
+		set.decoder = simplifiedchinese.GB18030.NewDecoder()
 	}
 	return set, set.fetchRunes(ctx, c.db)
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -17,14 +18,18 @@ import (
 	"github.com/tailrace/tailrace/internal/lib/mysqlurl"
 )
 
-// shortestRetention is the binlog retention below which an outage over a weekend would end in a gap.
-const shortestRetention = 72 * time.Hour
+// loginRefusals are the error codes with which a server turns a user away: a wrong
+// password, an expired one (two codes), a locked account (MySQL's and MariaDB's), and a demand for TLS.
+var loginRefusals = []uint16{gomysql.ER_ACCESS_DENIED_ERROR, 1820, 1862, 3118, 4151, 3159}
 
 // Check tests the server's settings, the user's privileges and the tables.
 func (s *Source) Check(ctx context.Context) ([]cdc.Finding, error) {
 	db, srv, err := s.connect(ctx)
-	if mysqlcatalog.HasCode(err, gomysql.ER_ACCESS_DENIED_ERROR) {
-		return []cdc.Finding{{Problem: err.Error(), Fix: fmt.Sprintf("correct the user and password in sources.%s.url", s.settings.Name)}}, nil
+	if mysqlcatalog.HasCode(err, loginRefusals...) {
+		return []cdc.Finding{{
+			Problem: err.Error(),
+			Fix:     fmt.Sprintf("correct the user, password and tls parameter in sources.%s.url, or unlock the account", s.settings.Name),
+		}}, nil
 	}
 	if err != nil {
 		return nil, err
@@ -35,69 +40,12 @@ func (s *Source) Check(ctx context.Context) ([]cdc.Finding, error) {
 	}
 
 	c := checker{source: s, db: db, server: srv, findings: srv.checkSettings()}
-	for _, check := range []func(context.Context) error{c.findAccount, c.checkLog, c.checkReplica, c.checkTables} {
+	for _, check := range []func(context.Context) error{c.checkAccount, c.checkLog, c.checkRDSRetention, c.checkReplica, c.checkTables} {
 		if err := check(ctx); err != nil {
 			return nil, err
 		}
 	}
 	return c.findings, nil
-}
-
-// unusable reports what makes further checks pointless.
-func (s server) unusable() (cdc.Finding, bool) {
-	switch {
-	case s.mariaDB && !s.atLeast(10, 5), !s.mariaDB && !s.atLeast(8, 0):
-		return cdc.Finding{
-			Problem: fmt.Sprintf("the server is version %s, whose binlog has no column names; MySQL 8.0 or MariaDB 10.5 is needed", s.variables["version"]),
-			Fix:     "upgrade the server",
-		}, true
-	case s.variables["log_bin"] != "ON":
-		return cdc.Finding{
-			Problem: "log_bin is OFF, so the server keeps no binlog",
-			Fix:     "put log_bin, binlog_format=ROW and binlog_row_metadata=FULL under [mysqld] in the server's option file, and restart it",
-		}, true
-	}
-	return cdc.Finding{}, false
-}
-
-// set returns the way to change a variable for good.
-func (s server) set(name, value string) string {
-	if s.mariaDB {
-		return fmt.Sprintf("SET GLOBAL %s = %s; -- and the same in the server's option file", name, value)
-	}
-	return fmt.Sprintf("SET PERSIST %s = %s;", name, value)
-}
-
-func (s server) checkSettings() []cdc.Finding {
-	var findings []cdc.Finding
-	for _, need := range []struct {
-		name, value, otherwise string
-		warning                bool
-	}{
-		{"binlog_format", "'ROW'", "the binlog has statements in place of rows", false},
-		{"binlog_row_image", "'FULL'", "rows are logged without some of their columns", false},
-		{"binlog_row_metadata", "'FULL'", "rows are logged without column names", false},
-		{"binlog_row_value_options", "''", "only parts of JSON values are logged", false},
-		{"binlog_order_commits", "'ON'", "a snapshot without GTIDs can miss a commit", s.variables["gtid_mode"] == "ON"},
-		{"sync_binlog", "1", "a power cut on the server can take committed changes out of the binlog", true},
-	} {
-		if found, ok := s.variables[need.name]; ok && found != strings.Trim(need.value, "'") {
-			findings = append(findings, cdc.Finding{
-				Warning: need.warning,
-				Problem: fmt.Sprintf("%s is %s, so %s; it must be %s", need.name, found, need.otherwise, need.value),
-				Fix:     s.set(need.name, need.value),
-			})
-		}
-	}
-	seconds, _ := strconv.Atoi(s.variables["binlog_expire_logs_seconds"]) // 0 keeps them for ever
-	if kept := time.Duration(seconds) * time.Second; kept > 0 && kept < shortestRetention {
-		findings = append(findings, cdc.Finding{
-			Warning: true,
-			Problem: fmt.Sprintf("binlogs are kept for only %s; after a longer outage every table must be read afresh", kept),
-			Fix:     s.set("binlog_expire_logs_seconds", "604800"),
-		})
-	}
-	return findings
 }
 
 // checker collects the findings that take queries.
@@ -118,17 +66,40 @@ func (c *checker) warn(problem, fix string) {
 }
 
 func (c *checker) lacks(privilege, on string) {
-	c.refuse(fmt.Sprintf("user %s lacks %s on %s", c.account, privilege, on), fmt.Sprintf("GRANT %s ON %s TO %s;", privilege, on, c.account))
+	c.findings = append(c.findings, c.lacking(privilege, on))
 }
 
-func (c *checker) findAccount(ctx context.Context) error {
+func (c *checker) lacking(privilege, on string) cdc.Finding {
+	return cdc.Finding{
+		Problem: fmt.Sprintf("user %s lacks %s on %s", c.account, privilege, on),
+		Fix:     fmt.Sprintf("GRANT %s ON %s TO %s;", privilege, on, c.account),
+	}
+}
+
+// Capture cannot work with fewer than neededConnections: one for the binlog, and others for snapshots and the catalog.
+// It may use ampleConnections for a moment, since the server is slow to notice that a binlog connection has closed.
+const neededConnections, ampleConnections = 3, 20
+
+func (c *checker) checkAccount(ctx context.Context) error {
 	var account string
-	if err := c.db.QueryRowContext(ctx, "SELECT CURRENT_USER()").Scan(&account); err != nil {
+	var limit int
+	if err := c.db.QueryRowContext(ctx, "SELECT CURRENT_USER(), @@SESSION.max_user_connections").Scan(&account, &limit); err != nil {
 		return err
 	}
 	at := max(strings.LastIndex(account, "@"), 0)
 	c.account = mysqlurl.Quote(account[:at]) + "@" + mysqlurl.Quote(strings.TrimPrefix(account[at:], "@"))
+	if limit > 0 && limit < ampleConnections {
+		c.findings = append(c.findings, cdc.Finding{
+			Warning: limit >= neededConnections,
+			Problem: fmt.Sprintf("max_user_connections is %d for user %s, and capture may need %d for each source", limit, c.account, ampleConnections),
+			Fix:     c.raiseLimit(),
+		})
+	}
 	return nil
+}
+
+func (c *checker) raiseLimit() string {
+	return fmt.Sprintf("ALTER USER %s WITH MAX_USER_CONNECTIONS %d;", c.account, ampleConnections)
 }
 
 // checkLog tries the privileges rather than read the grants, which may come through roles.
@@ -141,18 +112,63 @@ func (c *checker) checkLog(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var databases []string
 	for _, table := range cdc.TableNames(c.source.settings) {
-		if !end.logs(table.Schema) && !slices.Contains(databases, table.Schema) {
-			databases = append(databases, table.Schema)
-			c.refuse(fmt.Sprintf("the server leaves database %s out of its binlog", table.Schema),
-				"remove binlog_do_db and binlog_ignore_db from the server's option file, and restart it")
+		if !end.logs(table.Schema) {
+			c.findings = append(c.findings, cdc.Finding{
+				Table:   table,
+				Problem: fmt.Sprintf("the server leaves database %s out of its binlog, and with it table %s", table.Schema, table.Name),
+				Fix:     c.server.fixAtStartup("remove binlog_do_db and binlog_ignore_db"),
+			})
 		}
 	}
-	if err = c.source.tryDump(ctx, c.server, &filePosition{at: end.coordinates}); mysqlcatalog.IsDenied(err) {
-		c.lacks("REPLICATION SLAVE", "*.*")
+	// An open reader has shown that this works, and MariaDB writes a line to its error log for every dump.
+	if c.source.openReaders.Load() > 0 {
 		return nil
 	}
+	return c.checkDump(ctx)
+}
+
+// checkDump asks for the binlog in the way that a first run does.
+func (c *checker) checkDump(ctx context.Context) error {
+	now, err := c.server.currentPosition(ctx, c.db)
+	if err != nil {
+		return err
+	}
+	err = c.source.tryDump(ctx, c.server, now)
+	_, refused := errors.AsType[*gomysql.MyError](err)
+	switch {
+	case mysqlcatalog.IsDenied(err):
+		c.lacks("REPLICATION SLAVE", "*.*")
+	case mysqlcatalog.HasCode(err, gomysql.ER_USER_LIMIT_REACHED, gomysql.ER_TOO_MANY_USER_CONNECTIONS, gomysql.ER_CON_COUNT_ERROR):
+		c.refuse(fmt.Sprintf("there is no connection left for the binlog: %v", err), c.raiseLimit()+" -- or raise max_connections")
+	case refused || cdc.IsGap(err):
+		c.refuse(fmt.Sprintf("the server does not send its binlog: %v", err),
+			"connect to the server itself and not to a proxy, and make sure that its server_id is not 0")
+	default:
+		return err
+	}
+	return nil
+}
+
+// checkRDSRetention reads the setting by which Amazon RDS purges binlogs. By default it does so within minutes.
+func (c *checker) checkRDSRetention(ctx context.Context) error {
+	const fix = "CALL mysql.rds_set_configuration('binlog retention hours', 168);"
+	if c.server.platform != amazonRDS {
+		return nil
+	}
+	var name, value sql.NullString
+	var hours int
+	err := mysqlcatalog.EachRow(ctx, c.db, "CALL mysql.rds_show_configuration()", nil, []any{&name, &value}, func() {
+		if name.String == "binlog retention hours" {
+			hours, _ = strconv.Atoi(value.String) // the default is NULL
+		}
+	})
+	if mysqlcatalog.IsDenied(err) {
+		c.warn(fmt.Sprintf("user %s may not see how long RDS keeps binlogs; by default it is only a few minutes", c.account),
+			fmt.Sprintf("%s GRANT EXECUTE ON PROCEDURE mysql.rds_show_configuration TO %s;", fix, c.account))
+		return nil
+	}
+	c.findings = append(c.findings, checkRetention(time.Duration(hours)*time.Hour, fix)...)
 	return err
 }
 
@@ -179,7 +195,7 @@ func (c *checker) checkReplica(ctx context.Context) error {
 	}
 	if replicates {
 		c.refuse("the server is a replica that does not log the changes it receives",
-			"put log_slave_updates=ON under [mysqld] in the server's option file, and restart it")
+			c.server.fixAtStartup("put log_slave_updates=ON"))
 	}
 	if mysqlcatalog.IsDenied(err) { // checkLog has said so
 		return nil
@@ -188,85 +204,51 @@ func (c *checker) checkReplica(ctx context.Context) error {
 }
 
 func (c *checker) checkTables(ctx context.Context) error {
-	tables, err := c.source.describeAll(ctx, c.db)
+	tables, refused, err := c.source.describeAll(ctx, c.db)
 	if err != nil {
 		return err
 	}
 	var infos []cdc.TableInfo
 	for _, table := range tables {
 		infos = append(infos, table.info())
-		c.checkDefinition(table)
-		c.checkCascades(table)
-		if _, err := c.db.ExecContext(ctx, "SELECT * FROM "+quoteTable(table.name)+" LIMIT 0"); mysqlcatalog.IsDenied(err) {
-			c.lacks("SELECT", quoteTable(table.name))
-		} else if err != nil {
+		c.findings = append(c.findings, c.server.checkTable(table, c.source.wanted(table.name))...)
+		if err := c.checkReadable(ctx, table.name); err != nil {
 			return err
 		}
 	}
-	c.findings = append(c.findings, cdc.CheckTables(c.source.settings, infos)...)
+	for _, finding := range cdc.CheckTables(c.source.settings, infos) {
+		switch err := refused[finding.Table]; {
+		case mysqlcatalog.IsDenied(err): // reading the log takes no privilege on the table
+			finding.LogIntact = true
+		case err != nil:
+			finding = unreadable(finding.Table, err)
+		}
+		c.findings = append(c.findings, finding)
+	}
 	return nil
 }
 
-func (c *checker) checkCascades(table catalogTable) {
-	for _, key := range table.ForeignKeys {
-		parent := mysqlurl.Quote(key.Parent)
-		if key.ParentDatabase != "" {
-			parent = mysqlcatalog.Quote(key.ParentDatabase, key.Parent)
-		}
-		for _, rule := range []struct {
-			action                  mysqlcatalog.Action
-			clause, event, cascaded string
-		}{
-			{key.OnDelete, "ON DELETE", "is deleted (a d event without moved)", "delete them"},
-			{key.OnUpdate, "ON UPDATE", "gets another", "give them the new value"},
-		} {
-			if rule.action == "" {
-				continue
-			}
-			duty := rule.cascaded
-			if rule.action == mysqlcatalog.SetNull {
-				duty = "set that to null"
-			}
-			c.warn(fmt.Sprintf("table %s has a foreign key with %s %s, and the server does not log the rows that this changes", table.name, rule.clause, rule.action),
-				fmt.Sprintf("a consumer of your own must follow %s too: when a row with some %s %s, find the rows of %s with that in %s and %s. "+
-					"Pass over events with no_cascade. tailrace's own jobs need nothing",
-					parent, quoteList(key.ParentColumns), rule.event, table.name.Name, quoteList(key.Columns), duty))
-		}
-	}
-}
-
-func quoteList(names []string) string {
-	quoted := make([]string, len(names))
-	for i, name := range names {
-		quoted[i] = mysqlurl.Quote(name)
-	}
-	return "(" + strings.Join(quoted, ", ") + ")"
-}
-
-func (c *checker) checkDefinition(table catalogTable) {
-	alter := "ALTER TABLE " + quoteTable(table.name)
+func (c *checker) checkReadable(ctx context.Context, table cdc.TableName) error {
+	_, err := c.db.ExecContext(ctx, "SELECT * FROM "+quoteTable(table)+" LIMIT 0")
 	switch {
-	case table.Engine == "":
-		c.refuse(fmt.Sprintf("%s is a view, and the binlog has only tables", table.name), "capture the tables behind it")
-	case table.Engine != "InnoDB":
-		c.warn(fmt.Sprintf("table %s uses engine %s, where a snapshot may block writes and a crash may part the table from the binlog", table.name, table.Engine),
-			alter+" ENGINE=InnoDB;")
+	case mysqlcatalog.IsDenied(err):
+		finding := c.lacking("SELECT", quoteTable(table))
+		finding.Table, finding.LogIntact = table, true
+		c.findings = append(c.findings, finding)
+	case mysqlcatalog.HasCode(err, gomysql.ER_LOCK_WAIT_TIMEOUT): // the server checks privileges before it waits for a lock
+	case isTableTrouble(err):
+		c.findings = append(c.findings, unreadable(table, err))
+	default:
+		return err
 	}
-	if table.SystemVersioned {
-		c.refuse(fmt.Sprintf("table %s is system-versioned, and the binlog mixes its history with its rows", table.name),
-			"take it out of the config, or discard its history: "+alter+" DROP SYSTEM VERSIONING;")
-	}
-	for _, column := range table.columns {
-		problem := fmt.Sprintf("column %s of %s has type %s, which tailrace cannot read from the binlog", column.Name, table.name, column.FullType)
-		plain, note, _ := strings.Cut(column.FullType, " /*")
-		switch {
-		case column.kind == kindEnum || column.kind == kindSet: // their labels may contain anything
-		case strings.Contains(note, "COMPRESSED"):
-			c.refuse(problem, fmt.Sprintf("%s MODIFY %s %s ...; -- its present definition without COMPRESSED", alter, mysqlurl.Quote(column.Name), plain))
-		case strings.Contains(note, "mariadb-5.3"):
-			c.refuse(problem, "SET GLOBAL mysql56_temporal_format = ON; "+alter+" FORCE;")
-		case column.DataType == "vector" && !c.server.mariaDB:
-			c.refuse(problem, "move the column to a table that is not captured")
-		}
+	return nil
+}
+
+// unreadable reports the server's error for a statement that names a table and no value.
+func unreadable(table cdc.TableName, err error) cdc.Finding {
+	return cdc.Finding{
+		Table:   table,
+		Problem: fmt.Sprintf("the server cannot open table %s: %v", table, err),
+		Fix:     "repair or restore the table, or take it out of the config",
 	}
 }

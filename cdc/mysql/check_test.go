@@ -11,7 +11,6 @@ import (
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/internal/dev/devdb"
 	"github.com/tailrace/tailrace/internal/dev/testkit"
-	"github.com/tailrace/tailrace/internal/lib/mysqlcatalog"
 )
 
 func check(t *testing.T, url string, tables ...string) []cdc.Finding {
@@ -95,10 +94,24 @@ func TestCheckServer(t *testing.T) {
 
 func TestTamperedResumeKeyIsRefused(t *testing.T) {
 	for _, k := range []kind{kindSigned, kindText, kindBinary, kindDate, kindEnum} {
-		keys := keyset{catalogTable: catalogTable{columns: []catalogColumn{{kind: k}}, Table: mysqlcatalog.Table{Key: []mysqlcatalog.IndexPart{{}}}}}
+		keys := keyset{columns: []keyColumn{{catalogColumn: catalogColumn{kind: k}}}}
 		for _, form := range []string{`{"key": %q, "values": [%q], "last": ["1"]}`, `{"key": %q, "values": ["1"], "last": [%q]}`} {
 			_, err := keys.resume(t.Context(), nil, fmt.Sprintf(form, keys.signature(), "1' OR '1"))
 			assert.ErrorContains(t, err, "no valid value")
 		}
 	}
+}
+
+func TestFixesSuitThePlatform(t *testing.T) {
+	for fix, variables := range map[string]map[string]string{
+		"SET PERSIST expire_logs_days = 7;":                                         {"version": "8.0.33", "binlog_expire_logs_seconds": "0", "expire_logs_days": "1"},
+		"SET GLOBAL expire_logs_days = 7;":                                          {"version": "10.5.9-MariaDB", "expire_logs_days": "2"},
+		"set binlog_row_metadata to 'FULL' in the DB parameter group":               {"version": "8.0.39", "basedir": "/rdsdbbin/mysql-8.0.39.R1/", "binlog_row_metadata": "MINIMAL"},
+		"set binlog_expire_logs_seconds to 604800 in the instance's database flags": {"version": "8.0.37-google", "binlog_expire_logs_seconds": "86400"},
+	} {
+		findings := newServer(variables).checkSettings()
+		require.Len(t, findings, 1, fix)
+		assert.Contains(t, findings[0].Fix, fix)
+	}
+	assert.Empty(t, newServer(map[string]string{"binlog_expire_logs_seconds": "60", "binlog_expire_logs_auto_purge": "OFF"}).checkSettings())
 }

@@ -11,12 +11,12 @@ import (
 	"github.com/tailrace/tailrace/internal/lib/mysqlcatalog"
 )
 
-// Define asks the catalog only at the start, after the log has shown an ALTER TABLE, and while a table is missing.
+// Define implements capture.Reader. It queries the catalog only at first, after the log has shown an ALTER TABLE, and while a table is missing.
 func (r *reader) Define(ctx context.Context) ([]capture.Definition, error) {
 	if !r.altered.Swap(false) && len(r.defined) == len(r.tables.names) {
 		return r.defined, nil
 	}
-	tables, err := r.source.describeAll(ctx, r.db)
+	tables, _, err := r.source.describeAll(ctx, r.db)
 	r.defined = nil
 	for _, table := range tables {
 		settings, _ := r.source.settings.Table(table.name.Schema, table.name.Name)
@@ -24,7 +24,7 @@ func (r *reader) Define(ctx context.Context) ([]capture.Definition, error) {
 		for i, declared := range table.columns {
 			column := declared.define()
 			column.Key = slices.ContainsFunc(table.Key, func(part mysqlcatalog.IndexPart) bool { return part.Column == i })
-			if column.Key { // an online schema change drops the rows that a unique index takes for duplicates
+			if column.Key { // an online schema change that adds a unique index drops the duplicate rows
 				column.Stamp = table.uniqueness()
 			}
 			if settings.Wants(declared.Name) {
@@ -61,9 +61,10 @@ func (t *catalogTable) uniqueness() string {
 	return text.String()
 }
 
+// define describes a column to capture. Types of one family, such as VARCHAR and TEXT, get the same Type, since a change between them keeps every value.
 func (c catalogColumn) define() capture.ColumnDefinition {
 	column := capture.ColumnDefinition{
-		Name: strings.ToLower(c.Name), // as statements may spell it; the type has the spelling of events
+		Name: strings.ToLower(c.Name), // statements may use any case; Type has the exact name, as events show it
 		Size: c.Size, Nullable: c.Nullable, Filled: c.HasDefault || !c.Nullable || c.Generation != "",
 	}
 	family := c.FullType
@@ -75,15 +76,15 @@ func (c catalogColumn) define() capture.ColumnDefinition {
 		family = "decimal " + scale
 	case c.kind == kindEnum, c.kind == kindSet:
 		family, column.Labels = c.DataType, strings.Split(strings.TrimSuffix(parameters, "')"), "','")
-	case c.kind == kindTimestamp: // MariaDB replaces its nulls even in strict mode
+	case c.kind == kindTimestamp: // when it becomes NOT NULL, MariaDB fills in the time, even in strict mode
 		family = fmt.Sprint(c.FullType, c.Nullable)
-	case c.DataType == "char": // it drops trailing spaces
+	case c.DataType == "char": // unlike other text, CHAR drops trailing spaces
 		family = "char " + c.Charset
 	case c.kind == kindText:
 		family = "text " + c.Charset
 	case c.DataType == "varbinary", strings.HasSuffix(c.DataType, "blob"):
 		family = "bytes"
-	case c.kind == kindDocumentText, c.kind == kindUUID, c.kind == kindInet: // all that resolveMariaDBTypes knows is the kind
+	case c.kind == kindDocumentText, c.kind == kindUUID, c.kind == kindInet: // resolveMariaDBTypes asks for these by kind alone
 		family = map[kind]string{kindDocumentText: "json", kindUUID: "uuid", kindInet: "inet"}[c.kind]
 	}
 	column.Type = fmt.Sprintf("%q %s %s", c.Name, family, c.Generation)

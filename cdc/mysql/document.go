@@ -27,7 +27,7 @@ func appendDocument(dst, data []byte) ([]byte, error) {
 
 type documentPrinter struct {
 	out []byte
-	// unread bounds the work on a damaged document whose entries point at one another.
+	// unread counts down the document's bytes. It stops the printing of a damaged document whose entries point at one another.
 	unread int
 }
 
@@ -59,7 +59,7 @@ func (p *documentPrinter) value(tag byte, data []byte, depth int) error {
 	return in.err()
 }
 
-// integerSize relies on the tags' order: signed and unsigned of 2 bytes, of 4, of 8.
+// integerSize returns an integer's bytes. The tags come in this order: signed and unsigned of 2 bytes, of 4, of 8.
 func integerSize(tag byte) int { return 2 << ((tag - replication.JSONB_INT16) / 2) }
 
 // sized reads data that follows its length.
@@ -144,7 +144,7 @@ func appendDocumentString(out, text []byte) []byte {
 	return append(out, '"')
 }
 
-// double follows MySQL's choice between 100.0 and 1e20.
+// double prints a number as MySQL does, which chooses between forms like 100.0 and 1e20 by its size.
 func (p *documentPrinter) double(f float64, cutShort bool) error {
 	if cutShort || math.IsNaN(f) || math.IsInf(f, 0) {
 		return errMalformed

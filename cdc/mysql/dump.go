@@ -22,8 +22,7 @@ import (
 )
 
 const (
-	heartbeatPeriod = 500 * time.Millisecond
-	// defaultReadTimeout is how long the server may send nothing, not even a heartbeat.
+	heartbeatPeriod    = 500 * time.Millisecond
 	defaultReadTimeout = 15 * time.Second
 
 	errorSameServerID = 4052 // MariaDB's
@@ -44,8 +43,8 @@ type dump struct {
 	failure error
 }
 
-// run passes events to the handler until it or the connection fails. They are left
-// undecoded, and none is read before the last is handled, so nothing piles up.
+// run passes events to the handler until the handler or the connection fails. It decodes
+// none of them, and reads the next only when the handler returns, so none pile up in memory.
 func (d *dump) run(ctx context.Context) error {
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
@@ -90,7 +89,7 @@ func (d *dump) run(ctx context.Context) error {
 	return d.explain(err)
 }
 
-// tlsConfig follows the SQL driver where TLS is optional, since the syncer cannot fall back by itself.
+// tlsConfig uses optional TLS only if the SQL connection got it, since go-mysql cannot fall back to plain text.
 func (d *dump) tlsConfig() *tls.Config {
 	if d.source.connection.AllowFallbackToPlaintext && !d.server.encrypted {
 		return nil
@@ -98,14 +97,14 @@ func (d *dump) tlsConfig() *tls.Config {
 	return d.source.connection.TLS
 }
 
-// HandleEvent keeps the handler's error from being wrapped out of recognition.
+// HandleEvent implements replication.EventHandler. It saves the handler's error, which go-mysql would wrap so that errors.Is fails.
 func (d *dump) HandleEvent(event *replication.BinlogEvent) error {
 	d.failure = d.handle(event)
 	return d.failure
 }
 
-// dialOnce connects until ctx ends, and only once. On closing, the syncer would connect again to
-// KILL its old connection id, which after a restart of the server may be somebody else's.
+// dialOnce returns a dialer whose connections close when ctx ends, and that refuses to dial after that. When go-mysql closes, it connects
+// again to KILL its old connection id. After a restart of the server, that id may be somebody else's.
 func dialOnce(ctx context.Context) client.Dialer {
 	return func(dialCtx context.Context, network, address string) (net.Conn, error) {
 		if err := ctx.Err(); err != nil {
@@ -122,9 +121,10 @@ func dialOnce(ctx context.Context) client.Dialer {
 	}
 }
 
+// prepare sets up the session, and makes sure that it is with the same server as the SQL connections.
 func (d *dump) prepare(conn *client.Conn) error {
 	conn.EnableReadBuffering(1 << 16) // a TLS connection has none
-	// The server must be patient while a full stream holds the reader back.
+	// While a full stream holds the reader back, the server must wait and not hang up.
 	for _, statement := range slices.Concat(mysqlcatalog.SessionSetup, []string{"SET net_write_timeout = 3600"}) {
 		if _, err := conn.Execute(statement); err != nil {
 			return err
@@ -141,9 +141,12 @@ func (d *dump) prepare(conn *client.Conn) error {
 	return d.server.confirm(identity)
 }
 
+// explain turns the error that ended a dump into one that names the cause.
 func (d *dump) explain(err error) error {
 	refusal, ok := errors.AsType[*gomysql.MyError](err)
 	switch {
+	case !ok && strings.Contains(fmt.Sprint(err), "failed checksum"): // go-mysql has no type for it
+		return cdc.Gap("the binlog is damaged: %v", err)
 	case !ok:
 	case refusal.Code == errorSameServerID, strings.Contains(refusal.Message, "same server_uuid/server_id"):
 		return fmt.Errorf("another replica or reader has connected with server id %d; give sources.%s.server_id another value, or remove it",

@@ -7,7 +7,7 @@ import (
 	"github.com/tailrace/tailrace/cdc"
 )
 
-// statement looks at what a user's statement does to the captured tables.
+// statement works out what a user's statement does to the captured tables.
 func (s *scanner) statement(ctx context.Context, q query) (err error) {
 	var set *charset
 	if q.collation != 0 {
@@ -15,21 +15,24 @@ func (s *scanner) statement(ctx context.Context, q query) (err error) {
 			return err
 		}
 	}
-	if !s.tx.open { // a table may have changed in a way that its map does not show
+	if !s.tx.open { // this is DDL, which may change a table in a way that its table map does not show
 		clear(s.layouts.cache)
 		s.indirect = nil
 	}
 	s.tx.steps++
-	tokens := tokenize(set.string(q.text), q.mode)
+	srv := s.layouts.server
+	tokens := syntax{mode: q.mode, mariaDB: srv.mariaDB, version: srv.version}.tokenize(set.string(q.text))
+	parsed := statement{
+		tokenReader: tokenReader{tokens}, schema: string(q.schema), mariaDB: srv.mariaDB, strict: q.mode&modeStrict != 0,
+		temporary: s.temporary.bySession[q.session], sessionSpecific: q.sessionSpecific,
+	}
 	var targets []cdc.TableName
-	for _, effect := range (&statement{tokens: tokens, schema: string(q.schema), strict: q.mode&modeStrict != 0}).effects() {
-		if effect.action == written {
-			targets = append(targets, effect.table)
+	for _, e := range parsed.effects() {
+		if e.action == written || e.action == temporaryWritten && mayCallFunction(tokens, e.table) {
+			targets = append(targets, e.table)
 		}
-		for _, table := range s.tables.matching(effect.table) {
-			if err := s.affect(table, effect); err != nil {
-				return err
-			}
+		if err := s.record(q.session, e); err != nil {
+			return err
 		}
 	}
 	if len(s.tables.names) == 0 || !slices.ContainsFunc(targets, belongsToApplication) {
@@ -38,37 +41,66 @@ func (s *scanner) statement(ctx context.Context, q query) (err error) {
 	return s.ruleOutIndirect(ctx, q, targets, tokens)
 }
 
-func (s *scanner) affect(table cdc.TableName, e effect) error {
-	switch e.table = table; e.action {
-	case written:
-		return cdc.Gap("at %s, table %s was changed by a session that logs statements instead of rows; binlog_format must be ROW", s.tx.start, table)
-	case renamed:
-		return cdc.Gap("at %s, table %s was renamed, or replaced by renaming another table", s.tx.start, table)
-	default:
-		return s.onChange(s.tx, change{step: s.tx.steps, effect: &e})
+// record adds an effect to the open transaction, once for each captured table that it concerns.
+func (s *scanner) record(owner session, e effect) error {
+	captured := s.tables.matching(e.table)
+	switch e.action {
+	case temporaryWritten:
+		return nil
+	case temporaryCreated, temporaryDropped:
+		if s.temporary.set(owner, e.table, e.action == temporaryCreated); len(captured) > 0 {
+			s.temporary.save(s.tables)
+		}
+		return nil
 	}
+	for _, table := range captured {
+		if e.action == written {
+			return cdc.Gap("at %s, table %s was changed by a session that logs statements instead of rows; binlog_format must be ROW", s.tx.start, table)
+		}
+		onTable := e
+		onTable.table = table
+		if err := s.onChange(s.tx, change{step: s.tx.steps, effect: &onTable}); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
-// apply publishes an effect that affect has let through.
+// apply publishes an effect on a captured table.
 func (r *reader) apply(ctx context.Context, e effect) error {
 	switch e.action {
-	case truncated:
-		return r.w.Truncate(e.table)
 	case rowsUnlogged:
 		return r.w.Resync(ctx, e.table)
+	case versioned:
+		return r.w.Suspend(&cdc.TableError{Finding: systemVersioned(e.table)})
+	case altered:
+		r.alter(e)
+		return nil
+	case dropped, renamedAway, replaced:
+		e.alteration.Dropped = true
+		r.alter(e)
 	}
-	settings, _ := r.source.settings.Table(e.table.Schema, e.table.Name)
-	unwanted := func(column string) bool { return !settings.Wants(column) }
+	if e.action == replaced && r.source.settings.Snapshots() {
+		return r.w.Resync(ctx, e.table)
+	}
+	if err := r.w.Truncate(e.table); err != nil {
+		return err
+	}
+	// The statement may have meant a temporary table from before capture began. Reading the table puts back any rows that it still has.
+	if e.maybeTemporary || e.action == renamedAway {
+		return r.w.Refresh(ctx, e.table)
+	}
+	return nil
+}
+
+// alter reports a change of a table's definition, so that capture compares the table with the catalog.
+func (r *reader) alter(e effect) {
+	wanted := r.source.wanted(e.table)
 	by := e.alteration
 	for _, names := range []*[]string{&by.Removed, &by.Defined, &by.Defaulted} {
-		*names = slices.DeleteFunc(slices.Clone(*names), unwanted)
+		*names = slices.DeleteFunc(slices.Clone(*names), func(column string) bool { return !wanted(column) })
 	}
-	by.Dropped = e.action == dropped
 	r.altered.Store(true)
 	r.checkpointDue = true
 	r.w.Alter(e.table, by)
-	if by.Dropped {
-		return r.w.Truncate(e.table)
-	}
-	return nil
 }

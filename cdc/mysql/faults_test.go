@@ -38,6 +38,9 @@ func TestServerFaults(t *testing.T) {
 			"purged binlog":           testPurgedBinlog,
 			"idle through a purge":    testIdleThroughPurge,
 			"reset binlog":            testResetBinlog,
+			"restored data directory": testRestoredDataDirectory,
+			"reused positions":        testReusedPositions,
+			"other event in the file": testOtherEventInTheSameFile,
 			"cut inside transaction":  testCutInsideTransaction,
 			"transactions read twice": testTransactionsReadTwice,
 			"logged but not visible":  testLoggedButNotVisible,
@@ -67,14 +70,7 @@ func testPurgedBinlog(t *testing.T, db *testkit.DB) {
 func testIdleThroughPurge(t *testing.T, db *testkit.DB) {
 	p := newPipe(t, db.URL, "t").start().sync()
 	db.Exec("INSERT INTO t VALUES (1, 1); CREATE TABLE other (id int); FLUSH BINARY LOGS")
-	checkpoint := func() string { return p.bus.Parts.LocalReports()[0].Position }
-	p.sync()
-	testkit.Eventually(t, "the present is marked", func() bool {
-		r := p.opened.Load()
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		return checkpoint() == r.position.String()
-	})
+	p.checkpointed()
 	p.stop()
 	purgeBinlogs(t, db)
 	db.Exec("INSERT INTO t VALUES (2, 2)")
@@ -82,16 +78,7 @@ func testIdleThroughPurge(t *testing.T, db *testkit.DB) {
 }
 
 func testResetBinlog(t *testing.T, db *testkit.DB) {
-	reset := func() {
-		testkit.Eventually(t, "the binlog is reset", func() bool { // MariaDB refuses while a dump lingers
-			_, err := db.SQL.Exec("RESET MASTER")
-			if err != nil {
-				_, err = db.SQL.Exec("RESET BINARY LOGS AND GTIDS")
-			}
-			return err == nil
-		})
-	}
-	reset()
+	resetBinlogs(t, db)
 	fileCreated := db.String("SELECT NOW()")
 	db.Exec("INSERT INTO t VALUES (1, 1); INSERT INTO t VALUES (2, 2)")
 	p := newPipe(t, db.URL, "t").start().sync()
@@ -99,7 +86,7 @@ func testResetBinlog(t *testing.T, db *testkit.DB) {
 
 	// The new file has the same name, and one transaction that takes it past the old position.
 	testkit.Eventually(t, "a second has passed", func() bool { return db.String("SELECT NOW()") != fileCreated })
-	reset()
+	resetBinlogs(t, db)
 	db.Exec("BEGIN;" + strings.Repeat("UPDATE t SET v = v + 1;", 20) + "COMMIT")
 	assert.Equal(t, []string{"r1", "r2", "t", "r1", "r2"}, p.start().repair("restore").changes())
 }
@@ -189,6 +176,17 @@ func testLoggedButNotVisible(t *testing.T, db *testkit.DB) {
 	assert.Equal(t, []string{"12"}, rows)
 }
 
+// The chunk after the small rows asks for far too many of the large ones, and must end early without losing any.
+func TestRowsThatGrowSuddenly(t *testing.T) {
+	t.Parallel()
+	db := testkit.MySQL(t, "CREATE TABLE t (id int PRIMARY KEY, body mediumtext)")
+	fill(db, 0, 1000)
+	db.Exec("UPDATE t SET body = REPEAT('x', 300000) WHERE id >= 960")
+	p := newPipe(t, db.URL, "t").start()
+	assert.Len(t, p.changes(), 1000)
+	assert.Len(t, p.ids("t"), 1000)
+}
+
 // With several writers, there is hardly a moment at which no commit is under way.
 func testSnapshotUnderWrites(t *testing.T, db *testkit.DB) {
 	const rows, writers = 5000, 8
@@ -238,8 +236,12 @@ func TestFailover(t *testing.T) {
 			host, port, devdb.User, primary.Server.Password))
 
 		p := newPipe(t, primary.URL, "t").start().sync()
-		primary.Exec("INSERT INTO t VALUES (1, 1)")
-		p.sync().stop()
+		// The commit comes long after the statement, and a MariaDB replica logs only the statement's time.
+		primary.Exec("BEGIN; SET timestamp = 1700000000; INSERT INTO t VALUES (1, 1); SET timestamp = DEFAULT; COMMIT")
+		afterChange := p.resumePoint()
+		primary.Exec("CREATE TABLE other LIKE t; INSERT INTO other VALUES (1, 1)")
+		idle := p.checkpointed()
+		p.stop()
 		primary.Exec("INSERT INTO t VALUES (2, 2)")
 		testkit.Eventually(t, "the replica has caught up", func() bool {
 			return admin.SQL.QueryRow("SELECT id FROM "+primary.Name+".t WHERE id = 2").Scan(new(int)) == nil
@@ -252,6 +254,7 @@ func TestFailover(t *testing.T) {
 			return
 		}
 		assert.Equal(t, []string{"c1", "c2", "c3"}, p.changes())
+		assertFingerprintsCount(t, p.Source, afterChange, idle)
 
 		// The old primary never got the last row.
 		p.stop()

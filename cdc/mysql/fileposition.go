@@ -13,13 +13,13 @@ import (
 
 const fileScheme = "file"
 
-// filePosition serves MySQL without GTIDs. Its checkpoints have the form "file server fileCreated
-// name:offset", a transaction's id is the place where it starts, and a run is one file.
+// filePosition is the position on MySQL without GTIDs, written as "file server created name:offset".
+// A transaction's id is the coordinates at which it starts.
 type filePosition struct {
 	server string
 	at     coordinates
-	// fileCreated is when the file was created, or 0 if that is not known yet.
-	// It tells the file from its namesake after RESET BINARY LOGS.
+	// fileCreated is the Unix time at which the file was created, or 0 if that is not known yet.
+	// It tells the file from a new one of the same name, as RESET BINARY LOGS makes.
 	fileCreated uint32
 	// runFileCreated and runFile identify the file of the last transaction.
 	runFileCreated uint32
@@ -61,8 +61,8 @@ func (p *filePosition) String() string {
 
 func (p *filePosition) start() (dumpRequest, coordinates) { return requestFrom(p.at), p.at }
 
-// requestFrom asks for the log from a place. The request has 32 bits for
-// the offset, so a place beyond 4 GiB is reached from the file's start.
+// requestFrom asks for the log from a point. A request has 32 bits for the
+// offset, so for a point beyond 4 GiB it asks for the file from its start.
 func requestFrom(at coordinates) dumpRequest {
 	position := gomysql.Position{Name: at.file}
 	if at.offset <= math.MaxUint32 {

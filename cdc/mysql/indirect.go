@@ -15,14 +15,15 @@ import (
 
 // A session in statement format can change a captured table without naming it, through a trigger, view or function.
 
-// belongsToApplication is false for the tables on which pt-heartbeat, pt-table-checksum and Amazon RDS use that format on purpose.
+// belongsToApplication is false for the tables to which pt-heartbeat, pt-table-checksum and Amazon RDS write in statement format on purpose.
 func belongsToApplication(table cdc.TableName) bool {
 	return table.Name != "heartbeat" && table.Name != "checksums" && table.Schema != "mysql"
 }
 
-// ruleOutIndirect returns a Gap if a statement that writes to other tables may have written to a captured one too.
-// Where nothing connects it with a captured database and the user cannot look, it only warns:
-// any application on the server could otherwise stop every source.
+// ruleOutIndirect returns a gap if a statement that writes to other tables may have written to a captured one too.
+//
+// It only warns if the statement names no captured database and the user may not see the triggers, views and
+// functions of those that it does name. Otherwise any application on the server could stop every source.
 func (s *scanner) ruleOutIndirect(ctx context.Context, q query, targets []cdc.TableName, tokens []token) (err error) {
 	const cause = "at %s, a session that logs statements instead of rows may have changed a captured table through %s; binlog_format must be ROW"
 	captured := func(database string) bool { return len(s.tables.matching(cdc.TableName{Schema: database})) > 0 }
@@ -50,7 +51,8 @@ func (s *scanner) ruleOutIndirect(ctx context.Context, q query, targets []cdc.Ta
 		switch {
 		case writers != nil:
 		case q.databases != nil || slices.ContainsFunc(databases, captured):
-			return cdc.Gap(cause+". If it did not, %s lets tailrace see that and go on", s.tx.start, "a trigger, view or function", grant)
+			gap := cdc.WrongServer(cause+". If it did not, %s lets tailrace see that and go on", s.tx.start, "a trigger, view or function", grant)
+			return &grantNeededError{gap, database}
 		case !known:
 			zerolog.Ctx(ctx).Warn().Stringer("at", s.tx.start).Str("fix", grant).
 				Msg("a session in another database logs statements; tailrace cannot see whether triggers, views or functions there change captured tables")
@@ -59,7 +61,45 @@ func (s *scanner) ruleOutIndirect(ctx context.Context, q query, targets []cdc.Ta
 	return nil
 }
 
-// namedDatabases returns those in which a statement finds the tables that it writes and the functions that it calls.
+// grantNeededError is a gap that a GRANT on a database may end. It wraps a cdc.WrongServer,
+// which is the kind of gap that capture leaves by itself once Verify passes.
+type grantNeededError struct {
+	error
+	database string
+}
+
+func (e *grantNeededError) Unwrap() error { return e.error }
+
+// checkGranted returns the gap at which the last reader stopped, for as long as the user lacks the privileges that it asks for.
+func (s *Source) checkGranted(ctx context.Context, db mysqlcatalog.Querier) error {
+	needed := s.grantNeeded.Load()
+	if needed == nil {
+		return nil
+	}
+	if writers, err := loadIndirectWriters(ctx, db, needed.database); writers != nil || err != nil {
+		return err
+	}
+	return needed
+}
+
+// mayCallFunction is false for a statement that only writes given values to a table, such as INSERT INTO t VALUES (1).
+func mayCallFunction(tokens []token, target cdc.TableName) bool {
+	for i, t := range tokens {
+		if t.is("SELECT") || t.is("JOIN") || t.is("TABLE") || t.is("USING") { // it may read a view
+			return true
+		}
+		if i == 0 || !t.is("(") {
+			continue
+		}
+		before := tokens[i-1]
+		if before.text != target.Name && !slices.ContainsFunc([]string{"VALUES", "VALUE", "IN", ",", "(", "="}, before.is) {
+			return true
+		}
+	}
+	return len(tokens) == maxTokens
+}
+
+// namedDatabases returns the session's database, and those of the tables that a statement writes and the functions that it calls.
 func namedDatabases(session string, targets []cdc.TableName, tokens []token) []string {
 	databases := []string{session}
 	for _, table := range targets {
@@ -78,7 +118,7 @@ type indirectWriter struct{ kind, name string }
 
 const throughTrigger, throughView, throughFunction = "a trigger on", "view", "function"
 
-// usedBy counts any mention of a view, since reading one can call a function.
+// usedBy reports whether a statement may run the trigger, view or function. Even reading a view counts, since that can call a function.
 func (c indirectWriter) usedBy(targets []cdc.TableName, tokens []token) bool {
 	if c.kind == throughTrigger {
 		return slices.ContainsFunc(targets, func(t cdc.TableName) bool { return strings.EqualFold(t.Name, c.name) })
@@ -91,7 +131,7 @@ func (c indirectWriter) usedBy(targets []cdc.TableName, tokens []token) bool {
 	return false
 }
 
-// loadIndirectWriters returns nil if the user lacks the privileges to see them all.
+// loadIndirectWriters lists a database's triggers, views and functions. It returns nil if the user lacks the privileges to see them all.
 func loadIndirectWriters(ctx context.Context, db mysqlcatalog.Querier, database string) ([]indirectWriter, error) {
 	var privileges int
 	err := db.QueryRowContext(ctx, `SELECT COUNT(DISTINCT PRIVILEGE_TYPE) FROM (

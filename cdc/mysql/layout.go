@@ -3,6 +3,7 @@ package mysql
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -20,9 +21,11 @@ import (
 type layout struct {
 	table   *capture.Table
 	columns []column
+	// unfit is a cdc.TableError if the rows cannot be published. The other fields are then empty.
+	unfit error
 }
 
-// hiddenColumn matches what MySQL adds for a functional index, and MariaDB for a long unique one.
+// hiddenColumn matches the columns that MySQL adds for a functional index, and MariaDB for a long unique one.
 var hiddenColumn = regexp.MustCompile(`^(!hidden!|DB_ROW_HASH_\d+$)`)
 
 // layouts decodes table maps. The log repeats a table's map before every statement, hence the cache.
@@ -32,7 +35,7 @@ type layouts struct {
 	server   server
 	charsets charsets
 	cache    map[string]*layout
-	// had is Writer.Had.
+	// had is Writer.Had: it tells whether a column had a type at the present point in the log.
 	had func(cdc.TableName, capture.ColumnDefinition) bool
 }
 
@@ -51,18 +54,22 @@ func (l *layouts) get(ctx context.Context, name cdc.TableName, format, tableMap 
 		return found, nil
 	}
 	parsed, err := parseTableMap(l.server.flavor(), format, tableMap)
-	if err != nil {
-		return nil, cdc.Gap("the binlog's description of table %s cannot be read: %v", name, err)
+	var built *layout
+	if err == nil {
+		built, err = l.build(ctx, name, parsed)
+	} else {
+		err = cdc.Unfit(name, "run `tailrace check`, which names any column that needs converting", "the binlog's description of table %s cannot be read: %v", name, err)
 	}
-	built, err := l.build(ctx, name, parsed)
-	if err != nil {
+	if _, unfit := errors.AsType[*cdc.TableError](err); unfit {
+		built = &layout{unfit: err}
+	} else if err != nil {
 		return nil, err
 	}
 	l.cache[string(description)] = built
 	return built, nil
 }
 
-// parseTableMap has go-mysql decode an event's body, which it does only for a whole event of a known format.
+// parseTableMap decodes the body of a table map event. go-mysql decodes only whole events, and only after a file's format description.
 func parseTableMap(flavor string, format, body []byte) (*replication.TableMapEvent, error) {
 	parser := replication.NewBinlogParser()
 	parser.SetFlavor(flavor)
@@ -121,8 +128,8 @@ func (l *layouts) columns(ctx context.Context, name cdc.TableName, tableMap *rep
 	for i, sqlType := range tableMap.ColumnType {
 		var ok bool
 		if columns[i], ok = storedColumn(sqlType, int(tableMap.ColumnMeta[i])); !ok {
-			return nil, cdc.Gap("column %s of %s was logged with type %d, which tailrace cannot read; `tailrace check` says how to convert it",
-				tableMap.ColumnName[i], name, sqlType)
+			return nil, cdc.Unfit(name, "run `tailrace check`, which says how to convert it if the table still has it",
+				"column %s of %s was logged with type %d, which tailrace cannot read", tableMap.ColumnName[i], name, sqlType)
 		}
 	}
 	for i, unsigned := range tableMap.UnsignedMap() {
@@ -165,7 +172,7 @@ var fixedColumns = map[byte]column{
 	gomysql.MYSQL_TYPE_DATE:     {kind: kindDate, size: 3},
 }
 
-// storedColumn interprets a column's type and the two bytes that qualify it. All strings start as text.
+// storedColumn decodes a column's type code and its two bytes of metadata. It gives every string kindText; its collation may change that later.
 func storedColumn(sqlType byte, meta int) (column, bool) {
 	high, low := meta>>8, meta&0xff
 	temporal := func(k kind) (column, bool) {
@@ -225,17 +232,20 @@ func fixedString(realType byte, size int) column {
 	return c
 }
 
-// resolveMariaDBTypes finds MariaDB's JSON, UUID and INET columns, which the log calls text and binary.
-// The stream remembers them as they were. Those that are new since are looked up in the catalog.
+// resolveMariaDBTypes finds MariaDB's JSON, UUID and INET columns, which the log shows as plain text and binary.
+// It asks the stream's record of the table's shape, and the catalog for columns that are newer than that.
 func (l *layouts) resolveMariaDBTypes(ctx context.Context, name cdc.TableName, names []string, columns []column) error {
 	now, err := describe(ctx, l.db, name)
-	if err != nil {
+	if err != nil && !isTableTrouble(err) { // Check reports a table that cannot be described
 		return fmt.Errorf("describe %s: %w", name, err)
+	}
+	if now.SystemVersioned && slices.Contains(names, "row_end") { // as after CREATE TABLE ... LIKE, whose text does not show it
+		return &cdc.TableError{Finding: systemVersioned(name)}
 	}
 	for i := range columns {
 		for _, k := range columns[i].possibleKinds() {
 			declared := func(c catalogColumn) bool { return c.Name == names[i] && c.kind == k }
-			if l.had(name, catalogColumn{mysqlcatalog.Column{Name: names[i]}, k}.define()) || slices.ContainsFunc(now.columns, declared) {
+			if l.had(name, catalogColumn{Column: mysqlcatalog.Column{Name: names[i]}, kind: k}.define()) || slices.ContainsFunc(now.columns, declared) {
 				columns[i].kind = k
 			}
 		}
@@ -243,7 +253,7 @@ func (l *layouts) resolveMariaDBTypes(ctx context.Context, name cdc.TableName, n
 	return nil
 }
 
-// possibleKinds returns the kinds that MariaDB logs as such a column.
+// possibleKinds returns what else a column may be that MariaDB has logged as text or binary.
 func (c *column) possibleKinds() []kind {
 	switch {
 	case c.kind == kindText:

@@ -10,7 +10,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/replication"
 )
 
-// place is a point in one server's binlog files.
+// coordinates are a point in one server's binlog files. They mean nothing on another server.
 type coordinates struct {
 	file   string
 	offset uint64
@@ -33,13 +33,13 @@ func cutNumber(text, separator string) (string, uint64, error) {
 	return text[:at], number, nil
 }
 
-// before orders places. File numbers gain a digit after 999999.
+// before compares the names' lengths first, since file 1000000 follows file 999999.
 func (p coordinates) before(other coordinates) bool {
 	return cmp.Or(cmp.Compare(len(p.file), len(other.file)), cmp.Compare(p.file, other.file), cmp.Compare(p.offset, other.offset)) < 0
 }
 
-// moveTo takes the 32 bits of an offset that events carry. They wrap when a transaction takes a
-// file past 4 GiB, and as no event exceeds 1 GiB, that shows as a long step backwards.
+// moveTo sets the offset from an event's header, which has only its low 32 bits. Those wrap around when a large
+// transaction takes a file past 4 GiB. No event exceeds 1 GiB, so a long step backwards means that they have.
 func (p *coordinates) moveTo(low uint32) {
 	const wrap = 1 << 32
 	offset := p.offset&^(wrap-1) | uint64(low)
@@ -67,44 +67,45 @@ func parseGTID(flavor, text string) (gtid, error) {
 	return gtid{origin + separator, number}, err
 }
 
-// progress is how far the log has been read, in terms that outlast the connection.
+// logPosition is how far the log has been read, by GTIDs or by file offsets.
 //
-// The stream records a checkpoint only now and then, but every event names its transaction.
-// A checkpoint therefore describes a run of transactions, such that it and the id of any
-// later transaction of the same run tell exactly where that transaction starts.
+// The stream stores a log position only in its checkpoints, but every event names its transaction. To resume at
+// the last event, a reader must work out that transaction's start from its id and the last checkpoint. It
+// can if both belong to one run: GTIDs with one origin and consecutive numbers, or one binlog file. So the
+// reader writes a checkpoint before the first event of each new run.
 type logPosition interface {
 	// begin returns the id of the next transaction, and whether it starts a new run.
 	begin(tx *transaction) (id string, newRun bool, err error)
-	// pass moves past the transaction that has begun, if any, to a place in the file that was created at fileCreated.
+	// advance moves to a point in a file, and past the transaction that has begun, if any.
 	advance(at coordinates, fileCreated uint32) error
 	String() string
-	// start asks for the log from here. Events before skipTo are to be ignored.
+	// start returns the request for the log from this position. Events before skipTo are to be ignored.
 	start() (begin dumpRequest, skipTo coordinates)
 }
 
 // dumpRequest begins a binlog dump.
 type dumpRequest func(*replication.BinlogSyncer) (*replication.BinlogStreamer, error)
 
-// parseLogPosition returns the point just before transaction tx or, without one, that of the checkpoint.
-func parseLogPosition(checkpoint, tx string) (logPosition, error) {
-	switch fields := strings.SplitN(checkpoint, " ", 4); {
+// parseLogPosition returns the position just before transaction tx or, without one, the position that the text names.
+func parseLogPosition(text, tx string) (logPosition, error) {
+	switch fields := strings.SplitN(text, " ", 4); {
 	case len(fields) == 4 && fields[0] == fileScheme:
 		return parseFilePosition(fields[1], fields[2], cmp.Or(tx, fields[3]))
 	case len(fields) == 4 && (fields[0] == gomysql.MySQLFlavor || fields[0] == gomysql.MariaDBFlavor):
 		return parseGTIDPosition(fields[0], fields[1], fields[2], fields[3], tx)
 	}
-	return nil, fmt.Errorf("%q is not a MySQL checkpoint", checkpoint)
+	return nil, fmt.Errorf("%q is not a MySQL log position", text)
 }
 
-// gtidPosition has checkpoints of the form "flavor set first length": the transactions in the set,
-// and a run of that many consecutive ones from first. Only a new run costs work on the set.
+// gtidPosition is written as "flavor set first length": the transactions in the GTID set, and after them a run of
+// length transactions from first. Within a run only length changes, which is much cheaper than updating the set.
 type gtidPosition struct {
 	flavor string
 	set    gomysql.GTIDSet
 	first  gtid
 	length uint64
 	begun  bool
-	// prefix is the checkpoint without its length.
+	// prefix is the position as text, up to its length.
 	prefix string
 }
 
@@ -141,7 +142,7 @@ func parseGTIDPosition(flavor, set, first, length, tx string) (*gtidPosition, er
 	return p, p.startRun(resumed)
 }
 
-// startRun adds the present run to the set.
+// startRun adds the present run to the set, and starts an empty one.
 func (p *gtidPosition) startRun(first gtid) error {
 	set, err := p.all()
 	if err != nil {
@@ -152,17 +153,26 @@ func (p *gtidPosition) startRun(first gtid) error {
 	return nil
 }
 
-// all returns every transaction that has been passed.
+// all returns every transaction before the position.
 func (p *gtidPosition) all() (gomysql.GTIDSet, error) {
 	set := p.set.Clone()
 	if p.length == 0 {
 		return set, nil
 	}
 	last := p.first.number + p.length - 1
-	if p.flavor == gomysql.MariaDBFlavor { // a position: the last transaction of each domain
+	if p.flavor == gomysql.MariaDBFlavor { // its sets hold only the last transaction of each domain
 		return set, set.Update(gtid{p.first.origin, last}.String())
 	}
 	return set, set.Update(fmt.Sprintf("%s-%d", p.first, last))
+}
+
+// includes reports whether a transaction lies before a position that has just been parsed.
+func (p *gtidPosition) includes(id gtid) bool {
+	if p.flavor == gomysql.MariaDBFlavor {
+		return mariaDBIncludes(p.set.String(), id)
+	}
+	one, err := gomysql.ParseGTIDSet(p.flavor, id.String())
+	return err == nil && p.set.Contain(one)
 }
 
 func (p *gtidPosition) begin(tx *transaction) (id string, newRun bool, err error) {

@@ -135,6 +135,26 @@ func TestEventsThatMayHideChanges(t *testing.T) {
 	}
 }
 
+func TestIgnorableEvents(t *testing.T) {
+	for eventType, flags := range map[replication.EventType]uint16{100: 0, 101: 0, replication.IGNORABLE_EVENT: 0, 200: replication.LOG_EVENT_IGNORABLE_F} {
+		log := fakeLog{offset: 4}
+		log.add(eventType, 40, nil)
+		log.add(replication.MARIADB_GTID_EVENT, 40, make([]byte, 19))
+		log.add(eventType, 40, nil)
+		log.add(replication.XID_EVENT, 30, nil)
+		log.add(eventType, 40, nil)
+		var passed []uint64
+		var s scanner
+		s.onIdle = func() error { passed = append(passed, s.at.offset); return nil }
+		s.onEnd = func(*transaction) error { return s.onIdle() }
+		for _, event := range log.events {
+			event.Header.Flags = flags
+			require.NoError(t, s.scan(t.Context(), event))
+		}
+		assert.Equal(t, []uint64{44, 154, 194}, passed, "type %d", eventType)
+	}
+}
+
 func TestSavepoints(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		var tx transaction
@@ -176,7 +196,7 @@ func FuzzScanner(f *testing.F) {
 		log.add(replication.MARIADB_GTID_EVENT, 40, make([]byte, 19))
 		log.add(replication.EventType(eventType), 40, body)
 		known := map[int]*charset{}
-		if q, _ := parseQuery(replication.EventType(eventType), body); q.collation != 0 {
+		if q, _ := parseQuery(log.events[1].Header, body); q.collation != 0 {
 			known[q.collation] = nil
 		}
 		ends := 0

@@ -10,30 +10,35 @@ import (
 	"github.com/go-mysql-org/go-mysql/replication"
 )
 
-// query is a statement in the log, with what it takes to read it.
+// query is a statement in the log, with the session's settings that decide what it means.
 type query struct {
 	text      []byte
 	schema    []byte
 	mode      uint64
 	collation int
-	// databases has all whose tables the statement used, through triggers and the like too. It is nil if the log does not say.
+	session   session
+	// sessionSpecific is statement.sessionSpecific.
+	sessionSpecific bool
+	// databases lists every database that the statement used, even through a trigger or the like. It is nil if the log does not say.
 	databases []string
 }
 
-func parseQuery(eventType replication.EventType, body []byte) (q query, err error) {
+func parseQuery(header *replication.EventHeader, body []byte) (q query, err error) {
 	in := input{rest: body}
-	in.take(8) // thread and duration
+	q.session = session{ServerID: header.ServerID, Thread: uint32(in.int(4))}
+	q.sessionSpecific = header.Flags&replication.LOG_EVENT_THREAD_SPECIFIC_F != 0
+	in.take(4) // duration
 	schemaSize := in.int(1)
 	in.take(2) // error code
 	settingsSize := in.int(2)
-	if eventType == replication.EXECUTE_LOAD_QUERY_EVENT {
+	if header.EventType == replication.EXECUTE_LOAD_QUERY_EVENT {
 		in.take(13) // the file to load
 	}
 	q.readSettings(input{rest: in.take(settingsSize)})
 	q.schema = in.take(schemaSize)
 	in.take(1) // a zero byte
 	q.text = in.rest
-	if eventType == replication.MARIADB_QUERY_COMPRESSED_EVENT {
+	if header.EventType == replication.MARIADB_QUERY_COMPRESSED_EVENT {
 		if q.text, err = gomysql.DecompressMariadbData(q.text); err != nil {
 			return q, fmt.Errorf("%w: %w", errMalformed, err)
 		}
@@ -41,7 +46,7 @@ func parseQuery(eventType replication.EventType, body []byte) (q query, err erro
 	return q, in.err()
 }
 
-// readSettings reads the session's settings as far as the databases, which only MySQL lists.
+// readSettings reads the event's status variables. It stops after the list of databases, or at a variable that it does not know.
 func (q *query) readSettings(in input) {
 	const (
 		flags, mode, autoIncrement, charset, timeZone, catalog     = 0, 1, 3, 4, 5, 6
@@ -79,8 +84,8 @@ func (q *query) readSettings(in input) {
 }
 
 // query handles a logged statement. Those that the server writes itself always have the same spelling.
-func (s *scanner) query(ctx context.Context, eventType replication.EventType, body []byte) error {
-	q, err := parseQuery(eventType, body)
+func (s *scanner) query(ctx context.Context, header *replication.EventHeader, body []byte) error {
+	q, err := parseQuery(header, body)
 	switch {
 	case err != nil:
 		return err
@@ -107,7 +112,7 @@ func (s *scanner) query(ctx context.Context, eventType replication.EventType, bo
 }
 
 func savepointName(q query) string {
-	tokens := tokenize(string(q.text), q.mode)
+	tokens := syntax{mode: q.mode}.tokenize(string(q.text))
 	return tokens[len(tokens)-1].text
 }
 

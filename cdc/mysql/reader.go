@@ -3,6 +3,7 @@ package mysql
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -13,58 +14,74 @@ import (
 	"github.com/tailrace/tailrace/cdc/capture"
 )
 
-// reader follows one server's binlog.
+// reader follows one server's binlog. It implements capture.Reader.
 type reader struct {
 	source  *Source
 	db      *sql.DB
 	server  server
 	tables  tableSet
 	layouts *layouts
-	from    string
+	// binlogOwner is server.binlogOwner, which every transaction needs.
+	binlogOwner string
+	// from is the log position at which Stream starts.
+	from string
 
-	// These belong to Stream.
+	// Only Stream uses these.
 	w    *capture.Writer
 	rows rowsDecoder
-	// resumed is the transaction that must be published first, until it has been.
+	// resumed is the id of the transaction that must be published first, until it has been.
 	resumed string
-	// checkpointDue is set while the stream's last mark is of an earlier run, or from before an ALTER TABLE.
+	// checkpointDue is set while the stream's last checkpoint lacks something that a reader would need in order to
+	// resume at the next change: the present run of transactions (see logPosition), an ALTER TABLE or a temporary table.
 	checkpointDue bool
 	prepared      preparedSet
 
-	// chunkRows, which belongs to Chunk, is how many of a table's rows are read at once.
+	// chunkRows is how many of each table's rows to read at once. Only Chunk uses it.
 	chunkRows map[cdc.TableName]int
 
-	// defined, which belongs to Define, is its last answer. That holds until the log shows a table to be altered.
+	// defined is Define's last answer, which holds until Stream sets altered.
 	defined []capture.Definition
 	altered atomic.Bool
 
-	mu       sync.Mutex
-	position logPosition
-	// passed is the place up to which all is in the stream, and latest the transaction there.
+	// Stream changes these while it holds mu, and may read them without it.
+	mu    sync.Mutex
+	state readerState
+	// passed is the point up to which every change is in the stream, and latest the last transaction that has begun.
 	passed coordinates
 	latest gtid
-	// moved, if anyone waits, is closed when passed changes.
+	// moved is closed when passed changes. It is nil while nobody waits for that.
 	moved chan struct{}
 }
 
 func (r *reader) LogPosition() string { return r.from }
 
-// Release does nothing: MySQL drops its binlogs by age, whoever still needs them.
+// Release does nothing: the server purges binlogs by their age, whether or not a reader needs them.
 func (r *reader) Release(string) {}
 
-func (r *reader) Close() { _ = r.db.Close() }
+func (r *reader) Close() {
+	r.source.openReaders.Add(-1)
+	_ = r.db.Close()
+}
 
 func (r *reader) Stream(ctx context.Context, w *capture.Writer) error {
 	r.w, r.layouts.had = w, w.Had
-	start, skipTo := r.position.start()
-	s := &scanner{tables: r.tables, skipTo: skipTo}
+	temporary, err := parseTemporaryTables(r.state.temporary)
+	if err != nil {
+		return err
+	}
+	start, skipTo := r.state.position.start()
+	s := &scanner{tables: r.tables, skipTo: skipTo, temporary: temporary}
 	s.onChange = func(tx *transaction, c change) error {
 		tx.buffer(c, r.source.bufferLimit)
 		return nil
 	}
 	s.onEnd = func(tx *transaction) error { return r.finish(ctx, s, tx) }
-	s.onIdle = func() error { return r.advance(s, w.Advance) }
-	return r.scan(ctx, r.source.settings.ServerID, start, s)
+	s.onIdle = func() error { return r.advance(s, false, w.Advance) }
+	err = r.scan(ctx, r.source.settings.ServerID, start, s)
+	if needed, ok := errors.AsType[*grantNeededError](err); ok {
+		r.source.grantNeeded.Store(needed)
+	}
+	return err
 }
 
 // scan runs a dump through a scanner.
@@ -75,7 +92,7 @@ func (r *reader) scan(ctx context.Context, serverID uint32, start dumpRequest, s
 	return d.run(ctx)
 }
 
-// finish publishes whatever a transaction that has ended commits.
+// finish takes a transaction that has ended, and publishes whatever changes it commits.
 func (r *reader) finish(ctx context.Context, s *scanner, tx *transaction) error {
 	id, err := r.begin(tx)
 	if err != nil {
@@ -85,61 +102,69 @@ func (r *reader) finish(ctx context.Context, s *scanner, tx *transaction) error 
 	if err != nil {
 		return err
 	}
+	captured := work != nil && work.hasChanges()
 	switch {
 	case id == r.resumed:
 		r.resumed = ""
-	case work == nil || !work.hasChanges(): // a promoted replica may have some of its own before the resumed one
-		return r.advance(s, r.w.Advance)
-	case r.resumed != "":
+	case r.resumed != "" && captured:
 		return cdc.Gap("the stream ends in transaction %s, but this server's binlog has %s in its place", r.resumed, id)
+	case r.resumed != "": // a promoted replica may have some of its own before the resumed one
+		return r.advance(s, true, r.w.Advance)
+	case !captured && tx.steps == 0: // replicas make empty transactions of their own, so a fingerprint of one proves nothing
+		return r.advance(s, true, r.w.Advance)
 	}
-	if err := r.checkpointIfDue(); err != nil {
-		return err
-	}
-	if err := r.w.Begin(capture.Transaction{ID: id, Committed: tx.committed}); err != nil {
-		return err
-	}
-	if work != nil {
-		if err := r.publish(ctx, work); err != nil {
+	if captured {
+		if err := r.checkpointIfDue(); err != nil {
 			return err
 		}
 	}
-	if err := r.advance(s, r.w.Commit); err != nil {
+	// Even without a captured change, the transaction becomes the stream's last. See continuity.
+	if err := r.w.Begin(capture.Transaction{ID: id, Committed: tx.committed, Fingerprint: tx.fingerprint()}); err != nil {
+		return err
+	}
+	if !captured {
+		return r.advance(s, true, r.w.Commit)
+	}
+	if err := r.publish(ctx, s, work); err != nil {
+		return err
+	}
+	if err := r.advance(s, true, r.w.Commit); err != nil {
 		return err
 	}
 	return r.checkpointIfDue()
 }
 
+// begin tells the position of the next transaction, and returns that transaction's id.
 func (r *reader) begin(tx *transaction) (string, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	id, newRun, err := r.position.begin(tx)
+	id, newRun, err := r.state.position.begin(tx)
 	r.latest = tx.gtid
 	r.checkpointDue = r.checkpointDue || newRun
 	return id, err
 }
 
-// checkpointIfDue makes sure that a reader who resumes at a later change finds all that it needs in the last mark.
 func (r *reader) checkpointIfDue() error {
 	if !r.checkpointDue {
 		return nil
 	}
 	r.checkpointDue = false
-	if err := r.w.Advance(r.position.String()); err != nil {
+	if err := r.w.Advance(r.state.String()); err != nil {
 		return err
 	}
 	return r.w.Checkpoint()
 }
 
-// pass moves to the scanner's place and gives the new checkpoint to record.
-func (r *reader) advance(s *scanner, record func(checkpoint string) error) error {
+// advance moves to where the scanner is, and gives the new log position to record. ended says that a transaction ends there.
+func (r *reader) advance(s *scanner, ended bool, record func(logPosition string) error) error {
+	r.checkpointDue = r.checkpointDue || s.temporary.saved != r.state.temporary
 	r.mu.Lock()
-	err := r.position.advance(s.at, s.fileCreated)
+	err := r.state.advance(s, r.binlogOwner, ended)
 	r.mu.Unlock()
 	if err != nil {
 		return err
 	}
-	if err := record(r.position.String()); err != nil {
+	if err := record(r.state.String()); err != nil {
 		return err
 	}
 	r.mu.Lock()
@@ -152,7 +177,8 @@ func (r *reader) advance(s *scanner, record func(checkpoint string) error) error
 	return nil
 }
 
-func (r *reader) publish(ctx context.Context, tx *transaction) error {
+// publish hands a committed transaction's changes to the Writer.
+func (r *reader) publish(ctx context.Context, s *scanner, tx *transaction) error {
 	steps := 0
 	write := func(c change) error {
 		for ; steps < c.step; steps++ {
@@ -163,11 +189,13 @@ func (r *reader) publish(ctx context.Context, tx *transaction) error {
 			return nil
 		case c.layout == nil:
 			return r.apply(ctx, *c.effect)
+		case c.layout.unfit != nil:
+			return r.w.Suspend(c.layout.unfit)
 		}
 		return r.rows.publish(r.w, c)
 	}
 	if tx.overflowed {
-		return r.reread(ctx, tx, write)
+		return r.reread(ctx, tx, s.temporary.clone(), write)
 	}
 	for _, c := range tx.buffered {
 		if err := write(c); err != nil {
@@ -177,15 +205,15 @@ func (r *reader) publish(ctx context.Context, tx *transaction) error {
 	return nil
 }
 
-// reread fetches the changes of a transaction that was too large to hold, over a second connection.
-func (r *reader) reread(ctx context.Context, tx *transaction, write func(change) error) error {
+// reread fetches the changes of a transaction that was too large to buffer, over a second connection.
+func (r *reader) reread(ctx context.Context, tx *transaction, temporary temporaryTables, write func(change) error) error {
 	same := func(found *transaction) error {
 		if found.start != tx.start || found.gtid != tx.gtid {
 			return fmt.Errorf("the transaction at %s is no longer there", tx.start)
 		}
 		return nil
 	}
-	s := &scanner{tables: r.tables, skipTo: tx.start}
+	s := &scanner{tables: r.tables, skipTo: tx.start, temporary: temporary}
 	s.onChange = func(found *transaction, c change) error {
 		if err := same(found); err != nil {
 			return err
@@ -223,7 +251,7 @@ func (r *reader) Barrier(ctx context.Context) error {
 	}
 }
 
-// watch returns nil if the place has been passed, and otherwise a channel that tells when to look again.
+// watch returns nil if the reader has passed a point, and otherwise a channel that is closed when it moves.
 func (r *reader) watch(target coordinates) <-chan struct{} {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -14,6 +14,10 @@ import (
 // tableIDSize is the length of the number with which table maps and rows events begin.
 const tableIDSize = 6
 
+// flagCascadesLogged is MySQL's USE_SQL_FOREIGN_KEY_F. From 9.6 it marks a rows event whose
+// cascades are in the log as events of their own, so that consumers need not repeat them.
+const flagCascadesLogged = 1 << 4
+
 // rowsFormat is what a rows event's type says about its body.
 type rowsFormat struct {
 	op         cdc.Op
@@ -47,13 +51,14 @@ type rowsDecoder struct {
 	first, second capture.Image
 
 	in      input
+	table   *capture.Table
 	columns []column
 	format  rowsFormat
 	flags   int
 	present [2]presence
 }
 
-// presence says which columns an image has.
+// presence says which columns an image has. With binlog_row_image = FULL, that is all of them.
 type presence struct {
 	bitmap []byte
 	count  int
@@ -166,25 +171,34 @@ func (d *rowsDecoder) value(image *capture.Image, c *column, null bool) (err err
 	if d.in.failed || !c.wanted {
 		return d.in.err()
 	}
+	if len(data) > cdc.MaxEventBytes {
+		return d.table.CheckSize(len(data))
+	}
 	image.Buf, err = d.values.append(image.Buf, c, data)
+	if c.kind.isJSON() && err == nil {
+		image.NotSQLNull()
+	}
 	return err
 }
 
 // publish hands all the rows of an event to w.
 func (d *rowsDecoder) publish(w *capture.Writer, c change) error {
-	table := c.layout.table
+	d.table = c.layout.table
 	err := d.reset(c.layout.columns, c.format, c.rows)
-	w.NoCascade(d.flags&replication.NO_FOREIGN_KEY_CHECKS_F != 0)
+	w.NoCascade(d.flags&(replication.NO_FOREIGN_KEY_CHECKS_F|flagCascadesLogged) != 0)
 	for err == nil && d.more() {
 		if err = d.next(); err != nil {
 			break
 		}
-		if err := d.write(w, table); err != nil {
+		if err := d.write(w, d.table); err != nil {
 			return err
 		}
 	}
-	if err != nil {
-		return cdc.Gap("a change of %s cannot be read: %v", table.Name, err)
+	if _, unfit := errors.AsType[*cdc.TableError](err); unfit {
+		return w.Suspend(err)
+	}
+	if err != nil && !w.Suspended(d.table.Name) {
+		return cdc.Gap("a change of %s cannot be read: %v", d.table.Name, err)
 	}
 	return nil
 }

@@ -20,22 +20,26 @@ import (
 type scanner struct {
 	tables  tableSet
 	layouts *layouts
-	// skipTo is where reading starts in earnest.
+	// skipTo is the point before which events are ignored. A dump cannot always start exactly where it is needed.
 	skipTo coordinates
 
+	// onChange is called for each change of a captured table, and onEnd when its transaction ends, however that is.
 	onChange func(*transaction, change) error
 	onEnd    func(*transaction) error
-	// onIdle, if set, is called when the place has moved outside any transaction.
+	// onIdle, if set, is called after each event that is outside any transaction, such as a heartbeat.
 	onIdle func() error
 
-	// at is the end of the last event, in the file that was created at fileCreated.
+	// last is the latest event, at is where it ends, and fileCreated is the Unix time at which its file was created.
 	at          coordinates
 	fileCreated uint32
-	format      []byte
-	tx          *transaction
-	// mapped has the transaction's tables by their numbers, with nil for those not captured.
+	last        *replication.BinlogEvent
+	// format is the file's format description event.
+	format    []byte
+	temporary temporaryTables
+	tx        *transaction
+	// mapped holds the layouts of the transaction's tables, by the numbers that rows events use. A table that is not captured has nil.
 	mapped map[int]*layout
-	// sid and origin spare the formatting of a GTID's origin, which seldom changes.
+	// sid and origin cache the last GTID's server UUID and its text, since the next one usually has the same.
 	sid      uuid.UUID
 	origin   string
 	unpacker *zstd.Decoder
@@ -46,6 +50,7 @@ type scanner struct {
 // scan takes the dump's next event.
 func (s *scanner) scan(ctx context.Context, event *replication.BinlogEvent) error {
 	header := event.Header
+	s.last = event
 	switch e := event.Event.(type) {
 	case *replication.RotateEvent:
 		// A transaction that is still open was cut short by a crash, and never committed.
@@ -53,6 +58,10 @@ func (s *scanner) scan(ctx context.Context, event *replication.BinlogEvent) erro
 	case *replication.FormatDescriptionEvent:
 		s.format, s.fileCreated = event.RawData, header.Timestamp
 		s.move(header)
+		if serverStarted := e.CreateTimestamp != 0; serverStarted {
+			s.temporary.removeServer(header.ServerID)
+			s.temporary.save(s.tables)
+		}
 	case *replication.GenericEvent:
 		s.move(header)
 		if !s.skipTo.before(s.at) {
@@ -60,7 +69,7 @@ func (s *scanner) scan(ctx context.Context, event *replication.BinlogEvent) erro
 		}
 		inTransaction := s.tx != nil
 		if err := s.event(ctx, header, e.Data); err != nil || inTransaction {
-			return s.locate(err)
+			return s.gapIfMalformed(err)
 		}
 	}
 	if s.tx != nil || s.onIdle == nil {
@@ -69,6 +78,7 @@ func (s *scanner) scan(ctx context.Context, event *replication.BinlogEvent) erro
 	return s.onIdle()
 }
 
+// move sets s.at to the end of an event.
 func (s *scanner) move(header *replication.EventHeader) {
 	if header.LogPos != 0 {
 		s.at.moveTo(header.LogPos)
@@ -77,7 +87,7 @@ func (s *scanner) move(header *replication.EventHeader) {
 	}
 }
 
-func (s *scanner) locate(err error) error {
+func (s *scanner) gapIfMalformed(err error) error {
 	if errors.Is(err, errMalformed) {
 		return cdc.Gap("the binlog cannot be read at %s: %v", s.at, err)
 	}
@@ -97,15 +107,19 @@ func (s *scanner) event(ctx context.Context, header *replication.EventHeader, bo
 		replication.MARIADB_BINLOG_CHECKPOINT_EVENT, replication.MARIADB_START_ENCRYPTION_EVENT:
 		return nil
 	}
-	if s.tx == nil {
-		return cdc.Gap("the binlog has an event of type %d outside any transaction at %s", header.EventType, s.at)
+	switch {
+	case s.tx != nil:
+		return s.transactionEvent(ctx, header, body)
+	case isIgnorable(header):
+		return nil
 	}
-	return s.transactionEvent(ctx, header, body)
+	return cdc.Gap("the binlog has an event of type %d outside any transaction at %s", header.EventType, s.at)
 }
 
 func (s *scanner) transactionEvent(ctx context.Context, header *replication.EventHeader, body []byte) error {
 	switch header.EventType {
 	case replication.TABLE_MAP_EVENT:
+		s.tx.noteOrigin(header)
 		return s.mapTable(ctx, body)
 	case replication.XID_EVENT:
 		return s.end(committed)
@@ -115,22 +129,32 @@ func (s *scanner) transactionEvent(ctx context.Context, header *replication.Even
 		}
 		return s.end(xaPrepared)
 	case replication.QUERY_EVENT, replication.MARIADB_QUERY_COMPRESSED_EVENT, replication.EXECUTE_LOAD_QUERY_EVENT:
-		return s.query(ctx, header.EventType, body)
+		s.tx.noteOrigin(header)
+		return s.query(ctx, header, body)
 	case replication.TRANSACTION_PAYLOAD_EVENT:
 		return s.unpack(ctx, body)
-	case replication.ROWS_QUERY_EVENT, replication.MARIADB_ANNOTATE_ROWS_EVENT, replication.INTVAR_EVENT,
-		replication.RAND_EVENT, replication.USER_VAR_EVENT, replication.BEGIN_LOAD_QUERY_EVENT,
-		replication.APPEND_BLOCK_EVENT, replication.DELETE_FILE_EVENT, replication.IGNORABLE_EVENT,
+	case replication.INTVAR_EVENT, replication.RAND_EVENT, replication.USER_VAR_EVENT,
+		replication.BEGIN_LOAD_QUERY_EVENT, replication.APPEND_BLOCK_EVENT, replication.DELETE_FILE_EVENT,
 		replication.VIEW_CHANGE_EVENT, replication.TRANSACTION_CONTEXT_EVENT:
 		return nil
 	}
 	if format, ok := rowsFormats[header.EventType]; ok {
 		return s.rows(format, body)
 	}
-	if header.Flags&replication.LOG_EVENT_IGNORABLE_F != 0 {
+	if isIgnorable(header) {
 		return nil
 	}
 	return cdc.Gap("the binlog has an event of unknown type %d at %s, which may hold changes", header.EventType, s.at)
+}
+
+// isIgnorable reports whether an event is known to hold no change, inside a transaction or between two.
+func isIgnorable(header *replication.EventHeader) bool {
+	const auroraFirst, auroraSecond = 100, 101 // Amazon Aurora writes these for its own use
+	switch header.EventType {
+	case replication.IGNORABLE_EVENT, replication.ROWS_QUERY_EVENT, replication.MARIADB_ANNOTATE_ROWS_EVENT, auroraFirst, auroraSecond:
+		return true
+	}
+	return header.Flags&replication.LOG_EVENT_IGNORABLE_F != 0
 }
 
 func (s *scanner) begin(header *replication.EventHeader, id gtid) {
@@ -173,6 +197,7 @@ func (s *scanner) beginMySQL(header *replication.EventHeader, body []byte) error
 	if micros := cmp.Or(event.OriginalCommitTimestamp, event.ImmediateCommitTimestamp); micros != 0 {
 		s.tx.committed = time.UnixMicro(int64(micros))
 	}
+	s.tx.originTime = event.OriginalCommitTimestamp
 	return nil
 }
 
@@ -204,7 +229,7 @@ func (s *scanner) mapTable(ctx context.Context, body []byte) (err error) {
 	return cmp.Or(in.err(), err)
 }
 
-// noTable is the table number of a rows event that only ends a statement.
+// noTable is the table number of a rows event that has no rows, and only marks the end of a statement.
 const noTable = 1<<24 - 1
 
 func (s *scanner) rows(format rowsFormat, body []byte) error {
@@ -220,7 +245,7 @@ func (s *scanner) rows(format rowsFormat, body []byte) error {
 	return errMalformed
 }
 
-// maxEventSize is the most that max_allowed_packet can be.
+// maxEventSize is the size of the largest event: the highest value of max_allowed_packet.
 const maxEventSize = 1 << 30
 
 // unpack reads a compressed transaction event by event, so that it is never whole in memory.
@@ -246,6 +271,7 @@ func (s *scanner) unpack(ctx context.Context, body []byte) error {
 	return nil
 }
 
+// payload returns the events inside a compressed transaction.
 func (s *scanner) payload(body []byte) (events io.Reader, err error) {
 	in := input{rest: body}
 	compression := replication.ZSTD

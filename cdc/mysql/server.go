@@ -1,11 +1,10 @@
 package mysql
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
+	"net/url"
 	"strings"
 
 	gomysql "github.com/go-mysql-org/go-mysql/mysql"
@@ -23,9 +22,11 @@ func showValues(ctx context.Context, db mysqlcatalog.Querier, query string) (map
 
 // server is what is known of a server from its global variables.
 type server struct {
-	variables    map[string]string
-	mariaDB      bool
-	major, minor int
+	variables map[string]string
+	mariaDB   bool
+	// version is written as in executable comments: 80402 for 8.4.2.
+	version  int
+	platform platform
 	// encrypted says that the connection uses TLS.
 	encrypted bool
 }
@@ -34,7 +35,8 @@ func inspectServer(ctx context.Context, db mysqlcatalog.Querier) (server, error)
 	variables, err := showValues(ctx, db, `SHOW GLOBAL VARIABLES WHERE Variable_name IN (
 		'version', 'server_id', 'server_uuid', 'gtid_mode', 'lower_case_table_names', 'log_bin', 'sync_binlog',
 		'binlog_format', 'binlog_row_image', 'binlog_row_metadata', 'binlog_row_value_options', 'binlog_order_commits',
-		'binlog_expire_logs_seconds', 'log_slave_updates', 'log_replica_updates')`)
+		'binlog_expire_logs_seconds', 'expire_logs_days', 'binlog_expire_logs_auto_purge', 'log_slave_updates', 'log_replica_updates',
+		'innodb_native_foreign_keys', 'basedir', 'aurora_version', 'wsrep_on', 'wsrep_node_name')`)
 	if err != nil {
 		return server{}, fmt.Errorf("connect: %w", err)
 	}
@@ -46,16 +48,13 @@ func inspectServer(ctx context.Context, db mysqlcatalog.Querier) (server, error)
 
 func newServer(variables map[string]string) server {
 	s := server{variables: variables, mariaDB: strings.Contains(variables["version"], "MariaDB")}
-	major, rest, _ := strings.Cut(variables["version"], ".")
-	minor, _, _ := strings.Cut(rest, ".")
-	s.major, _ = strconv.Atoi(major) // an unreadable version counts as too old
-	s.minor, _ = strconv.Atoi(minor)
+	var major, minor, patch int
+	_, _ = fmt.Sscanf(variables["version"], "%d.%d.%d", &major, &minor, &patch) // an unreadable version counts as too old
+	s.version, s.platform = major*10000+minor*100+patch, platformOf(variables)
 	return s
 }
 
-func (s server) atLeast(major, minor int) bool {
-	return cmp.Or(s.major-major, s.minor-minor) >= 0
-}
+func (s server) atLeast(major, minor int) bool { return s.version >= major*10000+minor*100 }
 
 func (s server) flavor() string {
 	if s.mariaDB {
@@ -64,7 +63,7 @@ func (s server) flavor() string {
 	return gomysql.MySQLFlavor
 }
 
-// identityVariable tells this server from its replicas.
+// identityVariable names the variable that tells this server from its replicas.
 func (s server) identityVariable() string {
 	if s.mariaDB {
 		return "server_id"
@@ -74,11 +73,21 @@ func (s server) identityVariable() string {
 
 func (s server) identity() string { return s.variables[s.identityVariable()] }
 
+// binlogOwner tells this server's binlog files from those of any other. The nodes of a Galera cluster may share a server_id, but not their files.
+func (s server) binlogOwner() string {
+	if s.isGaleraNode() {
+		return s.identity() + "@" + url.PathEscape(s.variables["wsrep_node_name"])
+	}
+	return s.identity()
+}
+
+func (s server) isGaleraNode() bool { return s.variables["wsrep_on"] == "ON" }
+
 func (s server) identityQuery() string {
 	return "SELECT CAST(@@GLOBAL." + s.identityVariable() + " AS CHAR)"
 }
 
-// confirm takes another connection's answer to identityQuery.
+// confirm returns an error unless another connection's answer to identityQuery shows the same server.
 func (s server) confirm(identity string) error {
 	if identity != s.identity() {
 		return fmt.Errorf("the address led to server %s and now leads to %s", s.identity(), identity)
@@ -111,7 +120,7 @@ func logFiles(ctx context.Context, db mysqlcatalog.Querier) (files []coordinates
 	return files, err
 }
 
-// present returns the progress of a reader that starts now.
+// currentPosition returns the position of a reader that starts now.
 func (s server) currentPosition(ctx context.Context, db mysqlcatalog.Querier) (logPosition, error) {
 	query := "SELECT @@GLOBAL.gtid_executed"
 	switch {

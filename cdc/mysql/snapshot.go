@@ -4,40 +4,41 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
+	"database/sql/driver"
+	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	gomysql "github.com/go-mysql-org/go-mysql/mysql"
+	sqldriver "github.com/go-sql-driver/mysql"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/cdc/capture"
 	"github.com/tailrace/tailrace/internal/lib/mysqlcatalog"
-	"github.com/tailrace/tailrace/internal/lib/mysqlurl"
 )
 
 const (
-	// chunkBytes is the JSON at which a chunk ends early. Later chunks aim at half of it.
+	// chunkBytes is the most JSON in a chunk, give or take a row. The number of rows is chosen to come to half of it.
 	chunkBytes = 8 << 20
 	// batchBytes is how much of a chunk is passed on at a time.
 	batchBytes = 32 << 10
-	// firstChunkRows are read while the size of a table's rows is unknown.
+	// firstChunkRows is the most rows in a table's first chunk, when their size is not yet known.
 	firstChunkRows = 256
 )
 
-// Chunk queries and emits side by side, but the query never waits for emit: there is room for the whole
-// chunk between them. Were its transaction open while a full stream held emit back,
-// an ALTER TABLE could queue behind it, and all the application's writes behind that.
+// Chunk runs the query and emit in two goroutines, with a buffer between them that holds the whole chunk.
+// So the query never waits for emit, which blocks while the stream is full. If it did, its transaction
+// would stay open, an ALTER TABLE would wait for that, and the application's writes would wait for the ALTER.
 func (r *reader) Chunk(ctx context.Context, chunk capture.Chunk, emit func(*capture.Table, *capture.Image) error) (string, error) {
 	chunk.Limit = min(chunk.Limit, cmp.Or(r.chunkRows[chunk.Table], firstChunkRows))
-	rows := chunkRows{batches: make(chan batch, chunkBytes/batchBytes+1)}
+	rows := chunkRows{maxBytes: min(cmp.Or(chunk.MaxBytes, chunkBytes), chunkBytes), batches: make(chan batch, chunkBytes/batchBytes+1)}
 	tasks, ctx := errgroup.WithContext(ctx)
 	tasks.Go(func() error {
 		defer close(rows.batches)
 		return r.withConn(ctx, func(conn *sql.Conn) error {
-			defer conn.ExecContext(ctx, "ROLLBACK") //nolint:errcheck // it fails only with the connection or the reader
+			defer restore(ctx, conn, "ROLLBACK")
 			if err := r.beginVisible(ctx, conn); err != nil {
 				return err
 			}
@@ -53,20 +54,37 @@ func (r *reader) Chunk(ctx context.Context, chunk capture.Chunk, emit func(*capt
 		return nil
 	})
 	err := tasks.Wait()
-	if mysqlcatalog.HasCode(err, gomysql.ER_LOCK_WAIT_TIMEOUT) && rows.count == 0 { // behind an ALTER TABLE, which the log must not wait for
+	// The table is being altered, or just has been. The log must not wait for that, so the chunk is tried again later.
+	if mysqlcatalog.HasCode(err, gomysql.ER_LOCK_WAIT_TIMEOUT, gomysql.ER_LOCK_DEADLOCK, gomysql.ER_TABLE_DEF_CHANGED) && rows.count == 0 {
 		return "", capture.ErrNotVisible
 	}
 	if rows.count > 0 {
-		r.chunkRows[chunk.Table] = max(chunkBytes/2*rows.count/rows.bytes, 1)
+		r.chunkRows[chunk.Table] = max(rows.maxBytes/2*rows.count/rows.bytes, 1)
 	}
-	return rows.next, err
+	return rows.next, withoutRowData(chunk.Table, err)
+}
+
+// withoutRowData replaces the server's text for a failed chunk, which can quote a key or a value.
+func withoutRowData(table cdc.TableName, err error) error {
+	refusal, ok := errors.AsType[*sqldriver.MySQLError](err)
+	switch {
+	case !ok || !isTableTrouble(err):
+		return err
+	case mysqlcatalog.IsDenied(err):
+		return cdc.Unfit(table, "GRANT SELECT ON "+quoteTable(table)+" to the source's user", "the user may not read table %s", table)
+	case refusal.Number == gomysql.ER_OUT_OF_SORTMEMORY:
+		return cdc.Unfit(table, "raise the server's sort_buffer_size to several times the table's largest row, and restart tailrace",
+			"the server ran out of memory sorting table %s by its key", table)
+	}
+	return cdc.Unfit(table, "read the whole table with SELECT * to see the server's message, and put right what it names",
+		"the server answered a query of table %s with error %d", table, refusal.Number)
 }
 
 func (r *reader) readChunk(ctx context.Context, conn *sql.Conn, chunk capture.Chunk, rows *chunkRows) error {
-	// From its first use, a transaction keeps the table's definition from changing.
+	// Once the transaction has used the table, its definition cannot change until the transaction ends.
 	_, err := conn.ExecContext(ctx, "SELECT 1 FROM "+quoteTable(chunk.Table)+" LIMIT 0")
 	if mysqlcatalog.IsMissing(err) {
-		return nil // the log will say what became of it
+		return nil // the log has the DROP or RENAME, and capture acts on that
 	}
 	if err != nil {
 		return err
@@ -74,6 +92,21 @@ func (r *reader) readChunk(ctx context.Context, conn *sql.Conn, chunk capture.Ch
 	declared, err := describe(ctx, conn, chunk.Table)
 	if err != nil {
 		return err
+	}
+	for _, finding := range r.server.checkTable(declared, r.source.wanted(chunk.Table)) {
+		if !finding.Warning {
+			return &cdc.TableError{Finding: finding}
+		}
+	}
+	if slices.ContainsFunc(declared.zoneDependentColumns(), r.source.wanted(chunk.Table)) {
+		// The log has these columns as the writing session computed them, which most likely was in the server's default zone.
+		defer restore(ctx, conn, "SET time_zone = '+00:00'")
+		if _, err := conn.ExecContext(ctx, "SET time_zone = @@GLOBAL.time_zone"); err != nil {
+			return err
+		}
+		for i, column := range declared.columns {
+			declared.columns[i].inServerZone = column.kind == kindTimestamp
+		}
 	}
 	if err := rows.plan(r.source, declared); err != nil {
 		return err
@@ -84,45 +117,47 @@ func (r *reader) readChunk(ctx context.Context, conn *sql.Conn, chunk capture.Ch
 	}
 	query := fmt.Sprintf("SELECT %s FROM %s WHERE %s ORDER BY %s LIMIT %d",
 		strings.Join(rows.selected, ", "), quoteTable(chunk.Table), condition, rows.keys.order(), chunk.Limit)
-	result, err := conn.QueryContext(ctx, query)
+	queryCtx, hangUp := context.WithCancel(ctx)
+	defer hangUp()
+	result, err := conn.QueryContext(queryCtx, query)
 	if err != nil {
 		return err
 	}
 	defer result.Close()
-	return rows.read(result, chunk.Limit)
+	err = rows.read(result, chunk.Limit)
+	if rows.next != "" && rows.count < chunk.Limit {
+		hangUp() // the rows were larger than expected, and Close would fetch all the rest while the table stays in use
+	}
+	return err
 }
 
-// expression selects a column without the rounding and padding that the server applies for display.
-func (c catalogColumn) expression() string {
-	name := mysqlurl.Quote(c.Name)
-	switch {
-	case c.kind == kindFloat || c.kind == kindDouble:
-		return name + " * 1e0"
-	case c.kind == kindBit, c.kind == kindYear, strings.HasSuffix(c.FullType, " zerofill"):
-		return name + " + 0"
-	case c.Charset == "binary": // an ENUM or SET
-		return "CONVERT(" + name + " USING utf8mb4)"
+// restore runs a statement that makes a connection fit for the pool again. If that fails, it has the pool discard the connection.
+func restore(ctx context.Context, conn *sql.Conn, statement string) {
+	if _, err := conn.ExecContext(ctx, statement); err != nil {
+		_ = conn.Raw(func(any) error { return driver.ErrBadConn })
 	}
-	return name
 }
 
 // chunkRows is a chunk's query and its result as JSON.
 type chunkRows struct {
-	keys  keyset
-	table *capture.Table
-	// selected are the wanted columns, then any further expressions for the key.
+	columns []catalogColumn
+	keys    keyset
+	table   *capture.Table
+	// selected holds the query's expressions: the wanted columns, then any further ones for the key. keyAt says which are the key's.
 	selected []string
 	keyAt    []int
 
+	// maxBytes is the JSON at which the chunk ends early.
+	maxBytes     int
 	count, bytes int
 	filling      batch
 	batches      chan batch
-	// next is the cursor after the last row, unless the table has ended.
+	// next is the resume key of the last row, or empty if the table has ended.
 	next string
 }
 
 func (c *chunkRows) plan(source *Source, declared catalogTable) (err error) {
-	c.keys = keyset{catalogTable: declared}
+	c.columns, c.keys = declared.columns, newKeyset(declared)
 	var names []string
 	var key []int
 	for _, column := range declared.columns {
@@ -139,8 +174,8 @@ func (c *chunkRows) plan(source *Source, declared catalogTable) (err error) {
 			c.selected = append(c.selected, column.expression())
 		}
 	}
-	for _, i := range key {
-		expression := declared.columns[i].keyExpression()
+	for _, column := range c.keys.columns {
+		expression := column.selected()
 		if !slices.Contains(c.selected, expression) {
 			c.selected = append(c.selected, expression)
 		}
@@ -164,7 +199,7 @@ func (c *chunkRows) read(result *sql.Rows, limit int) (err error) {
 			c.filling = batch{} // its last row is incomplete
 			return err
 		}
-		if c.count < limit && c.bytes < chunkBytes {
+		if c.count < limit && c.bytes < c.maxBytes {
 			continue
 		}
 		key := make([][]byte, len(c.keyAt))
@@ -180,13 +215,16 @@ func (c *chunkRows) read(result *sql.Rows, limit int) (err error) {
 func (c *chunkRows) add(fields []sql.RawBytes) (err error) {
 	b := &c.filling
 	if b.values == nil {
-		*b = batch{table: c.table, width: len(c.keys.columns), values: make([]byte, 0, batchBytes+batchBytes/8), ends: make([]int, 0, len(b.ends))}
+		*b = batch{table: c.table, width: len(c.columns), values: make([]byte, 0, batchBytes+batchBytes/8), ends: make([]int, 0, len(b.ends))}
 	}
 	start := len(b.values)
-	for i := range c.keys.columns {
+	for i := range c.columns {
 		if c.table.Wants(i) {
-			if b.values, err = appendSelected(b.values, c.keys.columns[i].kind, fields[0]); err != nil {
-				return fmt.Errorf("column %s: %w", c.keys.columns[i].Name, err)
+			if b.values, err = c.columns[i].appendSelected(b.values, fields[0]); err != nil {
+				return fmt.Errorf("column %s: %w", c.columns[i].Name, err)
+			}
+			if c.columns[i].kind.isJSON() && fields[0] != nil {
+				b.documents = append(b.documents, len(b.ends))
 			}
 			fields = fields[1:]
 		}
@@ -206,56 +244,33 @@ func (c *chunkRows) flush() {
 	}
 }
 
-// batch holds the values of some rows of width columns, and where each ends.
+// batch holds the JSON values of some rows, one after another. ends has the offset at which each ends, width of them for each row.
 type batch struct {
 	table  *capture.Table
 	width  int
 	values []byte
 	ends   []int
+	// documents holds the indexes into ends of the values of JSON columns that are not SQL's NULL.
+	documents []int
 }
 
 func (b batch) emit(emit func(*capture.Table, *capture.Image) error) error {
 	var image capture.Image
-	start := 0
+	start, index := 0, 0
 	for row := range slices.Chunk(b.ends, b.width) {
 		image.Reset()
 		for _, end := range row {
 			image.Buf, start = append(image.Buf, b.values[start:end]...), end
+			if len(b.documents) > 0 && b.documents[0] == index {
+				b.documents = b.documents[1:]
+				image.NotSQLNull()
+			}
 			image.Next()
+			index++
 		}
 		if err := emit(b.table, &image); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-// appendSelected turns what expression selected into the JSON that the binlog gives for the same value.
-func appendSelected(dst []byte, k kind, text []byte) ([]byte, error) {
-	if text == nil {
-		return append(dst, "null"...), nil
-	}
-	switch k {
-	case kindSigned, kindUnsigned, kindBit, kindYear:
-		return append(dst, text...), nil
-	case kindFloat, kindDouble:
-		f, err := strconv.ParseFloat(string(text), 64)
-		if err != nil {
-			return nil, errMalformed
-		}
-		if k == kindFloat {
-			return appendFloat(dst, f, 32), nil
-		}
-		return appendFloat(dst, f, 64), nil
-	case kindDate, kindTime, kindDatetime, kindTimestamp:
-		return appendTemporalJSON(dst, k, text), nil
-	case kindDocument:
-		return cdc.AppendDocument(dst, text), nil
-	case kindDocumentText:
-		return appendDocumentText(dst, text), nil
-	case kindBinary:
-		return cdc.AppendBinary(dst, text), nil
-	case kindDecimal, kindText, kindEnum, kindSet, kindUUID, kindInet:
-	}
-	return cdc.AppendString(dst, text), nil
 }

@@ -1,8 +1,16 @@
 // Package mysql reads row changes from the binlog of MySQL or MariaDB, and snapshots of their tables.
 //
-// A dump delivers raw events, a scanner groups them into transactions, and the reader publishes
-// each one that commits. Rows are decoded straight into JSON, by the layout that the log itself
-// gives for their table, so that old rows keep the columns of their time.
+// A change takes this way:
+//
+//   - A dump (dump.go) is one request for the binlog. It delivers raw events.
+//   - The scanner (scanner.go) groups them into transactions. It keeps the rows events of captured
+//     tables, and parses statements such as TRUNCATE for their effects (statement.go).
+//   - The reader (reader.go) hands each transaction that commits to capture's Writer.
+//   - Rows are decoded straight into JSON (rows.go, value.go) by the layout that the log itself gives
+//     for their table (layout.go), so that old rows keep the columns of their time.
+//
+// Before reading on, continuity.go proves that the log continues the stream. Snapshots begin in
+// snapshot.go, and the rules of `tailrace check` in check.go.
 //
 // go-mysql provides the connection, GTIDs and table maps. Its row decoder is not used, since it allocates
 // for every value, and leaves character sets, labels and the padding of BINARY to the caller.
@@ -12,6 +20,7 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-mysql-org/go-mysql/replication"
@@ -32,7 +41,12 @@ type Source struct {
 	settings    *config.Source
 	connection  *driver.Config
 	bufferLimit int
+	// readTimeout is how long the server may send nothing, not even a heartbeat.
 	readTimeout time.Duration
+	// openReaders counts the readers that have not been closed.
+	openReaders atomic.Int32
+	// grantNeeded is the gap at which the last reader stopped, if a GRANT can end it.
+	grantNeeded atomic.Pointer[grantNeededError]
 }
 
 // New checks a source's settings. It does not connect.
@@ -49,8 +63,19 @@ func New(settings *config.Source) (*Source, error) {
 	connection.DBName = "" // every name is qualified, and the database may be dropped meanwhile
 	connection.InterpolateParams = true
 	connection.ReadTimeout = 2 * time.Minute
-	connection.Params = map[string]string{"lock_wait_timeout": "2"}
+	connection.Params = map[string]string{
+		"lock_wait_timeout": "2",
+		// When the server sorts a chunk, it must compare all of the key. A collation can turn the 3072 bytes of the longest into 36 KiB.
+		"max_sort_length":  "65536",
+		"sort_buffer_size": "CAST(GREATEST(@@GLOBAL.sort_buffer_size, 16 << 20) AS UNSIGNED)",
+	}
 	return &Source{settings: settings, connection: connection, bufferLimit: defaultBufferLimit, readTimeout: defaultReadTimeout}, nil
+}
+
+// wanted returns a function that reports whether the config captures a column of the table.
+func (s *Source) wanted(table cdc.TableName) func(column string) bool {
+	settings, _ := s.settings.Table(table.Schema, table.Name)
+	return settings.Wants
 }
 
 // connect returns a pool, which the caller must close.
@@ -59,8 +84,8 @@ func (s *Source) connect(ctx context.Context) (*sql.DB, server, error) {
 	if err != nil {
 		return nil, server{}, err
 	}
-	db.SetConnMaxIdleTime(time.Minute) // before a firewall forgets it
-	// The driver's own timeout covers only the dial, and a frozen server still accepts that.
+	db.SetConnMaxIdleTime(time.Minute) // firewalls drop idle connections without a word
+	// The driver's own time-out covers only the dial, which succeeds even if the server is frozen.
 	ctx, cancel := context.WithTimeout(ctx, s.readTimeout)
 	defer cancel()
 	srv, err := inspectServer(ctx, db)
@@ -80,55 +105,73 @@ func (s *Source) Open(ctx context.Context, from capture.Resume) (capture.Reader,
 	if err != nil {
 		return nil, err
 	}
-	start, err := s.locate(ctx, db, srv, from)
+	start, err := s.startingState(ctx, db, srv, from)
 	if err != nil {
 		_ = db.Close()
 		return nil, err
 	}
+	s.openReaders.Add(1)
+	s.grantNeeded.Store(nil)
 	return &reader{
-		source:    s,
-		db:        db,
-		server:    srv,
-		tables:    newTableSet(cdc.TableNames(s.settings), srv.variables["lower_case_table_names"] != "0"),
-		layouts:   newLayouts(s.settings, db, srv),
-		from:      start.String(),
-		resumed:   from.Tx,
-		position:  start,
-		chunkRows: map[cdc.TableName]int{},
+		source:      s,
+		db:          db,
+		server:      srv,
+		tables:      newTableSet(cdc.TableNames(s.settings), srv.variables["lower_case_table_names"] != "0"),
+		layouts:     newLayouts(s.settings, db, srv),
+		binlogOwner: srv.binlogOwner(),
+		from:        start.String(),
+		resumed:     from.Tx,
+		state:       start,
+		chunkRows:   map[cdc.TableName]int{},
 	}, nil
 }
 
-// Verify returns a Gap if the server does not have the binlog from that point on.
+// Verify returns a gap unless the server's binlog continues the stream from that point.
 func (s *Source) Verify(ctx context.Context, from capture.Resume) error {
 	db, srv, err := s.connect(ctx)
 	if err != nil {
 		return err
 	}
 	defer db.Close()
-	_, err = s.locate(ctx, db, srv, from)
+	_, err = s.startingState(ctx, db, srv, from)
 	return err
 }
 
-// locate finds where to start, and makes sure that the server can serve the log from there.
-func (s *Source) locate(ctx context.Context, db *sql.DB, srv server, from capture.Resume) (logPosition, error) {
+// startingState finds where a reader starts, and makes sure that the server can send the log from there.
+func (s *Source) startingState(ctx context.Context, db *sql.DB, srv server, from capture.Resume) (readerState, error) {
 	if from.LogPosition == "" {
-		start, err := srv.currentPosition(ctx, db)
-		if err != nil {
-			return nil, err
+		start, err := s.currentState(ctx, db, srv)
+		if cdc.IsGap(err) { // nothing has been read, so nothing is lost and a snapshot would not help
+			err = fmt.Errorf("start reading the binlog: %s", err.Error())
 		}
-		return start, s.tryDump(ctx, srv, start)
+		return start, err
 	}
-	start, err := parseLogPosition(from.LogPosition, from.Tx)
+	start, err := parseReaderState(from.LogPosition, from.Tx)
 	if err != nil {
-		return nil, cdc.Gap("the stream's position cannot be used: %v", err)
+		return start, cdc.Gap("the stream's position cannot be used: %v", err)
 	}
-	if err := sameHistory(ctx, db, srv, start, from.Tx); err != nil {
-		return nil, err
+	if err := s.checkGranted(ctx, db); err != nil {
+		return start, err
 	}
-	return start, s.tryDump(ctx, srv, start)
+	return start, continuity{source: s, db: db, server: srv, from: from, start: start}.prove(ctx)
 }
 
-// probe asks for the log, since the server knows best whether it has it, and hangs up after the first file's header.
+// currentState returns the state of a reader that starts now.
+func (s *Source) currentState(ctx context.Context, db *sql.DB, srv server) (start readerState, err error) {
+	if start.position, err = srv.currentPosition(ctx, db); err != nil {
+		return start, err
+	}
+	if err := s.tryDump(ctx, srv, start.position); err != nil {
+		return start, err
+	}
+	end, err := srv.logEnd(ctx, db)
+	if err == nil {
+		start.anchor, err = s.fetchAnchor(ctx, srv, end.coordinates, 0)
+	}
+	return start, err
+}
+
+// tryDump asks for the log from a position, since the server knows best whether it has it. It hangs up after the first file's header.
 func (s *Source) tryDump(ctx context.Context, srv server, from logPosition) error {
 	start, at := from.start()
 	d := dump{source: s, server: srv, start: start}

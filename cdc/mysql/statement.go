@@ -1,21 +1,23 @@
 package mysql
 
 import (
+	"maps"
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/cdc/capture"
 )
 
-// effect is what a logged statement does to a table, without rows events to show for it.
+// effect is what a logged statement does to a table. The log has no rows events for it.
 type effect struct {
 	// table has no Name if any table of its database may be meant.
 	table  cdc.TableName
 	action action
-	// alteration tells more of an altered table.
+	// alteration has the details of an altered table.
 	alteration capture.Alteration
+	// maybeTemporary says that the statement may have meant a temporary table of the same name.
+	maybeTemporary bool
 }
 
 type action string
@@ -24,22 +26,36 @@ const (
 	truncated action = "truncated"
 	dropped   action = "dropped"
 	altered   action = "altered"
-	// rowsUnlogged means that rows went or came, as with a partition, and the log does not say which.
+	// rowsUnlogged means that rows came or went, as with DROP PARTITION, and the log does not say which.
 	rowsUnlogged action = "rowsUnlogged"
-	renamed      action = "renamed"
-	// written means by a session that logs statements instead of rows.
+	// renamedAway leaves no table of this name. replaced gives the name to another table, with that one's rows.
+	renamedAway action = "renamedAway"
+	replaced    action = "replaced"
+	// versioned means that MariaDB now keeps the history of the table's rows.
+	versioned action = "versioned"
+	// written means that a session which logs statements instead of rows has changed the table.
 	written action = "written"
+
+	// These concern a temporary table, which hides any real table of its name from its session.
+	temporaryCreated action = "temporaryCreated"
+	temporaryDropped action = "temporaryDropped"
+	temporaryWritten action = "temporaryWritten"
 )
 
-// statement is a logged SQL statement, read from the front. Only as much of
-// the grammar is known as it takes to tell whose rows a statement changes.
-// A full parser would fail on whatever syntax MariaDB or the next MySQL adds.
+// statement parses a logged SQL statement. It knows only as much of the grammar as it takes to tell whose
+// rows a statement changes. A full parser would fail on whatever syntax MariaDB or the next MySQL adds.
 type statement struct {
-	tokens []token
+	tokenReader
 	// schema is the session's default database.
-	schema string
+	schema  string
+	mariaDB bool
 	// strict says that the session's sql_mode refuses to adjust values.
 	strict bool
+	// temporary holds the session's temporary tables, as far as the log has shown them.
+	temporary map[cdc.TableName]bool
+	// sessionSpecific is the log's flag for a statement that used a temporary table. The server
+	// also sets it for CONNECTION_ID(), and leaves it set for the rest of a stored procedure.
+	sessionSpecific bool
 }
 
 // effects lists what the statement does to which tables.
@@ -50,18 +66,23 @@ func (s *statement) effects() []effect {
 	switch {
 	case s.accept("TRUNCATE"):
 		s.accept("TABLE")
-		return effectsOn(truncated, s.table())
+		return s.unlessTemporary(truncated, s.table())
 	case s.accept("DROP"):
-		return s.dropped()
+		return s.parseDrop()
 	case s.accept("CREATE"):
-		return s.created()
+		return s.parseCreate()
 	case s.accept("RENAME", "TABLE"), s.accept("RENAME", "TABLES"):
-		return s.renamed()
+		return s.parseRename()
 	case s.accept("ALTER"):
-		return s.altered()
-	default:
-		return effectsOn(written, s.written()...)
+		return s.parseAlter()
 	}
+	effects := effectsOn(written, s.writtenTables()...)
+	for i := range effects {
+		if s.isTemporary(effects[i].table) {
+			effects[i].action = temporaryWritten
+		}
+	}
+	return effects
 }
 
 func effectsOn(what action, tables ...cdc.TableName) []effect {
@@ -72,7 +93,23 @@ func effectsOn(what action, tables ...cdc.TableName) []effect {
 	return effects
 }
 
-func (s *statement) dropped() []effect {
+func (s *statement) isTemporary(table cdc.TableName) bool {
+	return s.sessionSpecific && s.temporary[table]
+}
+
+func (s *statement) unlessTemporary(what action, table cdc.TableName) []effect {
+	if s.isTemporary(table) {
+		return nil
+	}
+	return []effect{{table: table, action: what, maybeTemporary: s.sessionSpecific}}
+}
+
+// parseDrop can trust the word TEMPORARY: the server writes DROP TABLE into the log itself, one for each kind of table.
+func (s *statement) parseDrop() []effect {
+	what := dropped
+	if s.accept("TEMPORARY") {
+		what = temporaryDropped
+	}
 	switch {
 	case s.accept("DATABASE"), s.accept("SCHEMA"):
 		s.accept("IF", "EXISTS")
@@ -83,153 +120,95 @@ func (s *statement) dropped() []effect {
 		for s.accept(",") {
 			tables = append(tables, s.table())
 		}
-		return effectsOn(dropped, tables...)
+		return effectsOn(what, tables...)
 	case s.accept("INDEX") && s.skipPast("ON"): // it may have served as the key
-		return effectsOn(altered, s.table())
+		return s.unlessTemporary(altered, s.table())
 	}
 	return nil
 }
 
-func (s *statement) created() []effect {
+func (s *statement) parseCreate() (effects []effect) {
 	replaces := s.accept("OR", "REPLACE")
 	if replaces && (s.accept("DATABASE") || s.accept("SCHEMA")) {
 		return effectsOn(dropped, cdc.TableName{Schema: s.next().text})
 	}
 	if s.accept("UNIQUE") && s.skipPast("ON") {
-		return effectsOn(altered, s.table())
+		return s.unlessTemporary(altered, s.table())
 	}
+	temporary := s.accept("TEMPORARY")
 	if !s.accept("TABLE") {
 		return nil
 	}
-	s.accept("IF", "NOT", "EXISTS")
-	switch table := s.table(); {
-	case s.skipPast("SELECT"): // in row format the server leaves the query out
+	mayExist := s.accept("IF", "NOT", "EXISTS")
+	table := s.table()
+	switch {
+	case temporary:
+		return effectsOn(temporaryCreated, table)
+	case s.contains("SELECT"): // in row format the server leaves the query out
 		return effectsOn(written, table)
 	case replaces:
-		return effectsOn(dropped, table)
+		effects = effectsOn(dropped, table)
 	}
-	return nil
+	if !mayExist && s.contains("WITH", "SYSTEM", "VERSIONING") {
+		effects = append(effects, effectsOn(versioned, table)...)
+	}
+	return effects
 }
 
-// renamed takes an online schema change for an ALTER TABLE, since the copy that it swaps in is kept in step with the table.
-func (s *statement) renamed() []effect {
-	var tables []cdc.TableName
-	var swaps []effect
+// parseRename gives the net effect of a list of renames, such as "t TO old, new TO t".
+func (s *statement) parseRename() (effects []effect) {
+	var names []cdc.TableName
+	// formerName maps each name in the list to the name that its table had before the statement, or to nothing if it is now free.
+	formerName := map[cdc.TableName]cdc.TableName{}
+	wasTaken := map[cdc.TableName]bool{}
+	temporary := maps.Clone(s.temporary) // RENAME TABLE never has the sessionSpecific flag
 	s.accept("IF", "EXISTS")
 	for more := true; more; more = s.accept(",") {
 		from := s.table()
 		s.skipPast("TO")
 		to := s.table()
-		if isShadow(from, to) && slices.Contains(tables, to) {
-			swaps = append(swaps, effect{table: to, action: altered, alteration: capture.Alteration{Copied: true}})
-			tables = append(slices.DeleteFunc(tables, func(table cdc.TableName) bool { return table == to }), from)
-		} else {
-			tables = append(tables, from, to)
+		if s.mariaDB && temporary[from] { // in MySQL this statement always means the real table
+			temporary[from], temporary[to] = false, true
+			effects = append(effects, renameTemporary(from, to)...)
+			continue
 		}
+		if _, seen := formerName[from]; !seen {
+			names, formerName[from], wasTaken[from] = append(names, from), from, true
+		}
+		if _, seen := formerName[to]; !seen {
+			names = append(names, to)
+		}
+		formerName[to], formerName[from] = formerName[from], cdc.TableName{}
 	}
-	return append(effectsOn(renamed, tables...), swaps...)
-}
-
-// shadowName matches the working copies of gh-ost and pt-online-schema-change.
-var shadowName = regexp.MustCompile(`^_(.+)_(gho|new)$`)
-
-func isShadow(shadow, table cdc.TableName) bool {
-	match := shadowName.FindStringSubmatch(shadow.Name)
-	return match != nil && shadow.Schema == table.Schema && strings.TrimLeft(match[1], "_") == strings.TrimLeft(table.Name, "_")
-}
-
-func (s *statement) altered() []effect {
-	s.accept("ONLINE")
-	dropsDuplicates := s.accept("IGNORE")
-	if !s.accept("TABLE") {
-		return nil
-	}
-	s.accept("IF", "EXISTS")
-	table := s.table()
-	if s.accept("WAIT") {
-		s.next()
-	}
-	s.accept("NOWAIT")
-	if (s.accept("DISABLE", "KEYS") || s.accept("ENABLE", "KEYS")) && len(s.tokens) == 0 { // around the rows of a dump
-		return nil
-	}
-	effects := []effect{{table: table, action: altered, alteration: capture.Alteration{Strict: s.strict}}}
-	(&statement{tokens: s.tokens}).readColumns(&effects[0].alteration)
-	if dropsDuplicates {
-		effects = append(effects, effectsOn(rowsUnlogged, table)...)
-	}
-	for len(s.tokens) > 0 {
-		switch {
-		case s.accept("RENAME", "COLUMN"), s.accept("RENAME", "INDEX"), s.accept("RENAME", "KEY"):
-		case s.accept("RENAME"):
-			s.skip("TO", "AS", "=")
-			if to := s.table(); to != table {
-				effects = append(effects, effectsOn(renamed, table, to)...)
-			}
-		case s.accept("TABLE"): // the other side of EXCHANGE PARTITION, CONVERT PARTITION or CONVERT TABLE
-			effects = append(effects, effectsOn(rowsUnlogged, table, s.table())...)
-		case s.accept("REORGANIZE", "PARTITION"):
-			if s.skipPast("VALUES") && s.accept("IN") { // rows whose value is no longer listed are dropped
-				effects = append(effects, effectsOn(rowsUnlogged, table)...)
-			}
-		case s.accept("DROP", "PARTITION"), s.accept("TRUNCATE", "PARTITION"), s.accept("DISCARD", "PARTITION"),
-			s.accept("IMPORT", "PARTITION"), s.accept("DISCARD", "TABLESPACE"), s.accept("IMPORT", "TABLESPACE"):
-			effects = append(effects, effectsOn(rowsUnlogged, table)...)
+	for _, name := range names {
+		switch former := formerName[name]; {
+		case former == name:
+		case former == cdc.TableName{}:
+			effects = append(effects, effectsOn(renamedAway, name)...)
+		case wasTaken[name] && isWorkingCopy(former, name):
+			effects = append(effects, effect{table: name, action: altered, alteration: capture.Alteration{Copied: true}})
 		default:
-			s.next()
+			effects = append(effects, effectsOn(replaced, name)...)
 		}
 	}
 	return effects
 }
 
-// readColumns collects the columns that the clauses of an ALTER TABLE name.
-func (s *statement) readColumns(into *capture.Alteration) {
-	for _, clause := range s.list() {
-		switch {
-		case clause.accept("ADD", "("), clause.accept("ADD", "COLUMN", "("):
-			for _, definition := range clause.list() {
-				into.Defined = append(into.Defined, definition.column()...)
-			}
-		case clause.accept("ADD"), clause.accept("MODIFY"):
-			into.Defined = append(into.Defined, clause.column()...)
-		case clause.accept("ALTER"):
-			into.Defaulted = append(into.Defaulted, clause.column()...)
-		case clause.accept("DROP"):
-			into.Removed = append(into.Removed, clause.column()...)
-		case clause.accept("CHANGE"), clause.accept("RENAME", "COLUMN"):
-			from := clause.column()
-			clause.accept("TO")
-			to := clause.column()
-			if into.Defined = append(into.Defined, to...); !slices.Equal(from, to) {
-				into.Removed = slices.Concat(into.Removed, from, to)
-			}
-		}
-	}
+func renameTemporary(from, to cdc.TableName) []effect {
+	return []effect{{table: from, action: temporaryDropped}, {table: to, action: temporaryCreated}}
 }
 
-// notColumns are the words with which an ALTER TABLE names other parts of a table.
-var notColumns = []string{"INDEX", "KEY", "PRIMARY", "UNIQUE", "FULLTEXT", "SPATIAL", "FOREIGN", "CONSTRAINT", "CHECK", "PARTITION"}
+// workingCopyName matches the copies that gh-ost and pt-online-schema-change make of a table.
+var workingCopyName = regexp.MustCompile(`^_(.+)_(gho|new)$`)
 
-// column returns the name of the column that comes next, in lower case, or nothing.
-func (s *statement) column() []string {
-	s.skip("COLUMN", "IF", "NOT", "EXISTS")
-	if name := s.next(); !slices.ContainsFunc(notColumns, name.is) {
-		return []string{strings.ToLower(name.text)}
-	}
-	return nil
+// isWorkingCopy recognises an online schema change. Its copy is kept in step with the table, so swapping it in counts as an ALTER TABLE.
+func isWorkingCopy(candidate, table cdc.TableName) bool {
+	match := workingCopyName.FindStringSubmatch(candidate.Name)
+	return match != nil && candidate.Schema == table.Schema && strings.TrimLeft(match[1], "_") == strings.TrimLeft(table.Name, "_")
 }
 
-// list consumes the rest, and splits it at the commas outside parentheses.
-func (s *statement) list() (items []*statement) {
-	for len(s.tokens) > 0 {
-		items = append(items, &statement{tokens: s.takeUntil(",")})
-		s.next()
-	}
-	return items
-}
-
-// written returns the tables that an INSERT, UPDATE or the like may write to.
-func (s *statement) written() []cdc.TableName {
+// writtenTables returns the tables that an INSERT, UPDATE or the like may write to.
+func (s *statement) writtenTables() []cdc.TableName {
 	if s.accept("WITH") {
 		s.takeUntil("UPDATE", "DELETE")
 	}
@@ -244,13 +223,13 @@ func (s *statement) written() []cdc.TableName {
 		return s.namesBefore("SET")
 	case s.accept("DELETE"):
 		return s.namesBefore("WHERE")
-	case s.accept("SELECT"): // how a call of a stored function that writes is logged
+	case s.accept("SELECT"): // this is how the server logs a call of a stored function that writes
 		return []cdc.TableName{{Schema: s.table().Schema}}
 	}
 	return nil
 }
 
-// namesBefore takes every word up to a keyword for a table's name, which errs on the safe side in a join.
+// namesBefore treats every word up to a keyword as a table's name. In a join that gives too many, which is the safe side.
 func (s *statement) namesBefore(keyword string) []cdc.TableName {
 	s.skip("LOW_PRIORITY", "QUICK", "IGNORE", "FROM")
 	s.tokens = s.takeUntil(keyword)
@@ -265,57 +244,11 @@ func (s *statement) namesBefore(keyword string) []cdc.TableName {
 	return tables
 }
 
-// takeUntil consumes the tokens before the first of the keywords that is outside parentheses.
-func (s *statement) takeUntil(keywords ...string) (taken []token) {
-	depth, end := 0, 0
-	for ; end < len(s.tokens) && (depth > 0 || !slices.ContainsFunc(keywords, s.tokens[end].is)); end++ {
-		if s.tokens[end].is("(") {
-			depth++
-		} else if s.tokens[end].is(")") {
-			depth--
-		}
-	}
-	taken, s.tokens = s.tokens[:end], s.tokens[end:]
-	return taken
-}
-
+// table consumes a table's name, with or without its database.
 func (s *statement) table() cdc.TableName {
 	first := s.next().text
 	if s.accept(".") {
 		return cdc.TableName{Schema: first, Name: s.next().text}
 	}
 	return cdc.TableName{Schema: s.schema, Name: first}
-}
-
-func (s *statement) next() (t token) {
-	if len(s.tokens) > 0 {
-		t, s.tokens = s.tokens[0], s.tokens[1:]
-	}
-	return t
-}
-
-// accept consumes the keywords if they come next.
-func (s *statement) accept(keywords ...string) bool {
-	if len(s.tokens) < len(keywords) || !slices.EqualFunc(s.tokens[:len(keywords)], keywords, token.is) {
-		return false
-	}
-	s.tokens = s.tokens[len(keywords):]
-	return true
-}
-
-// skip consumes whichever of the keywords come next, in their order.
-func (s *statement) skip(keywords ...string) {
-	for _, keyword := range keywords {
-		s.accept(keyword)
-	}
-}
-
-// skipPast consumes everything up to and including the keyword, and reports whether it was there.
-func (s *statement) skipPast(keyword string) bool {
-	for len(s.tokens) > 0 {
-		if s.next().is(keyword) {
-			return true
-		}
-	}
-	return false
 }

@@ -13,7 +13,7 @@ import (
 // effectOf says what a statement does to the captured table db.t.
 func effectOf(sql string, mode uint64) string {
 	tables := newTableSet([]cdc.TableName{{Schema: "db", Name: "t"}}, false)
-	s := statement{tokens: tokenize(sql, mode), schema: "db"}
+	s := statement{tokenReader: tokenReader{syntax{mode: mode, version: 80402}.tokenize(sql)}, schema: "db"}
 	verdict := "untouched"
 	for _, effect := range s.effects() {
 		if len(tables.matching(effect.table)) > 0 {
@@ -38,13 +38,16 @@ var statementsByEffect = map[string][]string{
 		"UPDATE (a JOIN b ON a.id IN (1, 2)) JOIN t SET v = 1",
 		"LOAD DATA INFILE 'a TABLE b' INTO TABLE `t`", "SELECT `db`.`f`(1)", "CREATE TABLE t AS SELECT 1",
 	},
-	"renamed": {
-		"RENAME TABLE t TO u", "RENAME TABLE a TO b, other.t TO t", "RENAME TABLE t TO t_old, t_new TO t", "RENAME TABLE _t_gho TO t",
-		"ALTER TABLE t ADD v int, RENAME TO u", "ALTER TABLE u RENAME t",
+	"renamedAway": {"RENAME TABLE t TO u", "ALTER TABLE t ADD v int, RENAME TO u", "RENAME TABLE t TO u, v TO t, t TO w"},
+	"replaced": {
+		"RENAME TABLE a TO b, other.t TO t", "RENAME TABLE t TO t_old, t_new TO t", "RENAME TABLE _t_gho TO t", "ALTER TABLE u RENAME t",
+		"RENAME TABLE t TO swap, u TO t, swap TO u",
 	},
+	"versioned": {"ALTER TABLE t ADD SYSTEM VERSIONING", "CREATE TABLE t (id int) WITH SYSTEM VERSIONING"},
 	"rowsUnlogged": {
 		"ALTER TABLE t TRUNCATE PARTITION a", "ALTER TABLE t /*!50100 DROP PARTITION a */", "ALTER TABLE u EXCHANGE PARTITION a WITH TABLE t",
 		"ALTER TABLE t IMPORT TABLESPACE", "ALTER IGNORE TABLE t ADD UNIQUE (v)", "ALTER TABLE t CONVERT PARTITION a TO TABLE u",
+		"ALTER TABLE t DROP SYSTEM VERSIONING", "ALTER TABLE t ENGINE = 'blackhole'",
 	},
 	"altered": {
 		"ALTER TABLE t RENAME COLUMN a TO b, RENAME INDEX c TO d", `ALTER TABLE t COMMENT 'it\'s DROP PARTITION a', DROP ` + "`partition`",
@@ -53,8 +56,10 @@ var statementsByEffect = map[string][]string{
 		"DROP INDEX i ON t", "CREATE UNIQUE INDEX i ON t (v)", "ALTER TABLE t DISABLE KEYS, DROP v",
 		"ALTER TABLE t REORGANIZE PARTITION a INTO (PARTITION a VALUES LESS THAN (9), PARTITION b VALUES LESS THAN MAXVALUE)",
 	},
+	"temporaryCreated": {"CREATE TEMPORARY TABLE t SELECT 1", "CREATE OR REPLACE TEMPORARY TABLE t (id int)"},
+	"temporaryDropped": {"DROP /*!40005 TEMPORARY */ TABLE IF EXISTS t"},
 	"untouched": {
-		"", "TRUNCATE other.t", "TRUNCATE T", "TRUNCATE `t``t`", "DROP /*!40005 TEMPORARY */ TABLE IF EXISTS t", "DROP DATABASE other",
+		"", "TRUNCATE other.t", "TRUNCATE T", "TRUNCATE `t``t`", "RENAME TABLE t TO u, u TO t", "DROP DATABASE other",
 		"DROP VIEW t", "CREATE TABLE u LIKE t", "CREATE TABLE t (`select` int COMMENT 'SELECT')", "OPTIMIZE TABLE t",
 		"CREATE TRIGGER x AFTER INSERT ON u FOR EACH ROW DELETE FROM t", "GRANT SELECT, INSERT ON t TO app",
 		"REPLACE INTO percona.checksums SELECT COUNT(*) FROM t", "UPDATE u SET v = (SELECT 1 FROM t)", "DELETE FROM u WHERE id IN (TABLE t)",
@@ -70,9 +75,9 @@ func TestStatementEffects(t *testing.T) {
 }
 
 func TestColumnsOfAnAlter(t *testing.T) {
-	s := statement{tokens: tokenize(`ALTER TABLE t WAIT 5 ADD A decimal(5, 2), ADD COLUMN (b int, KEY (b), "key" int), ADD INDEX i (a, b),
+	s := statement{tokenReader: tokenReader{syntax{mode: modeANSIQuotes}.tokenize(`ALTER TABLE t WAIT 5 ADD A decimal(5, 2), ADD COLUMN (b int, KEY (b), "key" int), ADD INDEX i (a, b),
 		MODIFY COLUMN IF EXISTS c text COMMENT ', DROP x', ALTER d DROP DEFAULT, CHANGE e E int, DROP PRIMARY KEY,
-		DROP f, CHANGE COLUMN g h int, RENAME COLUMN i TO j, RENAME INDEX k TO l, ALGORITHM = COPY`, modeANSIQuotes)}
+		DROP f, CHANGE COLUMN g h int, RENAME COLUMN i TO j, RENAME INDEX k TO l, ALGORITHM = COPY`)}}
 	assert.Equal(t, capture.Alteration{
 		Removed: strings.Fields("f g h i j"), Defined: strings.Fields("a b key c e h j"), Defaulted: []string{"d"},
 	}, s.effects()[0].alteration)
@@ -81,8 +86,35 @@ func TestColumnsOfAnAlter(t *testing.T) {
 func TestQuotingFollowsTheSession(t *testing.T) {
 	const sql = `ALTER TABLE t COMMENT "\", RENAME u`
 	assert.Equal(t, "altered", effectOf(sql, 0))
-	assert.Equal(t, "renamed", effectOf(sql, modeNoBackslashEscapes))
+	assert.Equal(t, "renamedAway", effectOf(sql, modeNoBackslashEscapes))
 	assert.Equal(t, "dropped", effectOf(`DROP TABLE "a\", t`, modeANSIQuotes))
+}
+
+func TestCommentsThatTheServerRuns(t *testing.T) {
+	mysql, mariaDB := syntax{version: 80402}, syntax{mariaDB: true, version: 101119}
+	for comment, want := range map[string][2]bool{
+		"/*! t */": {true, true}, "/*!50100t*/": {true, true}, "/*!80402 t */": {true, false}, "/*!80403 t */": {false, false},
+		"/*M! t */": {false, true}, "/*M!101119 t */": {false, true}, "/*M!110000 t */": {false, false}, "/*!100000 t */": {false, true},
+		"/* 99999 t */": {false, false}, "/*+ t */": {false, false},
+	} {
+		runs := func(s syntax) bool { return s.tokenize(comment + " other")[0].is("t") }
+		assert.Equal(t, want, [2]bool{runs(mysql), runs(mariaDB)}, comment)
+	}
+}
+
+func TestTemporaryTableHidesTheRealOne(t *testing.T) {
+	first := func(sql string, mariaDB, sessionSpecific bool) action {
+		s := statement{
+			tokenReader: tokenReader{syntax{}.tokenize(sql)}, mariaDB: mariaDB,
+			temporary: map[cdc.TableName]bool{{Name: "t"}: true}, sessionSpecific: sessionSpecific,
+		}
+		return append(s.effects(), effect{})[0].action
+	}
+	assert.Empty(t, first("TRUNCATE t", false, true))
+	assert.Equal(t, truncated, first("TRUNCATE t", false, false), "the server knows best whether a temporary table was used")
+	assert.Equal(t, temporaryWritten, first("DELETE FROM t", false, true))
+	assert.Equal(t, temporaryDropped, first("RENAME TABLE t TO u", true, false))
+	assert.Equal(t, renamedAway, first("RENAME TABLE t TO u", false, false))
 }
 
 func FuzzStatement(f *testing.F) {

@@ -37,7 +37,7 @@ func (t tableSet) find(schema, table []byte) (cdc.TableName, bool) {
 	return name, ok
 }
 
-// matching takes a missing table name for all tables of the database.
+// matching returns the captured tables that a name refers to. An empty Name means all tables of its database.
 func (t tableSet) matching(pattern cdc.TableName) []cdc.TableName {
 	pattern = t.fold(pattern)
 	var found []cdc.TableName

@@ -1,20 +1,27 @@
 package mysql
 
 import (
+	"math"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
+
+	"github.com/go-mysql-org/go-mysql/replication"
 )
 
 // transaction is a group of events in the binlog.
 //
-// Nothing of it may be published before its end is known. The log can hold rows that a later
-// ROLLBACK or ROLLBACK TO SAVEPOINT undoes, and an XA transaction's rows come before its verdict.
+// None of it may be published before its end has been read. The log can hold rows that a later
+// ROLLBACK or ROLLBACK TO SAVEPOINT undoes, and has an XA transaction's rows long before its XA COMMIT.
 type transaction struct {
 	gtid      gtid
 	start     coordinates
 	committed time.Time
-	// open is set while more events must follow; otherwise one statement is the whole transaction.
+	// originTime is a time that the transaction keeps on every replica: MySQL's original commit time in microseconds
+	// or, where the log lacks that, the second at which its first statement began. It is 0 until it has been read.
+	originTime uint64
+	// open is set if the transaction lasts until a COMMIT or the like. Otherwise it is a single statement, as DDL is.
 	open    bool
 	outcome outcome
 	// xid names an XA transaction as the log spells it.
@@ -22,11 +29,12 @@ type transaction struct {
 
 	// steps counts the events so far that can change rows, of any table.
 	steps int
-	// held are the changes of captured tables, unless they came to more than the limit.
+	// buffered holds the changes of captured tables. If they exceed the limit, it is empty and overflowed is set.
 	buffered      []change
 	bufferedBytes int
 	overflowed    bool
 
+	// savepoints maps each name to the steps before it. undone holds the steps that were rolled back, in order.
 	savepoints map[string]int
 	undone     []span
 }
@@ -50,13 +58,13 @@ type change struct {
 	effect *effect
 }
 
-// changeOverhead is roughly the memory that a held change takes besides its rows.
+// changeOverhead is roughly the memory that a buffered change takes besides its rows.
 const changeOverhead = 160
 
 // span is the steps after from, up to and including to.
 type span struct{ from, to int }
 
-// hold keeps a change for the commit. Past limit bytes it forgets them all: they must be read again.
+// buffer keeps a change until the commit. Beyond limit bytes it drops them all, and they must be read again.
 func (tx *transaction) buffer(c change, limit int) {
 	tx.bufferedBytes += len(c.rows) + changeOverhead
 	if tx.bufferedBytes > limit {
@@ -68,6 +76,18 @@ func (tx *transaction) buffer(c change, limit int) {
 
 func (tx *transaction) dropBuffer() { tx.buffered, tx.overflowed = nil, true }
 
+// noteOrigin takes the header of an event with which a statement begins.
+func (tx *transaction) noteOrigin(header *replication.EventHeader) {
+	if tx.originTime == 0 {
+		tx.originTime = uint64(header.Timestamp)
+	}
+}
+
+// fingerprint tells the transaction from another that got the same id after a restore.
+func (tx *transaction) fingerprint() string {
+	return strconv.FormatUint(tx.originTime&math.MaxUint32, 16)
+}
+
 func (tx *transaction) hasChanges() bool { return tx.overflowed || len(tx.buffered) > 0 }
 
 func (tx *transaction) savepoint(name string) {
@@ -77,7 +97,8 @@ func (tx *transaction) savepoint(name string) {
 	tx.savepoints[strings.ToLower(name)] = tx.steps
 }
 
-// rollBackTo undoes the steps since a savepoint. The log leaves out one that precedes every change.
+// rollBackTo undoes the steps since a savepoint. The log leaves out a savepoint that was set
+// before the first change, so an unknown name means the start of the transaction.
 func (tx *transaction) rollBackTo(name string) {
 	from := tx.savepoints[strings.ToLower(name)]
 	for len(tx.undone) > 0 && tx.undone[len(tx.undone)-1].from >= from {

@@ -36,6 +36,8 @@ const (
 	kindInet
 )
 
+func (k kind) isJSON() bool { return k == kindDocument || k == kindDocumentText }
+
 // column describes how the binlog stores a column's values.
 type column struct {
 	kind kind
@@ -44,7 +46,7 @@ type column struct {
 	prefixed bool
 	// width is the length of a BINARY(n), whose trailing zero bytes the log drops.
 	width int
-	// precision counts a decimal's digits; scale those after the point, for times too.
+	// precision is a decimal's number of digits. scale is the number after the point, of a decimal or a time.
 	precision, scale int
 	labels           []string
 	charset          *charset
@@ -61,7 +63,7 @@ func (c *column) take(in *input) []byte {
 	return in.take(c.size)
 }
 
-// valueWriter turns values from the binlog into JSON. Its buffer spares it an allocation for each.
+// valueWriter turns values from the binlog into JSON. It reuses one buffer, so as not to allocate for each value.
 type valueWriter struct {
 	scratch []byte
 }
@@ -219,7 +221,7 @@ func appendPadded(dst []byte, n uint64, digits int) []byte {
 	return dst
 }
 
-// appendDocumentText copes with MariaDB, whose JSON columns hold any text while checks are off.
+// appendDocumentText appends MariaDB's JSON. With check_constraint_checks off it can be any text, which then becomes a string.
 func appendDocumentText(dst, text []byte) []byte {
 	if !json.Valid(text) {
 		return cdc.AppendString(dst, text)

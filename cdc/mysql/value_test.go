@@ -240,3 +240,25 @@ func FuzzRows(f *testing.F) {
 		}
 	})
 }
+
+func TestSurrogatesHaveOneValue(t *testing.T) {
+	t.Parallel()
+	db := testkit.MySQL(t, "CREATE TABLE t (id int PRIMARY KEY, a text CHARACTER SET ucs2, b char(4) CHARACTER SET ucs2, c text CHARACTER SET utf32)")
+	requireSameFromLog(t, db, func() {
+		db.Exec("INSERT INTO t VALUES (1, X'D83DDE00', X'D83DDE00', X'0001F600'), (2, X'D83D0061', X'DE00', X'0000D83D')")
+	})
+	assert.Equal(t, "😀", newPipe(t, db.URL, "t").start().events()[0].After.Get("a").Str)
+}
+
+func TestJSONNull(t *testing.T) {
+	t.Parallel()
+	db := testkit.MySQL(t, "CREATE TABLE t (id int PRIMARY KEY, missing json, word text, doc json, full json)",
+		"INSERT INTO t VALUES (1, NULL, 'null', 'null', '[null]'), (2, NULL, 'null', 'null', '[null]')")
+	p := newPipe(t, db.URL, "t").start().sync()
+	db.Exec("UPDATE t SET word = NULL WHERE id = 1")
+	events := p.events()
+	require.Len(t, events, 3)
+	for _, event := range events {
+		assert.Equal(t, `["doc"]`, cdc.Row(event.Raw).Get("json_null").Raw, "%s", event.Raw)
+	}
+}

@@ -11,10 +11,9 @@ import (
 	"github.com/tailrace/tailrace/internal/lib/mysqlcatalog"
 )
 
-// The server logs a commit before queries can see it, for as long as a disk or a semi-synchronous
-// replica takes. A row read in that time would undo the newer one in the stream, or be missed
-// altogether if the reader started after the commit. Each kind of server has its own way to
-// tell, without a lock, that the time is over.
+// The server logs a commit before queries can see it. The delay lasts as long as the disk or a semi-synchronous replica
+// takes. A snapshot that read a row during it would publish the old value after the new one, or would miss the
+// row if the reader started after the commit. Each kind of server has its own way to wait this out without a lock.
 
 const (
 	// visibilityTimeout is how long a chunk holds up the log before it tries again later.
@@ -24,7 +23,7 @@ const (
 	beginSnapshot = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY"
 )
 
-// beginVisible starts a transaction that sees all that the stream holds, and all that came before its start.
+// beginVisible starts a read-only transaction that sees every commit before the reader's position.
 func (r *reader) beginVisible(ctx context.Context, conn *sql.Conn) error {
 	if r.server.mariaDB {
 		return r.server.beginVisibleMariaDB(ctx, conn)
@@ -43,12 +42,12 @@ func (r *reader) beginVisible(ctx context.Context, conn *sql.Conn) error {
 	return err
 }
 
-// publishedGTIDs returns the transactions to wait for, and whether they account for the whole
-// stream. A stream that began with file positions keeps them when GTIDs are turned on later.
+// publishedGTIDs returns the transactions to wait for, and whether those are all that the stream holds.
+// They are not if the stream uses file positions, as it goes on doing when GTIDs are turned on later.
 func (r *reader) publishedGTIDs() (set string, complete bool, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if p, ok := r.position.(*gtidPosition); ok {
+	if p, ok := r.state.position.(*gtidPosition); ok {
 		all, err := p.all()
 		return all.String(), true, err
 	}
@@ -58,7 +57,7 @@ func (r *reader) publishedGTIDs() (set string, complete bool, err error) {
 	return r.latest.String(), false, nil
 }
 
-// awaitExecuted relies on a GTID joining gtid_executed only after its commit is visible.
+// awaitExecuted waits for a set of GTIDs. MySQL adds one to gtid_executed only after its commit is visible.
 func awaitExecuted(ctx context.Context, conn *sql.Conn, set string) error {
 	return poll(ctx, func() (visible bool, err error) {
 		err = conn.QueryRowContext(ctx, "SELECT GTID_SUBSET(?, @@GLOBAL.gtid_executed)", set).Scan(&visible)
@@ -66,7 +65,7 @@ func awaitExecuted(ctx context.Context, conn *sql.Conn, set string) error {
 	})
 }
 
-// beginVisibleMariaDB relies on the server telling which place in the log a snapshot corresponds to.
+// beginVisibleMariaDB starts transactions until one sees all that is logged now. MariaDB tells each which point in the log it sees.
 func (s server) beginVisibleMariaDB(ctx context.Context, conn *sql.Conn) error {
 	end, err := s.logEnd(ctx, conn)
 	if err != nil {
@@ -87,8 +86,8 @@ func (s server) beginVisibleMariaDB(ctx context.Context, conn *sql.Conn) error {
 
 // awaitAnonymous waits for everything that has been logged so far, on MySQL without GTIDs.
 //
-// The server counts the transactions that are logged but not yet committed, and commits them in
-// the log's order. So if no more are under way than were logged after a place, none is from before it.
+// The server counts the transactions that are logged but not yet committed, and commits them in the log's order.
+// If it counts 3, and 3 or more have been logged since the call began, then all earlier ones have committed.
 func (s server) awaitAnonymous(ctx context.Context, conn *sql.Conn) error {
 	end, err := s.logEnd(ctx, conn)
 	if err != nil {

@@ -7,8 +7,8 @@ import (
 	"github.com/tailrace/tailrace/cdc"
 )
 
-// preparedSet has the XA transactions that await their verdict. It is
-// only a cache: one that it lacks, as after a restart, is found in the log.
+// preparedSet holds the XA transactions that are prepared, and not yet committed or rolled back.
+// It is only a cache: after a restart, findPrepared looks them up in the log.
 type preparedSet struct {
 	byXID         map[string]*transaction
 	bufferedBytes int
@@ -36,7 +36,7 @@ func (p *preparedSet) take(xid string) *transaction {
 	return tx
 }
 
-// settle returns the transaction whose changes take effect now that tx has ended, if any.
+// committedBy returns the transaction whose changes tx commits: itself, an XA transaction that was prepared earlier, or nil.
 func (r *reader) committedBy(ctx context.Context, tx *transaction) (*transaction, error) {
 	switch tx.outcome {
 	case committed:
@@ -75,7 +75,7 @@ func (r *reader) findPrepared(ctx context.Context, commit *transaction) (*transa
 	return nil, cdc.Gap("the XA transaction that commits at %s was prepared in a binlog that has been purged", commit.start)
 }
 
-// lastPrepared reads a file up to end, without looking at rows.
+// lastPrepared returns the last XA PREPARE of an xid in one file, up to end. Its rows are left to be read again.
 func (r *reader) lastPrepared(ctx context.Context, xid string, end coordinates) (found *transaction, err error) {
 	s := &scanner{}
 	s.onIdle = func() error {

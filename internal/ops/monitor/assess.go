@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/cdc/consume"
 	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/config"
@@ -73,7 +74,7 @@ func (o observation) source(c *config.Config, name string) Source {
 	activity, report := o.activity(stream.CapturePart(name))
 	s := Source{
 		Name: name, Engine: string(c.Sources[name].Engine()), Activity: activity,
-		Position: cmp.Or(report.Position, facts.LogPosition), Snapshots: report.Snapshots,
+		Position: cmp.Or(report.Position, cdc.ShortLogPosition(facts.LogPosition)), Snapshots: report.Snapshots,
 		Stream: Stream{Name: stream.NamesOf(c.NATS).Stream(name), StreamFacts: facts, MaxBytes: int64(c.NATS.MaxBytes)},
 	}
 	if facts.Gap != nil && (s.State == Down || s.State == stream.Starting) {

@@ -2,5 +2,11 @@ CREATE TABLE t (id int PRIMARY KEY);
 CREATE TABLE rebuilt (id int PRIMARY KEY);
 INSERT INTO t VALUES (1);
 INSERT INTO rebuilt VALUES (2);
--- lost: replaced by renaming
+-- running
 RENAME TABLE t TO old, rebuilt TO t;
+INSERT INTO t VALUES (3);
+-- stopped
+RENAME TABLE t TO away;
+INSERT INTO away VALUES (4);
+ALTER TABLE away RENAME t;
+INSERT INTO t VALUES (5);
