@@ -58,7 +58,8 @@ func (s Subject) examine(ctx context.Context) Result {
 		r.Notes, findings = notes, append(warnings, findings...)
 	}
 	for _, finding := range findings {
-		if !slices.Contains(r.Findings, finding) { // each table of a schema may need the same grant
+		// Each table of a schema may need the same grant.
+		if !slices.ContainsFunc(r.Findings, func(f cdc.Finding) bool { return f.Problem == finding.Problem && f.Fix == finding.Fix }) {
 			r.Findings = append(r.Findings, finding)
 		}
 	}
