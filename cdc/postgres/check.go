@@ -2,17 +2,20 @@ package postgres
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
-	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/internal/lib/pgdb"
 )
 
-// Check implements capture.Source.
+// Check implements capture.Source. Capture applies these same rules at its start and while it runs.
 func (s *Source) Check(ctx context.Context) (findings []cdc.Finding, err error) {
-	err = s.briefly(ctx, func(ctx context.Context, db querier) error {
+	err = s.withConn(ctx, func(ctx context.Context, db *pgx.Conn) error {
 		srv, err := loadServer(ctx, db)
 		if err != nil {
 			return err
@@ -21,7 +24,10 @@ func (s *Source) Check(ctx context.Context) (findings []cdc.Finding, err error) 
 			findings = []cdc.Finding{refuse("upgrade PostgreSQL", "the server is version %d, and tailrace needs 14 or later", srv.Version/1_00_00)}
 			return nil
 		}
-		tables, err := loadTables(ctx, db, s.publication, cdc.TableNames(s.settings))
+		if findings, err = s.checkServer(ctx, db, srv); err != nil {
+			return err
+		}
+		tables, err := s.loadConfigured(ctx, db)
 		if err != nil {
 			return err
 		}
@@ -29,15 +35,11 @@ func (s *Source) Check(ctx context.Context) (findings []cdc.Finding, err error) 
 		if err != nil {
 			return err
 		}
-		slot, err := s.loadSlot(ctx, db)
-		if err != nil {
-			return err
+		findings = append(findings, cdc.CheckTables(s.settings, describe(tables))...)
+		for _, t := range tables {
+			findings = append(findings, slices.Concat(checkLogging(srv, t), checkFullIdentity(t), s.checkAccess(srv, t))...)
 		}
-		findings = slices.Concat(checkServer(srv, slot != nil), cdc.CheckTables(s.settings, describe(tables)))
-		for _, table := range tables {
-			findings = slices.Concat(findings, checkIdentity(srv, table), s.checkAccess(srv, table))
-		}
-		if cdc.Refusal(findings) == nil { // publishing an unfit table would make the application's updates fail
+		if pub != nil || cdc.Refusal(findings) == nil { // the statement that creates a publication should list every table
 			findings = append(findings, s.checkPublication(srv, pub, tables)...)
 		}
 		return nil
@@ -45,6 +47,33 @@ func (s *Source) Check(ctx context.Context) (findings []cdc.Finding, err error) 
 	return findings, err
 }
 
+// checkServer applies the rules for the server and the role, and then opens a replication connection as a reader will.
+func (s *Source) checkServer(ctx context.Context, db *pgx.Conn, srv server) ([]cdc.Finding, error) {
+	slot, err := s.loadSlot(ctx, db)
+	if err != nil {
+		return nil, err
+	}
+	findings := srv.check(slot != nil)
+	// A slot that is being read shows that replication works, and its reader may have the only WAL sender.
+	if cdc.Refusal(findings) != nil || slot != nil && slot.Holder != 0 {
+		return findings, nil
+	}
+	log, err := dialSender(ctx, db.Config())
+	failure, _ := errors.AsType[*pgconn.PgError](err)
+	switch {
+	case err == nil:
+		log.close()
+	case hasCode(err, tooManyConnections):
+		return append(findings, refuse(srv.raise("max_wal_senders", srv.MaxSenders),
+			"tailrace needs a WAL sender, and the server has none free: %s", failure.Message)), nil
+	case isRefusal(err), hasCode(err, protocolViolation):
+		return append(findings, refuse("point the url at the server itself, not at a connection pooler",
+			"an ordinary connection works, but a replication connection does not: %s", failure.Message)), nil
+	}
+	return findings, err
+}
+
+// refuse returns a finding that stops the whole source.
 func refuse(fix, problem string, args ...any) cdc.Finding {
 	return cdc.Finding{Problem: fmt.Sprintf(problem, args...), Fix: fix}
 }
@@ -53,54 +82,75 @@ func warn(fix, problem string, args ...any) cdc.Finding {
 	return cdc.Finding{Warning: true, Problem: fmt.Sprintf(problem, args...), Fix: fix}
 }
 
-func checkServer(srv server, hasSlot bool) (findings []cdc.Finding) {
-	if srv.WALLevel != "logical" {
-		findings = append(findings, refuse("ALTER SYSTEM SET wal_level = logical; -- then restart PostgreSQL",
-			"wal_level is %s, and must be logical", srv.WALLevel))
-	}
-	if srv.Standby {
-		findings = append(findings, refuse("point the url at the primary, or list all hosts and add ?target_session_attrs=primary",
-			"the server is a standby, and capture needs the primary"))
-	}
-	if !srv.Replicates {
-		findings = append(findings, refuse(fmt.Sprintf("ALTER ROLE %s REPLICATION;", pgdb.Quote(srv.User)),
-			"role %s may not use replication", srv.User))
-	}
-	if !hasSlot && srv.FreeSlots < 1 {
-		findings = append(findings, refuse("ALTER SYSTEM SET max_replication_slots = 32; -- or more; then restart PostgreSQL",
-			"all replication slots are taken, and tailrace needs one"))
-	}
-	if srv.WALKeepSize == "-1" {
-		findings = append(findings, warn("ALTER SYSTEM SET max_slot_wal_keep_size = '50GB'; SELECT pg_reload_conf(); -- as much as the disk can spare",
-			"max_slot_wal_keep_size is unlimited, so a long outage of tailrace could fill the server's disk"))
-	}
-	return findings
+// unfit returns a finding that suspends this table alone.
+func (t table) unfit(fix, problem string, args ...any) cdc.Finding {
+	return cdc.Finding{Table: t.name(), Problem: fmt.Sprintf(problem, args...), Fix: fix}
 }
 
-// checkIdentity makes sure that the log identifies each changed row by its primary key.
-func checkIdentity(srv server, t table) (findings []cdc.Finding) {
+// incomplete returns a finding that suspends this table, while the changes that the log does have are still published.
+func (t table) incomplete(fix, problem string, args ...any) cdc.Finding {
+	finding := t.unfit(fix, problem, args...)
+	finding.LogIncomplete = true
+	return finding
+}
+
+// unreadable returns a finding that holds up only this table's snapshots.
+func (t table) unreadable(fix, problem string, args ...any) cdc.Finding {
+	finding := t.unfit(fix, problem, args...)
+	finding.LogIntact = true
+	return finding
+}
+
+// checkLogging makes sure that the log has every change of a table, and identifies each changed row by its primary key.
+func checkLogging(srv server, t table) (findings []cdc.Finding) {
 	if t.Deferrable {
-		findings = append(findings, refuse(fmt.Sprintf("drop the primary key of %s and add it again without DEFERRABLE", quote(t.name())),
+		findings = append(findings, t.unfit(fmt.Sprintf("drop the primary key of %s and add it again without DEFERRABLE", quote(t.name())),
 			"the primary key of %s is deferrable, so it cannot identify a row in the log", t.name()))
+	}
+	if t.PublishedAncestor != "" {
+		findings = append(findings, t.incomplete(fmt.Sprintf("capture only one of the two, and keep %s out of the publication if it is not that one", t.PublishedAncestor),
+			"table %s is a partition of %s, which is published too, so the log gives its changes under that name", t.name(), t.PublishedAncestor))
 	}
 	unlogged := slices.DeleteFunc(slices.Clone(t.Columns), srv.logs)
 	for _, m := range t.Members {
 		useKey := fmt.Sprintf("ALTER TABLE %s REPLICA IDENTITY DEFAULT;", m.Quoted)
 		switch {
+		case m.Kind == foreignTable:
+			findings = append(findings, t.incomplete(fmt.Sprintf("detach %s, or capture the other partitions by their own names", m.Quoted),
+				"partition %s is a foreign table, so its changes never reach the log", m.Quoted))
 		case !m.Logged:
-			findings = append(findings, refuse(fmt.Sprintf("ALTER TABLE %s SET LOGGED;", m.Quoted),
+			findings = append(findings, t.incomplete(fmt.Sprintf("ALTER TABLE %s SET LOGGED;", m.Quoted),
 				"table %s is unlogged, so its changes never reach the log", m.Quoted))
-		case m.Identity != "d" && m.Identity != "f":
-			findings = append(findings, refuse(useKey, "the replica identity of %s is not its primary key; it must be DEFAULT or FULL", m.Quoted))
-		case m.Identity == "f" && srv.Version >= generatedVersion && len(unlogged) > 0:
-			findings = append(findings, refuse(useKey,
+		case m.Identity != identityDefault && m.Identity != identityFull:
+			findings = append(findings, t.incomplete(useKey, "the replica identity of %s is not its primary key; it must be DEFAULT or FULL", m.Quoted))
+		case !m.HasKey && len(t.Key) > 0:
+			findings = append(findings, t.incomplete(fmt.Sprintf("ALTER TABLE %s ADD PRIMARY KEY (%s);", m.Quoted, quoteList(t.Key)),
+				"partition %s lacks the primary key of %s", m.Quoted, t.name()))
+		case m.Identity == identityFull && srv.Version >= generatedVersion && len(unlogged) > 0:
+			findings = append(findings, t.incomplete(useKey,
 				"%s has a virtual column and replica identity FULL, so publishing it would make its updates fail", m.Quoted))
 		}
 	}
 	for _, c := range unlogged {
 		if slices.Contains(t.Key, c.Name) {
-			findings = append(findings, refuse("upgrade to PostgreSQL 18, or choose another primary key",
+			findings = append(findings, t.unfit("upgrade to PostgreSQL 18, or choose another primary key",
 				"column %s of the primary key of %s is generated, and this server does not log it", c.Name, t.name()))
+		}
+	}
+	return findings
+}
+
+// checkFullIdentity warns of a setting that does less than it seems to. PostgreSQL does not pass a root's replica
+// identity on to its partitions, and the log has an old row only if both the root and the partition are set to FULL.
+func checkFullIdentity(t table) (findings []cdc.Finding) {
+	const most = 10 // a table may have thousands of partitions
+	if !t.Partitioned || !slices.ContainsFunc(t.Members, func(m member) bool { return m.OID == t.OID && m.Identity == identityFull }) {
+		return nil
+	}
+	for _, m := range t.Members {
+		if m.Kind == ordinaryTable && m.Identity == identityDefault && len(findings) < most {
+			findings = append(findings, warn(fmt.Sprintf("ALTER TABLE %s REPLICA IDENTITY FULL;", m.Quoted),
+				"%s has replica identity FULL but its partition %s has not, so events of that partition lack the old row", t.name(), m.Quoted))
 		}
 	}
 	return findings
@@ -110,33 +160,17 @@ func checkIdentity(srv server, t table) (findings []cdc.Finding) {
 func (s *Source) checkAccess(srv server, t table) (findings []cdc.Finding) {
 	settings, _ := s.settings.Table(t.Schema, t.Name)
 	user := pgdb.Quote(srv.User)
-	if !t.Reachable {
-		findings = append(findings, refuse(fmt.Sprintf("GRANT USAGE ON SCHEMA %s TO %s;", pgdb.Quote(t.Schema), user),
+	if !t.SchemaUsable {
+		findings = append(findings, t.unreadable(fmt.Sprintf("GRANT USAGE ON SCHEMA %s TO %s;", pgdb.Quote(t.Schema), user),
 			"role %s may not use schema %s", srv.User, t.Schema))
 	}
 	if slices.ContainsFunc(t.Columns, func(c column) bool { return settings.Wants(c.Name) && !c.Readable }) {
-		findings = append(findings, refuse(fmt.Sprintf("GRANT SELECT ON %s TO %s;", quote(t.name()), user),
+		findings = append(findings, t.unreadable(fmt.Sprintf("GRANT SELECT ON %s TO %s;", quote(t.name()), user),
 			"role %s may not read table %s", srv.User, t.name()))
 	}
-	if t.Secured {
-		findings = append(findings, refuse(fmt.Sprintf("ALTER ROLE %s BYPASSRLS;", user),
-			"row security on %s would hide rows from the snapshot", t.name()))
-	}
-	return findings
-}
-
-func (s *Source) checkPublication(srv server, pub *publication, tables []table) (findings []cdc.Finding) {
-	if statement, permitted := s.publishStatement(srv, pub, tables); !permitted {
-		findings = append(findings, refuse(statement+" -- as the tables' owner",
-			"publication %s lacks configured tables, and role %s may not publish them", s.publication, srv.User))
-	}
-	if pub != nil && !pub.Complete {
-		findings = append(findings, refuse(fmt.Sprintf("ALTER PUBLICATION %s SET (%s);", s.publication, publicationOptions(srv.Version)),
-			"publication %s leaves out some operations, partitions or columns", s.publication))
-	}
-	if pub != nil && pub.Narrowed {
-		findings = append(findings, refuse(fmt.Sprintf("ALTER PUBLICATION %s SET TABLE %s;", s.publication, strings.Join(pub.Quoted, ", ")),
-			"publication %s has a row filter or a column list, which a snapshot would not obey; use include or exclude in the config", s.publication))
+	if t.RowSecurity {
+		findings = append(findings, t.unreadable(fmt.Sprintf("ALTER ROLE %s BYPASSRLS;", user),
+			"row security on %s would hide rows from a snapshot", t.name()))
 	}
 	return findings
 }

@@ -52,11 +52,11 @@ func FuzzArray(f *testing.F) {
 }
 
 func TestPositionNamesTheTimelineThatWroteIt(t *testing.T) {
-	h := history{current: 3, forks: []fork{{1, 0x100}, {2, 0x200}}}
-	require.Equal(t, "0/100", h.checkpoint(0x100))
-	require.Equal(t, "0/100@2", h.transaction(0x100))
-	require.Equal(t, "0/101@2", h.checkpoint(0x101))
-	require.Equal(t, "1/0@3", h.checkpoint(1<<32))
+	h := timelines{current: 3, ended: []endedTimeline{{1, 0x100}, {2, 0x200}}}
+	require.Equal(t, "0/100", h.logPosition(0x100))
+	require.Equal(t, "0/100@2", h.transactionID(0x100))
+	require.Equal(t, "0/101@2", h.logPosition(0x101))
+	require.Equal(t, "1/0@3", h.logPosition(1<<32))
 }
 
 func TestObjectNamesStayDistinct(t *testing.T) {

@@ -3,7 +3,6 @@ package postgres
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -14,56 +13,156 @@ import (
 	"github.com/tailrace/tailrace/cdc/capture"
 )
 
-// Inspect looks in the catalog for what the log does not tell.
+// warningsTopic is the topic under which a reader shows its warnings in `tailrace status`.
+const warningsTopic = "warnings"
+
+// comesBack is the fix for a problem that is already over when it is found.
+const comesBack = "nothing, unless `tailrace check` reports the table"
+
+// Inspect compares the catalog with the tables' notes, to find the changes that the log does not carry.
 func (r *reader) Inspect(ctx context.Context, w *capture.Writer) (int64, error) {
-	retained, tables, written, err := r.look(ctx)
+	now, err := r.observe(ctx)
 	if err != nil {
 		return 0, err
 	}
-	var stale []cdc.TableName
-	tables = slices.DeleteFunc(tables, func(t table) bool { return !t.Partitioned })
-	for _, table := range tables {
-		if moved, err := r.watchPartitions(ctx, table, written); err != nil {
+	var (
+		unfit []error
+		stale []cdc.TableName
+	)
+	for _, name := range cdc.TableNames(r.settings) {
+		if r.from.Suspended[name] {
+			continue
+		}
+		t := now.tables[name]
+		if err := r.checkMembership(name, t); err != nil {
+			unfit = append(unfit, err)
+			continue
+		}
+		switch moved, err := r.updateNote(ctx, t, now.checks[t.OID]); {
+		case err != nil:
 			return 0, err
-		} else if moved {
-			stale = append(stale, table.name())
+		case moved:
+			stale = append(stale, name)
 		}
 	}
-	if maps.Equal(r.notes, r.noted) && r.followed == nil && stale == nil {
-		return retained, nil
+
+	texts, done := r.notes.texts(), r.pending.takeDone()
+	if !maps.Equal(texts, r.notes.stored) || done != nil || stale != nil {
+		if err := w.Note(ctx, texts, done, stale); err != nil {
+			return 0, err
+		}
+		r.notes.stored = texts
+		r.pending.setCovered(r.notes.coveredPartitions(slices.Collect(maps.Values(now.tables))))
 	}
-	r.noted = maps.Clone(r.notes)
-	if err := w.Note(ctx, r.noted, r.followed, stale); err != nil {
-		return 0, err
-	}
-	r.followed = nil
-	r.digested.Store(digestedPartitions(tables, r.noted))
-	return retained, nil
+	return now.retained, errors.Join(unfit...)
 }
 
-func (r *reader) look(ctx context.Context) (retained int64, tables []table, written []sighting, err error) {
-	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+// observation is the server at one moment.
+type observation struct {
+	retained int64
+	tables   map[cdc.TableName]table
+	// checks are the pending checks whose transactions had become visible before the tables were loaded.
+	checks map[uint32][]pendingCheck
+}
+
+func (r *reader) observe(parent context.Context) (now observation, err error) {
+	ctx, cancel := context.WithTimeout(parent, queryTimeout)
 	defer cancel()
+	if now.retained, err = r.tendSlot(ctx); err != nil {
+		return now, err
+	}
+	if _, err := r.invisible.prune(ctx, r.db); err != nil {
+		return now, err
+	}
+	now.checks = r.pending.take(func(c pendingCheck) bool { return !r.invisible.has(c.xid) })
+	tables, err := r.loadConfigured(ctx, r.db)
+	if err != nil {
+		return now, err
+	}
+	srv, err := loadServer(ctx, r.db)
+	if err != nil {
+		return now, err
+	}
+	warnings := srv.checkStandbys()
+	now.tables = make(map[cdc.TableName]table, len(tables))
+	for _, t := range tables {
+		now.tables[t.name()], warnings = t, append(warnings, checkFullIdentity(t)...)
+	}
+	capture.SetFindings(parent, warningsTopic, warnings...)
+	return now, nil
+}
+
+// tendSlot returns the bytes of WAL that the slot keeps. It fails if the server no longer has our replication connection.
+func (r *reader) tendSlot(ctx context.Context) (retained int64, err error) {
 	slot, err := r.loadSlot(ctx, r.db)
 	if err != nil {
-		return 0, nil, nil, fmt.Errorf("look at the slot: %w", err)
+		return 0, err
 	}
-	if slot == nil || slot.Holder != r.conn.PID() {
-		return 0, nil, nil, errors.New("the server has dropped the replication connection")
+	if slot == nil || slot.Holder != r.log.pid {
+		return 0, errors.New("the server has dropped the replication connection")
 	}
-	// A slot lets go of confirmed WAL only at certain records, which an idle server stops writing.
-	if slot.Stale > 16*humanize.MiByte && time.Since(r.nudged) > 10*time.Second {
-		r.nudged = time.Now()
-		if _, err := r.touchLog(ctx); err != nil {
-			return 0, nil, nil, err
-		}
+	// A slot lets go of confirmed WAL only at certain records, which an idle server stops writing. Any commit starts them again.
+	if slot.RetainedConfirmed > 16*humanize.MiByte && time.Since(r.flushedAt) > 10*time.Second {
+		r.flushedAt = time.Now()
+		_, err = r.flushLog(ctx)
 	}
-	if _, err := r.unsettled.prune(ctx, r.db); err != nil {
-		return 0, nil, nil, err
+	return slot.Retained, err
+}
+
+// checkMembership returns a cdc.TableError unless a name still stands for the same table, and that
+// has been published in the same way all along. t is the zero table if there is none of that name.
+func (r *reader) checkMembership(name cdc.TableName, t table) error {
+	switch note, noted := r.notes.current[name]; {
+	case t.OID == 0:
+		return missingChanges(name, "table %s was dropped or renamed", name)
+	case !noted:
+		return missingChanges(name, "table %s could not be added to publication %s, as happens while it is locked", name, r.publication)
+	case note.tableOID() != t.OID:
+		return replaced(name)
+	case note.membership != t.Membership:
+		return missingChanges(name, "table %s is no longer in publication %s as it was: it was taken out, if only for a while, or the publication was altered",
+			name, r.publication)
 	}
-	written = r.takeSightings(func(s sighting) bool { return !r.unsettled.has(s.xid) })
-	if tables, err = loadTables(ctx, r.db, r.publication, cdc.TableNames(r.settings)); err != nil {
-		return 0, nil, nil, err
+	return nil
+}
+
+// missingChanges returns the cdc.TableError for a table of which the log lacks some changes. Those that it has are still published.
+func missingChanges(name cdc.TableName, problem string, args ...any) error {
+	return &cdc.TableError{Finding: table{Schema: name.Schema, Name: name.Name}.incomplete(comesBack, problem, args...)}
+}
+
+func replaced(name cdc.TableName) error {
+	return missingChanges(name, "table %s was replaced by another of the same name", name)
+}
+
+// updateNote brings a table's note up to date, and reports whether the table must be cleared and read again.
+func (r *reader) updateNote(ctx context.Context, t table, checks []pendingCheck) (stale bool, err error) {
+	old, note := r.notes.current[t.name()], tableNote{membership: t.Membership, keyOID: t.KeyOID}
+	if t.watchFiles() {
+		note.partitions = digestPartitions(t.Members, t.Members[len(t.Members)-1].OID)
 	}
-	return slot.Retained, tables, written, r.stillPublished(tables, r.notes)
+	r.notes.current[t.name()] = note
+	keyChanged := old.keyOID != 0 && old.keyOID != note.keyOID
+	filesChanged := old.partitions.newest != 0 && old.partitions != note.partitions
+	if stale = lostPartition(t, checks); !stale && !keyChanged && !filesChanged {
+		return false, nil
+	}
+
+	// The changes from before must be in the stream before the table is cleared, or they would follow the fresh rows.
+	if err := r.Barrier(ctx); err != nil {
+		return false, err
+	}
+	ofTable := func(c pendingCheck) bool { return c.table == t.OID }
+	if keyChanged {
+		// While a table has no key, its rows can share or swap key values, and applying such changes by key loses rows.
+		unkeyed := func(c pendingCheck) bool { return ofTable(c) && c.partition == 0 }
+		stale = stale || slices.ContainsFunc(checks, unkeyed) || len(r.pending.take(unkeyed)) > 0
+	}
+	if filesChanged && !stale {
+		stale, err = r.rowsMoved(ctx, t, old.partitions)
+	}
+	if stale { // one snapshot serves for all writes to partitions so far
+		r.pending.take(func(c pendingCheck) bool { return ofTable(c) && c.partition != 0 })
+	}
+	return stale, err
 }

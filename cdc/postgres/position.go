@@ -10,32 +10,39 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 )
 
-// history tells which timeline wrote each part of the WAL. After a failover, an LSN
-// alone could name WAL that the old primary wrote and the new one never had.
-type history struct {
-	forks   []fork // oldest first
+// A position in the WAL is written as 16/B374D848 on the first timeline, and as 16/B374D848@2 on the second.
+// After a failover, the LSN alone could name WAL that the old primary wrote and the new one never had.
+
+// timelines tells which timeline wrote each part of a server's WAL. Every promotion starts a new one.
+type timelines struct {
+	ended   []endedTimeline // oldest first
 	current int32
 }
 
-// fork is where a timeline was left.
-type fork struct {
-	timeline int32
-	end      pglogrepl.LSN
+type endedTimeline struct {
+	id  int32
+	end pglogrepl.LSN
 }
 
-// checkpoint names the end of a record, and transaction the start of a commit record. At a fork they differ.
-func (h history) checkpoint(end pglogrepl.LSN) string    { return h.position(end, end) }
-func (h history) transaction(start pglogrepl.LSN) string { return h.position(start, start+1) }
+// logPosition writes the position just after a record. Where a timeline ends, that record belongs to the old one.
+func (t timelines) logPosition(end pglogrepl.LSN) string { return formatPosition(end, t.writerOf(end)) }
 
-// position writes an LSN with the timeline whose WAL reaches to another: 16/B374D848, or on timeline 2, 16/B374D848@2.
-func (h history) position(lsn, reach pglogrepl.LSN) string {
-	timeline := h.current
-	for _, fork := range h.forks {
-		if reach <= fork.end {
-			timeline = fork.timeline
-			break
+// transactionID writes the position where a commit record starts. Where a timeline ends, that record belongs to the new one.
+func (t timelines) transactionID(start pglogrepl.LSN) string {
+	return formatPosition(start, t.writerOf(start+1))
+}
+
+// writerOf returns the timeline that wrote the byte before an LSN.
+func (t timelines) writerOf(lsn pglogrepl.LSN) int32 {
+	for _, timeline := range t.ended {
+		if lsn <= timeline.end {
+			return timeline.id
 		}
 	}
+	return t.current
+}
+
+func formatPosition(lsn pglogrepl.LSN, timeline int32) string {
 	if timeline == 1 {
 		return lsn.String()
 	}
@@ -47,22 +54,22 @@ func parsePosition(position string) (pglogrepl.LSN, error) {
 	return pglogrepl.ParseLSN(lsn)
 }
 
-// loadHistory also returns where the server's WAL ends.
-func loadHistory(ctx context.Context, conn *pgconn.PgConn) (history, pglogrepl.LSN, error) {
+// loadTimelines needs a replication connection. It also returns where the server's WAL ends.
+func loadTimelines(ctx context.Context, conn *pgconn.PgConn) (timelines, pglogrepl.LSN, error) {
 	system, err := pglogrepl.IdentifySystem(ctx, conn)
-	h := history{current: system.Timeline}
-	if err != nil || h.current == 1 {
-		return h, system.XLogPos, err
+	t := timelines{current: system.Timeline}
+	if err != nil || t.current == 1 {
+		return t, system.XLogPos, err
 	}
-	file, err := pglogrepl.TimelineHistory(ctx, conn, h.current)
+	file, err := pglogrepl.TimelineHistory(ctx, conn, t.current)
 	for line := range strings.Lines(string(file.Content)) {
 		var (
-			timeline  int32
+			id        int32
 			high, low uint64
 		)
-		if _, err := fmt.Sscanf(line, "%d %X/%X", &timeline, &high, &low); err == nil { // others are blank or comments
-			h.forks = append(h.forks, fork{timeline, pglogrepl.LSN(high<<32 | low)})
+		if _, err := fmt.Sscanf(line, "%d %X/%X", &id, &high, &low); err == nil { // other lines are blank or comments
+			t.ended = append(t.ended, endedTimeline{id, pglogrepl.LSN(high<<32 | low)})
 		}
 	}
-	return h, system.XLogPos, err
+	return t, system.XLogPos, err
 }

@@ -11,23 +11,21 @@ import (
 
 // publication is tailrace's publication, whoever made it.
 type publication struct {
+	// Owned is set if our role may alter it.
 	Owned bool
 	// Complete says that it publishes every operation, by the root of a partitioned table.
 	Complete bool
-	// Narrowed says that a table has a row filter or a column list.
-	Narrowed bool
-	Tables   []uint32
-	Quoted   []string
+	// Tables holds the OIDs of the tables that it lists, and Quoted their names.
+	Tables []uint32
+	Quoted []string
 }
 
-// The columns that later versions add are read through JSON, so that one query serves all.
+// loadPublication returns nil if there is none. It reads pubgencols through JSON, because servers before 18 lack that column.
 func (s *Source) loadPublication(ctx context.Context, db querier) (*publication, error) {
 	return optional[publication](ctx, db, `
 		SELECT pg_has_role(pubowner, 'USAGE'),
 		       pubinsert AND pubupdate AND pubdelete AND pubtruncate AND pubviaroot
 		           AND coalesce(to_jsonb(p) ->> 'pubgencols', 's') = 's',
-		       EXISTS (SELECT FROM pg_publication_rel r WHERE prpubid = p.oid
-		                  AND coalesce(to_jsonb(r) ->> 'prqual', to_jsonb(r) ->> 'prattrs') IS NOT NULL),
 		       ARRAY(SELECT prrelid FROM pg_publication_rel WHERE prpubid = p.oid ORDER BY prrelid),
 		       ARRAY(SELECT prrelid::regclass::text FROM pg_publication_rel WHERE prpubid = p.oid ORDER BY prrelid)
 		  FROM pg_publication p WHERE pubname = $1`, s.publication)
@@ -42,59 +40,106 @@ func publicationOptions(version int) string {
 	return options
 }
 
-// publishStatement returns the statement that gets all the tables published, or "" if they are.
-// permitted tells whether this user may run it.
-func (s *Source) publishStatement(srv server, pub *publication, tables []table) (statement string, permitted bool) {
-	var missing []string
-	permitted = pub == nil && srv.Creates || pub != nil && pub.Owned
-	for _, table := range tables {
-		if table.Membership == "" {
-			missing, permitted = append(missing, "ONLY "+quote(table.name())), permitted && table.Owned
-		}
-	}
-	list := strings.Join(missing, ", ")
-	switch {
-	case len(missing) == 0:
-		return "", true
-	case pub == nil:
-		return fmt.Sprintf("CREATE PUBLICATION %s FOR TABLE %s WITH (%s);", s.publication, list, publicationOptions(srv.Version)), permitted
-	}
-	return fmt.Sprintf("ALTER PUBLICATION %s ADD TABLE %s;", s.publication, list), permitted
+// publishable returns the tables that are not yet published and are fit to be.
+// Publishing an unfit one could make the application's own updates fail.
+func publishable(srv server, tables []table) []table {
+	return slices.DeleteFunc(slices.Clone(tables), func(t table) bool {
+		return t.Membership != "" || len(t.Key) == 0 || cdc.Refusal(checkLogging(srv, t)) != nil
+	})
 }
 
-// publish makes the publication hold the configured tables and, if it is ours to change, no others.
-func (s *Source) publish(ctx context.Context, db querier, srv server, tables []table) error {
-	pub, err := s.loadPublication(ctx, db)
-	if err != nil {
-		return err
+// publishStatement returns the statement that adds tables to the publication, or creates it if pub is nil.
+func (s *Source) publishStatement(srv server, pub *publication, tables ...table) string {
+	var names []string
+	for _, t := range tables {
+		names = append(names, "ONLY "+quote(t.name()))
 	}
-	statement, _ := s.publishStatement(srv, pub, tables)
-	for i := 0; pub != nil && pub.Owned && i < len(pub.Tables); i++ {
-		if !slices.ContainsFunc(tables, func(t table) bool { return t.OID == pub.Tables[i] }) {
-			statement += fmt.Sprintf("ALTER PUBLICATION %s DROP TABLE ONLY %s;", s.publication, pub.Quoted[i])
+	list := strings.Join(names, ", ")
+	switch {
+	case pub != nil:
+		return fmt.Sprintf("ALTER PUBLICATION %s ADD TABLE %s;", s.publication, list)
+	case list != "":
+		list = " FOR TABLE " + list
+	}
+	return fmt.Sprintf("CREATE PUBLICATION %s%s WITH (%s);", s.publication, list, publicationOptions(srv.Version))
+}
+
+// checkPublication makes sure that the publication has, or can be given, all changes of the tables.
+func (s *Source) checkPublication(srv server, pub *publication, tables []table) (findings []cdc.Finding) {
+	missing := publishable(srv, tables)
+	if pub == nil {
+		if len(missing) > 0 && (!srv.MayCreate || slices.ContainsFunc(missing, func(t table) bool { return !t.Owned })) {
+			findings = append(findings, refuse(s.publishStatement(srv, nil, missing...)+" -- as the tables' owner",
+				"publication %s does not exist, and role %s may not publish the configured tables", s.publication, srv.User))
+		}
+		return findings
+	}
+	if !pub.Complete {
+		findings = append(findings, refuse(fmt.Sprintf("ALTER PUBLICATION %s SET (%s);", s.publication, publicationOptions(srv.Version)),
+			"publication %s leaves out some operations, partitions or columns", s.publication))
+	}
+	for _, t := range missing {
+		if !pub.Owned || !t.Owned {
+			findings = append(findings, t.incomplete(s.publishStatement(srv, pub, t)+" -- as the owner of the table and the publication",
+				"publication %s lacks table %s, and role %s may not add it", s.publication, t.name(), srv.User))
 		}
 	}
-	if statement == "" {
+	for _, t := range tables {
+		if t.Narrowed {
+			drop := fmt.Sprintf("ALTER PUBLICATION %s DROP TABLE ONLY %s; ", s.publication, quote(t.name()))
+			findings = append(findings, t.incomplete(drop+s.publishStatement(srv, pub, t),
+				"publication %s has a row filter or a column list on %s, which a snapshot would not obey; use include or exclude in the config",
+				s.publication, t.name()))
+		}
+	}
+	return findings
+}
+
+// publish makes the publication hold the configured tables that are fit and, if it is
+// ours to change, no table that is not configured. It returns the tables as they are then.
+func (r *reader) publish(ctx context.Context) ([]table, error) {
+	tables, err := r.loadConfigured(ctx, r.db)
+	if err != nil {
+		return nil, err
+	}
+	pub, err := r.loadPublication(ctx, r.db)
+	if err != nil {
+		return nil, err
+	}
+	missing := slices.DeleteFunc(publishable(r.server, tables), func(t table) bool { return r.from.Suspended[t.name()] })
+	var statements []string
+	if pub == nil || len(missing) > 0 {
+		statements = append(statements, r.publishStatement(r.server, pub, missing...))
+	}
+	if extra := pub.others(tables); len(extra) > 0 {
+		statements = append(statements, fmt.Sprintf("ALTER PUBLICATION %s DROP TABLE ONLY %s;", r.publication, strings.Join(extra, ", ONLY ")))
+	}
+	if len(statements) == 0 {
+		return tables, nil
+	}
+	for _, statement := range statements {
+		// A lock on one table must not hold up the others. Inspect suspends a table that was left out, which gets it another try.
+		_, err := r.db.Exec(ctx, "SET LOCAL lock_timeout = '3s'; "+statement)
+		if err != nil && (pub == nil || !hasCode(err, lockNotAvailable)) {
+			return nil, fmt.Errorf("publish the tables: %w", err)
+		}
+	}
+	return r.loadConfigured(ctx, r.db)
+}
+
+// others returns the quoted names of the tables in the publication that are not among these, if we may take them out.
+func (p *publication) others(tables []table) (quoted []string) {
+	if p == nil || !p.Owned {
 		return nil
 	}
-	if _, err := db.Exec(ctx, statement); err != nil {
-		return fmt.Errorf("publish the tables: %w", err)
+	configured := map[uint32]bool{}
+	for _, t := range tables {
+		configured[t.OID] = true
 	}
-	return nil
-}
-
-// stillPublished returns a Gap if a table is not published just as it was when its note was
-// taken. Its changes may have gone unseen for a time, even if it is in the publication again.
-func (s *Source) stillPublished(tables []table, notes map[cdc.TableName]string) error {
-	memberships := map[cdc.TableName]string{}
-	for _, table := range tables {
-		memberships[table.name()] = table.Membership
-	}
-	for _, name := range cdc.TableNames(s.settings) {
-		if then, _, _ := strings.Cut(notes[name], " "); then != "" && then != memberships[name] {
-			return cdc.Gap("table %s is no longer in publication %s as it was: it was dropped, replaced or taken out, or the publication was altered",
-				name, s.publication)
+	for i, oid := range p.Tables {
+		if !configured[oid] {
+			quoted = append(quoted, p.Quoted[i])
 		}
 	}
-	return nil
+	return quoted
 }

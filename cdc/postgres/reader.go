@@ -3,16 +3,11 @@ package postgres
 import (
 	"cmp"
 	"context"
-	"encoding/binary"
 	"errors"
-	"fmt"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pglogrepl"
-	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/pgproto3"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/tailrace/tailrace/cdc"
@@ -23,108 +18,112 @@ import (
 // reader implements capture.Reader.
 type reader struct {
 	*Source
-	server  server
-	db      *pgxpool.Pool
-	conn    *pgconn.PgConn
-	history history
-	start   pglogrepl.LSN
-	// tables are the captured ones as they were at the start, by OID.
-	tables    map[uint32]table
-	types     *types
-	unsettled unsettled
-	// notes holds each table's membership and partitions as last seen, and noted what the stream has of that.
-	notes, noted map[cdc.TableName]string
-	// truncated holds the transaction in which the log last emptied each table.
-	truncated sync.Map
-	// written holds a sighting for each partition that the log has named since the last look at the catalog,
-	// and whether the stream has it as a lead. followed holds the leads that the next note is to remove.
-	written  sync.Map
-	followed []string
-	// digested holds the partitions that the stream's notes cover, so that their going shows without a lead.
-	digested atomic.Pointer[map[uint32]bool]
+	from   capture.Resume
+	server server
+	db     *pgxpool.Pool
+	log    *sender
+	start  pglogrepl.LSN
 
-	// received is how far the server has sent, and passed how far all has been handed to the Writer.
-	received, passed atomic.Uint64
-	// sending guards writes to the replication connection, which pgconn does not do while it is being read.
-	sending sync.Mutex
-	nudged  time.Time
+	charset *charset
+	types   *types
+	// names gives the configured name of each table that the stream follows, by OID.
+	names map[uint32]cdc.TableName
+	// keys and partitioned describe the configured tables as they were when the reader was opened, by OID.
+	keys        map[uint32][]string
+	partitioned map[uint32]bool
+	// invisible, pending and truncations are filled from the log, for Chunk and Inspect.
+	invisible   invisibleTransactions
+	pending     pendingChecks
+	truncations truncations
+	// handedOver is the LSN up to which everything has been given to the Writer.
+	handedOver atomic.Uint64
+
+	// notes and flushedAt belong to Inspect.
+	notes     tableNotes
+	flushedAt time.Time
 }
 
 // Open implements capture.Source.
 func (s *Source) Open(ctx context.Context, from capture.Resume) (capture.Reader, error) {
-	db, err := pgxpool.NewWithConfig(ctx, s.pool.Copy())
+	// All of a reader's connections go to the one host that answers now.
+	first, err := s.connect(ctx)
 	if err != nil {
 		return nil, err
 	}
-	r := &reader{Source: s, db: db, tables: map[uint32]table{}, types: newTypes(db), notes: map[cdc.TableName]string{}, noted: from.Notes}
-	if err := r.prepare(ctx, from); err != nil {
-		r.Close()
+	hangUp(first.PgConn())
+	settings := s.pool.Copy()
+	settings.ConnConfig = first.Config()
+	db, err := pgxpool.NewWithConfig(ctx, settings)
+	if err != nil {
 		return nil, err
 	}
-	if err := r.startReplication(ctx); err != nil {
+	r := &reader{Source: s, from: from, db: db, types: newTypes(db)}
+	if err := r.open(ctx); err != nil {
 		r.Close()
-		return nil, fmt.Errorf("start replication: %w", err)
+		return nil, err
 	}
 	return r, nil
 }
 
-// prepare readies the publication, then the slot: decoding fails on WAL that is older than its publication.
-func (r *reader) prepare(ctx context.Context, from capture.Resume) (err error) {
+func (r *reader) open(ctx context.Context) (err error) {
 	if r.server, err = loadServer(ctx, r.db); err != nil {
 		return err
 	}
-	tables, err := loadTables(ctx, r.db, r.publication, cdc.TableNames(r.settings))
+	capture.SetFindings(ctx, warningsTopic, r.server.checkStandbys()...)
+	r.charset = newCharset(r.server, r.db)
+	afresh := r.from.LogPosition == ""
+	if !afresh {
+		if err := r.takeOverSlot(ctx, r.db, r.db.Config().ConnConfig, r.from); err != nil {
+			return err
+		}
+	}
+	// The connection comes before the publication and the slot, so that nothing is left on a server that refuses replication.
+	if r.log, err = dialSender(ctx, r.db.Config().ConnConfig); err != nil {
+		return err
+	}
+	// The publication comes before the slot, because decoding fails on WAL that is older than its publication.
+	tables, err := r.publish(ctx)
 	if err != nil {
 		return err
 	}
-	if err := r.publish(ctx, r.db, r.server, tables); err != nil {
-		return err
-	}
-	if tables, err = loadTables(ctx, r.db, r.publication, cdc.TableNames(r.settings)); err != nil {
-		return err
-	}
-	for _, table := range tables {
-		r.tables[table.OID] = table
-		r.notes[table.name()] = cmp.Or(from.Notes[table.name()], table.Membership)
-	}
-	r.digested.Store(digestedPartitions(tables, from.Notes))
-	if err := r.resumeSightings(from.PendingChecks); err != nil {
+	if err := r.follow(tables); err != nil {
 		return err
 	}
 
-	if from.LogPosition == "" {
+	if afresh {
 		r.start, err = r.createSlot(ctx, r.db, r.server)
-	} else if r.start, err = parsePosition(cmp.Or(from.Tx, from.LogPosition)); err == nil {
-		// The server skips only transactions that committed before the start, so Tx comes again whole.
-		err = r.freeSlot(ctx, r.db)
+	} else {
+		r.start, err = resumeLSN(r.from)
 	}
 	if err != nil {
 		return err
 	}
-	return r.unsettled.addWriters(ctx, r.db, tables)
+	r.handedOver.Store(uint64(r.start))
+	if err = r.invisible.addWriters(ctx, r.db, tables); err == nil {
+		err = r.log.start(ctx, r.slot, r.publication, r.start)
+	}
+	if err != nil && afresh { // no stream knows of this slot, so it would only keep WAL
+		err = errors.Join(err, r.briefly(context.WithoutCancel(ctx), r.dropSlot))
+	}
+	return err
 }
 
-func (r *reader) startReplication(ctx context.Context) (err error) {
-	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
-	defer cancel()
-	if r.conn, err = r.connectForReplication(ctx); err != nil {
-		return err
+// follow sets up what the reader knows of the tables, from the catalog and from what the stream has noted.
+func (r *reader) follow(tables []table) error {
+	r.notes = newTableNotes(r.from.Notes, tables)
+	r.names, r.keys, r.partitioned = r.notes.namesByOID(tables), map[uint32][]string{}, map[uint32]bool{}
+	for _, t := range tables {
+		r.keys[t.OID], r.partitioned[t.OID] = t.Key, t.Partitioned
 	}
-	if r.history, _, err = loadHistory(ctx, r.conn); err != nil {
-		return err
-	}
-	r.passed.Store(uint64(r.start))
-	return pglogrepl.StartReplication(ctx, r.conn, r.slot, r.start, pglogrepl.StartReplicationOptions{
-		Mode:       pglogrepl.LogicalReplication,
-		PluginArgs: []string{"proto_version '1'", "publication_names '" + r.publication + "'"},
-	})
+	r.pending.setCovered(r.notes.coveredPartitions(tables))
+	return r.pending.resume(r.from.PendingChecks, &r.invisible)
 }
 
-func (r *reader) LogPosition() string { return r.history.checkpoint(r.start) }
+func (r *reader) LogPosition() string { return r.log.timelines.logPosition(r.start) }
 
 func (r *reader) Close() {
-	if r.conn != nil {
-		_ = r.conn.Conn().Close()
+	if r.log != nil {
+		r.log.close()
 	}
 	r.db.Close()
 }
@@ -132,19 +131,30 @@ func (r *reader) Close() {
 func (r *reader) Stream(ctx context.Context, w *capture.Writer) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	go r.keepReporting(ctx)
+	go r.log.keepAlive(ctx, false)
 
-	d := &decoder{reader: r, w: w, relations: map[uint32]*relation{}}
+	if err := r.markBeginning(w); err != nil {
+		return err
+	}
+	// A snapshot runs ahead of the log. So it may have read commits on the old primary that a promoted standby never got.
+	if history := r.log.timelines; r.from.LogPosition != "" && history.writerOf(r.start) != history.current {
+		if err := w.RestartSnapshots(ctx); err != nil {
+			return err
+		}
+	}
+
+	d := newDecoder(r, w)
 	for {
-		// A context that can end would cost an allocation for each message; keepReporting closes the connection instead.
-		message, err := r.conn.ReceiveMessage(context.Background())
-		switch message := message.(type) {
-		case *pgproto3.CopyData:
-			err = r.receive(ctx, d, message.Data)
-		case *pgproto3.ErrorResponse:
-			err = pgconn.ErrorResponseToPgError(message)
-		case *pgproto3.CopyDone, *pgproto3.CommandComplete:
-			err = errors.New("the server ended replication")
+		message, readUpTo, err := r.log.receive()
+		switch {
+		case err != nil:
+			err = r.gapIfStuck(err, pglogrepl.LSN(r.handedOver.Load()))
+		case message != nil:
+			err = d.decode(ctx, message)
+		case !d.inTx && uint64(readUpTo) > r.handedOver.Load():
+			if err = w.Advance(r.log.timelines.logPosition(readUpTo)); err == nil {
+				r.handedOver.Store(uint64(readUpTo))
+			}
 		}
 		if err != nil {
 			return cmp.Or(ctx.Err(), err)
@@ -152,80 +162,19 @@ func (r *reader) Stream(ctx context.Context, w *capture.Writer) error {
 	}
 }
 
-func (r *reader) receive(ctx context.Context, d *decoder, data []byte) error {
-	switch {
-	case len(data) == 0:
-		return errTruncated
-	case data[0] == pglogrepl.XLogDataByteID:
-		record, err := pglogrepl.ParseXLogData(data[1:])
-		if err != nil {
-			return err
-		}
-		return d.decode(ctx, record.WALData)
-	case data[0] != pglogrepl.PrimaryKeepaliveMessageByteID:
-		return nil
-	}
-
-	keepalive, err := pglogrepl.ParsePrimaryKeepaliveMessage(data[1:])
-	if err != nil {
-		return err
-	}
-	end := keepalive.ServerWALEnd
-	r.received.Store(uint64(end))
-	if keepalive.ReplyRequested {
-		r.report(0, false)
-	}
-	if d.inTx || uint64(end) <= r.passed.Load() {
-		return nil
-	}
-	if err := d.w.Advance(r.history.checkpoint(end)); err != nil {
-		return err
-	}
-	r.passed.Store(uint64(end))
-	return nil
-}
-
-// keepReporting keeps the server from timing out while Stream is held up, and ends Stream with ctx.
-func (r *reader) keepReporting(ctx context.Context) {
-	context.AfterFunc(ctx, func() { _ = r.conn.Conn().Close() })
-	for clock.Sleep(ctx, time.Second) == nil {
-		r.report(0, false)
-	}
-}
-
-// report sends a status message. With flushed zero it confirms nothing, and also lets the server
-// shut down without waiting for a confirmation; pglogrepl cannot send that. If sending fails, so does Stream.
-func (r *reader) report(flushed pglogrepl.LSN, ask bool) {
-	status := make([]byte, 34)
-	status[0] = pglogrepl.StandbyStatusUpdateByteID
-	binary.BigEndian.PutUint64(status[1:], r.received.Load())
-	binary.BigEndian.PutUint64(status[9:], uint64(flushed))
-	binary.BigEndian.PutUint64(status[25:], uint64(time.Since(postgresEpoch).Microseconds()))
-	if ask {
-		status[33] = 1
-	}
-	frame, _ := (&pgproto3.CopyData{Data: status}).Encode(nil)
-	r.sending.Lock()
-	defer r.sending.Unlock()
-	_, _ = r.conn.Conn().Write(frame)
-}
-
-var postgresEpoch = time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)
-
-func (r *reader) Release(checkpoint string) {
-	if lsn, err := parsePosition(checkpoint); err == nil {
-		r.report(lsn, false)
-		r.report(0, false)
+func (r *reader) Release(logPosition string) {
+	if lsn, err := parsePosition(logPosition); err == nil {
+		r.log.confirm(lsn)
 	}
 }
 
 func (r *reader) Barrier(ctx context.Context) error {
-	target, err := r.touchLog(ctx)
+	target, err := r.flushLog(ctx)
 	if err != nil {
 		return err
 	}
-	for pause := time.Millisecond; r.passed.Load() < uint64(target); pause = min(2*pause, 50*time.Millisecond) {
-		r.report(0, true) // the reply says how far the server has come
+	for pause := time.Millisecond; r.handedOver.Load() < uint64(target); pause = min(2*pause, 50*time.Millisecond) {
+		r.log.sendStatus(0, true) // the reply says how far the server has read
 		if err := clock.Sleep(ctx, pause); err != nil {
 			return err
 		}
@@ -233,8 +182,8 @@ func (r *reader) Barrier(ctx context.Context) error {
 	return nil
 }
 
-// touchLog commits an empty message, which changes no table but flushes every earlier commit, asynchronous ones too.
-func (r *reader) touchLog(ctx context.Context) (lsn pglogrepl.LSN, err error) {
+// flushLog commits an empty message. That changes no table, but flushes every earlier commit, asynchronous ones too.
+func (r *reader) flushLog(ctx context.Context) (lsn pglogrepl.LSN, err error) {
 	err = r.db.QueryRow(ctx, `SELECT pg_logical_emit_message(true, 'tailrace', '')::text`).Scan(&lsn)
 	return lsn, err
 }

@@ -2,11 +2,7 @@ package postgres
 
 import (
 	"context"
-	"encoding/json"
-	"fmt"
-	"maps"
 	"slices"
-	"strings"
 
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5"
@@ -14,193 +10,121 @@ import (
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/cdc/capture"
-	"github.com/tailrace/tailrace/internal/lib/pgdb"
 )
 
-// rowKey is a primary key as PostgreSQL prints it, by column name.
-type rowKey map[string]string
-
-// cursor says which rows a snapshot has left to read.
-type cursor struct {
-	// Order describes the key's columns. If they change, the rest means nothing and the snapshot starts over.
-	Order string `json:"order"`
-	After rowKey `json:"after"`
-	// Last was the highest key when the snapshot began. The log has
-	// all rows beyond it, and chasing them might never end.
-	Last rowKey `json:"last"`
-}
-
-func toJSON[T rowKey | cursor](value T) string {
-	text, _ := json.Marshal(value)
-	return string(text)
-}
-
-func (t table) order() (order string) {
-	for _, name := range t.Key {
-		c := t.Columns[slices.IndexFunc(t.Columns, func(c column) bool { return c.Name == name })]
-		order += fmt.Sprintf("%q %s;", name, c.Stamp)
-	}
-	return order
-}
-
-// Chunk reads by one statement, which holds no lock beyond what any SELECT does, and only briefly.
+// Chunk reads by one SELECT, and holds only the lock that any SELECT does.
 func (r *reader) Chunk(ctx context.Context, chunk capture.Chunk, emit func(*capture.Table, *capture.Image) error) (next string, err error) {
-	if err := r.unsettled.await(ctx, r.db); err != nil {
+	if err := r.invisible.await(ctx, r.db); err != nil {
 		return "", err
 	}
-	err = pgx.BeginFunc(ctx, r.db, func(tx pgx.Tx) error {
-		// The log waits for this chunk, so it must not queue behind a long ALTER TABLE.
-		if _, err := tx.Exec(ctx, "SET LOCAL lock_timeout = '200ms'"); err != nil {
-			return err
-		}
-		next, err = r.readChunk(ctx, tx, chunk, emit)
-		return err
-	})
-	if hasCode(err, lockNotAvailable) {
-		return "", capture.ErrNotVisible
-	}
-	return next, err
-}
-
-func (r *reader) readChunk(ctx context.Context, tx pgx.Tx, chunk capture.Chunk, emit func(*capture.Table, *capture.Image) error) (string, error) {
-	tables, err := loadTables(ctx, tx, r.publication, []cdc.TableName{chunk.Table})
+	conn, err := r.db.Acquire(ctx)
 	if err != nil {
 		return "", err
 	}
-	if len(tables) == 0 || len(tables[0].Key) == 0 {
-		return "", cdc.Gap("table %s, or its primary key, was dropped", chunk.Table)
+	// If rows are left unread, the pool closes the connection. That ends the query and frees the table at once.
+	defer conn.Release()
+	// The log waits for this chunk, so it must not queue behind a long ALTER TABLE.
+	if _, err := conn.Exec(ctx, "BEGIN; SET LOCAL lock_timeout = '200ms'"); err != nil {
+		return "", err
 	}
-	t := tables[0]
-	var columns []string
-	for _, column := range r.captured(t) {
-		columns = append(columns, column.Name)
+	next, err = r.readChunk(ctx, conn.Conn(), chunk, emit)
+	if !conn.Conn().PgConn().IsBusy() {
+		_, _ = conn.Exec(ctx, "ROLLBACK") // if this fails, the pool closes the connection too
 	}
+	if hasCode(err, lockNotAvailable) {
+		return "", capture.ErrNotVisible
+	}
+	return next, withoutValues(err)
+}
 
-	if t.Operators != "" { // otherwise a citext key, say, would be ordered as citext but compared as text
-		if _, err := tx.Exec(ctx, "SET LOCAL search_path = pg_catalog, "+t.Operators); err != nil {
+func (r *reader) readChunk(ctx context.Context, conn *pgx.Conn, chunk capture.Chunk, emit func(*capture.Table, *capture.Image) error) (string, error) {
+	t, err := r.loadTable(ctx, conn, chunk.Table)
+	if err != nil {
+		return "", err
+	}
+	if len(t.Key) == 0 {
+		return "", cdc.Unfit(chunk.Table, comesBack, "table %s, or its primary key, was dropped", chunk.Table)
+	}
+	q, err := r.newKeyQuery(ctx, t)
+	if err != nil {
+		return "", err
+	}
+	if t.OperatorSchemas != "" { // otherwise a citext key, say, would be ordered as citext but compared as text
+		if _, err := conn.Exec(ctx, "SET LOCAL search_path = pg_catalog, "+t.OperatorSchemas); err != nil {
 			return "", err
 		}
 	}
-	var at cursor
-	if json.Unmarshal([]byte(chunk.After), &at) != nil || at.Order != t.order() {
-		at = cursor{Order: t.order()}
+	at := parseResumeKey(chunk.After, q.order())
+	if at.After != nil && at.Last == nil { // a table that fits in one chunk is spared this query
+		result := r.query(ctx, conn, q.highestKey()).Read()
+		if len(result.Rows) == 0 {
+			return "", result.Err
+		}
+		at.Last = q.keyOf(result.Rows[0])
 	}
-	q := chunkQuery{table: t}
-	sql := q.build(columns, chunk, at)
-	result := tx.Conn().PgConn().ExecParams(ctx, sql, q.args, nil, nil, nil)
-	var rows int
-	at.After, rows, err = r.emitRows(ctx, t, result, emit)
-	if _, failure := result.Close(); failure != nil && err == nil {
-		err = failure
-	}
-	if err != nil || rows < chunk.Limit || chunk.Only != "" {
+
+	columns := r.captured(t)
+	rows := r.query(ctx, conn, q.chunk(columns, chunk, at))
+	if at.After, err = r.emitRows(ctx, q, columns, rows, chunk, emit); err != nil || at.After == nil || chunk.Only != "" {
 		return "", err
 	}
-	if at.Last == nil {
-		at.Last, err = highestKey(ctx, tx, t)
-	}
-	return toJSON(at), err
+	return toJSON(at), nil
 }
 
-// rows names the table for a query. One that merely inherits from it is logged under its own name.
-func (t table) rows() string {
-	if t.Partitioned {
-		return quote(t.name())
+// query runs a statement whose parameters and results are in the database's own encoding; see charset.
+// conn must be in a transaction. An error comes from reading the result.
+func (r *reader) query(ctx context.Context, conn *pgx.Conn, s statement) *pgconn.ResultReader {
+	sql := []byte(s.sql)
+	if r.charset != nil { // the statement itself must then be in that encoding, for the names in it
+		// If this fails it aborts the transaction, and so the statement below fails too.
+		_ = conn.QueryRow(ctx, `SELECT convert($1, 'UTF8', $2::text), set_config('client_encoding', $2::text, true)`, sql, r.charset.name).Scan(&sql, nil)
 	}
-	return "ONLY " + quote(t.name())
-}
-
-// highestKey returns nil for an empty table.
-func highestKey(ctx context.Context, tx pgx.Tx, t table) (rowKey, error) {
-	var descending []string
-	for _, name := range t.Key {
-		descending = append(descending, pgdb.Quote(name)+" DESC")
-	}
-	sql := fmt.Sprintf("SELECT %s FROM %s ORDER BY %s LIMIT 1", quoteList(t.Key), t.rows(), strings.Join(descending, ", "))
-	result := tx.Conn().PgConn().ExecParams(ctx, sql, nil, nil, nil, nil).Read()
-	if len(result.Rows) == 0 {
-		return nil, result.Err
-	}
-	key := rowKey{}
-	for i, name := range t.Key {
-		key[name] = string(result.Rows[0][i])
-	}
-	return key, result.Err
-}
-
-type chunkQuery struct {
-	table
-	args [][]byte
-}
-
-// build puts the upper bound outside the LIMIT. Given both bounds and
-// no statistics, the planner expects few rows, and sorts all that are left.
-func (q *chunkQuery) build(columns []string, chunk capture.Chunk, at cursor) string {
-	var only rowKey
-	_ = json.Unmarshal([]byte(chunk.Only), &only) // mostly empty
-	return fmt.Sprintf("SELECT * FROM (SELECT %s FROM %s WHERE %s AND %s ORDER BY %[5]s LIMIT %d) chunk WHERE %s ORDER BY %[5]s",
-		quoteList(columns), q.rows(), q.compare(">", at.After), q.compare("=", only), quoteList(q.Key), chunk.Limit, q.compare("<=", at.Last))
-}
-
-// compare returns a condition on the table's key. It is always true if the value is nil, or of an earlier key.
-func (q *chunkQuery) compare(operator string, value rowKey) string {
-	if !slices.Equal(slices.Sorted(maps.Keys(value)), slices.Sorted(slices.Values(q.Key))) {
-		return "true"
-	}
-	var parameters []string
-	for _, name := range q.Key {
-		q.args = append(q.args, []byte(value[name]))
-		parameters = append(parameters, fmt.Sprintf("$%d", len(q.args)))
-	}
-	return fmt.Sprintf("(%s) %s (%s)", quoteList(q.Key), operator, strings.Join(parameters, ", "))
-}
-
-func quoteList(names []string) string {
-	quoted := make([]string, len(names))
-	for i, name := range names {
-		quoted[i] = pgdb.Quote(name)
-	}
-	return strings.Join(quoted, ", ")
+	return conn.PgConn().ExecParams(ctx, string(sql), s.args, s.argTypes, nil, nil)
 }
 
 // emitRows passes rows on as they arrive, so that memory does not depend on the chunk's size.
-func (r *reader) emitRows(ctx context.Context, t table, result *pgconn.ResultReader, emit func(*capture.Table, *capture.Image) error) (last rowKey, rows int, err error) {
-	fields := result.FieldDescriptions()
+// It returns the key of the last one, or nil if the table has no more.
+func (r *reader) emitRows(ctx context.Context, q keyQuery, columns []column, rows *pgconn.ResultReader,
+	chunk capture.Chunk, emit func(*capture.Table, *capture.Image) error,
+) (last rowKey, err error) {
+	fields := rows.FieldDescriptions()
 	if len(fields) == 0 {
-		return nil, 0, nil // the statement failed, and closing it says why
+		_, err := rows.Close() // the statement failed
+		return nil, err
 	}
-	rel := &relation{}
-	for _, field := range fields {
-		if err := r.addColumn(ctx, rel, field.Name, field.DataTypeOID, slices.Contains(t.Key, field.Name)); err != nil {
-			return nil, 0, err
-		}
+	layoutColumns := make([]layoutColumn, len(columns))
+	for i, c := range columns { // the result's types count, since the table may have been altered after it was loaded
+		layoutColumns[i] = layoutColumn{name: c.Name, typeOID: fields[i].DataTypeOID, inKey: slices.Contains(q.table.Key, c.Name)}
 	}
-	if rel.Table, err = capture.NewTable(r.settings, t.name(), rel.columns, rel.key); err != nil {
-		return nil, 0, err
+	l, err := r.newLayout(ctx, q.table.name(), layoutColumns)
+	if err != nil {
+		return nil, err
 	}
 
 	var (
 		image  capture.Image
-		values = make([]value, len(fields))
-		key    = make([][]byte, len(rel.key))
+		values = make([]value, len(columns))
 	)
-	for ; result.NextRow(); rows++ {
-		for i, text := range result.Values() {
-			values[i] = value{pglogrepl.TupleDataTypeText, text}
-			if text == nil {
+	for count := 1; rows.NextRow(); count++ {
+		texts := rows.Values()
+		for i := range values {
+			values[i] = value{pglogrepl.TupleDataTypeText, texts[i]}
+			if texts[i] == nil {
 				values[i].kind = pglogrepl.TupleDataTypeNull
 			}
 		}
-		for i, column := range rel.key {
-			key[i] = append(key[i][:0], values[column].text...)
+		if err := l.encode(ctx, &image, values, false); err != nil {
+			return nil, err
 		}
-		if err := emit(rel.Table, rel.encode(&image, values, false)); err != nil {
-			return nil, 0, err
+		if err := emit(l.Table, &image); err != nil {
+			return nil, err
+		}
+		if count == chunk.Limit {
+			last = q.keyOf(q.keyInChunk(columns, texts))
+		} else if chunk.Full() {
+			return q.keyOf(q.keyInChunk(columns, texts)), nil
 		}
 	}
-	last = rowKey{}
-	for i, column := range rel.key {
-		last[rel.columns[column]] = string(key[i])
-	}
-	return last, rows, nil
+	_, err = rows.Close()
+	return last, err
 }

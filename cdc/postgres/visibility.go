@@ -12,28 +12,28 @@ import (
 	"github.com/tailrace/tailrace/cdc/capture"
 )
 
-// unsettled holds the transactions that a snapshot must wait for: those whose changes
-// the log has delivered or will never deliver, and which queries may not see yet.
-type unsettled struct {
+// invisibleTransactions holds the transactions that a snapshot must wait for, because queries may not see them yet and the log
+// will not deliver them later. A commit is logged a moment before it is visible, or much longer with a synchronous standby.
+type invisibleTransactions struct {
 	mu   sync.Mutex
 	xids []uint32
 }
 
-func (u *unsettled) add(xid uint32) {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	u.xids = append(u.xids, xid)
+func (v *invisibleTransactions) add(xid uint32) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.xids = append(v.xids, xid)
 }
 
-func (u *unsettled) has(xid uint32) bool {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	return slices.Contains(u.xids, xid)
+func (v *invisibleTransactions) has(xid uint32) bool {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return slices.Contains(v.xids, xid)
 }
 
 // addWriters adds the transactions that are writing to the tables as the reader starts. An earlier
 // reader may have published them, or they may have written before their table was in the publication.
-func (u *unsettled) addWriters(ctx context.Context, db querier, tables []table) error {
+func (v *invisibleTransactions) addWriters(ctx context.Context, db querier, tables []table) error {
 	var relations []uint32
 	for _, table := range tables {
 		for _, member := range table.Members {
@@ -52,13 +52,13 @@ func (u *unsettled) addWriters(ctx context.Context, db querier, tables []table) 
 		return fmt.Errorf("list open transactions: %w", err)
 	}
 	for _, xid := range xids {
-		u.add(xid)
+		v.add(xid)
 	}
 	return nil
 }
 
-// prune forgets the transactions that have ended, and reports whether that was all of them.
-func (u *unsettled) prune(ctx context.Context, db querier) (settled bool, err error) {
+// prune forgets the transactions that have become visible, and reports whether that was all of them.
+func (v *invisibleTransactions) prune(ctx context.Context, db querier) (allVisible bool, err error) {
 	var (
 		next    uint32
 		running []uint32
@@ -69,20 +69,20 @@ func (u *unsettled) prune(ctx context.Context, db querier) (settled bool, err er
 	if err != nil {
 		return false, fmt.Errorf("list open transactions: %w", err)
 	}
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	u.xids = slices.DeleteFunc(u.xids, func(xid uint32) bool {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.xids = slices.DeleteFunc(v.xids, func(xid uint32) bool {
 		return int32(xid-next) < 0 && !slices.Contains(running, xid) // ids wrap around
 	})
-	return len(u.xids) == 0, nil
+	return len(v.xids) == 0, nil
 }
 
-// await gives the transactions a moment to end. The log is held meanwhile, so none is added:
+// await gives the transactions a moment to end. The log is held meanwhile, so none is added. Otherwise this might never end:
 // with a synchronous standby, a busy primary always has some that are logged but not yet visible.
-func (u *unsettled) await(ctx context.Context, db querier) error {
+func (v *invisibleTransactions) await(ctx context.Context, db querier) error {
 	const patience = 250 * time.Millisecond
 	for started := time.Now(); time.Since(started) < patience; time.Sleep(5 * time.Millisecond) {
-		if settled, err := u.prune(ctx, db); settled || err != nil {
+		if allVisible, err := v.prune(ctx, db); allVisible || err != nil {
 			return err
 		}
 	}

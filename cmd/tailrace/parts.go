@@ -48,6 +48,11 @@ func (a *app) parts(only selection) (parts []func(context.Context, *stream.Bus) 
 	return parts
 }
 
+// surveyor is a source with problems that `check` reports but `run` waits out, such as a transaction that holds up a new slot.
+type surveyor interface {
+	Survey(context.Context) (notes []string, findings []cdc.Finding, err error)
+}
+
 // subjects lists what the selected parts cannot work without. Only `run` passes a bus.
 func (a *app) subjects(bus *stream.Bus, only selection) (subjects []check.Subject) {
 	if only.has(capturePart) {
@@ -63,7 +68,11 @@ func (a *app) subjects(bus *stream.Bus, only selection) (subjects []check.Subjec
 					return capture.CheckStart(ctx, bus.Stream(name), a.sources[name])
 				}
 			}
-			subjects = append(subjects, check.Subject{Name: "source " + name, Check: checkSource, FailsAlone: failsAlone})
+			subject := check.Subject{Name: "source " + name, Check: checkSource, FailsAlone: failsAlone}
+			if source, ok := a.sources[name].(surveyor); ok {
+				subject.Survey = source.Survey
+			}
+			subjects = append(subjects, subject)
 		}
 	}
 	for _, p := range a.processors.All {

@@ -94,7 +94,9 @@ func TestSlotOfARecreatedTable(t *testing.T) {
 	app := l.start("")
 	l.Exec("DROP TABLE ledger;" + ledgerTable)
 	l.insert(2, 1)
-	l.requireRepairedBySnapshot(app, "no longer in publication")
+	l.requireConverged(app)
+	l.insert(2, 1)
+	l.requireConverged(app)
 }
 
 func TestSlotAfterPromotion(t *testing.T) {
@@ -126,10 +128,10 @@ func TestSlotAfterPromotion(t *testing.T) {
 	require.Contains(t, events[len(events)-1].Get("source.position").Str, "@2#")
 }
 
+// That the server hears from a reader that is held up is shown by TestReaderReportsWhileItIsHeldUp in cdc/postgres.
 func TestSlotSurvivesBackPressure(t *testing.T) {
 	t.Parallel()
 	l, server := newLedger(t, devdb.Postgres), testkit.StartNATS(t)
-	l.Exec("ALTER DATABASE " + l.Name + " SET wal_sender_timeout = '1s'")
 	app := l.start("url: " + server.URL)
 	server.Freeze()
 	l.insert(30_000, 500)
@@ -244,7 +246,8 @@ func TestSlotOfATableThatWasUnpublishedForAWhile(t *testing.T) {
 		l.Exec("ALTER PUBLICATION tailrace_db " + lapse[0])
 		l.insert(2, 1)
 		l.Exec("ALTER PUBLICATION tailrace_db " + lapse[1])
-		l.requireRepairedBySnapshot(app.Start(), "no longer in publication")
+		app.Start().AwaitLog("no longer in publication")
+		l.requireConverged(app)
 	}
 }
 

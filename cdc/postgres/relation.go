@@ -1,0 +1,134 @@
+package postgres
+
+import (
+	"context"
+	"slices"
+
+	"github.com/jackc/pglogrepl"
+
+	"github.com/tailrace/tailrace/cdc"
+)
+
+// The server describes a table by a relation message before its first row, and again after any change to its definition.
+// A row of a partition carries the root's OID, and the partition is described right after its root.
+
+// describe takes a relation message. From here on the table's rows are decoded as it says, or skipped if they cannot be published.
+func (d *decoder) describe(ctx context.Context, message *pglogrepl.RelationMessage) error {
+	root := d.lastRoot
+	d.lastRoot, d.layouts[message.RelationID] = 0, nil
+	if err := d.convertNames(ctx, message); err != nil {
+		return err
+	}
+	name, captured, err := d.capturedName(ctx, message)
+	switch {
+	case err != nil:
+	case captured && !d.w.Suspended(name):
+		err = d.describeTable(ctx, name, message)
+	case !captured && root != 0:
+		err = d.describePartition(root, message)
+	}
+	return d.w.Suspend(err)
+}
+
+func (d *decoder) convertNames(ctx context.Context, message *pglogrepl.RelationMessage) (err error) {
+	names := []*string{&message.Namespace, &message.RelationName}
+	for _, c := range message.Columns {
+		names = append(names, &c.Name)
+	}
+	for _, name := range names {
+		if *name, err = d.charset.toString(ctx, []byte(*name)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// capturedName returns the name under which a table's rows are published, if they are. The message has the name
+// that the table had when the rows were written. Names that no longer mean the same table are suspended on the way.
+func (d *decoder) capturedName(ctx context.Context, message *pglogrepl.RelationMessage) (name cdc.TableName, captured bool, err error) {
+	logged := cdc.TableName{Schema: message.Namespace, Name: message.RelationName}
+	followed, isFollowed := d.names[message.RelationID]
+	if isFollowed && followed == logged {
+		return logged, true, nil
+	}
+	_, isConfigured := d.settings.Table(logged.Schema, logged.Name)
+	if isFollowed && !isConfigured {
+		// A table that has got its name back is followed through the time in between.
+		if now, err := d.loadTable(ctx, d.db, followed); err != nil || now.OID == message.RelationID {
+			return followed, true, err
+		}
+	}
+	if isFollowed {
+		err = d.w.Suspend(missingChanges(followed, "table %s was renamed to %s", followed, logged))
+	}
+	if isConfigured && err == nil {
+		err = d.w.Suspend(replaced(logged))
+	}
+	return logged, isConfigured, err
+}
+
+func (d *decoder) describeTable(ctx context.Context, name cdc.TableName, message *pglogrepl.RelationMessage) error {
+	columns := make([]layoutColumn, len(message.Columns))
+	for i, c := range message.Columns {
+		columns[i] = layoutColumn{name: c.Name, typeOID: c.DataType, inKey: inIdentity(c)}
+	}
+	if string(message.ReplicaIdentity) != identityDefault {
+		if err := d.findKey(ctx, name, message, columns); err != nil {
+			return err
+		}
+	}
+	l, err := d.newLayout(ctx, name, columns)
+	if err != nil {
+		return err
+	}
+	if l.partitioned = d.partitioned[message.RelationID]; l.partitioned {
+		d.lastRoot = message.RelationID
+	}
+	d.layouts[message.RelationID] = l
+	return d.w.Describe(l.Table)
+}
+
+// inIdentity reports whether the log gives a column's old value. Under replica identity DEFAULT, those columns are the primary key.
+func inIdentity(c *pglogrepl.RelationMessageColumn) bool { return c.Flags&1 != 0 }
+
+// findKey marks the primary key among the columns of a table whose replica identity is not DEFAULT, and so does not show the key.
+func (d *decoder) findKey(ctx context.Context, name cdc.TableName, message *pglogrepl.RelationMessage, columns []layoutColumn) error {
+	now, err := d.loadTable(ctx, d.db, name)
+	if err != nil {
+		return err
+	}
+	key, found := now.Key, 0
+	if now.OID != message.RelationID { // it has been dropped or renamed
+		key = d.keys[message.RelationID]
+	}
+	for i, c := range columns {
+		// Under identity NOTHING no column is marked, and the server allows only inserts, which carry every column.
+		columns[i].inKey = slices.Contains(key, c.name) && (c.inKey || string(message.ReplicaIdentity) == identityNothing)
+		if columns[i].inKey {
+			found++
+		}
+	}
+	if found != len(key) {
+		return cdc.Unfit(name, comesBack, unidentifiedRows, name)
+	}
+	return d.pending.add(d.w, pendingCheck{table: message.RelationID, xid: d.xid})
+}
+
+const unidentifiedRows = "for a time, the log did not identify the rows of %s by their present primary key"
+
+func (d *decoder) describePartition(root uint32, message *pglogrepl.RelationMessage) error {
+	if err := d.pending.add(d.w, pendingCheck{table: root, partition: message.RelationID, xid: d.xid}); err != nil {
+		return err
+	}
+	// If a partition's replica identity is another index, the log does not show when an update changes the primary key.
+	l := d.layouts[root]
+	unlogged := func(i int) bool {
+		return !slices.ContainsFunc(message.Columns, func(c *pglogrepl.RelationMessageColumn) bool {
+			return c.Name == l.columns[i].name && inIdentity(c)
+		})
+	}
+	if string(message.ReplicaIdentity) == identityIndex && slices.ContainsFunc(l.key, unlogged) {
+		return missingChanges(l.Name, unidentifiedRows, l.Name)
+	}
+	return nil
+}
