@@ -5,7 +5,7 @@ import (
 	"fmt"
 )
 
-// Permanent marks a handler's error as one that retrying cannot cure. The batch is halved until
+// Permanent wraps a consumer's error to say that retrying cannot cure it. The batch is then halved until
 // the event or key to blame is found, which becomes a dead letter. The error's text must hold no personal data.
 func Permanent(err error) error { return &permanentError{err} }
 
@@ -19,7 +19,7 @@ type permanentError struct{ error }
 
 func (e *permanentError) Unwrap() error { return e.error }
 
-// GapError means that some changes cannot be had. Only a snapshot repairs that.
+// GapError means that some changes are missing between the stream and the source's log. A snapshot repairs that.
 type GapError struct {
 	Cause string `json:"cause"`
 	// Source is the source whose snapshot is the repair. Readers leave it to capture to fill in.
@@ -28,13 +28,14 @@ type GapError struct {
 	Recheck bool `json:"recheck,omitempty"`
 }
 
-// Gap returns an error that stops a source until `tailrace snapshot` is run.
+// Gap returns an error that stops a source until `tailrace snapshot` is run, even across restarts.
+// It is only for changes that are surely lost, never for a state that may pass.
 func Gap(format string, args ...any) error {
 	return &GapError{Cause: fmt.Sprintf(format, args...)}
 }
 
-// WrongServer returns the gap for a server or database that is not the one that filled the stream. Unlike other gaps it also
-// ends without a snapshot, once Verify passes again. Use it only where the same server cannot come to pass by being written to.
+// WrongServer returns a gap that also ends without a snapshot, once the source passes verification again: the url may lead
+// to the wrong server, for example. It is not for a restored server, which could come to pass merely by being written to.
 func WrongServer(format string, args ...any) error {
 	return &GapError{Cause: fmt.Sprintf(format, args...), Recheck: true}
 }

@@ -48,11 +48,11 @@ type Event struct {
 	Moved  bool
 	OldKey Row
 
-	// NoCascade marks a MySQL change that was made with foreign_key_checks off, and so left its child rows alone.
+	// NoCascade is set on a MySQL change that was made with foreign_key_checks off, and so left its child rows alone.
 	NoCascade bool
 
-	// Resync marks a Truncate that the source never ran: a snapshot follows a gap, and consumers
-	// that know nothing of snapshots must forget their rows. Followers are not given these.
+	// Resync is set on a Truncate that the source never ran. It comes before a snapshot when deletes may have been missed,
+	// so that the users' consumers forget their rows. Followers get SnapshotBegin and SnapshotEnd instead.
 	Resync bool
 
 	// JSONNull names the columns of After that hold JSON's null, and not SQL's.
@@ -63,10 +63,12 @@ type Event struct {
 	Tx    string
 	TxEnd bool
 
+	// Position is the text of the change's [Position], and Committed the time of its commit.
 	Position  string
 	Committed time.Time
-	Seq       uint64
-	Raw       []byte
+	// Seq is the event's sequence in its stream, and Raw its JSON.
+	Seq uint64
+	Raw []byte
 }
 
 // Row is a JSON object of column values, or "" for none.

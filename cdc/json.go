@@ -5,7 +5,7 @@ import (
 	"unicode/utf8"
 )
 
-// plain marks the bytes that stand for themselves in a JSON string.
+// plain is true for the bytes that need no escaping in a JSON string.
 var plain = func() (table [256]bool) {
 	for b := ' '; b < utf8.RuneSelf; b++ {
 		table[b] = b != '"' && b != '\\'

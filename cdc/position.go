@@ -6,15 +6,18 @@ import (
 	"strings"
 )
 
-// Position identifies a change: its transaction, the log record within that, and the event within
-// the record. Records of uncaptured tables count too, so changing the table list shifts nothing.
+// Position identifies a change. It is what an event shows as source.position.
 type Position struct {
-	Tx   string `json:"tx"`
+	// Tx is the ID of the change's transaction.
+	Tx string `json:"tx"`
+	// Step counts the log records within the transaction. Those of tables that are not
+	// captured count too, so that a change keeps its position when the table list changes.
 	Step uint64 `json:"step"`
-	Row  uint64 `json:"row"`
+	// Row counts the events within the record.
+	Row uint64 `json:"row"`
 }
 
-// SnapshotTx starts the made-up transaction of events that do not come from the log.
+// SnapshotTx stands in place of a transaction's ID in the position of a snapshot's event.
 const SnapshotTx = "snapshot"
 
 // Append writes the position as an event shows it: TX#STEP.ROW.
@@ -33,11 +36,11 @@ func ParsePosition(text string) (Position, error) {
 	return p, nil
 }
 
-// FromLog reports whether a position's text belongs to a logged change.
+// FromLog reports whether an event with this position comes from the source's log, and not from a snapshot.
 func FromLog(text string) bool { return !strings.HasPrefix(text, SnapshotTx) }
 
 // Covers reports whether a stream that ends at p already holds the change at other.
-// Readers resume at p's own transaction, so earlier ones never come by.
+// It compares only within p's transaction: a reader resumes there, and so never meets an earlier one.
 func (p Position) Covers(other Position) bool {
 	return other.Tx == p.Tx && (other.Step < p.Step || other.Step == p.Step && other.Row <= p.Row)
 }

@@ -105,7 +105,7 @@ func (a *attempt) run(parent context.Context) error {
 	}
 	defer a.closePublisher(ctx)
 	a.w = newWriter(ctx, a.stream, a.settings, a.publisher, a.publisher.maxBody)
-	a.w.onCheckpoint = func(changed []*tableState) { a.checkpointSent(ctx, changed) }
+	a.w.onCheckpoint = a.checkpointSent
 	a.w.onStored = a.checkpointStored
 	a.w.guardExclusion = func(t *Table) error { return a.guardExclusion(ctx, t) }
 

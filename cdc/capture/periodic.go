@@ -49,18 +49,18 @@ func (a *attempt) checkpointStored() {
 }
 
 // checkpointSent passes on what a checkpoint has recorded.
-func (a *attempt) checkpointSent(ctx context.Context, changed []*tableState) {
+func (a *attempt) checkpointSent(changed []*tableState) {
 	position := cdc.ShortLogPosition(a.w.state.LogPosition)
 	a.part.UpdateCapture(func(r *stream.CaptureReport) { r.Position = position })
 	if slices.ContainsFunc(changed, func(t *tableState) bool { return t.Phase != live }) {
 		a.snapshots.wakeUp()
 	}
 	if slices.ContainsFunc(changed, func(t *tableState) bool { return t.Suspended != nil }) {
-		a.reportFindings(ctx)
+		a.problems.unreported.Store(true)
 	}
 }
 
-// keepReleasingAndReporting releases the log that NATS has surely synced, and reports rate, lag and snapshots.
+// keepReleasingAndReporting releases the log that NATS has surely synced, and reports rate, lag, snapshots and findings.
 func (a *attempt) keepReleasingAndReporting(ctx context.Context) error {
 	events := capturedEvents.WithLabelValues(a.settings.Name)
 	count := func() {
@@ -77,6 +77,9 @@ func (a *attempt) keepReleasingAndReporting(ctx context.Context) error {
 		lag := time.Duration(max(a.w.lagMs.Swap(0), 0)) * time.Millisecond
 		a.part.UpdateCapture(func(r *stream.CaptureReport) { r.LagSeconds = lag.Seconds() })
 		a.snapshots.report()
+		if a.problems.unreported.Swap(false) {
+			a.reportFindings(ctx)
+		}
 		return nil
 	})
 }

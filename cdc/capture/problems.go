@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/tailrace/tailrace/cdc"
@@ -13,6 +14,9 @@ import (
 
 // problems collects what is wrong while an attempt goes on, for its part's findings.
 type problems struct {
+	// unreported asks the periodic report to include the findings. Thousands of tables may fail within a moment.
+	unreported atomic.Bool
+
 	mu sync.Mutex
 	// checked holds the last findings of Source.Check, without the warnings, and named the tables that they name.
 	checked []cdc.Finding
@@ -94,17 +98,17 @@ func (p *problems) names(table cdc.TableName) bool {
 	return p.named[table]
 }
 
-// setSnapshot records why a table's snapshot does not get on, or with nil that it does. It reports whether that is news.
-func (p *problems) setSnapshot(table cdc.TableName, finding *cdc.Finding) bool {
+// setSnapshot records why a table's snapshot does not get on, or with nil that it does.
+func (p *problems) setSnapshot(table cdc.TableName, finding *cdc.Finding) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	known, had := p.snapshots[table]
-	if finding == nil {
+	if finding != nil {
+		p.snapshots[table] = *finding
+		p.unreported.Store(true)
+	} else if _, had := p.snapshots[table]; had {
 		delete(p.snapshots, table)
-		return had
+		p.unreported.Store(true)
 	}
-	p.snapshots[table] = *finding
-	return known != *finding
 }
 
 // reportFindings makes the attempt's problems the findings of its part.

@@ -1,6 +1,7 @@
 package capture
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -63,5 +64,6 @@ func (a *attempt) catchUp(ctx context.Context) (seq uint64, err error) {
 		seq = a.publisher.lastSeq()
 		return a.publisher.flush()
 	})
-	return seq, err
+	a.reportFindings(ctx)
+	return seq, cmp.Or(err, context.Cause(ctx))
 }

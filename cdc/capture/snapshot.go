@@ -164,8 +164,8 @@ func (s *snapshotter) publishNext(ctx context.Context, table *tableState) (err e
 	case cdc.IsGap(err):
 		return err
 	}
-	if problem, known := table.chunks.record(name, err, time.Now()); known && s.problems.setSnapshot(name, problem) {
-		s.reportFindings(ctx)
+	if problem, known := table.chunks.record(name, err, time.Now()); known {
+		s.problems.setSnapshot(name, problem)
 	}
 	s.logProgress(ctx, table, err)
 	if err != nil {

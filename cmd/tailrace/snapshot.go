@@ -25,8 +25,8 @@ func snapshotCommand(a *app) *cobra.Command {
 		Use:   "snapshot SOURCE",
 		Short: "Read a source's tables afresh",
 		Long: `Has capture read the tables again while changes keep streaming; the processors then drop the rows
-that are no longer there. This also repairs a source that has stopped at a gap, by reading all its tables.
-If capture is down, the request waits for it.`,
+that are no longer there. If the source has a gap, this command shows it and repairs it: capture starts again
+from the present and reads all tables. If capture is down, the request waits for it.`,
 		Args: cobra.ExactArgs(1),
 		RunE: a.sourceAction(func(ctx context.Context, kit repair.Kit, source *config.Source) error {
 			tables, err := findTables(source, typed)

@@ -21,8 +21,9 @@ const lockPoll = 25 * time.Millisecond
 
 var errRunDown = errors.New("`tailrace run` is not up")
 
-// embedded shares one store among processes by two file locks. Whoever holds storeLock serves the
-// store and writes its address beside it. `run` holds runLock, which tells a guest to step aside.
+// embedded is the NATS server inside tailrace. Only one process can serve the store in data_dir, so two file locks decide
+// which. Whoever holds storeLock runs the server, and writes its address to a file for the others. `run` also holds runLock.
+// A command such as `tail` serves the store only while `run` is down, and stops serving once it sees runLock taken.
 type embedded struct {
 	log    *zerolog.Logger
 	config *config.Config
@@ -49,7 +50,7 @@ func newEmbedded(log *zerolog.Logger, c *config.Config, secret string, role Role
 
 func (e *embedded) addressFile() string { return filepath.Join(e.config.DataDir, "nats.address") }
 
-// host takes the store for `run`, waiting for a guest to leave it.
+// host starts the server for `run`. If a command is serving the store, it waits for that to stop.
 func (e *embedded) host(ctx context.Context) error {
 	if err := prepareDataDir(e.config.DataDir); err != nil {
 		return err
@@ -75,7 +76,7 @@ func (e *embedded) InProcessConn() (net.Conn, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.server == nil && e.role == Guest && !e.closed {
-		if err := e.standIn(); err != nil {
+		if err := e.serveAsGuest(); err != nil {
 			return nil, err
 		}
 	}
@@ -89,8 +90,8 @@ func (e *embedded) InProcessConn() (net.Conn, error) {
 	return net.DialTimeout("tcp", string(address), 2*time.Second)
 }
 
-// standIn serves the store if nobody does and `run` is not starting.
-func (e *embedded) standIn() error {
+// serveAsGuest starts the server in this process, unless another serves the store or `run` is starting.
+func (e *embedded) serveAsGuest() error {
 	if locked(e.runLock) || locked(e.storeLock) {
 		return nil
 	}

@@ -58,10 +58,10 @@ func startServer(log *zerolog.Logger, c *config.Config, listen, secret string, w
 	return s, nil
 }
 
-// syncRecent flushes what an earlier process may have left unsynced, which the new server never
-// would. Capture counts on everything stored being on disk within the sync interval.
+// syncRecent flushes the files that an earlier server may have left unsynced. A new server syncs only what it
+// writes itself, but capture counts on every stored message being on disk within the sync interval.
 func syncRecent(store string) error {
-	const writtenBack = 10 * time.Minute // by the kernel, long since
+	const writtenBack = 10 * time.Minute // the kernel has flushed older files by itself
 	err := filepath.WalkDir(store, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil {
 			return err
