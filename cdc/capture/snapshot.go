@@ -81,6 +81,9 @@ type snapshotWork struct {
 // findWork needs the transaction lock. Reading comes before finishing, so that one wait for the log can end many snapshots.
 func (s *snapshotter) findWork() (work snapshotWork) {
 	tables, now := s.w.state.tables.all, time.Now()
+	if s.w.state.OpenTx != "" { // the stream ends within a transaction, whose other events must come first
+		return snapshotWork{retryAt: now.Add(50 * time.Millisecond)}
+	}
 	for i := range tables {
 		at := (s.current + i) % len(tables)
 		switch table := tables[at]; {

@@ -19,10 +19,15 @@ func TestTransactionsEndOnceThroughAKill(t *testing.T) {
 		}
 		testkit.Eventually(t, "the large transaction has begun", func() bool { return length() > before+10 })
 		app.Kill()
-		l.requireExact(app.Start())
+		app.Run("snapshot", "db", "--no-wait") // its rows must not come within the resumed transaction
+		l.requireConverged(app.Start())
 
 		events := app.Tail("db")
+		require.Equal(t, 10_003, countOps(events, "c"))
 		for _, rows := range sizes {
+			for events[0].Get("op").Str == "r" {
+				events = events[1:]
+			}
 			tx := events[0].Get("source.tx").Str
 			require.NotEmpty(t, tx)
 			for i, event := range events[:rows] {
