@@ -71,20 +71,22 @@ func (c *capture) recordGap(ctx context.Context) error {
 // If the gap is one to recheck, it returns it after a while, so that capture tries again.
 func (c *capture) stopAtGap(ctx context.Context, gap *cdc.GapError) error {
 	const lookAgainAfter = 5 * time.Second
-	gap = gap.Of(c.settings.Name)
+	requests, gap := c.stream.Requests(), gap.Of(c.settings.Name)
 	c.unrecordedGap = gap
 	c.atGap.Store(true)
 	err := c.recordGap(ctx)
 	c.part.SetFault(ctx, stream.WholePart, gap)
 	for started := time.Now(); err == nil; err = clock.Sleep(ctx, 400*time.Millisecond) {
-		switch request, err := c.stream.Requests().Load(ctx); {
-		case err != nil:
-			c.unrecordedGap = gap // NATS may come back without it
-			return gap
-		case request.RepairsGap:
+		// An error of NATS is waited out here. A new attempt would not know the gap if NATS had lost its record.
+		if request, _ := requests.Load(ctx); request.RepairsGap {
 			return nil
-		case gap.Recheck && time.Since(started) > lookAgainAfter:
-			return gap
+		}
+		if recorded, err := requests.Gap(ctx); recorded == nil && err == nil {
+			c.unrecordedGap = gap
+			break
+		}
+		if gap.Recheck && time.Since(started) > lookAgainAfter {
+			break
 		}
 	}
 	return gap
