@@ -124,7 +124,7 @@ func (a *attempt) run(parent context.Context) error {
 		}
 	}
 	a.reportFindings(ctx)
-	zerolog.Ctx(ctx).Info().Str("position", a.w.state.LogPosition).Msg("capturing")
+	zerolog.Ctx(ctx).Info().Str("position", cdc.ShortLogPosition(a.w.state.LogPosition)).Msg("capturing")
 
 	var tasks sync.WaitGroup
 	started, probation := time.Now(), a.streak.probation()

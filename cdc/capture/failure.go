@@ -76,7 +76,7 @@ func (c *capture) recordFailure(err error, from Resume, started time.Time) error
 		return err
 	}
 	return &cdc.GapError{Recheck: true, Cause: fmt.Sprintf("the log cannot be read beyond %s: %v. Capture keeps trying, and loses nothing "+
-		"if you remove the cause. If you cannot, the changes from there on have to be given up", from.LogPosition, err)}
+		"if you remove the cause. If you cannot, the changes from there on have to be given up", cdc.ShortLogPosition(from.LogPosition), err)}
 }
 
 // passProbation reports the attempt as running once it has outlasted those that failed before it.
