@@ -17,7 +17,7 @@ type permission struct {
 	pattern   string
 	// samples are real subjects where an empty message does no harm, and otherwise made-up ones.
 	samples []string
-	// rare is set if `run` can start without the permission, which `check`, `teardown` or the discarding of history needs.
+	// rare is set if `run` can start without the permission. `check` demands it all the same.
 	rare bool
 }
 
@@ -42,7 +42,7 @@ func (b *Bus) permissions(needs Needs) []permission {
 	list := []permission{
 		{subscribe: true, pattern: "_INBOX.>", samples: []string{inbox}},
 		{subscribe: true, pattern: b.Names.internal(">"), samples: questions},
-		{pattern: "_INBOX.>", samples: []string{inbox}},
+		{pattern: "_INBOX.>", samples: []string{inbox}, rare: true}, // for the replies to `wait`
 		{pattern: b.Names.eventPrefix() + ">", samples: events},
 		{pattern: b.Names.internal(">"), samples: slices.Concat(internal, questions)},
 	}
@@ -65,9 +65,11 @@ func (b *Bus) permissions(needs Needs) []permission {
 		}
 		return p
 	}
-	destructive := func(prefix string) permission {
-		return permission{pattern: prefix + "*", samples: []string{prefix + unusedName}, rare: true}
+	rarely := func(p permission) permission {
+		p.rare = true
+		return p
 	}
+	destructive := func(prefix string) permission { return rarely(each(prefix, "*", []string{unusedName}, "")) }
 	consumer := "." + unusedName
 	return append(list,
 		permission{pattern: api + "INFO", samples: []string{api + "INFO"}},
@@ -83,8 +85,8 @@ func (b *Bus) permissions(needs Needs) []permission {
 		each(api+"CONSUMER.DELETE.", ">", all, consumer),
 		each(api+"CONSUMER.LIST.", "*", streams, ""),
 		each(api+"CONSUMER.MSG.NEXT.", ">", streams, consumer),
-		each("$JS.ACK.", ">", streams, consumer),
-		each("$JS.FC.", ">", buckets, consumer),
+		each("$JS.ACK.", ">", streams[len(needs.Sources):], consumer), // only the queues' consumers acknowledge
+		rarely(each("$JS.FC.", ">", buckets, consumer)), // flow control, while a large bucket is read
 	)
 }
 

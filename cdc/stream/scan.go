@@ -17,7 +17,7 @@ type Range struct {
 	From, To uint64
 }
 
-// Forever, as the To of a Range, makes a scan wait for new messages without end.
+// Forever is the To of a Range that has no end. A scan of it keeps waiting for new messages.
 const Forever = math.MaxUint64
 
 // Len returns how many sequences the range spans.

@@ -3,6 +3,7 @@ package stream
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/nats-io/nats.go/jetstream"
 )
@@ -70,10 +71,21 @@ func (s *Stream) settings() jetstream.StreamConfig {
 	}
 }
 
-// VerifyOwn returns a cdc.Permanent error if NATS has a stream of this name that tailrace did not make.
-func (s *Stream) VerifyOwn(ctx context.Context) error {
-	_, err := s.Bus.findOwn(ctx, s.Name())
-	return err
+// VerifyOwn returns a cdc.Permanent error if NATS has a stream of this name that tailrace did
+// not make, or if the stream has a consumer of the user's with the name of one of the followers.
+func (s *Stream) VerifyOwn(ctx context.Context, followers ...string) error {
+	if present, err := s.Bus.findOwn(ctx, s.Name()); present == nil {
+		return err
+	}
+	for _, name := range followers {
+		switch consumer, err := s.Bus.JetStream.Consumer(ctx, s.Name(), name); {
+		case errors.Is(err, jetstream.ErrNotPullConsumer), err == nil && !IsOurs(consumer.CachedInfo()):
+			return refuse("give your consumer another name", "stream %s has a consumer %s, which tailrace did not make, and whose name it needs", s.Name(), name)
+		case err != nil && !errors.Is(err, jetstream.ErrConsumerNotFound):
+			return fmt.Errorf("look at consumer %s: %w", name, err)
+		}
+	}
+	return nil
 }
 
 // Delete removes the stream with its cursors, requests and losses. It refuses a stream that tailrace did not make.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -51,5 +52,5 @@ func (a *app) checkNATS(ctx context.Context) ([]cdc.Finding, error) {
 		return findings, err
 	}
 	ofOwner, err := a.owner.Check(ctx)
-	return append(findings, ofOwner...), err
+	return append(findings, ofOwner...), cmp.Or(err, a.owner.VerifyConsumerNames(ctx))
 }

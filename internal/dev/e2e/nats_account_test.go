@@ -81,7 +81,8 @@ func documentedPermissions(t *testing.T) string {
 
 func TestEverythingWorksInTheTightestAccount(t *testing.T) {
 	t.Parallel()
-	server := testkit.StartNATS(t, "max_payload: 65536", `accounts: {A: {
+	server := testkit.StartNATS(t, `accounts: {A: {
+		limits: {max_payload: 65536}
 		jetstream: {max_bytes_required: true, max_ack_pending: 50, max_mem: 0, max_streams: 7, max_consumers: 6, max_file: 120MB}
 		users: [{user: tailrace, password: sesame, `+documentedPermissions(t)+`}]}}`)
 	a, url := newAgency(t), userURL(server, "tailrace")
@@ -125,18 +126,17 @@ func TestCheckNamesEachMissingPermission(t *testing.T) {
 			users = append(users, fmt.Sprintf("{user: %s, password: sesame, %s}", user, strings.Join(slices.Delete(slices.Clone(lines), i, i+1), "\n")))
 		}
 	}
-	users = append(users, `{user: narrow, password: sesame, permissions: {publish: {deny: "cdc.db.public.ledger"}}}`)
+	users = append(users, `{user: narrow, password: sesame, permissions: {publish: {deny: "cdc.rainbow.public.orders"}}}`)
 	server := testkit.StartNATS(t, "authorization: {users: [", strings.Join(users, "\n"), "]}")
-	l := newLedger(t, devdb.Postgres)
-	app := testkit.NewApp(t, l.config(""))
+	a := newAgency(t)
 	for user, subject := range missing {
-		app.Configure(l.config(fmt.Sprintf("url: %q", userURL(server, user))))
-		report := app.Try("check").Stdout
+		a.Configure(a.configWithNATS(userURL(server, user)))
+		report := a.Try("check").Stdout
 		require.Contains(t, report, "to "+subject+";")
 		require.Equal(t, 1, strings.Count(report, "lacks a permission"), report)
 	}
-	app.Configure(l.config(fmt.Sprintf("url: %q", userURL(server, "narrow"))))
-	requireRefused(t, app, "cdc.db.public.ledger", "check", "run")
+	a.Configure(a.configWithNATS(userURL(server, "narrow")))
+	requireRefused(t, a.App, "cdc.rainbow.public.orders", "check", "run")
 }
 
 func TestStreamsInAnotherDomain(t *testing.T) {

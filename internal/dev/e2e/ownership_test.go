@@ -136,6 +136,17 @@ func TestTwoPipelinesOnOneAccount(t *testing.T) {
 	require.NotContains(t, production.Run("status"), "teardown")
 	grown.Stop()
 	require.Contains(t, production.Run("check"), "tailrace teardown db")
+	production.Run("teardown", "db", "--yes")
+	require.Empty(t, slotsOf(extra.DB))
+
+	// On purpose, a new store can replace the old one.
+	successor := newMappedAgency(t, production.rainbow, "orders, order_persons", "")
+	successor.Configure(successor.configWithNATS(natsURL))
+	requireRefused(t, successor.App, "stop it first", "snapshot rainbow --take-over")
+	production.Stop()
+	successor.Run("snapshot", "rainbow", "--take-over")
+	successor.Start()
+	successor.expectTravellers("Jan Kowalski 1,2")
 }
 
 func TestTwoInstallationsOnOnePostgresDatabase(t *testing.T) {
@@ -190,6 +201,33 @@ func TestANewMachineTakesOverTheStore(t *testing.T) {
 	a.Start()
 	a.expectTravellers("Jan Kowalski 1", "Piotr Wiśniewski 3")
 	require.Equal(t, id, a.analytics.String("SELECT customer_id FROM orders WHERE id = 1"))
+
+	// Renaming the source keeps the customers too.
+	a.Stop()
+	a.rainbow.Exec("DELETE FROM orders WHERE id = 3")
+	a.Configure(strings.NewReplacer("{rainbow:", "{sales:", "source: rainbow", "source: sales").Replace(a.config("orders, order_persons", "")))
+	requireRefused(t, a.App, "tailrace teardown rainbow", "run")
+	a.Run("teardown", "rainbow", "--yes")
+	a.Start()
+	a.expectTravellers("Jan Kowalski 1")
+	require.Equal(t, id, a.analytics.String("SELECT customer_id FROM orders WHERE id = 1"))
+	require.Equal(t, []string{"tailrace_sales_" + a.rainbow.Name}, slotsOf(a.rainbow))
+}
+
+func TestAUsersConsumerWithAFollowersName(t *testing.T) {
+	t.Parallel()
+	a, natsURL := newAgency(t), testkit.InProcessNATS(t)
+	a.Configure(fmt.Sprintf("nats: {url: %q}\nsources: {rainbow: {url: %q, tables: [orders, order_persons]}}", natsURL, a.rainbow.URL))
+	a.Start().Wait()
+	a.Stop()
+	js := testkit.JetStream(t, natsURL)
+	theirs, err := js.CreateConsumer(t.Context(), "CDC_rainbow", jetstream.ConsumerConfig{Durable: "scanner", Description: "mine"})
+	require.NoError(t, err)
+	a.Configure(a.configWithNATS(natsURL))
+	requireRefused(t, a.App, "give your consumer another name", "check", "run")
+	info, err := theirs.Info(t.Context())
+	require.NoError(t, err)
+	require.Equal(t, "mine", info.Config.Description)
 }
 
 func TestTwoInstallationsOnOneMySQLServer(t *testing.T) {

@@ -107,6 +107,22 @@ func (in *Installation) VerifyDeadLetters(ctx context.Context) error {
 	return cmp.Or(err, v.refusal())
 }
 
+// VerifyConsumerNames refuses a consumer of the user's that a follower would replace with its own.
+func (in *Installation) VerifyConsumerNames(ctx context.Context) error {
+	if in.bus == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, shortPatience)
+	defer cancel()
+	for name := range in.sources {
+		// Other errors pass: a follower's consumer has one replica, and gives no answer while its server is down.
+		if err := in.bus.Stream(name).VerifyOwn(ctx, in.processors.Followers(name)...); cdc.IsPermanent(err) {
+			return err
+		}
+	}
+	return nil
+}
+
 // Claim records that the streams and stores are this installation's. `run` calls it before it starts any part.
 // If something is another's, the error is cdc.Permanent.
 //
@@ -116,6 +132,9 @@ func (in *Installation) Claim(ctx context.Context, provision func() error) error
 	for {
 		v, err := in.claim(ctx, nil, shortPatience)
 		if err != nil {
+			return err
+		}
+		if err := in.VerifyConsumerNames(ctx); err != nil {
 			return err
 		}
 		if err := provision(); err != nil {
