@@ -212,6 +212,9 @@ func (c *checker) checkTables(ctx context.Context) error {
 	for _, table := range tables {
 		infos = append(infos, table.info())
 		c.findings = append(c.findings, c.server.checkTable(table, c.source.wanted(table.name))...)
+		if !slices.ContainsFunc(table.columns, func(c catalogColumn) bool { return !c.Selectable }) {
+			continue // capture checks every few seconds, and must not query or lock a healthy table for that
+		}
 		if err := c.checkReadable(ctx, table.name); err != nil {
 			return err
 		}
@@ -228,6 +231,7 @@ func (c *checker) checkTables(ctx context.Context) error {
 	return nil
 }
 
+// checkReadable tries SELECT, since the catalog may not list a privilege that comes through a role.
 func (c *checker) checkReadable(ctx context.Context, table cdc.TableName) error {
 	_, err := c.db.ExecContext(ctx, "SELECT * FROM "+quoteTable(table)+" LIMIT 0")
 	switch {

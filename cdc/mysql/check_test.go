@@ -67,12 +67,16 @@ func TestCheckTables(t *testing.T) {
 	findings := check(t, db.URL, "t", "keyless", "child", "orphan", "plain", "seen", "missing")
 	for problem, warning := range map[string]bool{
 		"keyless has no primary key": false, "seen is a view": false, "missing does not exist": false,
-		"child has a foreign key with ON DELETE CASCADE": true, "orphan has a foreign key with ON UPDATE SET NULL": true, "engine MyISAM": true,
+		"engine MyISAM": true,
 	} {
 		assert.Equal(t, warning, find(t, findings, problem).Warning, problem)
 	}
-	assert.Contains(t, find(t, findings, "ON UPDATE SET NULL").Fix,
-		"follow `t` too: when a row with some (`id`) gets another, find the rows of orphan with that in (`v`) and set that to null")
+	if logsCascades := len(db.Rows("SHOW VARIABLES LIKE 'innodb_native_foreign_keys'")) > 0; !logsCascades {
+		assert.True(t, find(t, findings, "child has a foreign key with ON DELETE CASCADE").Warning)
+		orphan := find(t, findings, "orphan has a foreign key with ON UPDATE SET NULL")
+		assert.True(t, orphan.Warning)
+		assert.Contains(t, orphan.Fix, "follow `t` too: when a row with some (`id`) gets another, find the rows of orphan with that in (`v`) and set that to null")
+	}
 	assert.NoError(t, cdc.Refusal(check(t, db.URL, "t")))
 
 	if db.Server.MariaDB {

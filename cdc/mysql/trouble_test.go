@@ -146,6 +146,10 @@ func TestServerConfiguration(t *testing.T) {
 
 	t.Run("an account that cannot capture", func(t *testing.T) {
 		db, url := newDB(t, simpleTable)
+		db.Exec("REVOKE SELECT ON t FROM " + db.Name + "; GRANT SELECT (id) ON t TO " + db.Name)
+		assert.Error(t, cdc.Refusal(check(t, url, "t")), "one column cannot be read")
+		db.Exec("GRANT SELECT ON t TO " + db.Name)
+
 		db.Exec("ALTER USER " + db.Name + " WITH MAX_USER_CONNECTIONS 1")
 		db.Exec(find(t, check(t, url, "t"), "no connection left").Fix)
 		assert.NoError(t, cdc.Refusal(check(t, url, "t")))

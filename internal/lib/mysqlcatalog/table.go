@@ -40,6 +40,8 @@ type Column struct {
 	Virtual    bool
 	// JSONText is set for MariaDB's JSON, which is a LONGTEXT with a constraint.
 	JSONText bool
+	// Selectable says that the catalog lists SELECT among the user's privileges on the column.
+	Selectable bool
 }
 
 // Zerofill reports whether queries pad the column's numbers with zeros.
@@ -114,10 +116,10 @@ func (t *Table) readColumns(ctx context.Context, db Querier, database, name, def
 	)
 	err = EachRow(ctx, db, `SELECT COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, IFNULL(CHARACTER_SET_NAME, ''), IFNULL(COLLATION_NAME, ''),
 			LEAST(COALESCE(CHARACTER_MAXIMUM_LENGTH, NUMERIC_PRECISION, 0), 4294967295), IS_NULLABLE = 'YES', COLUMN_DEFAULT,
-			LOWER(EXTRA), IFNULL(GENERATION_EXPRESSION, ''), COLUMN_KEY = 'PRI', VERSION() LIKE '%MariaDB%'
+			LOWER(EXTRA), IFNULL(GENERATION_EXPRESSION, ''), PRIVILEGES LIKE '%select%', COLUMN_KEY = 'PRI', VERSION() LIKE '%MariaDB%'
 		FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ? ORDER BY ORDINAL_POSITION`,
 		[]any{database, name},
-		[]any{&c.Name, &c.DataType, &c.FullType, &c.Charset, &c.Collation, &c.Size, &c.Nullable, &defaultValue, &extra, &c.Generation, &inKey, &mariaDB},
+		[]any{&c.Name, &c.DataType, &c.FullType, &c.Charset, &c.Collation, &c.Size, &c.Nullable, &defaultValue, &extra, &c.Generation, &c.Selectable, &inKey, &mariaDB},
 		func() {
 			// For a column without a default, MariaDB gives the word NULL. It would put a string in quotes.
 			c.HasDefault = defaultValue.Valid && (!mariaDB || defaultValue.String != "NULL")
