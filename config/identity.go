@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 )
 
 // Identity configures the customer pipeline. Only Source, Store and Analytics have no default.
@@ -26,7 +27,28 @@ type Identity struct {
 	Roles         Roles         `yaml:"roles"`
 
 	Thresholds Thresholds `yaml:"thresholds"`
+	OnMerge    OnMerge    `yaml:"on_merge"`
+	// Remember is how long a person whose rows the source has deleted can come back with their id and answers.
+	// It is nil if the file does not say: use RememberFor.
+	Remember *time.Duration `yaml:"remember"`
 }
+
+// RememberFor returns identity.remember, which is 7 days by default. Zero forgets at once.
+func (i *Identity) RememberFor() time.Duration {
+	if i.Remember == nil {
+		return 7 * 24 * time.Hour
+	}
+	return *i.Remember
+}
+
+// OnMerge says which id a merged customer gets.
+type OnMerge string
+
+// The values of on_merge.
+const (
+	NewID    OnMerge = "new_id"
+	OldestID OnMerge = "oldest_id"
+)
 
 // OnDelete says what becomes of an order that is deleted from the source.
 type OnDelete string
@@ -159,6 +181,7 @@ func spelledAs(value string, spellings ...string) bool {
 func (i *Identity) complete(c *Config) error {
 	i.SoldStatus = cmp.Or(i.SoldStatus, "Sprzedana")
 	i.OnDelete = cmp.Or(i.OnDelete, Withdraw)
+	i.OnMerge = cmp.Or(i.OnMerge, NewID)
 	if i.Roles.Orderer == nil {
 		i.Roles.Orderer = []string{Orderer}
 	}
@@ -172,6 +195,10 @@ func (i *Identity) complete(c *Config) error {
 		return fmt.Errorf("identity.source: %w", err)
 	case i.OnDelete != Withdraw && i.OnDelete != Keep:
 		return fmt.Errorf("identity.on_delete is %q; it must be withdraw or keep", i.OnDelete)
+	case i.OnMerge != NewID && i.OnMerge != OldestID:
+		return fmt.Errorf("identity.on_merge is %q; it must be new_id or oldest_id", i.OnMerge)
+	case i.RememberFor() < 0:
+		return fmt.Errorf("identity.remember is %s; it must be a time such as 168h, or 0 to forget at once", i.RememberFor())
 	case i.Persons != nil && len(i.PersonColumns) > 0:
 		return errors.New("identity has both persons and person_columns; keep the one that describes the source")
 	}

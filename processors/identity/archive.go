@@ -1,7 +1,6 @@
 package identity
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -41,20 +40,20 @@ func (tx *storeTx) markArchivesStale(profiles []int64) {
 
 // updateArchives is Stage1's part: a member that is gone may have represented archived ones, and one that
 // joins an old order must be seen beside those who were on it.
-func (r *stage1Batch) updateArchives(tx *storeTx) {
+func (b *stage1Batch) updateArchives(tx *storeTx) {
 	var archived, stale []int64
-	for number, p := range r.locked {
+	for number, p := range b.locked {
 		switch {
 		case p.archive == noArchive:
-		case r.lost[number]:
+		case b.lost[number]:
 			stale = append(stale, number)
 		default:
 			archived = append(archived, number)
 		}
 	}
 	tx.markArchivesStale(stale)
-	if len(archived) > 0 && len(r.amended) > 0 {
-		tx.Queue(`UPDATE identity_members SET shelved = false WHERE order_id = ANY($1) AND profile IN (SELECT unnest($2::bigint[]))`, r.amended, archived)
+	if len(archived) > 0 && len(b.amended) > 0 {
+		tx.Queue(`UPDATE identity_members SET shelved = false WHERE order_id = ANY($1) AND profile IN (SELECT unnest($2::bigint[]))`, b.amended, archived)
 	}
 }
 
@@ -86,30 +85,6 @@ func (tx *storeTx) readWhole(numbers []int64, profiles map[int64]*profile) bool 
 		tx.readMembers(abridged, profiles)
 	}
 	return len(abridged) > 0
-}
-
-// decide returns a plan that merges and splits only profiles that were read whole.
-func (r *round) decide(ctx context.Context, tx *storeTx, batch match.Batch) (match.Plan, error) {
-	for {
-		if err := r.readEvidence(ctx, tx, &batch); err != nil {
-			return match.Plan{}, err
-		}
-		plan := match.Decide(batch)
-		var concerned []int64
-		for _, merge := range plan.Merges {
-			concerned = append(concerned, merge.Customers...)
-		}
-		for _, split := range plan.Splits {
-			concerned = append(concerned, split.Kept.ID)
-		}
-		if evaluated, candidates := tx.readWhole(concerned, r.evaluated), tx.readWhole(concerned, r.candidates); !evaluated && !candidates {
-			return plan, nil
-		}
-		if err := tx.flush(ctx); err != nil {
-			return match.Plan{}, err
-		}
-		batch.Look, batch.Candidates = withMembers(r.evaluated), withMembers(r.candidates)
-	}
 }
 
 // archiveChoice says which of a profile's orders are to be outside its archive.
@@ -156,7 +131,7 @@ func (o *outcome) neighbours(number int64, keys []match.Key) []match.Profile {
 	found := map[int64]match.Profile{}
 	for _, key := range keys {
 		for _, holder := range o.holders[key] {
-			if p := cmp.Or(o.evaluated[holder], o.candidates[holder]); p != nil && holder != number {
+			if p := o.read(holder); p != nil && holder != number {
 				found[holder] = p.Profile
 			}
 		}

@@ -16,7 +16,7 @@ func (r *rig) archived() int {
 // requireCurrentArchives compares what is stored about each profile with what all its members give.
 func (r *rig) requireCurrentArchives() {
 	var numbers []int64
-	for _, key := range r.store.Strings(`SELECT profile FROM identity_profiles`) {
+	for _, key := range r.store.Strings(`SELECT profile FROM identity_profiles WHERE summary <> ''`) {
 		numbers = append(numbers, profileNumber(key))
 	}
 	profiles := map[int64]*profile{}

@@ -53,6 +53,7 @@ func (s PendingWork) anySince(ctx context.Context, moment *time.Time) (bool, err
 	err := s.read(ctx, func(tx *storeTx) error {
 		pgdb.Scan(tx.Queue(`
 			SELECT at, EXISTS (SELECT FROM identity_owed WHERE key >= '' AND since <= at AND NOT parked)
+			        OR EXISTS (SELECT FROM identity_held WHERE order_id >= '' AND since <= at)
 			FROM coalesce($1, clock_timestamp()) at`, nullable(*moment)), moment, &found)
 		return nil
 	})

@@ -59,10 +59,11 @@ func (s *database) issuer(ctx context.Context) (issuer analytics.Issuer, err err
 	return issuer, err
 }
 
-// storeTables are those that the first migration creates.
+// storeTables are those that the migrations create.
 var storeTables = []string{
 	"identity_scanner", "identity_orders", "identity_persons", "identity_owed", "identity_profiles", "identity_ids", "identity_members",
 	"identity_keys", "identity_terms", "identity_totals", "identity_decisions", "identity_reviews", "identity_rejections",
+	"identity_held", "identity_absent",
 }
 
 // sourceTable is a mapped table with its captured columns.

@@ -59,6 +59,17 @@ type Decision struct {
 	match.Link
 }
 
+// shownIDs puts a word in place of the names of absent members.
+func shownIDs(personIDs []string) (shown []string) {
+	for _, id := range personIDs {
+		if isAbsent(id) {
+			id = "(withdrawn)"
+		}
+		shown = appendNew(shown, id)
+	}
+	return shown
+}
+
 func appearances(records []match.Record) []Appearance {
 	list := make([]Appearance, len(records))
 	for i := range records {
@@ -92,9 +103,10 @@ func (s Customers) Get(ctx context.Context, id int64) (Customer, error) {
 		tx.readProfiles(found, "", profiles)
 		tx.readMembers(found, profiles)
 		pgdb.Scan(tx.Queue(`SELECT ARRAY(SELECT customer FROM identity_ids WHERE profile = $1)`, number), &c.RetiredIDs)
-		pgdb.Scan(tx.Queue(`SELECT ARRAY(SELECT id FROM identity_reviews WHERE profile = $1 AND NOT confirmed ORDER BY made)`, number), &c.Reviews)
+		pgdb.Scan(tx.Queue(`SELECT ARRAY(SELECT id FROM identity_reviews WHERE profile = $1 AND `+isOpen+` ORDER BY made)`, number), &c.Reviews)
 		var d Decision
 		pgdb.Each(tx.Queue(`SELECT made, kind, link::json FROM identity_decisions WHERE profile = $1 ORDER BY id`, number), []any{&d.At, &d.Kind, &d.Link}, func() error {
+			d.A, d.B = shownIDs(d.A), shownIDs(d.B)
 			c.History, d = append(c.History, d), Decision{}
 			return nil
 		})
@@ -102,6 +114,9 @@ func (s Customers) Get(ctx context.Context, id int64) (Customer, error) {
 			return err
 		}
 		p := profiles[number]
+		if !p.shown() {
+			return fmt.Errorf("customer %d: %w; its last order is gone, and it returns under this id if the person does", id, ErrNotFound)
+		}
 		c.Appearances = appearances(p.Records)
 		c.RetiredIDs = slices.DeleteFunc(c.RetiredIDs, func(id int64) bool { return id == p.customer })
 		slices.Sort(c.RetiredIDs)
@@ -136,7 +151,7 @@ func (s Customers) Search(ctx context.Context, query string, limit int) ([]analy
 		return nil
 	}
 	err := s.read(ctx, func(tx *storeTx) error {
-		const customers = `SELECT summary::json FROM identity_profiles WHERE customer <> 0 AND `
+		const customers = `SELECT summary::json FROM identity_profiles WHERE summary <> '' AND `
 		pgdb.Each(tx.Queue(customers+`profile = (SELECT profile FROM identity_ids WHERE customer = $1)`, id), []any{&c}, add)
 		pgdb.Each(tx.Queue(customers+`profile = ANY(ARRAY(SELECT profile FROM identity_members WHERE order_id = $1))`, query), []any{&c}, add)
 		for i, patterns := range [][]string{typed, female, male} {
@@ -160,7 +175,7 @@ type Totals struct {
 func (s Customers) Totals(ctx context.Context) (Totals, error) {
 	var totals Totals
 	err := s.read(ctx, func(tx *storeTx) error {
-		pgdb.Scan(tx.Queue(`SELECT customers, (SELECT count(*) FROM identity_reviews WHERE NOT confirmed) FROM identity_totals`), &totals.Customers, &totals.Reviews)
+		pgdb.Scan(tx.Queue(`SELECT customers, (SELECT count(*) FROM identity_reviews WHERE `+isOpen+`) FROM identity_totals`), &totals.Customers, &totals.Reviews)
 		return nil
 	})
 	return totals, err

@@ -17,6 +17,10 @@ import (
 type sourceOrder struct {
 	row     cdc.Row
 	persons []sourcePerson
+	// jsonNull is cdc.Event.JSONNull for row.
+	jsonNull []string
+	// held says that the source is in the middle of changing the order, so that the rest must not be used.
+	held bool
 }
 
 type sourcePerson struct {

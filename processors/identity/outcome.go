@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/processors/identity/match"
 	"github.com/tailrace/tailrace/processors/identity/person"
 	"github.com/tailrace/tailrace/sinks/analytics"
@@ -13,9 +14,8 @@ import (
 // outcome is a plan turned into the rows to write. Nothing in this file does I/O.
 type outcome struct {
 	*round
-	origins map[string]origin
 	// successors maps every profile that was dealt with to the one that now has its members,
-	// which is itself unless it was merged into another. Deferred and deleted ones are absent.
+	// which is itself unless it was merged into another. Deferred and deleted ones have no entry.
 	successors map[int64]int64
 	deferred   map[int64]bool
 	results    []match.Profile
@@ -32,9 +32,18 @@ type outcome struct {
 	decisions                   []decision
 	movedReviews                pairs // review, profile
 	staleReviews                []int64
+	changedReviews              []storedReview
+	// judged lists the profiles that have a new evaluatedAt, but are not otherwise saved.
+	judged                      []int64
+	partings                    map[int64]parting
+	obsoleteAbsent, movedAbsent []*absence
+	// forgotten holds the names of the absent members that have expired.
+	forgotten map[string]bool
+	// withdrawn counts the customers who have gone, less those who are back.
+	withdrawn int64
 
-	work   workList
-	counts decisionCounts
+	work, unannounced workList
+	counts            decisionCounts
 }
 
 // pairs is two columns of numbers.
@@ -60,10 +69,19 @@ type decision struct {
 	link    match.Link
 }
 
-func (r *round) outcomeOf(plan match.Plan) *outcome {
+func (r *round) outcomeOf(plan roundPlan) *outcome {
 	o := &outcome{
-		round: r, origins: r.claimed.origins(), successors: make(map[int64]int64, len(r.evaluated)),
-		deferred: map[int64]bool{}, terms: map[match.Term]int32{}, counts: decisionCounts{},
+		round: r, successors: make(map[int64]int64, len(r.evaluated)), deferred: map[int64]bool{}, terms: map[match.Term]int32{},
+		partings: map[int64]parting{}, forgotten: map[string]bool{}, counts: decisionCounts{},
+	}
+	o.forgetExpired()
+	for _, p := range r.evaluated {
+		if r.hasNewData(p) {
+			p.evaluatedAt = r.readAt
+		}
+	}
+	for _, found := range plan.reunions {
+		o.reunite(found)
 	}
 	for _, merge := range plan.Merges {
 		o.merge(merge)
@@ -76,11 +94,15 @@ func (r *round) outcomeOf(plan match.Plan) *outcome {
 		switch _, done := o.successors[number]; {
 		case done || o.deferred[number]:
 		case len(p.Records) == 0:
-			o.delete(p)
+			o.withdraw(p)
 		default:
-			o.save(p, p.Profile, r.keysOf[number], false)
+			o.save(p, p.Profile, r.keysOf[number], p.customer)
+		}
+		if p.partingChanged {
+			o.partings[number] = p.parting
 		}
 	}
+	o.restoreIDs()
 	o.followReviews()
 	o.passOn()
 	return o
@@ -111,6 +133,25 @@ func (o *outcome) merge(merge match.Merge) {
 	survivor := slices.MaxFunc(sources, func(a, b *profile) int {
 		return cmp.Or(cmp.Compare(len(a.Records), len(b.Records)), cmp.Compare(len(a.keys), len(b.keys)))
 	})
+	var id int64
+	if o.settings.OnMerge == config.OldestID {
+		for _, p := range sources {
+			id = olderID(id, p.customer)
+		}
+	}
+	survivor.evaluatedAt = o.readAt
+	if survivor.parting.from != 0 {
+		survivor.parting, o.partings[survivor.ID] = parting{}, parting{}
+	}
+	o.join(merge, sources, survivor, id)
+	if merge.Again {
+		o.work.add(Stage2, profileKey(survivor.ID), from)
+	}
+}
+
+// join moves the members of the sources into one of them, which gets the given customer id, or a new one for 0.
+func (o *outcome) join(merge match.Merge, sources []*profile, survivor *profile, id int64) {
+	from := o.originOf(merge.Customers...)
 	for _, p := range sources {
 		if p.customer != 0 {
 			o.work.add(Analytics, customerKey(p.customer), from)
@@ -118,6 +159,7 @@ func (o *outcome) merge(merge match.Merge) {
 		if p != survivor {
 			o.absorb(p, survivor.ID)
 			survivor.archive = max(survivor.archive, p.archive) // its members stay archived
+			survivor.evaluatedAt = latest(survivor.evaluatedAt, p.evaluatedAt)
 		}
 	}
 	for _, link := range merge.Links {
@@ -128,10 +170,8 @@ func (o *outcome) merge(merge match.Merge) {
 		}
 	}
 	merged := match.Profile{ID: survivor.ID, Records: merge.Records}
-	o.save(survivor, merged, merged.Keys(), true)
-	if merge.Again {
-		o.work.add(Stage2, profileKey(survivor.ID), from)
-	}
+	survivor.membersMoved = true
+	o.save(survivor, merged, merged.Keys(), id)
 }
 
 // source returns a profile to merge, or nil if it is not locked in the state that the plan was made for.
@@ -157,16 +197,16 @@ func (o *outcome) absorb(p *profile, survivor int64) {
 		// Its place under the key is free for the survivor, even if nobody looked the key up.
 		o.holders[key] = slices.DeleteFunc(o.holders[key], func(number int64) bool { return number == p.ID })
 	}
-	o.forget(p)
+	o.unindex(p)
 }
 
-// forget takes a profile out of the index and the counts.
-func (o *outcome) forget(p *profile) {
+// unindex takes a profile out of the index and the counts.
+func (o *outcome) unindex(p *profile) {
 	for _, key := range p.keys {
 		o.droppedKeys = append(o.droppedKeys, keyEntry{key, p.ID})
 	}
 	o.count(p.terms, -1)
-	if p.customer != 0 {
+	if p.shown() {
 		o.customers--
 	}
 }
@@ -177,60 +217,33 @@ func (o *outcome) count(terms []match.Term, change int32) {
 	}
 }
 
-func (o *outcome) delete(p *profile) {
-	o.forget(p)
-	o.emptied = append(o.emptied, p.ID)
-	o.counts[deleted]++
-	if p.customer != 0 {
-		o.work.add(Analytics, customerKey(p.customer), o.originOf(p.ID))
-	}
-}
-
-func (o *outcome) split(split match.Split) {
-	kept, from := o.evaluated[split.Kept.ID], o.originOf(split.Kept.ID)
-	kept.summary = "" // saved even if it reads the same, for the version's sake
-	o.save(kept, split.Kept, split.Kept.Keys(), false)
-	o.work.add(Stage2, profileKey(kept.ID), from)
-	profileOf := map[string]int64{}
-	for _, detachment := range split.Detached {
-		part := match.Profile{ID: o.profileNumbers.next(), Records: detachment.Records}
-		o.save(&profile{archive: kept.archive}, part, part.Keys(), true)
-		o.work.add(Stage2, profileKey(part.ID), from)
-		for _, record := range part.Records {
-			profileOf[record.PersonID] = part.ID
-			o.moved = append(o.moved, member{profile: part.ID, orderID: record.OrderID, personID: record.PersonID})
-			o.work.add(Analytics, orderKey(record.OrderID), from)
-		}
-		o.record(kept.ID, Detached, detachment.Link)
-		o.decisions = append(o.decisions, decision{part.ID, Detached, detachment.Link})
-	}
-	o.followAnchors(kept.customer, split.Kept, profileOf, from)
-}
-
 func (o *outcome) record(profile int64, kind Kind, link match.Link) {
 	o.decisions = append(o.decisions, decision{profile, kind, link})
 	o.counts[kind]++
 }
 
-// save derives all that is stored about a profile from its records, and notes what differs from before.
-func (o *outcome) save(before *profile, now match.Profile, keys []match.Key, newID bool) {
+// save derives all that is stored about a profile from its records, and notes what differs from before. An id of 0 asks for a new one.
+func (o *outcome) save(before *profile, now match.Profile, keys []match.Key, id int64) {
 	o.successors[now.ID], o.results = now.ID, append(o.results, now)
-	after := profile{Profile: now, customer: before.customer, terms: now.Terms()}
+	after := profile{Profile: now, customer: id, evaluatedAt: before.evaluatedAt, terms: now.Terms()}
 	kept, rearchived := o.chooseArchived(before.archive, now, keys)
 	if kept.Abridged {
 		after.archive, keys = archiveCurrent, kept.Keys()
 	}
 	after.keys = o.index(now.ID, before.keys, keys)
-	if before.customer == 0 {
+	if !before.shown() {
 		o.customers++
 	}
-	if before.customer == 0 || newID {
+	if id == 0 {
 		after.customer = o.customerIDs.next()
 		o.issued = append(o.issued, issuedID{after.customer, now.ID, anchorOf(now)})
 	}
 	customer := customerOf(after.customer, now.Summary())
 	after.summary = customer.Encode()
-	if !rearchived && after.summary == before.summary && slices.Equal(after.keys, before.keys) && slices.Equal(after.terms, before.terms) {
+	if !rearchived && !before.membersMoved && after.summary == before.summary && slices.Equal(after.keys, before.keys) && slices.Equal(after.terms, before.terms) {
+		if after.evaluatedAt.Equal(o.readAt) {
+			o.judged = append(o.judged, now.ID)
+		}
 		return
 	}
 	o.count(before.terms, -1)
@@ -275,58 +288,23 @@ func searchText(c analytics.Customer) string {
 	return person.Fold(strings.Join(slices.Concat([]string{c.FirstName, c.LastName, c.BirthDate, c.City, c.LDE}, c.Emails, c.Phones), " "))
 }
 
-// followReviews keeps each review with the profile that has someone of both its sides, and drops it if there is none.
-func (o *outcome) followReviews() {
-	if len(o.reviews) == 0 {
-		return
-	}
-	profileOf := map[string]int64{}
-	for _, p := range o.results {
-		for i := range p.Records {
-			profileOf[p.Records[i].PersonID] = p.ID
-		}
-	}
-	for _, review := range o.reviews {
-		if _, handled := o.successors[review.profile]; !handled {
-			continue
-		}
-		switch home := commonProfile(review.link, profileOf); home {
-		case 0:
-			o.staleReviews = append(o.staleReviews, review.id)
-		case review.profile:
-		default:
-			o.movedReviews.add(review.id, home)
-		}
-	}
-}
-
-func commonProfile(link match.Link, profileOf map[string]int64) int64 {
-	ofA := map[int64]bool{}
-	for _, id := range link.A {
-		ofA[profileOf[id]] = true
-	}
-	for _, id := range link.B {
-		if home := profileOf[id]; home != 0 && ofA[home] {
-			return home
-		}
-	}
-	return 0
-}
-
 // passOn hands the orders behind the claimed work to Analytics, and leaves pending what is not done.
 func (o *outcome) passOn() {
 	for _, d := range o.claimed {
-		switch {
-		case o.deferred[profileNumber(d.key)], o.busy[profileNumber(d.key)] != nil:
+		switch number := profileNumber(d.key); {
+		case o.postponed[number]:
+			o.unannounced = append(o.unannounced, d)
+		case o.deferred[number], o.busy[number] != nil:
 			o.work = append(o.work, d)
 		case d.cause != "":
 			o.work.add(Analytics, orderKey(d.cause), d.origin)
 		}
 	}
 	for _, d := range o.pending {
-		// A candidate was merged while it still awaited its own evaluation, which now falls to its successor.
-		if successor, merged := o.successors[profileNumber(d.key)]; merged {
-			o.work.add(Stage2, profileKey(successor), d.origin)
+		// A profile was merged while it still awaited its own evaluation, which now falls to its successor.
+		if successor, handled := o.successors[profileNumber(d.key)]; handled && successor != profileNumber(d.key) {
+			d.key, d.cause = profileKey(successor), ""
+			o.work = append(o.work, d)
 		}
 	}
 }

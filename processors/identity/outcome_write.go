@@ -5,12 +5,14 @@ import (
 	"encoding/json"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/tailrace/tailrace/processors/identity/match"
 )
 
 // write queues all of an outcome but its pending work and its counts of terms.
 func (o *outcome) write(tx *storeTx) {
+	o.writeAbsent(tx)
 	o.writeMoves(tx)
 	o.writeArchives(tx)
 	o.writeProfiles(tx)
@@ -20,6 +22,24 @@ func (o *outcome) write(tx *storeTx) {
 		tx.Queue(`DELETE FROM identity_reviews WHERE id = ANY($1)`, o.staleReviews)
 	}
 	tx.reassign("identity_reviews", "id", o.movedReviews)
+	for _, review := range o.changedReviews {
+		tx.Queue(`UPDATE identity_reviews SET (profile, suspended, link) = ($2, $3, $4) WHERE id = $1`, review.id, review.profile, review.suspended, review.link)
+	}
+	for number, p := range o.partings {
+		tx.Queue(`UPDATE identity_profiles SET (parted_from, parted_at, parted_by) = (nullif($2::bigint, 0), $3, $4) WHERE profile = $1`, number, p.from, nullable(p.at), p.by)
+	}
+}
+
+func (o *outcome) writeAbsent(tx *storeTx) {
+	tx.deleteAbsent(o.obsoleteAbsent)
+	tx.insertAbsent(o.movedAbsent)
+	tx.reassign("identity_absent", "profile", o.absorbed)
+	if len(o.forgotten) > 0 {
+		tx.Queue(`DELETE FROM identity_rejections WHERE person_id = ANY($1)`, slices.Collect(maps.Keys(o.forgotten)))
+	}
+	if len(o.judged) > 0 { // only a member who is absent now will ever be compared with that time
+		tx.Queue(`UPDATE identity_profiles SET evaluated_at = $2 WHERE profile = ANY($1) AND EXISTS (SELECT FROM identity_absent WHERE profile > 0)`, o.judged, o.readAt)
+	}
 }
 
 // reassign gives the rows whose column has a left value the profile on its right.
@@ -57,8 +77,10 @@ func (o *outcome) writeProfiles(tx *storeTx) {
 		summaries, searches []string
 		keys, terms         [][]byte
 		archiveStates       []int16
+		evaluatedAt         []time.Time
 	)
 	for _, p := range o.saved {
+		evaluatedAt = append(evaluatedAt, p.evaluatedAt)
 		profiles, customers = append(profiles, p.ID), append(customers, p.customer)
 		summaries, searches = append(summaries, p.summary), append(searches, p.search)
 		keys, terms = append(keys, pack(p.keys)), append(terms, pack(p.terms))
@@ -66,11 +88,11 @@ func (o *outcome) writeProfiles(tx *storeTx) {
 	}
 	if len(profiles) > 0 {
 		tx.Queue(`
-			INSERT INTO identity_profiles AS t (profile, customer, summary, search, keys, terms, shelf)
-			SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::text[], $4::text[], $5::bytea[], $6::bytea[], $7::smallint[])
-			ON CONFLICT (profile) DO UPDATE SET (version, customer, summary, search, keys, terms, shelf) =
-				(t.version + 1, excluded.customer, excluded.summary, excluded.search, excluded.keys, excluded.terms, excluded.shelf)`,
-			profiles, customers, summaries, searches, keys, terms, archiveStates)
+			INSERT INTO identity_profiles AS t (profile, customer, summary, search, keys, terms, shelf, evaluated_at)
+			SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::text[], $4::text[], $5::bytea[], $6::bytea[], $7::smallint[], $8::timestamptz[])
+			ON CONFLICT (profile) DO UPDATE SET (version, customer, summary, search, keys, terms, shelf, evaluated_at) =
+				(t.version + 1, excluded.customer, excluded.summary, excluded.search, excluded.keys, excluded.terms, excluded.shelf, excluded.evaluated_at)`,
+			profiles, customers, summaries, searches, keys, terms, archiveStates, evaluatedAt)
 	}
 	insert(tx, "identity_ids", "customer, profile, anchor", o.issued, func(id *issuedID) []any { return []any{id.customer, id.profile, id.anchor} })
 	tx.updateIDs(o.repointed)
@@ -113,11 +135,15 @@ func (o *outcome) writeTerms(tx *storeTx) {
 	}
 }
 
+func encodeLink(link match.Link) string {
+	text, _ := json.Marshal(link) // scores are finite, so it always encodes
+	return string(text)
+}
+
 // recordDecisions adds to the profiles' history, and queues for review what needs it.
 func (tx *storeTx) recordDecisions(decisions []decision) {
 	insert(tx, "identity_decisions", "profile, kind, link", decisions, func(d *decision) []any {
-		link, _ := json.Marshal(d.link) // scores are finite, so it always encodes
-		return []any{d.profile, string(d.kind), string(link)}
+		return []any{d.profile, string(d.kind), encodeLink(d.link)}
 	})
 	doubtful := slices.DeleteFunc(slices.Clone(decisions), func(d decision) bool { return d.kind != MergedForReview })
 	insert(tx, "identity_reviews", "profile, link", doubtful, func(d *decision) []any { return []any{d.profile, d.link} })

@@ -69,7 +69,22 @@ type workItem struct {
 	// cause is an order that goes to Analytics once Stage2 has evaluated the profile.
 	// Going round by Stage2 lets Analytics write a new order once, with its final customers.
 	cause string
+	// reason is only for Stage2. leftAt is when the member in question left the profile, if one did.
+	reason reason
+	leftAt pgtype.Timestamptz
 }
+
+// reason says what has happened to a profile, and so how much Stage2 has to decide. The numbers are stored.
+type reason int16
+
+const (
+	// newData needs a refresh and a search for duplicates.
+	newData reason = 0
+	// memberLeft needs only a refresh.
+	memberLeft reason = 1
+	// sameData means that a member is back, or has another row id. Stage2 has judged all of the data before.
+	sameData reason = 2
+)
 
 // workList is the work that a transaction leaves for later ones.
 type workList []workItem
@@ -105,22 +120,25 @@ func (tx *storeTx) addPending(work workList) {
 	type itemKey struct {
 		stage      Stage
 		key, cause string
+		reason     reason
+		leftAt     int64
 	}
 	distinct, places := make(workList, 0, len(work)), make(map[itemKey]int, len(work))
 	for _, d := range work {
-		if at, repeated := places[itemKey{d.stage, d.key, d.cause}]; repeated {
+		key := itemKey{d.stage, d.key, d.cause, d.reason, d.leftAt.Time.UnixMicro()}
+		if at, repeated := places[key]; repeated {
 			distinct[at].origin = distinct[at].earlier(d.origin)
 		} else {
-			places[itemKey{d.stage, d.key, d.cause}], distinct = len(distinct), append(distinct, d)
+			places[key], distinct = len(distinct), append(distinct, d)
 		}
 	}
 	fresh := slices.DeleteFunc(slices.Clone(distinct), func(d workItem) bool { return !d.since.IsZero() })
 	inherited := slices.DeleteFunc(distinct, func(d workItem) bool { return d.since.IsZero() })
-	insert(tx, "identity_owed", "stage, key, cause, committed", fresh, func(d *workItem) []any {
-		return []any{int16(d.stage), d.key, d.cause, d.committed}
+	insert(tx, "identity_owed", "stage, key, cause, reason, left_at, committed", fresh, func(d *workItem) []any {
+		return []any{int16(d.stage), d.key, d.cause, int16(d.reason), d.leftAt, d.committed}
 	})
-	insert(tx, "identity_owed", "stage, key, cause, committed, since", inherited, func(d *workItem) []any {
-		return []any{int16(d.stage), d.key, d.cause, d.committed, d.since}
+	insert(tx, "identity_owed", "stage, key, cause, reason, left_at, committed, since", inherited, func(d *workItem) []any {
+		return []any{int16(d.stage), d.key, d.cause, int16(d.reason), d.leftAt, d.committed, d.since}
 	})
 }
 
@@ -129,17 +147,17 @@ func nullable(t time.Time) pgtype.Timestamptz { return pgtype.Timestamptz{Time: 
 // claim deletes the pending work of some keys. Until the transaction ends that also locks each key that
 // had any: another copy tries to delete the same row, and waits. Work that is added meanwhile stays pending.
 func (tx *storeTx) claim(stage Stage, keys []string, into *workList) {
-	tx.collectWork(`DELETE FROM identity_owed WHERE stage = $1 AND key = ANY($2) RETURNING id, key, cause, since, committed`, stage, keys, into)
+	tx.collectWork(`DELETE FROM identity_owed WHERE stage = $1 AND key = ANY($2) RETURNING id, key, cause, reason, left_at, since, committed`, stage, keys, into)
 }
 
 // peek reads the pending work of some keys and leaves it pending.
 func (tx *storeTx) peek(stage Stage, keys []string, into *workList) {
-	tx.collectWork(`SELECT id, key, cause, since, committed FROM identity_owed WHERE stage = $1 AND key = ANY($2)`, stage, keys, into)
+	tx.collectWork(`SELECT id, key, cause, reason, left_at, since, committed FROM identity_owed WHERE stage = $1 AND key = ANY($2)`, stage, keys, into)
 }
 
 func (tx *storeTx) collectWork(sql string, stage Stage, keys []string, into *workList) {
 	d := workItem{stage: stage}
-	pgdb.Each(tx.Queue(sql, int16(stage), keys), []any{&d.id, &d.key, &d.cause, &d.since, &d.committed}, func() error {
+	pgdb.Each(tx.Queue(sql, int16(stage), keys), []any{&d.id, &d.key, &d.cause, (*int16)(&d.reason), &d.leftAt, &d.since, &d.committed}, func() error {
 		*into = append(*into, d)
 		return nil
 	})
@@ -169,16 +187,22 @@ func (s PendingWork) pages(ctx context.Context, stage Stage, size int) iter.Seq2
 		for after := ""; ; {
 			var keys []string
 			err := s.read(ctx, func(tx *storeTx) error {
-				pgdb.Scan(tx.Queue(`SELECT ARRAY(SELECT key FROM identity_owed WHERE stage = $1 AND key > $2 AND NOT parked ORDER BY key LIMIT $3)`,
-					int16(stage), after, size), &keys)
+				tx.queuePage(stage, after, size, &keys)
 				return nil
 			})
-			if keys = slices.Compact(keys); err == nil && len(keys) == 0 || !yield(keys, err) || err != nil {
+			if err == nil && len(keys) == 0 || !yield(keys, err) || err != nil {
 				return
 			}
 			after = keys[len(keys)-1]
 		}
 	}
+}
+
+// queuePage reads, in order, up to size of the keys after a given one that are pending for a stage.
+func (tx *storeTx) queuePage(stage Stage, after string, size int, keys *[]string) {
+	pgdb.Scan(tx.Queue(`
+		SELECT ARRAY(SELECT DISTINCT key FROM (SELECT key FROM identity_owed WHERE stage = $1 AND key > $2 AND NOT parked ORDER BY key LIMIT $3) page ORDER BY key)`,
+		int16(stage), after, size), keys)
 }
 
 // unannounced returns keys that are pending for a stage although its queue has run dry. There may be more.

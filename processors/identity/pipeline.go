@@ -60,12 +60,23 @@ func (p *Pipeline) Close() {
 func (p *Pipeline) Scan(ctx context.Context, bus *stream.Bus) error {
 	go p.keepDroppingAbandoned(ctx)
 	unlogged := &cascade{source: p.source, settings: p.settings}
+	// refusedEnd is the last event that ended a transaction and could not be stored, and refusedAt the cursor after it.
+	var (
+		refusedEnd cdc.Event
+		refusedAt  stream.Cursor
+	)
 	apply := func(ctx context.Context, events []cdc.Event, from, to stream.Cursor) error {
+		if len(events) == 0 && to == refusedAt { // it is now a dead letter, but its transaction has ended all the same
+			events = []cdc.Event{refusedEnd}
+		}
 		cascades, err := unlogged.applies(ctx, events)
 		if err != nil {
 			return err
 		}
 		work, unlisted, err := p.scanner.scanEvents(ctx, events, from, to, cascades)
+		if cdc.IsPermanent(err) && len(events) == 1 && events[0].TxEnd {
+			refusedEnd, refusedAt = cdc.Event{Op: cdc.TransactionEnd, Tx: events[0].Tx, TxEnd: true, Committed: events[0].Committed}, to
+		}
 		if err != nil {
 			return err
 		}
@@ -104,11 +115,21 @@ func (p *Pipeline) Work(ctx context.Context, bus *stream.Bus, stage Stage) error
 			if err == nil {
 				err = letters.Succeed(ctx, keys)
 			}
+			if err == nil && stage == Stage2 && p.stage2.withdrew.Swap(false) {
+				err = p.stage2.reportMassWithdrawal(ctx, bus)
+			}
 			logUnannounced(ctx, announce(ctx, bus, work))
 			return err
 		},
-		Pending: func(ctx context.Context) ([]string, error) { return p.Pending.unannounced(ctx, stage) },
-		Park:    func(ctx context.Context, key string) error { return p.Pending.park(ctx, stage, key) },
+		Pending: func(ctx context.Context) ([]string, error) {
+			if stage == Stage2 {
+				if err := errors.Join(p.stage2.addExpired(ctx), p.stage2.reportMassWithdrawal(ctx, bus)); err != nil {
+					return nil, err
+				}
+			}
+			return p.Pending.unannounced(ctx, stage)
+		},
+		Park: func(ctx context.Context, key string) error { return p.Pending.park(ctx, stage, key) },
 	})
 }
 

@@ -19,11 +19,33 @@ type profile struct {
 	// version rises with every change, so that a plan made without the row's lock can be checked.
 	version int64
 	archive archiveState
-	// customer is 0, and the rest empty, until Stage2 first evaluates the profile.
+	// evaluatedAt is when Stage2 last judged new data of the profile.
+	evaluatedAt time.Time
+	parting     parting
+	// customer is 0 until Stage2 first evaluates the profile. The rest is empty until then, and while all members are absent.
 	customer int64
 	summary  string
 	keys     []match.Key
 	terms    []match.Term
+
+	// These say what a round of Stage2 has done to the profile.
+	membersMoved, partingChanged bool
+}
+
+// shown reports whether the profile is a customer in analytics, or about to be.
+func (p *profile) shown() bool { return p.summary != "" }
+
+// profileVersion is the state of a profile at the moment when one of its members was read.
+type profileVersion struct {
+	version int64
+	// partedFrom is 0 unless the profile has a parent that still exists: see reunion.go.
+	partedFrom int64
+}
+
+// profileVersionOf gives the two columns of a profileVersion, in a query of a table with a column `profile`.
+func profileVersionOf(alias string) string {
+	from := ` FROM identity_profiles p WHERE p.profile = ` + alias + `.profile)`
+	return `(SELECT version` + from + `, (SELECT coalesce((SELECT profile FROM identity_profiles WHERE profile = p.parted_from), 0)` + from
 }
 
 // member is a row of identity_members.
@@ -60,6 +82,12 @@ func (m *member) record() (match.Record, error) {
 	}, nil
 }
 
+// decoded gives the zero person, who differs from any other, if the stored one cannot be read.
+func (m *member) decoded() person.Person {
+	p, _ := person.Decode(m.person)
+	return p
+}
+
 // fingerprint finds members with identical data. Should two different people ever share one,
 // Stage2's refresh parts them again.
 func (m *member) fingerprint() int64 {
@@ -76,15 +104,15 @@ func (m *member) sameButForCoTravellers(other *member) bool {
 
 // memberArrays holds what identifies members column by column, as unnest takes it.
 type memberArrays struct {
-	profiles, fingerprints []int64
-	orderIDs, personIDs    []string
+	profiles            []int64
+	orderIDs, personIDs []string
 }
 
 func columnsOf(members []member) memberArrays {
 	var c memberArrays
 	for i := range members {
 		m := &members[i]
-		c.profiles, c.fingerprints = append(c.profiles, m.profile), append(c.fingerprints, m.fingerprint())
+		c.profiles = append(c.profiles, m.profile)
 		c.orderIDs, c.personIDs = append(c.orderIDs, m.orderID), append(c.personIDs, m.personID)
 	}
 	return c
@@ -138,8 +166,14 @@ func (tx *storeTx) readProfiles(numbers []int64, locking string, into map[int64]
 		row         profile
 		keys, terms []byte
 	)
-	query := tx.Queue(`SELECT profile, version, shelf, customer, summary, keys, terms FROM identity_profiles WHERE profile = ANY($1)`+locking, numbers)
-	pgdb.Each(query, []any{&row.ID, &row.version, (*int16)(&row.archive), &row.customer, &row.summary, &keys, &terms}, func() error {
+	query := tx.Queue(`
+		SELECT profile, version, shelf, evaluated_at, customer, summary, keys, terms, coalesce(parted_from, 0), coalesce(parted_at, 'epoch'), parted_by
+		FROM identity_profiles WHERE profile = ANY($1)`+locking, numbers)
+	fields := []any{
+		&row.ID, &row.version, (*int16)(&row.archive), &row.evaluatedAt, &row.customer, &row.summary, &keys, &terms,
+		&row.parting.from, &row.parting.at, &row.parting.by,
+	}
+	pgdb.Each(query, fields, func() error {
 		p := row
 		p.keys, p.terms = unpack[match.Key](keys), unpack[match.Term](terms)
 		into[p.ID] = &p
@@ -147,11 +181,11 @@ func (tx *storeTx) readProfiles(numbers []int64, locking string, into map[int64]
 	})
 }
 
-// readVersions is readProfiles for a caller that needs only the versions and the state of the archives.
+// readVersions is readProfiles for a caller that needs only the versions, the state of the archives and evaluatedAt.
 func (tx *storeTx) readVersions(numbers []int64, locking string, into map[int64]*profile) {
 	var row profile
-	query := tx.Queue(`SELECT profile, version, shelf FROM identity_profiles WHERE profile = ANY($1)`+locking, numbers)
-	pgdb.Each(query, []any{&row.ID, &row.version, (*int16)(&row.archive)}, func() error {
+	query := tx.Queue(`SELECT profile, version, shelf, evaluated_at FROM identity_profiles WHERE profile = ANY($1)`+locking, numbers)
+	pgdb.Each(query, []any{&row.ID, &row.version, (*int16)(&row.archive), &row.evaluatedAt}, func() error {
 		p := row
 		into[p.ID] = &p
 		return nil

@@ -1,50 +1,274 @@
 package identity
 
 import (
+	"cmp"
 	"context"
-	"maps"
+	"encoding/json"
 	"slices"
 
 	"github.com/tailrace/tailrace/internal/lib/pgdb"
+	"github.com/tailrace/tailrace/processors/identity/match"
 )
 
-// Rejections, reviews and customer ids name person rows but are about people. When a row is removed,
-// or edited into somebody else, what names it passes to an heir: another row of the same person.
+// Reviews, rejections, history and the anchors of customer ids name rows, but are about people. So when a member gets
+// another row id, becomes absent or is back, they are rewritten. And where the person is still on another
+// order, that member is named too, as a replacement: the absent one may be forgotten one day.
 
-// estate is a profile that members have left.
-type estate struct {
-	// departed maps their person ids to the data that they had.
-	departed  map[string]string
+// rowName identifies a member. For an absent one, personID is absence.name and orderID is empty.
+type rowName struct{ orderID, personID string }
+
+func (m *member) name() rowName { return rowName{m.orderID, m.personID} }
+
+// move says that a member of a profile goes by another name.
+type move struct {
+	profile  int64
+	from, to rowName
+	// lostData is the encoded person, if no row of this name has it any more: the member is absent, or was corrected.
+	lostData string
+	// copied says that the old name stays valid too: the person is on a new order, and still absent from the old one.
+	copied bool
+}
+
+// reassignment rewrites what names some members. It needs the locks of their profiles, and of those they were parted from.
+type reassignment struct {
+	// moves are kept by family (see reunion.go) and old person id. familyOf gives each profile's family.
+	moves    map[int64]map[string]move
+	familyOf map[int64]int64
+	byName   map[rowName]move
+	// vacancies has an entry for the new person id of each move with lostData.
+	vacancies map[string]*vacancies
+}
+
+func newReassignment() *reassignment {
+	return &reassignment{moves: map[int64]map[string]move{}, familyOf: map[int64]int64{}, byName: map[rowName]move{}, vacancies: map[string]*vacancies{}}
+}
+
+func (r *reassignment) add(m move, partedFrom int64) {
+	family := cmp.Or(partedFrom, m.profile)
+	r.familyOf[m.profile], r.familyOf[family] = family, family
+	if r.moves[family] == nil {
+		r.moves[family] = map[string]move{}
+	}
+	r.moves[family][m.from.personID], r.byName[m.from] = m, m
+}
+
+// apply takes the members of the profiles that have a move with lostData.
+func (r *reassignment) apply(ctx context.Context, tx *storeTx, remaining map[int64][]member) error {
+	if len(r.moves) == 0 {
+		return nil
+	}
+	var part, family int64
+	pgdb.Each(tx.Queue(`SELECT profile, parted_from FROM identity_profiles WHERE parted_from = ANY($1)`, sortedKeys(r.moves)), []any{&part, &family}, func() error {
+		r.familyOf[part] = family
+		return nil
+	})
+	if err := tx.flush(ctx); err != nil {
+		return err
+	}
+
+	var reviews []storedReview
+	profiles := sortedKeys(r.familyOf)
+	tx.readReviews(profiles, func(review storedReview) { reviews = append(reviews, review) })
+	ids, rejections, history := tx.readIDs(profiles), tx.readRejections(r.findVacancies(remaining)), r.readHistory(tx, profiles)
+	if err := tx.flush(ctx); err != nil {
+		return err
+	}
+	r.rewriteReviews(tx, reviews)
+	r.rewriteRejections(tx, *rejections)
+	r.rewriteAnchors(tx, ids)
+	if len(history.ids) > 0 {
+		tx.Queue(`
+			UPDATE identity_decisions t SET link = n.link FROM unnest($2::bigint[], $3::text[]) n (id, link)
+			WHERE t.profile = ANY($1) AND t.id = n.id`, history.profiles, history.ids, history.links)
+	}
+	return nil
+}
+
+// findVacancies returns the person ids whose rejections matter.
+func (r *reassignment) findVacancies(remaining map[int64][]member) (personIDs []string) {
+	byProfile := map[int64]*vacancies{}
+	for number, members := range remaining {
+		byProfile[number] = &vacancies{lostData: map[string]string{}, remaining: members}
+		for i := range members {
+			personIDs = append(personIDs, members[i].personID)
+		}
+	}
+	for _, m := range r.byName {
+		personIDs = append(personIDs, m.from.personID)
+		if v := byProfile[m.profile]; m.lostData != "" {
+			v.lostData[m.to.personID], r.vacancies[m.to.personID] = m.lostData, v
+		}
+	}
+	return personIDs
+}
+
+// rename returns one side of a profile's link with its members' new person ids.
+func (r *reassignment) rename(profile int64, side []string) []string {
+	moves, renamed := r.moves[r.familyOf[profile]], make([]string, 0, len(side))
+	for _, id := range side {
+		m, moved := moves[id]
+		if !moved || m.copied {
+			renamed = appendNew(renamed, id)
+		}
+		if moved {
+			renamed = appendNew(renamed, m.to.personID)
+		}
+	}
+	return renamed
+}
+
+func appendNew(ids []string, id string) []string {
+	if slices.Contains(ids, id) {
+		return ids
+	}
+	return append(ids, id)
+}
+
+func sameSides(a, b match.Link) bool { return slices.Equal(a.A, b.A) && slices.Equal(a.B, b.B) }
+
+// rewrittenHistory holds changed rows of identity_decisions, column by column.
+type rewrittenHistory struct {
+	profiles, ids []int64
+	links         []string
+}
+
+// readHistory returns what the next flush fills with the decisions that name a moved member.
+func (r *reassignment) readHistory(tx *storeTx, profiles []int64) *rewrittenHistory {
+	var (
+		history     rewrittenHistory
+		profile, id int64
+		stored      []byte
+	)
+	pgdb.Each(tx.Queue(`SELECT profile, id, link FROM identity_decisions WHERE profile = ANY($1)`, profiles), []any{&profile, &id, &stored}, func() error {
+		var before match.Link
+		if err := json.Unmarshal(stored, &before); err != nil {
+			return err
+		}
+		link := before
+		if link.A, link.B = r.rename(profile, link.A), r.rename(profile, link.B); !sameSides(link, before) {
+			history.profiles, history.ids, history.links = append(history.profiles, profile), append(history.ids, id), append(history.links, encodeLink(link))
+		}
+		return nil
+	})
+	return &history
+}
+
+func (r *reassignment) rewriteReviews(tx *storeTx, reviews []storedReview) {
+	for _, review := range reviews {
+		link := review.link
+		a, b := r.rename(review.profile, link.A), r.rename(review.profile, link.B)
+		link.A = r.fill(a, b)
+		link.B = r.fill(b, slices.Concat(a, link.A))
+		if !sameSides(link, review.link) {
+			tx.Queue(`UPDATE identity_reviews SET link = $2 WHERE id = $1`, review.id, link)
+		}
+	}
+}
+
+// fill puts replacements on one side of a review: in place of a corrected member, and beside absent ones if nobody else is left.
+func (r *reassignment) fill(side, opposite []string) []string {
+	var filled []string
+	for _, id := range side {
+		v := r.vacancies[id]
+		replacement := v.replacement(id, opposite)
+		switch {
+		case replacement == nil:
+			filled = appendNew(filled, id)
+		case !isAbsent(id):
+			filled = appendNew(filled, replacement.personID)
+		default:
+			filled = append(filled, id)
+			if !slices.ContainsFunc(v.remaining, func(m member) bool { return slices.Contains(side, m.personID) }) {
+				filled = appendNew(filled, replacement.personID)
+			}
+		}
+	}
+	return filled
+}
+
+func (r *reassignment) rewriteRejections(tx *storeTx, rows []rejection) {
+	var obsolete, fresh []rejection
+	sides := map[rejectionSide][]string{}
+	inAnyOrder := map[string]move{}
+	for name, m := range r.byName {
+		inAnyOrder[name.personID] = m
+	}
+	for _, row := range rows {
+		m, moved := r.byName[row.rowName]
+		if row.orderID == "" {
+			m, moved = inAnyOrder[row.personID]
+		}
+		if moved && !m.copied {
+			obsolete = append(obsolete, row)
+		}
+		if moved {
+			row.rowName = m.to
+			fresh = append(fresh, row)
+		}
+		sides[row.rejectionSide] = append(sides[row.rejectionSide], row.personID)
+	}
+	for side, ids := range sides {
+		for _, id := range ids {
+			if m := r.vacancies[id].replacementInRejection(id, sides[rejectionSide{side.review, !side.a}]); m != nil {
+				fresh = append(fresh, rejection{m.name(), side})
+			}
+		}
+	}
+	tx.deleteRejections(obsolete)
+	tx.insertRejections(fresh)
+}
+
+func (r *reassignment) rewriteAnchors(tx *storeTx, ids map[int64][]issuedID) {
+	var changed []issuedID
+	for number, issued := range ids {
+		for _, id := range issued {
+			m, moved := r.moves[r.familyOf[number]][id.anchor]
+			if !moved {
+				continue
+			}
+			id.anchor = m.to.personID
+			if replacement := r.vacancies[id.anchor].replacement(id.anchor, nil); replacement != nil {
+				id.anchor = replacement.personID
+			}
+			changed = append(changed, id)
+		}
+	}
+	tx.updateIDs(changed)
+}
+
+// vacancies is a profile whose members have left or were corrected. A nil one has no replacements.
+type vacancies struct {
+	// lostData maps those members' person ids to the data that they had.
+	lostData  map[string]string
 	remaining []member
 }
 
-// heir finds a remaining member with the data that a departed one had, or else with the name and
+// replacement finds a remaining member with the data that a vacant one had, or else with the name and
 // birth date. Nobody on the opposite side qualifies, nor a namesake with the data of one who is.
-func (e *estate) heir(id string, opposite []string) (string, bool) {
-	data, departed := e.departed[id]
-	if !departed {
-		return "", false
+func (v *vacancies) replacement(id string, opposite []string) *member {
+	if v == nil {
+		return nil
 	}
-	theirs := e.dataOf(opposite)
-	at := slices.IndexFunc(e.remaining, func(m member) bool { return m.person == data && !slices.Contains(opposite, m.personID) })
+	data, theirs := v.lostData[id], v.dataOf(opposite)
+	at := slices.IndexFunc(v.remaining, func(m member) bool { return m.person == data && !slices.Contains(opposite, m.personID) })
 	if at < 0 {
-		at = slices.IndexFunc(e.remaining, func(m member) bool { return !theirs[m.person] && !renamed(data, m.person) })
+		at = slices.IndexFunc(v.remaining, func(m member) bool { return !theirs[m.person] && !renamed(data, m.person) })
 	}
 	if at < 0 {
-		return "", false
+		return nil
 	}
-	return e.remaining[at].personID, true
+	return &v.remaining[at]
 }
 
 // dataOf collects the data that the given persons have, or had, in this profile.
-func (e *estate) dataOf(ids []string) map[string]bool {
+func (v *vacancies) dataOf(ids []string) map[string]bool {
 	data := map[string]bool{}
 	for _, id := range ids {
-		if old, departed := e.departed[id]; departed {
+		if old, vacant := v.lostData[id]; vacant {
 			data[old] = true
 		}
 	}
-	for _, m := range e.remaining {
+	for _, m := range v.remaining {
 		if slices.Contains(ids, m.personID) {
 			data[m.person] = true
 		}
@@ -52,144 +276,15 @@ func (e *estate) dataOf(ids []string) map[string]bool {
 	return data
 }
 
-// heirToRejection also accepts a member under another name, once the opposite side has been split off.
-func (e *estate) heirToRejection(id string, opposite []string) (string, bool) {
-	if heir, found := e.heir(id, opposite); found || len(e.dataOf(opposite)) > 0 {
-		return heir, found
+// replacementInRejection also accepts a member under another name, once the opposite side has been split off.
+func (v *vacancies) replacementInRejection(id string, opposite []string) *member {
+	if found := v.replacement(id, opposite); v == nil || found != nil || len(v.dataOf(opposite)) > 0 {
+		return found
 	}
-	for _, m := range e.remaining {
-		if _, departed := e.departed[m.personID]; !departed {
-			return m.personID, true
+	for i := range v.remaining {
+		if _, vacant := v.lostData[v.remaining[i].personID]; !vacant {
+			return &v.remaining[i]
 		}
 	}
-	return "", false
-}
-
-// substitute puts heirs in place of the departed on one side of a review.
-func (e *estate) substitute(side, opposite []string) []string {
-	var ids []string
-	for _, id := range side {
-		if heir, found := e.heir(id, opposite); found {
-			id = heir
-		}
-		if !slices.Contains(ids, id) {
-			ids = append(ids, id)
-		}
-	}
-	return ids
-}
-
-// rejectionSide is one side of a rejected review.
-type rejectionSide struct {
-	review int64
-	a      bool
-}
-
-// bequeath takes members as they were before they left. It must follow the writing of members, under their profiles' locks.
-func (tx *storeTx) bequeath(ctx context.Context, departed []member) error {
-	estates, estateOf := map[int64]*estate{}, map[string]*estate{}
-	for _, m := range departed {
-		if estates[m.profile] == nil {
-			estates[m.profile] = &estate{departed: map[string]string{}}
-		}
-		estates[m.profile].departed[m.personID], estateOf[m.personID] = m.person, estates[m.profile]
-	}
-	profiles := sortedKeys(estates)
-
-	var m member
-	query := tx.Queue(`SELECT profile, person_id, person FROM identity_members WHERE profile = ANY($1)`, profiles)
-	pgdb.Each(query, []any{&m.profile, &m.personID, &m.person}, func() error {
-		estates[m.profile].remaining = append(estates[m.profile].remaining, m)
-		return nil
-	})
-	var reviews []storedReview
-	tx.readReviews(profiles, func(review storedReview) { reviews = append(reviews, review) })
-	ids, rejections := tx.readIDs(profiles), tx.readRejections(profiles, slices.Collect(maps.Keys(estateOf)))
-	if err := tx.flush(ctx); err != nil {
-		return err
-	}
-
-	tx.bequeathRejections(rejections, estateOf)
-	tx.bequeathReviews(reviews, estates)
-	tx.bequeathAnchors(ids, estates)
 	return nil
-}
-
-// readRejections returns a map that the next flush fills with the profiles' members, and the other persons, on each side.
-func (tx *storeTx) readRejections(profiles []int64, others []string) map[rejectionSide][]string {
-	var (
-		side rejectionSide
-		id   string
-	)
-	sides := map[rejectionSide][]string{}
-	pgdb.Each(tx.Queue(`
-		SELECT review, side_a, person_id FROM identity_rejections
-		WHERE person_id = ANY(ARRAY(SELECT person_id FROM identity_members WHERE profile = ANY($1)) || $2::text[])`, profiles, others),
-		[]any{&side.review, &side.a, &id}, func() error {
-			sides[side] = append(sides[side], id)
-			return nil
-		})
-	return sides
-}
-
-// bequeathRejections leaves the departed their own too: a cancelled order may be sold again, and a new name may be a correction.
-func (tx *storeTx) bequeathRejections(sides map[rejectionSide][]string, estateOf map[string]*estate) {
-	for side, ids := range sides {
-		for _, id := range ids {
-			if estateOf[id] == nil {
-				continue
-			}
-			if heir, found := estateOf[id].heirToRejection(id, sides[rejectionSide{side.review, !side.a}]); found {
-				tx.Queue(`INSERT INTO identity_rejections (person_id, review, side_a) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`, heir, side.review, side.a)
-			}
-		}
-	}
-}
-
-func (tx *storeTx) bequeathReviews(reviews []storedReview, estates map[int64]*estate) {
-	for _, review := range reviews {
-		e, link := estates[review.profile], review.link
-		link.A = e.substitute(link.A, link.B)
-		link.B = e.substitute(link.B, slices.Concat(link.A, review.link.A))
-		if !slices.Equal(link.A, review.link.A) || !slices.Equal(link.B, review.link.B) {
-			tx.Queue(`UPDATE identity_reviews SET link = $2 WHERE id = $1`, review.id, link)
-		}
-	}
-}
-
-func (tx *storeTx) bequeathAnchors(ids map[int64][]issuedID, estates map[int64]*estate) {
-	var changed []issuedID
-	for number, e := range estates {
-		for _, id := range ids[number] {
-			if heir, found := e.heir(id.anchor, nil); found {
-				changed = append(changed, issuedID{id.customer, number, heir})
-			}
-		}
-	}
-	tx.updateIDs(changed)
-}
-
-// holdRejections provides for an heir who comes later, as when a person's only order is cancelled and
-// booked anew. The rejections of the unsold persons keep their fingerprints, and those of any other
-// persons of the orders lose them: what the source has deleted is not to be recognised.
-func (tx *storeTx) holdRejections(orders []string, unsold []member) {
-	tx.Queue(`UPDATE identity_rejections SET order_id = NULL, fingerprint = NULL WHERE order_id = ANY($1)`, orders)
-	if len(unsold) > 0 {
-		c := columnsOf(unsold)
-		tx.Queue(`
-			UPDATE identity_rejections r SET order_id = u.order_id, fingerprint = u.fingerprint
-			FROM unnest($1::text[], $2::text[], $3::bigint[]) u (person_id, order_id, fingerprint)
-			WHERE r.person_id = ANY($1) AND r.person_id = u.person_id`, c.personIDs, c.orderIDs, c.fingerprints)
-	}
-}
-
-// resumeRejections gives members the rejections that are held for their data.
-func (tx *storeTx) resumeRejections(members []member) {
-	if len(members) > 0 {
-		c := columnsOf(members)
-		tx.Queue(`
-			INSERT INTO identity_rejections (person_id, review, side_a)
-			SELECT m.person_id, review, side_a FROM identity_rejections r JOIN unnest($1::text[], $2::bigint[]) m (person_id, fingerprint) USING (fingerprint)
-			WHERE r.fingerprint = ANY($2) ON CONFLICT DO NOTHING`, c.personIDs, c.fingerprints)
-	}
 }

@@ -95,7 +95,7 @@ func (s Replay) redoAll(ctx context.Context, bus *stream.Bus, stage Stage, addPe
 // allKeys holds a query for every key of each stage.
 var allKeys = map[Stage]string{
 	Stage1: `SELECT id FROM identity_orders`,
-	Stage2: `SELECT profile::text FROM identity_profiles`,
+	Stage2: `SELECT profile::text FROM identity_profiles WHERE summary <> '' OR customer = 0`,
 	Analytics: `SELECT '` + orderPrefix + `' || id FROM identity_orders
 		UNION ALL SELECT '` + customerPrefix + `' || customer FROM identity_ids`,
 }

@@ -30,6 +30,16 @@ type Review struct {
 	B        Side           `json:"b"`
 }
 
+// storedReview is a row of identity_reviews.
+type storedReview struct {
+	id, profile          int64
+	confirmed, suspended bool
+	link                 match.Link
+}
+
+// isOpen is the condition for a review that awaits an answer.
+const isOpen = `NOT confirmed AND NOT suspended`
+
 // Side is one of the two people of a review: how they would look as a customer, with id 0, and where they appear.
 type Side struct {
 	Summary     analytics.Customer `json:"summary"`
@@ -56,7 +66,7 @@ func (s Reviews) List(ctx context.Context, after int64, limit int) ([]Review, er
 			stored  []storedReview
 			numbers []int64
 		)
-		query := tx.Queue(`SELECT id, profile, made, link FROM identity_reviews WHERE id > $1 AND NOT confirmed ORDER BY id LIMIT $2`, after, limit)
+		query := tx.Queue(`SELECT id, profile, made, link FROM identity_reviews WHERE id > $1 AND `+isOpen+` ORDER BY id LIMIT $2`, after, limit)
 		pgdb.Each(query, []any{&row.id, &row.profile, &made, &row.link}, func() error {
 			reviews = append(reviews, Review{ID: row.id, At: made, Score: row.link.Score, Reasons: row.link.Reasons})
 			stored, numbers, row = append(stored, row), append(numbers, row.profile), storedReview{}
@@ -87,15 +97,15 @@ func (s Reviews) Confirm(ctx context.Context, id int64) error {
 	})
 }
 
-// rejectIdentical extends a rejection to the members that came after the merge with the very data of one
-// side. The split would otherwise be free to leave them with the other.
-const rejectIdentical = `
-	WITH members AS (SELECT person_id, fingerprint FROM identity_members WHERE profile = $2),
-	sides AS (
-		SELECT fingerprint, bool_or(person_id = ANY($3::text[])) AS a, bool_or(person_id = ANY($4::text[])) AS b
-		FROM members GROUP BY fingerprint)
-	INSERT INTO identity_rejections (person_id, review, side_a)
-	SELECT person_id, $1::bigint, a FROM members JOIN sides USING (fingerprint) WHERE a <> b
+// rejectSides records a rejection of the persons on a review's two sides. It includes the members that came
+// after the merge with the very data of one side. The split would otherwise be free to leave them with the other.
+const rejectSides = `
+	WITH members AS (SELECT person_id, order_id, fingerprint FROM identity_members WHERE profile = $2),
+	named AS (SELECT unnest($3::text[]) AS person_id, true AS a UNION ALL SELECT unnest($4::text[]), false),
+	sides AS (SELECT fingerprint, bool_or(a) AS a FROM members JOIN named USING (person_id) GROUP BY fingerprint HAVING bool_or(a) = bool_and(a))
+	INSERT INTO identity_rejections (person_id, order_id, review, side_a)
+	SELECT person_id, coalesce(order_id, ''), $1::bigint, a FROM named LEFT JOIN members USING (person_id)
+	UNION ALL SELECT person_id, order_id, $1, a FROM members JOIN sides USING (fingerprint)
 	ON CONFLICT DO NOTHING`
 
 // Reject has Stage2 undo a merge, and keeps its two sides apart for good. Without a bus,
@@ -104,11 +114,7 @@ func (s Reviews) Reject(ctx context.Context, bus *stream.Bus, id int64) error {
 	var work workList
 	err := s.answer(ctx, id, Rejected, func(tx *storeTx, review storedReview) {
 		tx.Queue(`DELETE FROM identity_reviews WHERE id = $1`, id)
-		tx.Queue(`
-			INSERT INTO identity_rejections (person_id, review, side_a)
-			SELECT unnest($2::text[]), $1::bigint, true UNION ALL SELECT unnest($3::text[]), $1, false
-			ON CONFLICT DO NOTHING`, id, review.link.A, review.link.B)
-		tx.Queue(rejectIdentical, id, review.profile, review.link.A, review.link.B)
+		tx.Queue(rejectSides, id, review.profile, review.link.A, review.link.B)
 		tx.markArchivesStale([]int64{review.profile})
 		work = workList{{stage: Stage2, key: profileKey(review.profile)}}
 		tx.addPending(work)
@@ -121,8 +127,8 @@ func (s Reviews) Reject(ctx context.Context, bus *stream.Bus, id int64) error {
 
 func (tx *storeTx) readReviews(profiles []int64, visit func(storedReview)) {
 	var review storedReview
-	query := tx.Queue(`SELECT id, profile, confirmed, link FROM identity_reviews WHERE profile = ANY($1)`, profiles)
-	pgdb.Each(query, []any{&review.id, &review.profile, &review.confirmed, &review.link}, func() error {
+	query := tx.Queue(`SELECT id, profile, confirmed, suspended, link FROM identity_reviews WHERE profile = ANY($1)`, profiles)
+	pgdb.Each(query, []any{&review.id, &review.profile, &review.confirmed, &review.suspended, &review.link}, func() error {
 		visit(review)
 		review = storedReview{}
 		return nil
@@ -142,7 +148,7 @@ func (s Reviews) answer(ctx context.Context, id int64, kind Kind, record func(*s
 	work := func(tx *storeTx) error {
 		var locked int64
 		review := storedReview{id: id}
-		const waiting = ` FROM identity_reviews WHERE id = $1 AND NOT confirmed`
+		const waiting = ` FROM identity_reviews WHERE id = $1 AND ` + isOpen
 		pgdb.Each(tx.Queue(`UPDATE identity_profiles SET version = version + 1 WHERE profile = (SELECT profile`+waiting+`) RETURNING profile`, id),
 			[]any{&locked}, func() error { return nil })
 		pgdb.Scan(tx.Queue(`SELECT profile, link`+waiting, id), &review.profile, &review.link)

@@ -114,9 +114,21 @@ func (r *rig) emit(op cdc.Op, table cdc.TableName, id int64, after map[string]an
 // commit ends a transaction of the source.
 func (r *rig) commit() { r.clock = r.clock.Add(time.Second) }
 
+// inTx makes one transaction of the events that changes emits. Others belong to none, like those that the first release stored.
+func (r *rig) inTx(changes func()) {
+	first := len(r.events)
+	changes()
+	r.commit()
+	for i := first; i < len(r.events); i++ {
+		r.events[i].Tx, r.events[i].TxEnd = r.clock.String(), i == len(r.events)-1
+	}
+}
+
+func dateOf(order int64) time.Time { return time.Unix(1.6e9+600*order, 0).UTC() }
+
 func (r *rig) putOrder(id int64, status string) *cdc.Event {
 	r.status[id] = status
-	return r.emit(cdc.Update, ordersTable, id, map[string]any{"status": status, "ordered_at": time.Unix(1.6e9+600*id, 0).UTC()})
+	return r.emit(cdc.Update, ordersTable, id, map[string]any{"status": status, "ordered_at": dateOf(id)})
 }
 
 func (r *rig) putPerson(id, order int64, role string, p person.Raw) *cdc.Event {
@@ -225,17 +237,17 @@ func (r *rig) requireConsistent() {
 		r.store.Strings(`SELECT person_id || ' ' || customer FROM identity_members JOIN identity_profiles USING (profile)`),
 		r.analytics.Strings(`SELECT id || ' ' || customer_id FROM order_persons`), "persons' customers")
 	r.requireSameSet(
-		r.store.Strings(`SELECT concat_ws(' ', customer, summary::jsonb->>'last_name', summary::jsonb->'emails') FROM identity_profiles`),
+		r.store.Strings(`SELECT concat_ws(' ', customer, summary::jsonb->>'last_name', summary::jsonb->'emails') FROM identity_profiles WHERE summary <> ''`),
 		r.analytics.Strings(`SELECT concat_ws(' ', id, last_name, to_jsonb(emails)) FROM customers`), "customers")
 	r.requireSameSet(
-		r.store.Strings(`SELECT i.customer || ' ' || p.customer FROM identity_ids i JOIN identity_profiles p USING (profile) WHERE i.customer <> p.customer`),
+		r.store.Strings(`SELECT i.customer || ' ' || p.customer FROM identity_ids i JOIN identity_profiles p USING (profile) WHERE i.customer <> p.customer AND summary <> ''`),
 		r.analytics.Strings(`SELECT retired_id || ' ' || customer_id FROM customer_aliases`), "aliases")
 	require.Zero(r.t, r.analytics.Int(`
 		SELECT count(*) FROM orders o WHERE customer_id IS DISTINCT FROM
 			(SELECT customer_id FROM order_persons WHERE order_id = o.id AND role = 'orderer' ORDER BY id LIMIT 1)`), "orders show their orderer")
 	require.Zero(r.t, r.analytics.Int(`SELECT count(*) FROM customers c WHERE NOT EXISTS (SELECT FROM order_persons WHERE customer_id = c.id)`))
 	require.Equal(r.t, r.analytics.Int(`SELECT count(*) FROM customers`), r.store.Int(`SELECT customers FROM identity_totals`))
-	for _, table := range []string{"identity_members", "identity_keys", "identity_ids", "identity_decisions", "identity_reviews"} {
+	for _, table := range []string{"identity_members", "identity_keys", "identity_ids", "identity_decisions", "identity_reviews", "identity_absent"} {
 		require.Zero(r.t, r.store.Int(`SELECT count(*) FROM `+table+` t WHERE NOT EXISTS (SELECT FROM identity_profiles p WHERE p.profile = t.profile)`), table)
 	}
 	r.requireCurrentArchives()
@@ -245,7 +257,21 @@ func (r *rig) requireSameSet(want, got []string, what string) {
 	require.Equal(r.t, slices.Sorted(slices.Values(want)), slices.Sorted(slices.Values(got)), what)
 }
 
+// forgetDeleted lets identity.remember pass.
+func (r *rig) forgetDeleted() {
+	r.store.Exec(`UPDATE identity_absent SET deleted_at = deleted_at - interval '7 days'`)
+	require.NoError(r.t, r.stage2.addExpired(r.ctx))
+	r.runAll()
+}
+
+// requireEmpty holds once the source has no rows.
 func (r *rig) requireEmpty() {
+	require.Empty(r.t, slices.Concat(r.dump()...))
+	r.forgetDeleted()
+	r.requireNothingStored()
+}
+
+func (r *rig) requireNothingStored() {
 	for _, table := range storeTables {
 		if table != "identity_scanner" && table != "identity_totals" {
 			require.Zero(r.t, r.store.Int(`SELECT count(*) FROM `+table), table)

@@ -109,10 +109,11 @@ func TestARejectionOutlivesACancellationButNotAnErasure(t *testing.T) {
 	})
 	t.Run("deleted", func(t *testing.T) {
 		r := cancelled(t)
-		const recognisable = `SELECT count(fingerprint) FROM identity_rejections`
+		const recognisable = `SELECT count(*) FROM identity_absent`
 		require.Equal(t, 1, r.store.Int(recognisable))
 		r.deleteOrder(2)
 		r.runAll()
+		r.forgetDeleted()
 		require.Zero(t, r.store.Int(recognisable))
 	})
 }

@@ -16,31 +16,39 @@ import (
 // scanner is the first stage. It copies the source's orders and persons from the stream into the store.
 type scanner struct{ *database }
 
-// scan is one transaction of the Scanner. It folds events into one write for each row, and
-// notes which orders they touch. Whether an order counts is for Stage1 to see: persons may
-// come before their order, and an order may be sold long after both.
+// scan is one transaction of the Scanner. It folds events into one write for each row, and notes
+// which orders they change (see hold.go). Whether an order counts is for Stage1 to see: persons
+// may come before their order, and an order may be sold long after both.
 type scan struct {
 	*storeTx
 	settings        *config.Identity
 	orders, persons *mirror
 	// declared are the source's cascades, and cascades those that hold for the changes folded so far.
 	declared, cascades cascades
-	// While readingPersons, a snapshot of the persons is under way. An order from a snapshot then
-	// waits for its first person, or for the end, rather than pass through the stages twice.
+	// While readingPersons, a snapshot of the persons is under way. An order from a snapshot is then
+	// early: it waits for its first person, or for the end, rather than pass through the stages twice.
 	readingPersons bool
-	early          map[string]bool
+	early          []string
 
-	from    origin
-	touched map[string]bool
-	// unlisted is set once orders have been passed on in SQL, too many to list.
+	// stored is state as it was at the start.
+	state, stored holdState
+	// hold says which of changes takes what is being folded.
+	hold    hold
+	changes [holds]orderChanges
+
+	from origin
+	// released lists the orders that SQL has made pending. If they are too many, unlisted is set instead.
+	released []string
 	unlisted bool
+	// rewrites says that a rewrite has ended: see rewrite.go.
+	rewrites bool
 }
 
 func newScan(tx *storeTx, settings *config.Identity) *scan {
 	return &scan{
-		storeTx: tx, settings: settings, touched: map[string]bool{}, early: map[string]bool{},
-		orders:  newMirror("identity_orders", "id"),
-		persons: newMirror("identity_persons", "order_id"),
+		storeTx: tx, settings: settings, changes: [holds]orderChanges{{}, {}, {}},
+		orders:  newMirror("identity_orders", "id", orderHash),
+		persons: newMirror("identity_persons", "order_id", personHash),
 	}
 }
 
@@ -75,19 +83,17 @@ func moveCursor[C comparable](ctx context.Context, tx *storeTx, from, to C) erro
 func (s scanner) scanEvents(ctx context.Context, events []cdc.Event, from, to stream.Cursor, cascades cascades) (work workList, unlisted bool, err error) {
 	err = s.write(ctx, func(tx *storeTx) error {
 		scan := newScan(tx, s.settings)
-		pgdb.Scan(tx.Queue(`SELECT orders_snapshot, persons_snapshot, reading_persons FROM identity_scanner FOR UPDATE`),
-			&scan.orders.snapshot, &scan.persons.snapshot, &scan.readingPersons)
+		pgdb.Scan(tx.Queue(`SELECT orders_snapshot, persons_snapshot, reading_persons, holding FROM identity_scanner FOR UPDATE`),
+			&scan.orders.snapshot, &scan.persons.snapshot, &scan.readingPersons, &scan.stored)
 		if err := moveCursor(ctx, tx, from, to); err != nil || len(events) == 0 {
 			return err
 		}
-		scan.declared, scan.from.committed = cascades, nullable(events[0].Committed)
+		scan.state, scan.declared, scan.from.committed = scan.stored, cascades, nullable(events[0].Committed)
 		if err := scan.readUnchanged(ctx, events); err != nil {
 			return err
 		}
-		for i := range events {
-			if m := scan.mirrorOf(events[i].Table); m != nil {
-				scan.fold(m, &events[i])
-			}
+		if err := scan.foldAll(ctx, events); err != nil {
+			return err
 		}
 		work, err = scan.finish(ctx)
 		unlisted = scan.unlisted
@@ -96,21 +102,47 @@ func (s scanner) scanEvents(ctx context.Context, events []cdc.Event, from, to st
 	return work, unlisted, err
 }
 
-// finish writes what is folded, and passes on to Stage1 the orders that were touched.
+// finish writes what is folded, and passes on to Stage1 the changed orders that are not held.
 func (s *scan) finish(ctx context.Context) (workList, error) {
+	if err := s.endResync(ctx); err != nil {
+		return nil, err
+	}
 	s.writeFolded()
+	var withPersons []string
+	if len(s.early) > 0 {
+		pgdb.Scan(s.Queue(`SELECT ARRAY(SELECT order_id FROM identity_persons WHERE order_id = ANY($1))`, s.early), &withPersons)
+	}
 	if err := s.flush(ctx); err != nil {
 		return nil, err
 	}
+	s.saveHeld(heldForTx)
+	s.saveHeld(heldForResync)
+	if s.state != s.stored {
+		s.Queue(`UPDATE identity_scanner SET holding = $1`, s.state)
+	}
 
-	delete(s.touched, "") // persons that belong to no order
-	work := make(workList, 0, len(s.touched))
-	for id := range s.touched {
+	changes := s.changes[notHeld]
+	slices.Sort(withPersons)
+	for _, id := range s.early {
+		if _, has := slices.BinarySearch(withPersons, id); !has {
+			delete(changes, id)
+		}
+	}
+	work := make(workList, 0, len(changes)+len(s.released))
+	for id, change := range changes {
+		if change != 0 && id != "" { // persons may belong to no order
+			work.add(Stage1, id, s.from)
+		}
+	}
+	s.addPending(work)
+	for _, id := range s.released {
 		work.add(Stage1, id, s.from)
+	}
+	if s.rewrites && (len(work) > 0 || s.unlisted) {
+		s.Queue(`UPDATE identity_scanner SET rewrite_since = now()`)
 	}
 	// Orders that arrived together stay together, and are matched roughly in the order they were placed.
 	slices.SortFunc(work, func(a, b workItem) int { return match.CompareIDs(a.key, b.key) })
-	s.addPending(work)
 	return work, nil
 }
 
@@ -172,15 +204,24 @@ func (s *scan) fold(m *mirror, event *cdc.Event) {
 		s.writeFolded()
 		m.snapshot++
 		s.readingPersons = s.readingPersons || m == s.persons
+		s.state.ReadingOrders = s.state.ReadingOrders || m == s.orders
 		s.saveSnapshots()
 	case cdc.SnapshotEnd:
 		s.writeFolded()
 		s.dropWhere(m, fmt.Sprint(`seen < `, m.snapshot), event)
-		if m == s.persons {
-			s.readingPersons = false
-			s.saveSnapshots()
-			s.passOnResult(`SELECT id FROM identity_orders o WHERE NOT EXISTS (SELECT FROM identity_persons WHERE order_id = o.id)`, event)
-		}
+		s.endSnapshot(m, event)
+	}
+}
+
+func (s *scan) endSnapshot(m *mirror, event *cdc.Event) {
+	if m == s.orders {
+		s.state.ReadingOrders = false
+		return
+	}
+	s.readingPersons, s.early = false, nil
+	s.saveSnapshots()
+	if !s.state.Resync { // the early orders that never got a person
+		s.passOnResult(`SELECT id AS order_id FROM identity_orders o WHERE NOT EXISTS (SELECT FROM identity_persons WHERE order_id = o.id)`, event)
 	}
 }
 
@@ -209,8 +250,8 @@ func (s *scan) put(m *mirror, event *cdc.Event) {
 	orderID := id
 	if m == s.persons {
 		orderID = textOf(row.Get(s.settings.Persons.OrderID))
-	} else if s.readingPersons && event.Op == cdc.Read {
-		s.early[id] = true
+	} else if s.readingPersons && event.Op == cdc.Read && !s.state.Resync {
+		s.early = append(s.early, id)
 	}
 	if _, deleted := s.orders.deleted[orderID]; deleted && s.cascades.deletes {
 		s.writeFolded() // the cascade must not take what comes after it
@@ -219,6 +260,9 @@ func (s *scan) put(m *mirror, event *cdc.Event) {
 		s.renumber(m, formerID(event), id)
 	}
 	m.put(id, orderID, row)
+	if m == s.orders && len(event.JSONNull) > 0 {
+		m.jsonNull[id] = event.JSONNull
+	}
 }
 
 // completed adds the named columns of an older row to a newer one.
@@ -236,19 +280,12 @@ func completed(row, older cdc.Row, columns []string) cdc.Row {
 func (s *scan) renumber(m *mirror, from, to string) {
 	if m == s.orders && s.cascades.renumbers {
 		s.writeFolded()
-		s.Queue(`UPDATE identity_persons SET order_id = $2 WHERE order_id = $1`, from, to)
+		s.noteChanges(`
+			WITH moved AS (UPDATE identity_persons SET order_id = $2 WHERE order_id = $1 RETURNING `+personHash+` AS hash)
+			SELECT unnest(ARRAY[$1, $2]::text[]), hash FROM moved`, from, to)
 	}
 	delete(m.written, from)
 	m.renumbered = append(m.renumbered, from)
 }
 
 func (s *scan) keeps() bool { return s.settings.OnDelete == config.Keep }
-
-// touch notes the orders that a query returns.
-func (s *scan) touch(sql string, args ...any) {
-	var id string
-	pgdb.Each(s.Queue(sql, args...), []any{&id}, func() error {
-		s.touched[id] = true
-		return nil
-	})
-}

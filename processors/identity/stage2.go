@@ -5,14 +5,20 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"sync/atomic"
 	"time"
 
+	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/internal/lib/pgdb"
 	"github.com/tailrace/tailrace/processors/identity/match"
 )
 
 // stage2 refreshes, splits and merges profiles, and gives them their customer ids.
-type stage2 struct{ *database }
+type stage2 struct {
+	*database
+	// withdrew is set by a round in which customers went or came back.
+	withdrew *atomic.Bool
+}
 
 // round is one transaction of Stage2.
 //
@@ -21,24 +27,37 @@ type stage2 struct{ *database }
 // wants to merge, without waiting; a merge whose candidate is taken or has changed is left to a
 // later round. Finally, if another round committed meanwhile, it looks for what that one added.
 type round struct {
+	settings *config.Identity
+	key      hashKey
+	// began is the store's time at the start, and readAt its time once all members had been read.
+	began, readAt time.Time
+
 	claimed workList
-	// evaluated holds the locked profiles that were pending, and keysOf their present keys.
+	origins map[string]origin
+	needs   map[int64]need
+	// evaluated holds the locked profiles that were pending, with the rest of their families.
+	// keysOf has their present keys, and absent their absent members.
 	evaluated map[int64]*profile
 	keysOf    map[int64][]match.Key
-	// busy holds those whose locks were not had. They stay pending, and play no part in this round.
-	busy map[int64]*profile
-	// holders lists the profiles indexed under each of those keys.
+	absent    map[int64][]*absence
+	// families maps a parent to its parts: see reunion.go.
+	families map[int64][]int64
+	// busy holds the profiles whose locks were not had, or that were put off. Their work stays pending.
+	busy      map[int64]*profile
+	postponed map[int64]bool
+	// holders lists the profiles indexed under each key in keysOf.
 	holders    map[match.Key][]int64
 	candidates map[int64]*profile
-	// locked holds the candidates to merge whose locks were had, and pending their own pending work.
-	locked  map[int64]*profile
+	// locked holds the candidates to merge whose locks were had.
+	locked map[int64]*profile
+	// pending is the work of the profiles that the round has locked without claiming it.
 	pending workList
 	reviews []storedReview
 	// rejections includes those of which the round has read only one side.
 	rejections []match.Ruling
 	// large is the number of members above which a profile gets an archive.
 	large int
-	// ids holds the customer ids of the profiles to split.
+	// ids holds the customer ids of the profiles to split, and of those that are not shown.
 	ids map[int64][]issuedID
 	// number is identity_totals.rounds from before any key was read.
 	number int64
@@ -46,11 +65,10 @@ type round struct {
 	profileNumbers, customerIDs numbers
 }
 
-// storedReview is a row of identity_reviews.
-type storedReview struct {
-	id, profile int64
-	confirmed   bool
-	link        match.Link
+// roundPlan is all that a round has decided.
+type roundPlan struct {
+	match.Plan
+	reunions []reunion
 }
 
 // resolve is Stage2: it refreshes the given profiles and merges them with their duplicates.
@@ -77,12 +95,18 @@ func inHalves(keys []string, limit time.Duration, handle func([]string) (workLis
 func (s stage2) resolveAtOnce(ctx context.Context, keys []string) (workList, error) {
 	var result *outcome
 	err := s.write(ctx, func(tx *storeTx) error {
-		r := &round{large: s.large, evaluated: map[int64]*profile{}, busy: map[int64]*profile{}, candidates: map[int64]*profile{}, locked: map[int64]*profile{}}
+		r := &round{
+			settings: s.settings, large: s.large, needs: map[int64]need{}, evaluated: map[int64]*profile{}, absent: map[int64][]*absence{},
+			families: map[int64][]int64{}, busy: map[int64]*profile{}, postponed: map[int64]bool{}, candidates: map[int64]*profile{}, locked: map[int64]*profile{},
+		}
 		batch := match.Batch{Thresholds: s.thresholds}
 		if err := r.readEvaluated(ctx, tx, keys, &batch); err != nil {
 			return err
 		}
-		if err := r.readCandidates(ctx, tx, &batch); err != nil {
+		if err := r.readCandidates(ctx, tx); err != nil {
+			return err
+		}
+		if err := r.recognise(ctx, tx); err != nil {
 			return err
 		}
 		plan, err := r.decide(ctx, tx, batch)
@@ -99,6 +123,9 @@ func (s stage2) resolveAtOnce(ctx context.Context, keys []string) (workList, err
 		return nil, err
 	}
 	result.counts.report()
+	if result.withdrawn != 0 {
+		s.withdrew.Store(true)
+	}
 	return result.work, nil
 }
 
@@ -108,132 +135,45 @@ func profileNumber(key string) int64 {
 	return number
 }
 
-func (r *round) readEvaluated(ctx context.Context, tx *storeTx, keys []string, batch *match.Batch) error {
-	tx.claim(Stage2, keys, &r.claimed)
-	if err := tx.flush(ctx); err != nil || len(r.claimed) == 0 {
-		return err
-	}
-	var work []int64
-	for _, d := range r.claimed {
-		work = append(work, profileNumber(d.key))
-	}
-	tx.readProfiles(work, lockingFor(len(work)), r.evaluated)
-	pgdb.Scan(tx.Queue(`SELECT rounds, customers FROM identity_totals`), &r.number, &batch.Customers)
-	if err := tx.readUnarchived(ctx, work, r.evaluated); err != nil {
-		return err
-	}
-	batch.Look = withMembers(r.evaluated)
-	r.keysOf = make(map[int64][]match.Key, len(batch.Look))
-	for _, p := range batch.Look {
-		r.keysOf[p.ID] = p.Keys()
-	}
-	if missing := slices.DeleteFunc(work, func(number int64) bool { return r.evaluated[number] != nil }); len(missing) > 0 {
-		tx.readVersions(missing, "", r.busy) // the others have been merged away
-	}
-	return tx.flush(ctx)
-}
-
-// withMembers leaves out profiles that have lost their last member and are yet to be deleted.
-func withMembers(profiles map[int64]*profile) []match.Profile {
-	list := make([]match.Profile, 0, len(profiles))
-	for _, p := range profiles {
-		if len(p.Records) > 0 {
-			list = append(list, p.Profile)
+// decide merges and splits only profiles that were read whole.
+func (r *round) decide(ctx context.Context, tx *storeTx, batch match.Batch) (roundPlan, error) {
+	for len(r.evaluated) > 0 {
+		r.sortProfiles(&batch)
+		if err := r.readEvidence(ctx, tx, &batch); err != nil {
+			return roundPlan{}, err
+		}
+		var concerned []int64
+		plan := roundPlan{reunions: r.findReunions(batch)}
+		for _, found := range plan.reunions {
+			concerned = append(concerned, found.Customers...)
+		}
+		reunited := func(p match.Profile) bool { return slices.Contains(concerned, p.ID) }
+		batch.Look, batch.Candidates = slices.DeleteFunc(batch.Look, reunited), slices.DeleteFunc(batch.Candidates, reunited)
+		if len(batch.Look) > 0 {
+			plan.Plan = match.Decide(batch)
+		}
+		for _, merge := range plan.Merges {
+			concerned = append(concerned, merge.Customers...)
+		}
+		for _, split := range plan.Splits {
+			concerned = append(concerned, split.Kept.ID)
+		}
+		if evaluated, candidates := tx.readWhole(concerned, r.evaluated), tx.readWhole(concerned, r.candidates); !evaluated && !candidates {
+			return plan, nil
+		}
+		if err := tx.flush(ctx); err != nil {
+			return roundPlan{}, err
 		}
 	}
-	return list
-}
-
-// readHolders needs no limit, because no key is given more than match.FanOut profiles: see outcome.index.
-func (r *round) readHolders(ctx context.Context, tx *storeTx) (map[match.Key][]int64, error) {
-	holders := make(map[match.Key][]int64, 4*len(r.keysOf))
-	for _, keys := range r.keysOf {
-		for _, key := range keys {
-			holders[key] = nil
-		}
-	}
-	if len(holders) == 0 {
-		return holders, nil
-	}
-	var key, number int64
-	pgdb.Each(tx.Queue(`SELECT key, profile FROM identity_keys WHERE key = ANY($1)`, sortedKeys(holders)), []any{&key, &number}, func() error {
-		holders[match.Key(key)] = append(holders[match.Key(key)], number)
-		return nil
-	})
-	return holders, tx.flush(ctx)
-}
-
-func (r *round) readCandidates(ctx context.Context, tx *storeTx, batch *match.Batch) (err error) {
-	if r.holders, err = r.readHolders(ctx, tx); err != nil {
-		return err
-	}
-	others := map[int64]bool{}
-	for _, holders := range r.holders {
-		for _, number := range holders {
-			if r.evaluated[number] == nil && r.busy[number] == nil {
-				others[number] = true
-			}
-		}
-	}
-	if len(others) > 0 {
-		wanted := sortedKeys(others)
-		tx.readVersions(wanted, "", r.candidates)
-		err = tx.readUnarchived(ctx, wanted, r.candidates)
-	}
-	batch.Candidates = withMembers(r.candidates)
-	return err
-}
-
-func (r *round) readEvidence(ctx context.Context, tx *storeTx, batch *match.Batch) error {
-	if len(batch.Look) == 0 {
-		return nil
-	}
-	var (
-		profiles []int64
-		persons  []string
-	)
-	for _, p := range slices.Concat(batch.Look, batch.Candidates) {
-		profiles = append(profiles, p.ID)
-		for i := range p.Records {
-			persons = append(persons, p.Records[i].PersonID)
-		}
-	}
-
-	batch.Rulings, r.reviews, r.rejections = nil, nil, nil
-	var term, count int64
-	terms := plain(batch.Terms())
-	batch.Counts = make(map[match.Term]int, len(terms))
-	pgdb.Each(tx.Queue(`SELECT term, customers FROM identity_terms WHERE term = ANY($1)`, terms), []any{&term, &count}, func() error {
-		batch.Counts[match.Term(term)] = int(count)
-		return nil
-	})
-	tx.readReviews(profiles, func(review storedReview) {
-		if review.confirmed {
-			batch.Rulings = append(batch.Rulings, match.Ruling{Same: true, A: review.link.A, B: review.link.B})
-		}
-		r.reviews = append(r.reviews, review)
-	})
-	var rejection match.Ruling
-	query := tx.Queue(`
-		SELECT array_agg(person_id) FILTER (WHERE side_a), array_agg(person_id) FILTER (WHERE NOT side_a)
-		FROM identity_rejections WHERE person_id = ANY($1)
-		GROUP BY review`, persons)
-	pgdb.Each(query, []any{&rejection.A, &rejection.B}, func() error {
-		if len(rejection.A) > 0 && len(rejection.B) > 0 {
-			batch.Rulings = append(batch.Rulings, rejection)
-		}
-		r.rejections = append(r.rejections, rejection)
-		return nil
-	})
-	return tx.flush(ctx)
+	return roundPlan{}, nil
 }
 
 // lockCandidates also reserves as many numbers and ids as the plan can need.
-func (r *round) lockCandidates(ctx context.Context, tx *storeTx, plan match.Plan) error {
+func (r *round) lockCandidates(ctx context.Context, tx *storeTx, plan roundPlan) error {
 	var (
-		wanted, splitting []int64
-		keys              []string
-		parts             int
+		wanted, withIDs []int64
+		keys            []string
+		parts           int
 	)
 	merging := map[int64]bool{}
 	for _, merge := range plan.Merges {
@@ -245,16 +185,19 @@ func (r *round) lockCandidates(ctx context.Context, tx *storeTx, plan match.Plan
 	}
 	for _, split := range plan.Splits {
 		parts += len(split.Detached)
-		splitting = append(splitting, split.Kept.ID)
-	}
-	if len(splitting) > 0 {
-		r.ids = tx.readIDs(splitting)
+		withIDs = append(withIDs, split.Kept.ID)
 	}
 	ids := len(plan.Merges) + parts
 	for number, p := range r.evaluated {
-		if p.customer == 0 && !merging[number] {
+		if p.customer == 0 && !merging[number] && len(p.Records) > 0 {
 			ids++
 		}
+		if p.customer != 0 && !p.shown() {
+			withIDs = append(withIDs, number)
+		}
+	}
+	if len(withIDs) > 0 {
+		r.ids = tx.readIDs(withIDs)
 	}
 	if len(wanted) > 0 {
 		tx.readProfiles(wanted, skipLocked, r.locked)
@@ -269,15 +212,25 @@ func (r *round) lockCandidates(ctx context.Context, tx *storeTx, plan match.Plan
 // identity_totals, so of any two that overlap the later one finds out about the earlier.
 func (r *round) finish(ctx context.Context, tx *storeTx, result *outcome) error {
 	result.write(tx)
-	tx.addPending(result.work)
+	tx.addPending(slices.Concat(result.work, result.unannounced))
 	if len(r.evaluated) == 0 {
 		return nil
 	}
-	var previous int64
-	pgdb.Scan(tx.Queue(`UPDATE identity_totals SET rounds = rounds + 1, customers = customers + $1 RETURNING rounds - 1`, result.customers), &previous)
+	var (
+		previous int64
+		recent   withdrawals
+	)
+	pgdb.Scan(tx.Queue(`UPDATE identity_totals SET rounds = rounds + 1, customers = customers + $1 RETURNING rounds - 1, withdrawals`, result.customers), &previous, &recent)
 	result.writeTerms(tx)
-	if err := tx.flush(ctx); err != nil || previous == r.number {
+	if err := tx.flush(ctx); err != nil {
 		return err
+	}
+	if result.withdrawn != 0 {
+		recent.add(r.readAt, result.withdrawn)
+		tx.Queue(`UPDATE identity_totals SET withdrawals = $1`, recent)
+	}
+	if previous == r.number {
+		return nil
 	}
 	again, err := r.missed(ctx, tx, result)
 	tx.addPending(again)
@@ -295,7 +248,7 @@ func (r *round) missed(ctx context.Context, tx *storeTx, result *outcome) (workL
 		return nil, err
 	}
 	unseen := func(number int64) bool {
-		if _, handled := result.successors[number]; handled || r.evaluated[number] != nil || r.busy[number] != nil {
+		if _, handled := result.successors[number]; handled || r.evaluated[number] != nil || r.comesLater(number) {
 			return false
 		}
 		seen := r.candidates[number]
@@ -305,8 +258,12 @@ func (r *round) missed(ctx context.Context, tx *storeTx, result *outcome) (workL
 	var again workList
 	for number, keys := range r.keysOf {
 		successor, handled := result.successors[number]
+		item := workItem{origin: r.origins[profileKey(number)], stage: Stage2, key: profileKey(successor)}
+		if backFrom := r.needs[number].backFrom; !r.hasNewData(r.evaluated[number]) {
+			item.reason, item.leftAt, handled = sameData, nullable(backFrom), handled && !backFrom.IsZero()
+		}
 		if handled && slices.ContainsFunc(keys, func(key match.Key) bool { return slices.ContainsFunc(holders[key], unseen) }) {
-			again.add(Stage2, profileKey(successor), result.origins[profileKey(number)])
+			again = append(again, item)
 		}
 	}
 	return again, nil

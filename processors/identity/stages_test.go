@@ -163,6 +163,7 @@ func TestAnotherMappingAppliesToStoredOrders(t *testing.T) {
 
 func TestAScannerBehindTheCursorWritesNothing(t *testing.T) {
 	r := newRig(t, "")
+	r.step(Analytics, 0)
 	r.sell(1, jan)
 	stale := r.events
 	r.deleteOrder(1)
@@ -302,6 +303,8 @@ func TestAReviewGoesWhenOneSideDoes(t *testing.T) {
 	r.onlyReview()
 	r.deleteOrder(2)
 	r.runAll()
+	require.Zero(t, r.store.Int(`SELECT count(*) FROM identity_reviews WHERE NOT suspended`))
+	r.forgetDeleted()
 	require.Zero(t, r.store.Int(`SELECT count(*) FROM identity_reviews`))
 	require.Equal(t, "{}", r.analytics.String(`SELECT phones FROM customers`))
 }

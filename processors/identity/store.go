@@ -66,7 +66,7 @@ func openStore(settings *config.Identity, schema string) (*Store, error) {
 	d := &database{db: db, settings: settings, thresholds: thresholds, large: largeProfile}
 	return &Store{
 		database: d, Customers: Customers{d}, Reviews: Reviews{d}, Pending: PendingWork{d}, Replay: Replay{d},
-		scanner: scanner{d}, stage1: stage1{d}, stage2: stage2{d}, sync: analyticsSync{d},
+		scanner: scanner{d}, stage1: stage1{d}, stage2: stage2{d, new(atomic.Bool)}, sync: analyticsSync{d},
 	}, nil
 }
 

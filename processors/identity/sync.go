@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgtype"
+
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/cdc/consume"
 	"github.com/tailrace/tailrace/cdc/stream"
@@ -30,22 +32,40 @@ type syncOutcome struct {
 }
 
 // synchronize is AnalyticsSync: it copies the present state of the given orders and customers. Their pending work is
-// read in the same view as that state. Once analytics has committed, report is called, and then the work of
-// written keys is cleared and that of refused keys is parked. Keys that analytics postponed stay pending.
+// read in the same view as that state. Once analytics has committed, report is called, and then the work of written
+// keys is cleared and that of refused keys is parked. Keys that analytics postponed stay pending, and so do held orders.
 func (s analyticsSync) synchronize(ctx context.Context, sink *analytics.Sink, keys []string, report func(syncOutcome) error) error {
-	var pending workList
-	result, err := sink.Write(ctx, func() (changes analytics.Changes, err error) {
+	var (
+		pending workList
+		rewrite pgtype.Timestamptz
+	)
+	read := func() (changes analytics.Changes, err error) {
 		err = s.read(ctx, func(tx *storeTx) error {
 			pending = nil
+			tx.queueRewrite(&rewrite)
 			tx.peek(Analytics, keys, &pending)
 			if err := tx.flush(ctx); err != nil {
 				return err
 			}
-			changes, err = s.readState(ctx, tx, pending.keys(Analytics))
+			if rewrite.Valid {
+				return errRewriteUnderWay
+			}
+			var held map[string]bool
+			changes, held, err = s.readState(ctx, tx, pending.keys(Analytics))
+			pending = slices.DeleteFunc(pending, func(work workItem) bool { return held[work.key] })
 			return err
 		})
 		return changes, err
-	})
+	}
+	result, err := sink.Write(ctx, read)
+	if errors.Is(err, errRewriteUnderWay) {
+		if err = s.writeRewrite(ctx, sink, rewrite); err == nil {
+			result, err = sink.Write(ctx, read)
+		}
+	}
+	if errors.Is(err, errRewriteUnderWay) {
+		return nil // the keys stay pending, and the queue sends them again
+	}
 	if err != nil {
 		return err
 	}
@@ -125,14 +145,14 @@ type state struct {
 	customerOf map[int64]int64
 }
 
-func (s analyticsSync) readState(ctx context.Context, tx *storeTx, keys []string) (analytics.Changes, error) {
-	var changes analytics.Changes
-	st := state{map[string]sourceOrder{}, map[string][]member{}, map[int64]int64{}, map[int64]int64{}}
+// readState leaves out the orders that the Scanner holds, and returns their keys.
+func (s analyticsSync) readState(ctx context.Context, tx *storeTx, keys []string) (changes analytics.Changes, held map[string]bool, err error) {
+	st := state{nil, map[string][]member{}, map[int64]int64{}, map[int64]int64{}}
 	orderIDs, customerIDs := splitKeys(keys)
 	var mapping string
 	pgdb.Scan(tx.Queue(`SELECT *, (`+selectMapping+`) FROM (`+selectIssuer+`) issuer`), &changes.Issuer.Store, &changes.Issuer.Schema, &changes.Issuer.LastID, &mapping)
 	pgdb.Scan(tx.Queue(`SELECT orders_snapshot + persons_snapshot FROM identity_scanner`), &changes.Snapshots)
-	tx.readOrders(orderIDs, st.orders)
+	st.orders = tx.readOrders(orderIDs, false)
 	var m member
 	query := tx.Queue(`SELECT profile, order_id, person_id, role FROM identity_members WHERE order_id = ANY($1)`, orderIDs)
 	pgdb.Each(query, []any{&m.profile, &m.orderID, &m.personID, &m.role}, func() error {
@@ -145,31 +165,35 @@ func (s analyticsSync) readState(ctx context.Context, tx *storeTx, keys []string
 		return nil
 	})
 	if err := tx.flush(ctx); err != nil {
-		return changes, err
+		return changes, nil, err
 	}
 	if err := s.checkMapping(mapping); err != nil && len(orderIDs) > 0 {
-		return changes, err
+		return changes, nil, err
 	}
 
 	var summary string
-	query = tx.Queue(`SELECT profile, customer, summary FROM identity_profiles WHERE profile = ANY($1) AND customer <> 0`, slices.Collect(maps.Keys(st.customerOf)))
+	query = tx.Queue(`SELECT profile, customer, summary FROM identity_profiles WHERE profile = ANY($1) AND summary <> ''`, slices.Collect(maps.Keys(st.customerOf)))
 	pgdb.Each(query, []any{&number, &customer, &summary}, func() error {
 		st.customerOf[number], changes.Customers = customer, append(changes.Customers, summary)
 		return nil
 	})
 	if err := tx.flush(ctx); err != nil {
-		return changes, err
+		return changes, nil, err
 	}
 
+	held = map[string]bool{}
 	for _, id := range orderIDs {
-		if sold(s.settings, st.orders[id].row) {
+		switch order := st.orders[id]; {
+		case order.held:
+			held[orderKey(id)] = true
+		case sold(s.settings, order.row):
 			changes.Orders = append(changes.Orders, st.order(id))
-		} else {
+		default:
 			changes.Withdrawn = append(changes.Withdrawn, id)
 		}
 	}
 	changes.Aliases, changes.Erased = st.retired(customerIDs)
-	return changes, nil
+	return changes, held, nil
 }
 
 func splitKeys(keys []string) (orderIDs []string, customerIDs []int64) {
@@ -186,7 +210,7 @@ func splitKeys(keys []string) (orderIDs []string, customerIDs []int64) {
 // order gives no customer to a member whose profile Stage2 has yet to see; Stage2 will then send the order again.
 // Of several orderers, the one with the lowest id gives the order its customer.
 func (st state) order(id string) analytics.Order {
-	order, members := analytics.Order{ID: id, Row: st.orders[id].row}, st.members[id]
+	order, members := analytics.Order{ID: id, Row: st.orders[id].row, JSONNull: st.orders[id].jsonNull}, st.members[id]
 	slices.SortFunc(members, func(a, b member) int { return match.CompareIDs(a.personID, b.personID) })
 	for _, m := range members {
 		customer := st.customerOf[m.profile]

@@ -11,6 +11,7 @@ type group struct {
 	records   []*Record
 	keys      []Key
 	active    bool // it seeks partners; other groups only wait to be found
+	refreshed bool // it may be split
 	links     []Link
 	unsettled bool // a refresh would split it
 	abridged  bool // see Profile.Abridged

@@ -35,13 +35,15 @@ func (j *judge) plan(b Batch) Plan {
 	groups := make([]*group, 0, len(b.Look)+len(b.Candidates))
 	for i, p := range slices.Concat(b.Look, b.Candidates) {
 		records := p.newest()
-		groups = append(groups, &group{customers: []int64{p.ID}, records: records, keys: keysOf(records), active: i < len(b.Look), abridged: p.Abridged})
+		groups = append(groups, &group{customers: []int64{p.ID}, records: records, keys: keysOf(records), abridged: p.Abridged})
+		groups[i].refreshed = i < len(b.Look)
+		groups[i].active = groups[i].refreshed && !p.RefreshOnly
 	}
 	sortGroups(groups)
 
 	var plan Plan
 	groups = slices.DeleteFunc(groups, func(g *group) bool {
-		if !g.active {
+		if !g.refreshed {
 			return false
 		}
 		split, needed := j.refresh(g)

@@ -50,6 +50,8 @@ type Profile struct {
 	// Abridged says that Records are only those that Abridge kept, and any added since. A Split or
 	// Merge of such a profile is not to be applied: load all its records and call Decide again.
 	Abridged bool
+	// RefreshOnly, in Batch.Look, says that the profile may be split, but seeks no duplicates. Others can still find it.
+	RefreshOnly bool
 }
 
 // Fellow is a hash of a fellow traveller's own first name and birth date; its lowest bit says

@@ -1,0 +1,156 @@
+package identity
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/tailrace/tailrace/internal/lib/pgdb"
+	"github.com/tailrace/tailrace/processors/identity/match"
+	"github.com/tailrace/tailrace/processors/identity/person"
+)
+
+// A member whose order is withdrawn, or whose row is deleted or given to somebody else, becomes absent. Its profile
+// keeps keyed hashes of it, and with them its ids and reviews, even if no member is left. The member is back when
+// Stage1 sees the same data in the same setting (placement.go). When the person turns up on another order, or
+// with other contacts, Stage2 recognises them (recognise.go). Once the source has been without the
+// person for identity.remember, Stage2 deletes the hashes, and the profile if that leaves it empty.
+
+// absence is a row of identity_absent.
+type absence struct {
+	id, profile int64
+	memberHashes
+	leftAt time.Time
+	// orderID names the unsold order on which the source has the person. If there is none, deletedAt is set.
+	orderID   string
+	deletedAt pgtype.Timestamptz
+	seen      profileVersion
+}
+
+// absentPrefix cannot be confused with the start of a source's key, being a control character.
+const absentPrefix = "\x1f"
+
+// name takes the place of the member's person id in reviews, rejections, history and the anchors of ids.
+// The source may give the person id to somebody else, and it may be readable, like an e-mail address.
+func (a *absence) name() string { return absentPrefix + strconv.FormatInt(a.id, 10) }
+
+func isAbsent(personID string) bool { return strings.HasPrefix(personID, absentPrefix) }
+
+// expiredAt reports whether the member was to be forgotten before a moment.
+func (a *absence) expiredAt(moment time.Time, remember time.Duration) bool {
+	return a.deletedAt.Valid && a.deletedAt.Time.Add(remember).Before(moment)
+}
+
+// The places in memberHashes.details. They are stored, so a new one goes before detailCount only with a migration.
+const (
+	surnameDetail = iota
+	loyaltyDetail
+	emailDetail
+	phoneDetail
+	addressDetail
+	orderDetail
+	rowDetail
+	roleDetail
+	orderedAtDetail
+	partyDetail // all co-travellers together
+	detailCount
+)
+
+// memberHashes is what is kept of an absent member. Each hash but data also covers the first name, birth date
+// and gender, so it says nothing to someone who does not know those. A missing value has the hash 0.
+type memberHashes struct {
+	// lookup covers only the first name, birth date and gender, and data the whole person.
+	lookup, data int64
+	details      [detailCount]int64
+	coTravellers []int64
+}
+
+// shares reports whether both have a detail, and the same.
+func (h *memberHashes) shares(other *memberHashes, detail int) bool {
+	return h.details[detail] != 0 && h.details[detail] == other.details[detail]
+}
+
+// hashKey is the store's secret. Hashes are stored, so what goes into them must not change.
+type hashKey []byte
+
+func (k hashKey) sum(kind byte, value int64, text string) int64 {
+	input := binary.BigEndian.AppendUint64(append(append(make([]byte, 0, 128), k...), kind), uint64(value)) //nolint:gosec // only the bits matter
+	sum := sha256.Sum256(append(input, text...))
+	return int64(binary.BigEndian.Uint64(sum[:])) //nolint:gosec // likewise
+}
+
+func (k hashKey) lookup(p *person.Person) int64 {
+	return k.sum('n', int64(p.Birth), string(p.Gender)+p.Keys.First)
+}
+
+func (k hashKey) data(m *member) int64 { return k.sum('d', m.fingerprint(), "") }
+
+func (k hashKey) hashes(m *member) memberHashes {
+	p := m.decoded()
+	h := memberHashes{lookup: k.lookup(&p), data: k.data(m)}
+	texts := [detailCount]string{
+		surnameDetail: p.Keys.Last, loyaltyDetail: p.LDE, emailDetail: p.Email, phoneDetail: p.Phone,
+		orderDetail: m.orderID, rowDetail: m.personID, roleDetail: m.role, partyDetail: "with " + string(m.coTravellers),
+	}
+	if p.Keys.House != "" && (p.PostalCode != "" || p.Keys.City != "") {
+		texts[addressDetail] = strings.Join([]string{p.Keys.Street, p.Keys.House, p.PostalCode, p.Keys.City}, "\n")
+	}
+	if !m.orderedAt.IsZero() {
+		texts[orderedAtDetail] = strconv.FormatInt(m.orderedAt.UnixMicro(), 10)
+	}
+	for detail, text := range texts {
+		if text != "" {
+			h.details[detail] = k.sum(byte(detail), h.lookup, text)
+		}
+	}
+	for _, other := range unpack[match.Fellow](m.coTravellers) {
+		h.coTravellers = append(h.coTravellers, k.sum('t', h.lookup, strconv.Itoa(int(other>>1)))) // whatever their role
+	}
+	return h
+}
+
+// readAbsent reads the rows whose column has one of the values.
+func readAbsent[T int64 | string](tx *storeTx, column string, values []T, visit func(*absence)) {
+	var (
+		row     absence
+		details []byte
+	)
+	query := tx.Queue(`
+		SELECT id, profile, lookup, data, details, left_at, coalesce(order_id, ''), deleted_at, `+profileVersionOf("a")+`
+		FROM identity_absent a WHERE `+column+` = ANY($1)`, values)
+	fields := []any{&row.id, &row.profile, &row.lookup, &row.data, &details, &row.leftAt, &row.orderID, &row.deletedAt, &row.seen.version, &row.seen.partedFrom}
+	pgdb.Each(query, fields, func() error {
+		a, hashes := row, unpack[int64](details)
+		a.coTravellers = hashes[copy(a.details[:], hashes):]
+		visit(&a)
+		return nil
+	})
+}
+
+// queueAnyAbsent reads whether there are absent members at all. That spares a first load the search for them.
+func (tx *storeTx) queueAnyAbsent(found *bool) {
+	pgdb.Scan(tx.Queue(`SELECT EXISTS (SELECT FROM identity_absent WHERE profile > 0)`), found)
+}
+
+func (tx *storeTx) insertAbsent(rows []*absence) {
+	insert(tx, "identity_absent", "id, profile, lookup, data, details, left_at, order_id, deleted_at", rows, func(row **absence) []any {
+		a := *row
+		details := pack(slices.Concat(a.details[:], a.coTravellers))
+		return []any{a.id, a.profile, a.lookup, a.data, details, a.leftAt, pgtype.Text{String: a.orderID, Valid: a.orderID != ""}, a.deletedAt}
+	})
+}
+
+func (tx *storeTx) deleteAbsent(rows []*absence) {
+	var keys pairs
+	for _, a := range rows {
+		keys.add(a.profile, a.id)
+	}
+	if len(rows) > 0 {
+		tx.Queue(`DELETE FROM identity_absent WHERE profile = ANY($1) AND id IN (SELECT unnest($2::bigint[]))`, keys.left, keys.right)
+	}
+}

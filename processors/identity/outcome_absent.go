@@ -1,0 +1,139 @@
+package identity
+
+import (
+	"slices"
+
+	"github.com/tailrace/tailrace/processors/identity/match"
+)
+
+// This file holds the part of a round's outcome that concerns members who have left. It does no I/O.
+
+// forgetExpired deletes the absent members whom the source has been without for identity.remember.
+func (o *outcome) forgetExpired() {
+	expired := map[int64]bool{}
+	for number := range o.evaluated {
+		for _, a := range o.absent[number] {
+			if o.expired(a) {
+				o.obsoleteAbsent, o.forgotten[a.name()], expired[a.id] = append(o.obsoleteAbsent, a), true, true
+			}
+		}
+	}
+	for _, p := range o.evaluated {
+		for i, id := range p.parting.by {
+			if expired[id] {
+				p.parting.by[i], p.partingChanged = 0, true
+			}
+		}
+	}
+}
+
+// withdraw takes a profile without members out of analytics. It keeps its ids, history and reviews while a member may come back.
+func (o *outcome) withdraw(p *profile) {
+	o.unindex(p)
+	if p.shown() {
+		o.counts[deleted]++
+		o.withdrawn++
+		o.work.add(Analytics, customerKey(p.customer), o.originOf(p.ID))
+	}
+	if !slices.ContainsFunc(o.absent[p.ID], func(a *absence) bool { return !o.expired(a) }) {
+		o.emptied = append(o.emptied, p.ID)
+		return
+	}
+	o.successors[p.ID] = p.ID
+	o.saved = append(o.saved, savedProfile{profile: profile{Profile: match.Profile{ID: p.ID}, customer: p.customer, evaluatedAt: p.evaluatedAt}})
+}
+
+// restoreIDs sends analytics every id of the customers who are back, since their aliases left with them.
+func (o *outcome) restoreIDs() {
+	for number, ids := range o.ids {
+		p := o.evaluated[number]
+		successor, handled := o.successors[number]
+		if p.customer == 0 || p.shown() || !handled || successor == number && len(p.Records) == 0 && !p.membersMoved {
+			continue
+		}
+		o.withdrawn--
+		for _, id := range ids {
+			o.work.add(Analytics, customerKey(id.customer), o.originOf(number, successor))
+		}
+	}
+}
+
+// followReviews keeps each review with the profile that has someone of both its sides. If there
+// is none, the review is suspended if its sides may meet again when members are back, and dropped if not.
+func (o *outcome) followReviews() {
+	if len(o.reviews) == 0 {
+		return
+	}
+	profileOf := map[string]int64{}
+	for _, p := range o.results {
+		for i := range p.Records {
+			profileOf[p.Records[i].PersonID] = p.ID
+		}
+	}
+	remembered := func(side []string) []string {
+		return slices.DeleteFunc(slices.Clone(side), func(id string) bool { return o.forgotten[id] })
+	}
+	for _, before := range o.reviews {
+		successor, handled := o.successors[before.profile]
+		if !handled {
+			continue
+		}
+		review := before
+		review.link.A, review.link.B = remembered(review.link.A), remembered(review.link.B)
+		if commonProfile(review.link, profileOf) == 0 {
+			review.link.A = o.withStandIn(review.link.A, review.link.B, before.profile, profileOf)
+			review.link.B = o.withStandIn(review.link.B, review.link.A, before.profile, profileOf)
+		}
+		review.profile, review.suspended = commonProfile(review.link, profileOf), false
+		if review.profile == 0 {
+			review.profile, review.suspended = successor, true
+		}
+		switch {
+		case review.suspended && !o.mayResume(review.link, before):
+			o.staleReviews = append(o.staleReviews, review.id)
+		case review.suspended != before.suspended || !sameSides(review.link, before.link):
+			o.changedReviews = append(o.changedReviews, review)
+		case review.profile != before.profile:
+			o.movedReviews.add(review.id, review.profile)
+		}
+	}
+}
+
+// withStandIn adds, to a side of which nobody is present, a member with the data of
+// one who is absent. The person is then back, but on an order that the review did not name.
+func (o *outcome) withStandIn(side, opposite []string, number int64, profileOf map[string]int64) []string {
+	if o.evaluated[number] == nil || slices.ContainsFunc(side, func(id string) bool { return profileOf[id] != 0 }) {
+		return side
+	}
+	wanted := map[int64]bool{}
+	for _, a := range o.absent[number] {
+		wanted[a.data] = wanted[a.data] || slices.Contains(side, a.name())
+	}
+	for i := range o.evaluated[number].Records {
+		if m := memberOf(&o.evaluated[number].Records[i]); wanted[o.key.data(&m)] && !slices.Contains(opposite, m.personID) {
+			return append(side, m.personID)
+		}
+	}
+	return side
+}
+
+func (o *outcome) mayResume(link match.Link, before storedReview) bool {
+	if len(link.A) == 0 || len(link.B) == 0 {
+		return false
+	}
+	p := o.evaluated[before.profile]
+	return before.suspended || p != nil && p.RefreshOnly || slices.ContainsFunc(slices.Concat(link.A, link.B), isAbsent)
+}
+
+func commonProfile(link match.Link, profileOf map[string]int64) int64 {
+	ofA := map[int64]bool{}
+	for _, id := range link.A {
+		ofA[profileOf[id]] = true
+	}
+	for _, id := range link.B {
+		if number := profileOf[id]; number != 0 && ofA[number] {
+			return number
+		}
+	}
+	return 0
+}

@@ -1,0 +1,118 @@
+package identity
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/tailrace/tailrace/config"
+	"github.com/tailrace/tailrace/processors/identity/match"
+)
+
+// split gives each detached part a profile of its own. Absent members and retired ids go with the people they belong to.
+func (o *outcome) split(split match.Split) {
+	kept, from := o.evaluated[split.Kept.ID], o.originOf(split.Kept.ID)
+	if o.settings.OnMerge == config.OldestID {
+		split = keepAnchor(split, o.ids[kept.ID], kept.customer)
+	}
+	parts, profileOf := make([]match.Profile, len(split.Detached)), map[string]int64{}
+	for i, detachment := range split.Detached {
+		parts[i] = match.Profile{ID: o.profileNumbers.next(), Records: detachment.Records}
+		for _, record := range detachment.Records {
+			profileOf[record.PersonID] = parts[i].ID
+			o.moved = append(o.moved, member{profile: parts[i].ID, orderID: record.OrderID, personID: record.PersonID})
+			o.work.add(Analytics, orderKey(record.OrderID), from)
+		}
+		o.record(kept.ID, Detached, detachment.Link)
+		o.decisions = append(o.decisions, decision{parts[i].ID, Detached, detachment.Link})
+	}
+	o.divideAbsent(split.Kept, parts, profileOf)
+
+	var parted parting
+	if kept.RefreshOnly {
+		parted = parting{from: cmp.Or(kept.parting.from, kept.ID), at: o.readAt}
+		for _, a := range o.justLeft(kept.ID) {
+			parted.by = append(parted.by, a.id)
+		}
+	} else {
+		kept.evaluatedAt = o.readAt
+		for _, p := range append(parts, split.Kept) {
+			o.work.add(Stage2, profileKey(p.ID), from)
+		}
+	}
+	kept.membersMoved = true
+	o.save(kept, split.Kept, split.Kept.Keys(), kept.customer)
+	for _, part := range parts {
+		var id int64
+		if o.settings.OnMerge == config.OldestID {
+			id = oldestAnchoredIn(part.ID, o.ids[kept.ID], profileOf, kept.customer)
+		}
+		o.save(&profile{archive: kept.archive, evaluatedAt: kept.evaluatedAt}, part, part.Keys(), id)
+		if parted.from != 0 {
+			o.partings[part.ID] = parted
+		}
+	}
+	o.followAnchors(kept.customer, split.Kept, profileOf, from)
+}
+
+// divideAbsent sends each absent member to the part on its side of a
+// rejection, or else to the one with its data, or else with its first name and birth date.
+func (o *outcome) divideAbsent(kept match.Profile, parts []match.Profile, profileOf map[string]int64) {
+	if len(o.absent[kept.ID]) == 0 {
+		return
+	}
+	byHash, byPerson := map[int64]int64{}, map[string]int64{}
+	for _, p := range append(slices.Clone(parts), kept) { // the kept part comes last, and so wins a tie
+		for i := range p.Records {
+			m := memberOf(&p.Records[i])
+			byHash[o.key.data(&m)], byHash[o.key.lookup(&p.Records[i].Person)], byPerson[m.personID] = p.ID, p.ID, p.ID
+		}
+	}
+	bySide := map[string]int64{}
+	for _, ruling := range o.rejections {
+		for _, side := range [][]string{ruling.A, ruling.B} {
+			if at := slices.IndexFunc(side, func(id string) bool { return byPerson[id] != 0 }); at >= 0 {
+				for _, id := range side {
+					bySide[id] = byPerson[side[at]]
+				}
+			}
+		}
+	}
+	for _, a := range o.absent[kept.ID] {
+		if to := cmp.Or(bySide[a.name()], byHash[a.data], byHash[a.lookup], kept.ID); to != kept.ID && !o.expired(a) {
+			moved := *a
+			moved.profile, profileOf[a.name()] = to, to
+			o.obsoleteAbsent, o.movedAbsent = append(o.obsoleteAbsent, a), append(o.movedAbsent, &moved)
+		}
+	}
+}
+
+// keepAnchor makes the part that stays the one with the person to whom the present id was given. With
+// on_merge: oldest_id that id was theirs alone before any merge, so it must not go to the largest part.
+func keepAnchor(split match.Split, ids []issuedID, present int64) match.Split {
+	at := slices.IndexFunc(ids, func(id issuedID) bool { return id.customer == present })
+	for i := 0; at >= 0 && i < len(split.Detached); i++ {
+		if d := &split.Detached[i]; slices.ContainsFunc(d.Records, func(r match.Record) bool { return r.PersonID == ids[at].anchor }) {
+			split.Kept.Records, d.Records = d.Records, split.Kept.Records
+			d.Link.A, d.Link.B = d.Link.B, d.Link.A
+		}
+	}
+	return split
+}
+
+// oldestAnchoredIn returns the oldest retired id that was given to a person of the part, or 0.
+func oldestAnchoredIn(part int64, ids []issuedID, profileOf map[string]int64, present int64) (oldest int64) {
+	for _, id := range ids {
+		if profileOf[id.anchor] == part && id.customer != present {
+			oldest = olderID(oldest, id.customer)
+		}
+	}
+	return oldest
+}
+
+// olderID ignores an id of 0.
+func olderID(a, b int64) int64 {
+	if a == 0 || b != 0 && b < a {
+		return b
+	}
+	return a
+}
