@@ -14,7 +14,7 @@ import (
 // applyRows matches a batch of the analyzer's events against the index. from is the cursor before the batch.
 func (m *matcher) applyRows(ctx context.Context, events []cdc.Event, from stream.Cursor) error {
 	if len(events) > 0 {
-		m.analyzerVisible.NoteBatch()
+		m.analyzerVisible.noteBatch()
 	}
 	found := m.matchRows(events, from)
 	for t, all := range found {

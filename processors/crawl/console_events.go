@@ -26,7 +26,7 @@ func (l lookUps) add(t *dataType, committed time.Time, records ...console.Record
 // applyRecords brings the indexes up to date with the console's events, and looks up the records
 // that are new or have changed. After an error it can be called again with the same events.
 func (m *matcher) applyRecords(ctx context.Context, events []cdc.Event) error {
-	m.consoleVisible.NoteBatch()
+	m.consoleVisible.noteBatch()
 	return m.verifyAll(ctx, m.indexRecords(events))
 }
 
@@ -180,7 +180,7 @@ func (m *matcher) findKeys(ctx context.Context, reviews *dataType, due map[uint6
 	if len(keyless) == 0 {
 		return nil
 	}
-	if err := m.consoleVisible.Await(ctx); err != nil {
+	if err := m.consoleVisible.await(ctx); err != nil {
 		return err
 	}
 	products, err := reviews.records().Products.Fetch(ctx, parents)

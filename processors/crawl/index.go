@@ -77,7 +77,7 @@ func (x *index) entryOf(record console.Record) *entry {
 	return e
 }
 
-// put stores a record, and reports whether it has to be looked up.
+// put stores a record. It reports whether the record has to be looked up, as all do but an unchanged one that is waiting.
 func (x *index) put(record console.Record) bool {
 	if e := x.entryOf(record); e != nil {
 		e.snapshot = x.snapshot

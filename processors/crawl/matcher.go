@@ -23,7 +23,7 @@ type matcher struct {
 	// letters is set when refused records become dead letters.
 	letters *recordLetters
 
-	consoleVisible, analyzerVisible *mysqldb.Visibility
+	consoleVisible, analyzerVisible *visibility
 
 	// mu guards the following, and the changing fields of each data type. It is never held during I/O.
 	mu    sync.Mutex
@@ -49,7 +49,7 @@ type matches map[*dataType][]candidate
 func (j *Job) newMatcher(types []*dataType) *matcher {
 	m := &matcher{
 		job: j, types: types, cache: rowCache{span: j.cfg.Remember, maxBytes: j.streamBytes / 4},
-		consoleVisible: new(mysqldb.Visibility), analyzerVisible: new(mysqldb.Visibility),
+		consoleVisible: new(visibility), analyzerVisible: new(visibility),
 	}
 	m.writer = newWriter(j.cfg.BatchSize)
 	m.writer.mark, m.writer.finished = j.mark, m.reopenUnmarked
@@ -121,7 +121,7 @@ func (m *matcher) examine(ctx context.Context, t *dataType, candidates []candida
 	m.mu.Unlock()
 
 	if len(unproven) > 0 {
-		if err := m.analyzerVisible.Await(ctx); err != nil {
+		if err := m.analyzerVisible.await(ctx); err != nil {
 			return nil, err
 		}
 	}

@@ -58,10 +58,10 @@ func TestBackDatedRowsAreNoOffset(t *testing.T) {
 }
 
 func TestOnlyUnequalOffsetsHoldCrawlsBack(t *testing.T) {
-	column := func(columnType string, hours time.Duration, commits int) tableOffset {
+	column := func(columnType string, hours, commits int) tableOffset {
 		return tableOffset{
 			timeColumn: timeColumn{table: new(mysqldb.Table), Column: &mysqldb.Column{Type: columnType}},
-			offset:     offset{Ahead: hours * time.Hour, Exact: true, Commits: commits},
+			offset:     offset{Ahead: time.Duration(hours) * time.Hour, Exact: true, Commits: commits},
 		}
 	}
 	for name, c := range map[string]struct {

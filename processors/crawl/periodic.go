@@ -78,7 +78,7 @@ func (v *verifier) dropObsoleteLetters(ctx context.Context) (matches, error) {
 		if len(changes) == 0 || v.isPaused(t) {
 			continue
 		}
-		err := v.consoleVisible.Await(ctx)
+		err := v.consoleVisible.await(ctx)
 		if err == nil {
 			unmarked[t], err = v.letters.dropObsolete(ctx, t, changes)
 		}

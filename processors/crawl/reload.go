@@ -52,7 +52,7 @@ func (m *matcher) reload(ctx context.Context, t *dataType, stopEvents sync.Locke
 	stopEvents.Lock()
 	defer stopEvents.Unlock()
 	t.tables.Store(described)
-	if err := errors.Join(m.consoleVisible.Await(ctx), m.analyzerVisible.Await(ctx)); err != nil {
+	if err := errors.Join(m.consoleVisible.await(ctx), m.analyzerVisible.await(ctx)); err != nil {
 		return err
 	}
 	if err := m.loadIndex(ctx, t); err != nil {

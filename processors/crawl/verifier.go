@@ -90,10 +90,10 @@ func (j *Job) newLiveMatcher(ctx context.Context) (*matcher, error) {
 	}
 	m := j.newMatcher(types)
 	m.writer.mark = j.markAndTellSlack
-	if m.consoleVisible, err = j.console.Source().Visibility(ctx); err != nil {
+	if m.consoleVisible, err = newVisibility(ctx, j.console.Source()); err != nil {
 		return nil, err
 	}
-	m.analyzerVisible, err = j.analyzer.Visibility(ctx)
+	m.analyzerVisible, err = newVisibility(ctx, j.analyzer)
 	return m, err
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/cdc/consume"
 	"github.com/tailrace/tailrace/internal/lib/clock"
+	"github.com/tailrace/tailrace/internal/lib/wake"
 	"github.com/tailrace/tailrace/sinks/console"
 )
 
@@ -32,7 +33,15 @@ func (r refusedRecord) describe() error {
 }
 
 // isolateRefused halves each refused batch until the records to blame are found. The others are written on the way.
+// It takes only the newest few batches at a time, so that a good record in a new batch does not wait for all the older ones.
 func (w *writer) isolateRefused(ctx context.Context, writes []*write) {
+	if older := len(writes) - 2*retryConnections*w.batchSize; older > 0 {
+		w.mu.Lock()
+		w.refused.writes = slices.Concat(writes[:older], w.refused.writes)
+		wake.Up(w.refused.filled)
+		w.mu.Unlock()
+		writes = writes[older:]
+	}
 	causes := map[*write]error{}
 	inBatches(writes, w.batchSize, retryConnections, func(batch []*write) {
 		_ = consume.Bisect(batch, func(part []*write) error { // neither function returns any other error
@@ -105,7 +114,7 @@ func (w *writer) retryDelayed(ctx context.Context, writes []*write) {
 	w.mu.Unlock()
 
 	inBatches(free, w.batchSize, retryConnections, func(batch []*write) { w.attemptUnlocked(ctx, batch) })
-	singles, deadline := append(blockedElsewhere, locked...), time.Now().Add(time.Second)
+	singles, deadline := slices.Concat(blockedElsewhere, locked), time.Now().Add(time.Second)
 	for len(singles) > 0 && time.Now().Before(deadline) && ctx.Err() == nil {
 		next := min(len(singles), retryConnections)
 		attempt := w.attempt

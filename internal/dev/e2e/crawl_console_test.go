@@ -73,27 +73,27 @@ func TestCrawlMakesADeadLetterOfAnyRefusal(t *testing.T) {
 		WHEN 6 THEN SET NEW.status = 0;
 		ELSE IF NEW.id < 1000 THEN SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = NEW.keyword; END IF;
 		END CASE; END IF`)
-	site.queueQueries(1, 306, "private-word")
+	site.queueQueries(1, 506, "private-word")
 	site.queueQuery(1000, "later")
 	webhook, slack := crawlSlack(t)
 	app := site.start(t, "slack_webhook: "+webhook)
 
 	site.crawlQuery("private-word")
 	site.crawlQuery("later")
-	assert.Contains(t, app.Try("wait", "--timeout", "60s").Stderr, "305 dead letters")
+	assert.Contains(t, app.Try("wait", "--timeout", "60s").Stderr, "505 dead letters")
 	assert.Equal(t, []string{"6", "1000"}, site.console.Strings("SELECT id FROM summary_wishlist_search_queries WHERE crawl_status = 2 ORDER BY id"))
 	testkit.Eventually(t, "Slack hears of the letters", func() bool { return strings.Contains(slack(), "dead letter") })
 	assert.NotContains(t, app.Log()+slack()+app.Try("status").Stdout, "private-word")
 	oneCause := fmt.Sprintf("a record of %s.summary_wishlist_search_queries (MySQL error 1644, SQLSTATE 45000)", site.console.Name)
-	assert.Equal(t, 300, strings.Count(app.Run("dead-letters", "list", "--json"), oneCause))
+	assert.Equal(t, 500, strings.Count(app.Run("dead-letters", "list", "--json"), oneCause))
 
 	// A letter goes when its record fails, is deleted, is queued again or is marked; also while tailrace is stopped.
 	site.console.Exec(`UPDATE summary_wishlist_search_queries SET crawl_status = 3 WHERE id BETWEEN 7 AND 106;
-		DELETE FROM summary_wishlist_search_queries WHERE id BETWEEN 107 AND 206`)
+		DELETE FROM summary_wishlist_search_queries WHERE id BETWEEN 107 AND 406`)
 	assert.Contains(t, app.Try("wait").Stderr, "105 dead letters")
 	app.Stop()
 	site.analyzer.Exec("TRUNCATE t_sq_rankings")
-	site.console.Exec("UPDATE summary_wishlist_search_queries SET updated_at = ? WHERE id BETWEEN 207 AND 306", crawlLater)
+	site.console.Exec("UPDATE summary_wishlist_search_queries SET updated_at = ? WHERE id BETWEEN 407 AND 506", crawlLater)
 	site.console.Exec("DROP TRIGGER picky")
 	app.Start().Wait()
 	assert.Equal(t, 7, site.console.Int("SELECT COUNT(*) FROM summary_wishlist_search_queries WHERE crawl_status = 2"))
