@@ -31,6 +31,8 @@ type Config struct {
 	Identity *Identity          `yaml:"identity"`
 	Crawl    *Crawl             `yaml:"crawl"`
 	Alerts   Alerts             `yaml:"alerts"`
+	// Users may sign in to the dashboard without knowing Secret.
+	Users Users `yaml:"users"`
 }
 
 // HTTP configures the dashboard, metrics and health listener.
@@ -137,7 +139,7 @@ func (c *Config) complete() error {
 			return err
 		}
 	}
-	return c.Alerts.complete(c.Crawl)
+	return cmp.Or(c.Alerts.complete(c.Crawl), c.Users.complete())
 }
 
 func checkListen(key, address string) error {

@@ -26,7 +26,9 @@ type app struct {
 	alerts     *slack.Notifier
 	processors processors.Set
 	// owner is set once NATS is connected.
-	owner   *ownership.Installation
+	owner *ownership.Installation
+	// bus is nil until the command has connected.
+	bus     *stream.Bus
 	closers []func()
 }
 
@@ -37,7 +39,11 @@ func (a *app) action(do func(ctx context.Context, args []string) error) func(*co
 		if err := a.load(cmd.Context()); err != nil {
 			return err
 		}
-		return do(cmd.Context(), args)
+		if err := do(cmd.Context(), args); err != nil {
+			return err
+		}
+		a.recordCommand(cmd, args)
+		return nil
 	}
 }
 
@@ -76,7 +82,7 @@ func (a *app) connect(ctx context.Context, role broker.Role) (*stream.Bus, error
 	if err != nil {
 		return nil, err
 	}
-	a.closers = append(a.closers, b.Close)
+	a.bus, a.closers = b.Bus, append(a.closers, b.Close)
 	a.owner = ownership.New(a.config, a.sources, a.processors, b.Bus)
 	return b.Bus, nil
 }

@@ -37,12 +37,14 @@ func newRoot() *cobra.Command {
 	root.PersistentFlags().StringVarP(&a.path, "config", "c", "tailrace.yaml", "config file")
 	root.PersistentFlags().StringVar(&logLevel, "log-level", "info", "debug, info, warn or error")
 	root.AddCommand(
+		auditCommand(a),
 		checkCommand(a),
 		customerCommand(a),
 		dashboardCommand(a),
 		deadLettersCommand(a),
 		demoCommand(),
 		initCommand(a),
+		passwordCommand(),
 		replayCommand(a),
 		reviewCommand(a),
 		runCommand(a),

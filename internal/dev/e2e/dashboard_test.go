@@ -63,7 +63,9 @@ func (b *browser) do(steps ...chromedp.Action[chromedp.Void]) {
 // texts returns the text of every element that matches, joined by "|".
 func (b *browser) texts(selector string) string {
 	script := fmt.Sprintf(`[...document.querySelectorAll(%q)].map((e) => e.textContent).join('|')`, selector)
-	text, _ := chromedp.Run(b.ctx, chromedp.Evaluate[string](script)) // it fails while a page loads
+	ctx, cancel := context.WithTimeout(b.ctx, testkit.Patience)
+	defer cancel()
+	text, _ := chromedp.Run(ctx, chromedp.Evaluate[string](script)) // it fails while a page loads
 	return text
 }
 
@@ -174,7 +176,7 @@ func TestDashboardInABrowser(t *testing.T) {
 	b.see(".sign-in", "Sign in")
 	b.do(chromedp.Navigate("about:blank"), chromedp.Navigate(link))
 	b.see(".sign-in .notice", "has been used")
-	b.fill(".sign-in input", secretOf(t, a.App)+kb.Enter)
+	b.fill(".sign-in [name=secret]", secretOf(t, a.App)+kb.Enter)
 	b.see(".pipeline", "scanner")
 
 	t.Log("a run that has gone, and come back")

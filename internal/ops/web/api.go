@@ -10,8 +10,6 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/rs/zerolog"
-
 	"github.com/tailrace/tailrace/cdc/consume"
 	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/internal/ops/monitor"
@@ -23,27 +21,6 @@ const (
 	pageSize       = 50
 	requestTimeout = 20 * time.Second
 )
-
-// api routes the requests that need a session.
-func (s *Server) api() http.Handler {
-	mux := http.NewServeMux()
-	mux.Handle("GET /api/status", answer(s.status))
-	mux.Handle("GET /api/tables", answer(s.tables))
-	mux.Handle("GET /api/sources/{source}/events", answer(s.events))
-	mux.Handle("GET /api/dead-letters", answer(s.deadLetters))
-	mux.Handle("POST /api/dead-letters/{id}/retry", s.onLetter(repair.Kit.Retry))
-	mux.Handle("POST /api/dead-letters/{id}/drop", s.onLetter(repair.Kit.Drop))
-	if s.customers != nil {
-		s.routeCustomers(mux)
-	}
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if err := s.gate.admit(r); err != nil {
-			fail(w, err)
-			return
-		}
-		mux.ServeHTTP(w, r)
-	})
-}
 
 // refusal is an error that the request itself is to blame for.
 type refusal struct {
@@ -76,18 +53,6 @@ func answer[T any](find func(*http.Request) (T, error)) http.HandlerFunc {
 		w.Header().Set("Content-Type", "application/json")
 		_ = json.NewEncoder(w).Encode(value) // the browser may have gone
 	}
-}
-
-// action serves a change, and leaves a trace of it in the log.
-func (s *Server) action(do func(*http.Request) error) http.HandlerFunc {
-	return answer(func(r *http.Request) (string, error) {
-		if err := do(r); err != nil {
-			return "", err
-		}
-		s.monitor.Refresh()
-		zerolog.Ctx(r.Context()).Info().Str("action", r.URL.Path).Str("from", r.RemoteAddr).Msg("done on the dashboard")
-		return "done", nil
-	})
 }
 
 func decode[T any](r *http.Request) (value T, err error) {

@@ -4,17 +4,18 @@ import (
 	"net/http"
 	"net/url"
 
+	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/processors/identity"
 	"github.com/tailrace/tailrace/sinks/analytics"
 )
 
 // routeCustomers adds what the Customers and Review pages ask for.
-func (s *Server) routeCustomers(mux *http.ServeMux) {
-	mux.Handle("GET /api/customers", answer(s.search))
-	mux.Handle("GET /api/customers/{id}", answer(s.customer))
-	mux.Handle("GET /api/reviews", answer(s.reviews))
-	mux.Handle("POST /api/reviews/{id}/confirm", s.action(s.confirm))
-	mux.Handle("POST /api/reviews/{id}/reject", s.action(s.reject))
+func (s *Server) routeCustomers(route router) {
+	route("GET /api/customers", config.Viewer, answer(s.search))
+	route("GET /api/customers/{id}", config.Viewer, answer(s.customer))
+	route("GET /api/reviews", config.Viewer, answer(s.reviews))
+	route("POST /api/reviews/{id}/confirm", config.Reviewer, s.action(s.confirm))
+	route("POST /api/reviews/{id}/reject", config.Reviewer, s.action(s.reject))
 }
 
 // search takes its query from a header, since proxies log addresses and a query is personal data.

@@ -28,11 +28,15 @@ type Server struct {
 	// customers is nil if the config has no identity section.
 	customers *identity.Store
 	gate      *gate
+	signOuts  *signOuts
 }
 
-// NewServer returns a server that lets in those who know the secret. The kit needs no Bus: the monitor has it.
+// NewServer returns a server that lets in the configured users and those who know the secret. The kit needs no Bus: the monitor has it.
 func NewServer(m *monitor.Monitor, kit repair.Kit, customers *identity.Store, secret string) *Server {
-	return &Server{monitor: m, kit: kit, customers: customers, gate: newGate(secret)}
+	return &Server{
+		monitor: m, kit: kit, customers: customers, gate: newGate(secret, kit.Config.Users),
+		signOuts: &signOuts{bus: m.Bus, ended: expiries{}},
+	}
 }
 
 //go:embed static

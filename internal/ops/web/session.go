@@ -1,103 +1,87 @@
 package web
 
 import (
-	"crypto/hmac"
-	"crypto/rand"
-	"crypto/sha256"
-	"encoding/base64"
-	"fmt"
-	"net"
 	"net/http"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
 
+	"golang.org/x/crypto/bcrypt"
 	"golang.org/x/time/rate"
-)
 
-// A session is a signed token that the page keeps and sends in a header. A cookie would also go to
-// every other port of the host, and along with requests that other sites cause.
-
-// purpose is signed into a token, so that a sign-in ticket cannot be used as a session or the other way round.
-type purpose string
-
-const (
-	session purpose = "session"
-	ticket  purpose = "ticket"
-
-	sessionLife = 12 * time.Hour
-	ticketLife  = time.Hour
+	"github.com/tailrace/tailrace/config"
 )
 
 var (
-	errSignedOut   = refusal{http.StatusUnauthorized, "sign in first, or send the header Authorization: Bearer <secret>"}
-	errWrongSecret = refusal{http.StatusUnauthorized, "that is not the secret"}
-	errSpentTicket = refusal{http.StatusUnauthorized, "this link has been used or has expired; `tailrace dashboard` prints a new one"}
-	errGuessing    = refusal{http.StatusTooManyRequests, "too many wrong secrets; wait a moment, or use the link that `tailrace dashboard` prints"}
+	errSignedOut     = refusal{http.StatusUnauthorized, "sign in first, or send the header Authorization: Bearer <secret>"}
+	errWrongSecret   = refusal{http.StatusUnauthorized, "that is not the secret"}
+	errWrongPassword = refusal{http.StatusUnauthorized, "the name or the password is wrong"}
+	errSpentTicket   = refusal{http.StatusUnauthorized, "this link has been used or has expired; `tailrace dashboard` prints a new one"}
+	errGuessing      = refusal{http.StatusTooManyRequests, "too many wrong tries; wait a moment, or use the link that `tailrace dashboard` prints"}
 )
 
-// URL returns the dashboard's address as seen from its own host.
-func URL(listen string) string {
-	host, port, _ := net.SplitHostPort(listen)
-	if host == "" || net.ParseIP(host).IsUnspecified() {
-		host = "127.0.0.1"
-	}
-	return "http://" + net.JoinHostPort(host, port) + "/"
+// user is whoever sent a request.
+type user struct {
+	Name string          `json:"name"`
+	Role config.UserRole `json:"role"`
+	// session is zero for a script that sent the secret itself.
+	session token
 }
 
-// SignInLink returns a link that signs one browser in to a `run` that is already up. It lasts an hour,
-// and does not give the secret away. Browsers keep the part after # out of requests, and so out of logs.
-func SignInLink(listen, secret string) string {
-	return URL(listen) + "#/enter/" + mint(secret, ticket, time.Now())
-}
+// secretHolder is the user who has the secret, or a link made with it. No configured name can have a space.
+var secretHolder = user{Name: "the secret", Role: config.Operator}
 
-func mint(secret string, kind purpose, at time.Time) string {
-	claim := strconv.FormatInt(at.UnixMilli(), 36) + "-" + rand.Text()[:8]
-	return claim + "." + sign(secret, kind, claim)
-}
-
-func sign(secret string, kind purpose, claim string) string {
-	mac := hmac.New(sha256.New, []byte(secret))
-	fmt.Fprintf(mac, "tailrace %s %s", kind, claim)
-	return base64.RawURLEncoding.EncodeToString(mac.Sum(nil)[:18])
-}
-
-// gate decides who is signed in. Copies that share a secret accept each other's sessions.
+// gate checks credentials and sessions. Copies that share a secret accept each other's sessions.
 type gate struct {
 	secret string
+	users  config.Users
 	opened time.Time
+	// guesses slows down wrong tries at the secret, and passwordGuesses those at each user's password.
+	// Names that nobody has share the limiter under "".
+	guesses         *rate.Limiter
+	passwordGuesses map[string]*rate.Limiter
 
-	mu      sync.Mutex
-	spent   map[string]bool
-	guesses *rate.Limiter
+	mu    sync.Mutex
+	spent map[string]bool // tickets
 }
 
-func newGate(secret string) *gate {
-	return &gate{secret: secret, opened: time.Now().Truncate(time.Millisecond), spent: map[string]bool{}, guesses: rate.NewLimiter(1, 20)}
-}
-
-// minted returns when a genuine token was made, and the zero time for any other text.
-func (g *gate) minted(kind purpose, token string) time.Time {
-	claim, signature, _ := strings.Cut(token, ".")
-	at, _, _ := strings.Cut(claim, "-")
-	millis, err := strconv.ParseInt(at, 36, 64)
-	if err != nil || !hmac.Equal([]byte(signature), []byte(sign(g.secret, kind, claim))) {
-		return time.Time{}
+func newGate(secret string, users config.Users) *gate {
+	newLimiter := func() *rate.Limiter { return rate.NewLimiter(1, 20) }
+	g := &gate{
+		secret: secret, users: users, opened: time.Now().Truncate(time.Millisecond),
+		guesses: newLimiter(), passwordGuesses: map[string]*rate.Limiter{"": newLimiter()}, spent: map[string]bool{},
 	}
-	return time.UnixMilli(millis)
+	for name := range users {
+		g.passwordGuesses[name] = newLimiter()
+	}
+	return g
 }
 
-// admit accepts a session, or from scripts the secret itself.
-func (g *gate) admit(r *http.Request) error {
-	token, given := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
-	switch minted := g.minted(session, token); {
-	case time.Since(minted) < sessionLife:
-		return nil
-	case !given || !minted.IsZero():
-		return errSignedOut
+// sign uses the user's password hash too, so that changing the password or removing the user ends their sessions.
+func (g *gate) sign(t token, kind purpose) string {
+	return t.signed(g.secret+g.users[t.user].PasswordHash, kind)
+}
+
+// genuine reads a token that this installation made, however old.
+func (g *gate) genuine(text string, kind purpose) (token, bool) {
+	t, ok := parseToken(text)
+	_, known := g.users[t.user]
+	return t, ok && (known || t.user == "") && equalSecrets(text, g.sign(t, kind))
+}
+
+// admit accepts a session, or from scripts the secret itself. It does not know whether the session was signed out.
+func (g *gate) admit(r *http.Request) (user, error) {
+	text, given := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
+	switch t, genuine := g.genuine(text, session); {
+	case !given || genuine && time.Since(t.made) >= sessionLife:
+		return user{}, errSignedOut
+	case !genuine:
+		return secretHolder, g.checkSecret(text)
+	case t.user == "":
+		return user{secretHolder.Name, secretHolder.Role, t}, nil
+	default:
+		return user{t.user, g.users[t.user].Role, t}, nil
 	}
-	return g.checkSecret(token)
 }
 
 func (g *gate) checkSecret(guess string) error {
@@ -106,41 +90,68 @@ func (g *gate) checkSecret(guess string) error {
 	switch {
 	case g.guesses.Tokens() < 1:
 		return errGuessing
-	case hmac.Equal([]byte(sign(guess, "", "")), []byte(sign(g.secret, "", ""))):
+	case equalSecrets(guess, g.secret):
 		return nil
 	}
 	g.guesses.Allow()
 	return errWrongSecret
 }
 
+// hashOfNobody is checked in place of a missing user's, so that the time taken does not tell which names exist.
+var hashOfNobody = sync.OnceValue(func() string {
+	hash, _ := bcrypt.GenerateFromPassword(nil, bcrypt.DefaultCost) // fails only on a long password
+	return string(hash)
+})
+
+// checkPassword returns the user's name as the config has it. Every try counts against the limit, as each is slow to check.
+func (g *gate) checkPassword(typed, password string) (string, error) {
+	name, configured, found := g.users.Named(typed)
+	if !found {
+		name, configured.PasswordHash = "", hashOfNobody()
+	}
+	if !g.passwordGuesses[name].Allow() {
+		return "", errGuessing
+	}
+	if bcrypt.CompareHashAndPassword([]byte(configured.PasswordHash), []byte(password)) != nil || !found {
+		return "", errWrongPassword
+	}
+	return name, nil
+}
+
 // redeem accepts a sign-in ticket once. It refuses one made before this process started, which may have been used already.
-func (g *gate) redeem(token string) error {
+func (g *gate) redeem(text string) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if minted := g.minted(ticket, token); minted.Before(g.opened) || time.Since(minted) > ticketLife || g.spent[token] {
+	if t, genuine := g.genuine(text, ticket); !genuine || t.made.Before(g.opened) || time.Since(t.made) > ticketLife || g.spent[text] {
 		return errSpentTicket
 	}
-	g.spent[token] = true
+	g.spent[text] = true
 	return nil
 }
 
+// credentials are a ticket, a name with a password, or the secret.
 type credentials struct {
-	Secret string `json:"secret"`
-	Ticket string `json:"ticket"`
+	Ticket   string `json:"ticket"`
+	Name     string `json:"name"`
+	Password string `json:"password"`
+	Secret   string `json:"secret"`
 }
 
-// signIn trades the secret or a ticket for a session.
+// signIn trades credentials for a session.
 func (g *gate) signIn(r *http.Request) (string, error) {
+	var name string
 	given, err := decode[credentials](r)
 	switch {
 	case err != nil:
 	case given.Ticket != "":
 		err = g.redeem(given.Ticket)
+	case given.Name != "":
+		name, err = g.checkPassword(given.Name, given.Password)
 	default:
 		err = g.checkSecret(strings.TrimSpace(given.Secret))
 	}
 	if err != nil {
 		return "", err
 	}
-	return mint(g.secret, session, time.Now()), nil
+	return g.sign(newToken(name, time.Now()), session), nil
 }

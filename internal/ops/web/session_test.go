@@ -1,6 +1,7 @@
 package web
 
 import (
+	"encoding/hex"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -13,26 +14,41 @@ import (
 	"github.com/tailrace/tailrace/config"
 )
 
-func bearing(token string) *http.Request {
+func admit(g *gate, bearer string) error {
 	r := httptest.NewRequest(http.MethodGet, "/api/status", nil)
-	r.Header.Set("Authorization", "Bearer "+token)
-	return r
+	r.Header.Set("Authorization", "Bearer "+bearer)
+	_, err := g.admit(r)
+	return err
+}
+
+func mint(secret string, kind purpose, at time.Time) string {
+	return newToken("", at).signed(secret, kind)
+}
+
+func TestASessionEndsWithItsUsersPassword(t *testing.T) {
+	before := newGate("secret", config.Users{"desk": {Role: config.Viewer, PasswordHash: "one"}, "ops": {Role: config.Operator, PasswordHash: "one"}})
+	made := newToken("desk", time.Now())
+	text := before.sign(made, session)
+	assert.NoError(t, admit(before, text))
+	assert.Error(t, admit(newGate("secret", config.Users{"desk": {PasswordHash: "two"}}), text))
+	assert.Error(t, admit(newGate("secret", nil), text))
+	assert.Error(t, admit(before, strings.Replace(text, hex.EncodeToString([]byte("desk")), hex.EncodeToString([]byte("ops")), 1)), "another name needs a new signature")
 }
 
 func TestSessionsAreBoundToSecretPurposeAndTime(t *testing.T) {
-	g, now := newGate("secret"), time.Now()
-	assert.NoError(t, g.admit(bearing(mint("secret", session, now))))
-	assert.NoError(t, g.admit(bearing("secret")))
-	assert.Error(t, g.admit(bearing("")))
-	assert.Error(t, g.admit(bearing(mint("another", session, now))))
-	assert.Error(t, g.admit(bearing(mint("secret", ticket, now))))
-	assert.Error(t, g.admit(bearing(mint("secret", session, now.Add(-sessionLife-time.Second)))))
-	assert.Error(t, g.admit(bearing("1"+mint("secret", session, now))), "a later date needs a new signature")
+	g, now := newGate("secret", nil), time.Now()
+	assert.NoError(t, admit(g, mint("secret", session, now)))
+	assert.NoError(t, admit(g, "secret"))
+	assert.Error(t, admit(g, ""))
+	assert.Error(t, admit(g, mint("another", session, now)))
+	assert.Error(t, admit(g, mint("secret", ticket, now)))
+	assert.Error(t, admit(g, mint("secret", session, now.Add(-sessionLife-time.Second))))
+	assert.Error(t, admit(g, "1"+mint("secret", session, now)), "a later date needs a new signature")
 }
 
 func TestALinkWorksOnce(t *testing.T) {
 	early := mint("secret", ticket, time.Now().Add(-time.Second))
-	g := newGate("secret")
+	g := newGate("secret", nil)
 	token, found := strings.CutPrefix(SignInLink("0.0.0.0:8080", "secret"), "http://127.0.0.1:8080/#/enter/")
 	require.True(t, found)
 	assert.NoError(t, g.redeem(token))
@@ -45,13 +61,13 @@ func TestALinkWorksOnce(t *testing.T) {
 }
 
 func TestGuessingLocksOutNeitherSessionsNorLinks(t *testing.T) {
-	g := newGate("secret")
+	g := newGate("secret", nil)
 	g.guesses.SetLimit(1.0 / 3600)
 	for range g.guesses.Burst() {
 		require.ErrorIs(t, g.checkSecret("guess"), errWrongSecret)
 	}
 	assert.ErrorIs(t, g.checkSecret("secret"), errGuessing, "or the limit would not slow a guesser")
-	assert.NoError(t, g.admit(bearing(mint("secret", session, time.Now()))))
+	assert.NoError(t, admit(g, mint("secret", session, time.Now())))
 	assert.NoError(t, g.redeem(mint("secret", ticket, time.Now())))
 }
 

@@ -13,26 +13,45 @@ const parse = (text) => JSON.parse(text, (_, value, { source }) =>
 
 export const signedIn = () => localStorage.getItem('session') !== null;
 
-/** Takes {secret} or {ticket}. */
+/** Takes {name, password}, {secret} or {ticket}. */
 export async function signIn(credentials) {
   localStorage.setItem('session', await request('session', { method: 'POST', body: JSON.stringify(credentials) }));
 }
 
-/** Reloads the page, so that no personal data stays in it. */
+/** Ends the session on every copy of tailrace. If tailrace does not answer, this browser forgets it all the same. */
 export function signOut() {
+  request('session', { method: 'DELETE' }, 3000).finally(forget).catch(() => {});
+}
+
+/** Reloads the page, so that no personal data stays in it. */
+function forget() {
   localStorage.removeItem('session');
   location.reload();
 }
 
-export const get = (path, headers) => request(path, { headers });
-export const post = (path) => request(path, { method: 'POST' });
+// Another tab has signed out, or signed in as somebody else.
+addEventListener('storage', ({ key }) => { if (key === 'session' || key === null) location.reload(); });
 
-async function request(path, options) {
+let user;
+
+/** Returns {name, role} once loadUser has. */
+export const currentUser = () => user;
+export async function loadUser() { user = await get('session'); }
+
+const roles = ['viewer', 'reviewer', 'operator'];
+/** Says whether the user's role includes another. The server checks too; this only hides what it would refuse. */
+export const may = (role) => roles.indexOf(user?.role) >= roles.indexOf(role);
+
+export const get = (path, headers) => request(path, { headers });
+export const post = (path, body) => request(path, { method: 'POST', body: JSON.stringify(body) });
+
+async function request(path, options, timeout = 25_000) {
   const headers = { ...options.headers, Authorization: `Bearer ${localStorage.getItem('session')}` };
-  const response = await fetch(`api/${path}`, { ...options, headers, signal: AbortSignal.timeout(25_000) })
+  const response = await fetch(`api/${path}`, { ...options, headers, signal: AbortSignal.timeout(timeout) })
     .catch(() => { throw new Error('tailrace does not answer'); });
+  const signingIn = path === 'session' && options.method === 'POST';
   const text = await response.text();
   if (response.ok) return parse(text);
-  if (path !== 'session' && [401, 429].includes(response.status)) signOut();
+  if (!signingIn && [401, 429].includes(response.status)) forget();
   throw Object.assign(new Error(text.trim()), { status: response.status });
 }

@@ -4,6 +4,7 @@
 // It keeps its own state, and calls draw when that has changed.
 
 import * as api from './api.js';
+import { audit } from './audit.js';
 import { record } from './charts.js';
 import { customer, customers } from './customers.js';
 import { h, patch } from './dom.js';
@@ -16,10 +17,11 @@ import { failure, icon, prose } from './widgets.js';
 
 const sections = [
   { path: '', title: 'Overview', icon: 'pulse', page: overview },
-  { path: 'events', title: 'Events', icon: 'list', page: events },
-  { path: 'dead-letters', title: 'Dead letters', icon: 'tray', page: letters, tone: 'bad', badge: (status) => sum(status.consumers, (c) => c.dead_letters) },
+  { path: 'events', title: 'Events', icon: 'list', page: events, role: 'operator' },
+  { path: 'dead-letters', title: 'Dead letters', icon: 'tray', page: letters, role: 'operator', tone: 'bad', badge: (status) => sum(status.consumers, (c) => c.dead_letters) },
   { path: 'customers', title: 'Customers', icon: 'people', page: customers, detail: customer, processor: 'identity' },
   { path: 'review', title: 'Review', icon: 'merge', page: review, processor: 'identity', tone: 'accent', badge: (status) => status.identity?.reviews },
+  { path: 'audit', title: 'Audit log', icon: 'clock', page: audit },
 ];
 
 let status, silence, refusal, section, page;
@@ -41,6 +43,7 @@ const brand = () => h('a.brand', { href: '#/' }, h('img', { src: 'logo.svg', alt
 
 function navigation() {
   const configured = (entry) => !entry.processor || status?.consumers.some((c) => c.processor === entry.processor);
+  const offered = (entry) => configured(entry) && api.may(entry.role ?? 'viewer');
   const link = (entry) => {
     const badge = status && entry.badge?.(status);
     return h('a', { href: `#/${entry.path}`, 'aria-current': entry === section && 'page' },
@@ -49,11 +52,11 @@ function navigation() {
   const [tone, health] = silence ? ['bad', 'No answer'] : status?.healthy ? ['good', 'Healthy'] : ['bad', 'Needs attention'];
   return h('header.top', h('div',
     brand(),
-    h('nav', sections.filter(configured).map(link)),
+    h('nav', sections.filter(offered).map(link)),
     h('div.tools',
       status && h(`a.state.${tone}`, { href: '#/' }, health),
       h('button.quiet', { onclick: switchTheme, title: 'Light or dark', 'aria-label': 'Light or dark' }, icon('contrast')),
-      h('button.quiet', { onclick: api.signOut, title: 'Sign out', 'aria-label': 'Sign out' }, icon('exit')))));
+      h('button.quiet', { onclick: api.signOut, title: `Sign out ${api.currentUser()?.name ?? ''}`, 'aria-label': 'Sign out' }, icon('exit')))));
 }
 
 function switchTheme() {
@@ -69,20 +72,22 @@ function applyTheme() {
 function signInForm() {
   const onsubmit = (event) => {
     event.preventDefault();
-    enter({ secret: event.target.elements.secret.value });
+    const { user, secret } = event.target.elements;
+    enter(user.value.trim() ? { name: user.value, password: secret.value } : { secret: secret.value });
   };
   return h('form.card.sign-in', { onsubmit },
     brand(),
-    h('label', 'Secret', h('input', { name: 'secret', type: 'password', autocomplete: 'current-password', required: true, autofocus: true })),
+    h('label', 'Name', h('input', { name: 'user', autocomplete: 'username', autocapitalize: 'none', autofocus: true })),
+    h('label', 'Password', h('input', { name: 'secret', type: 'password', autocomplete: 'current-password', required: true })),
     h('button.primary', 'Sign in'),
     failure(refusal),
-    h('p.muted', prose('It is `secret` in the config or, if that is not set, in the file `secret` under `data_dir`. Or run `tailrace dashboard` for a link that signs you in.')));
+    h('p.muted', prose('Operators can leave the name empty and give the secret: `secret` in the config, or else the file `secret` under `data_dir`. Or run `tailrace dashboard` for a link that signs you in.')));
 }
 
 async function enter(credentials) {
   refusal = await api.signIn(credentials).catch((error) => error);
   route();
-  await look();
+  await refresh();
 }
 
 function route() {
@@ -98,9 +103,10 @@ function route() {
   return draw();
 }
 
-async function look() {
+async function refresh() {
   if (!api.signedIn() || document.hidden) return;
   try {
+    if (!api.currentUser()) await api.loadUser();
     status = await api.get('status');
     silence = null;
     record(status);
@@ -121,7 +127,7 @@ if (JSON.rawJSON) {
   applyTheme();
   await route();
   (async function poll() {
-    await look();
+    await refresh();
     setTimeout(poll, 1000);
   })();
 } else {
