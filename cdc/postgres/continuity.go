@@ -42,9 +42,10 @@ func (t timelines) transactionOf(begin *pglogrepl.BeginMessage) capture.Transact
 	}
 }
 
-// sameTransaction compares one from the log with the stream's record, which has no fingerprint if an old release made it.
+// sameTransaction compares one from the log with the stream's record, which may lack the time and the fingerprint if an old release made it.
 func sameTransaction(logged, recorded capture.Transaction) bool {
-	return logged.ID == recorded.ID && logged.Committed.UnixMilli() == recorded.Committed.UnixMilli() &&
+	return logged.ID == recorded.ID &&
+		(recorded.Committed.IsZero() || logged.Committed.UnixMilli() == recorded.Committed.UnixMilli()) &&
 		(recorded.Fingerprint == "" || logged.Fingerprint == recorded.Fingerprint)
 }
 
@@ -173,9 +174,9 @@ func planProof(from capture.Resume, confirmed pglogrepl.LSN, history timelines, 
 		return proof{}, cdc.Gap("the stream ends at %s, which this server's WAL does not contain: it was restored, or promoted while behind", stored)
 	}
 	if from.Tx != "" {
-		return proof{start: end, end: end + 1, expected: from.Last}, nil
+		return proof{start: end, end: end + 1, expected: cmp.Or(from.Last, capture.Transaction{ID: from.Tx})}, nil
 	}
-	if from.Last.ID == "" {
+	if from.Last.ID == "" { // an old release wrote the stream, and left nothing to compare with
 		return proof{}, nil
 	}
 
@@ -230,7 +231,7 @@ func (p proof) run(log *sender) error {
 
 // markBeginning gives a stream that has no record of its last transaction an empty one, from which later proofs can start.
 func (r *reader) markBeginning(w *capture.Writer) error {
-	if r.from.Last.ID != "" {
+	if r.from.Last.ID != "" || r.from.Tx != "" {
 		return nil
 	}
 	kind := firstRecorded

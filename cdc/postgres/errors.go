@@ -72,9 +72,10 @@ func (s *Source) gapIfStuck(err error, after pglogrepl.LSN) error {
 		return err
 	}
 	failure := &decodingFailure{code: sqlState(err), after: after, count: 1}
-	if last := s.lastFailure.Swap(failure); last != nil && last.code == failure.code && last.after == after {
+	if last := s.lastFailure.Load(); last != nil && last.code == failure.code && last.after == after {
 		failure.count += last.count
 	}
+	s.lastFailure.Store(failure)
 	if failure.count < tries {
 		return err
 	}

@@ -34,7 +34,7 @@ func (r *reader) Inspect(ctx context.Context, w *capture.Writer) (int64, error) 
 			continue
 		}
 		t := now.tables[name]
-		if err := r.checkMembership(name, t); err != nil {
+		if err := r.compareWithNote(name, t); err != nil {
 			unfit = append(unfit, err)
 			continue
 		}
@@ -109,9 +109,9 @@ func (r *reader) tendSlot(ctx context.Context) (retained int64, err error) {
 	return slot.Retained, err
 }
 
-// checkMembership returns a cdc.TableError unless a name still stands for the same table, and that
-// has been published in the same way all along. t is the zero table if there is none of that name.
-func (r *reader) checkMembership(name cdc.TableName, t table) error {
+// compareWithNote returns a cdc.TableError unless a name still stands for the same table, which has a key
+// and has been published in the same way all along. t is the zero table if there is none of that name.
+func (r *reader) compareWithNote(name cdc.TableName, t table) error {
 	switch note, noted := r.notes.current[name]; {
 	case t.OID == 0:
 		return missingChanges(name, "table %s was dropped or renamed", name)
@@ -119,6 +119,8 @@ func (r *reader) checkMembership(name cdc.TableName, t table) error {
 		return missingChanges(name, "table %s could not be added to publication %s, as happens while it is locked", name, r.publication)
 	case note.tableOID() != t.OID:
 		return replaced(name)
+	case t.KeyOID == 0:
+		return missingChanges(name, "the primary key of %s was dropped", name)
 	case note.membership != t.Membership:
 		return missingChanges(name, "table %s is no longer in publication %s as it was: it was taken out, if only for a while, or the publication was altered",
 			name, r.publication)

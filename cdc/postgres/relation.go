@@ -98,8 +98,8 @@ func (d *decoder) findKey(ctx context.Context, name cdc.TableName, message *pglo
 		return err
 	}
 	key, found := now.Key, 0
-	if now.OID != message.RelationID { // it has been dropped or renamed
-		key = d.keys[message.RelationID]
+	if earlier, known := d.keys[message.RelationID]; known && now.OID != message.RelationID { // it has been dropped or renamed
+		key = earlier
 	}
 	for i, c := range columns {
 		// Under identity NOTHING no column is marked, and the server allows only inserts, which carry every column.
