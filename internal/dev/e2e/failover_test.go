@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"strings"
 	"testing"
 
@@ -136,4 +137,29 @@ func TestFailoverToAStandbyBehindTheStream(t *testing.T) {
 		cause = "promoted while behind"
 	}
 	p.requireRepairedBySnapshot(p.app.Start(), cause)
+}
+
+// synchronized_standby_slots holds back only the log. A snapshot's queries see commits that the standby lacks.
+func TestFailoverDuringASnapshot(t *testing.T) {
+	t.Parallel()
+	p := newFailoverPair(t, true)
+	if p.syncsSlots {
+		p.holdCaptureBehindStandby()
+	}
+	p.link.Stall()
+	p.insert(10, 1)
+	ctx, cancel := context.WithCancel(t.Context())
+	snapshot := p.app.Command(ctx, "snapshot", "db") // It cannot end while the log is held back.
+	require.NoError(t, snapshot.Start())
+	testkit.EventuallyEqual(t, 10, func() int { return countOps(p.app.Tail("db"), "r") })
+	cancel()
+	_ = snapshot.Wait() // It was killed, unless it had ended.
+
+	p.failOver()
+	p.insert(1, 1)
+	if !p.syncsSlots {
+		p.requireRepairedBySnapshot(p.app, "is gone")
+		return
+	}
+	p.requireConverged(p.app)
 }
