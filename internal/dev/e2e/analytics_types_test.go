@@ -42,6 +42,8 @@ func TestAnalyticsHasEveryPostgresValue(t *testing.T) {
 		{sqlType: "json", value: `'["\ud83d","\u0000",1e1000000,{"a":1,"a":2}]'`},
 		{sqlType: "json[]", value: `ARRAY['"\ud83d"', '{"b":"\\","a":1}']::json[]`},
 		{sqlType: "jsonb[]", value: `ARRAY['[1]', '[2]', NULL, '"x"']::jsonb[]`},
+		{sqlType: "jsonb", value: `'null'`},
+		{sqlType: "json", value: `'null'`},
 		{sqlType: "date", value: `'0001-02-29 BC'`},
 		{sqlType: "date", value: `'5874897-12-31'`},
 		{sqlType: "date[]", value: `'{"0005-02-29 BC",-infinity}'`},
@@ -82,6 +84,7 @@ func TestAnalyticsHasEveryMySQLValue(t *testing.T) {
 	source := testkit.MySQL(t)
 	traits := serverTraits(t, source.Server)
 	cases := slices.DeleteFunc(slices.Concat(mysqlTypes, []typeCase{
+		{sqlType: "json", value: `'null'`, json: "null"},
 		{sqlType: "json", value: `'["\\u0000"]'`, json: `["\u0000"]`},
 	}), func(c typeCase) bool { return !applies(c.only, traits) })
 	a := syncTypes(t, source, cases)
