@@ -17,10 +17,7 @@ import (
 )
 
 func customerCommand(a *app) *cobra.Command {
-	var (
-		asJSON bool
-		limit  uint16
-	)
+	var asJSON bool
 	show := &cobra.Command{
 		Use:   "show ID",
 		Short: "Show a customer, its orders, and every decision with its reasons",
@@ -38,21 +35,8 @@ func customerCommand(a *app) *cobra.Command {
 			return printAs(asJSON, customer, printCustomer)
 		}),
 	}
-	search := &cobra.Command{
-		Use:   "search WORDS...",
-		Short: "Find customers by name, birth date, city, contact, LDE id or order id",
-		Args:  cobra.MinimumNArgs(1),
-		RunE: a.storeAction(func(ctx context.Context, store *identity.Store, args []string) error {
-			found, err := store.Customers.Search(ctx, strings.Join(args, " "), int(limit))
-			if err != nil {
-				return err
-			}
-			return printAs(asJSON, found, printCustomers)
-		}),
-	}
-	search.Flags().Uint16Var(&limit, "limit", 50, "show at most this many")
 
-	cmd := group("customer", "Look up customers", show, search)
+	cmd := group("customer", "Look up customers", show, customerSearchCommand(a, &asJSON))
 	cmd.PersistentFlags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
 }
@@ -99,14 +83,6 @@ func customerFields(c analytics.Customer) [][]string {
 		{"address", joinPresent(c.Street, c.PostalCode, c.City)},
 		{"LDE id", c.LDE},
 	}
-}
-
-func printCustomers(customers []analytics.Customer) {
-	rows := [][]string{{"ID", "NAME", "BORN", "CITY", "E-MAILS"}}
-	for _, c := range customers {
-		rows = append(rows, []string{fmt.Sprint(c.ID), c.FirstName + " " + c.LastName, c.BirthDate, c.City, strings.Join(c.Emails, " ")})
-	}
-	printColumns("", rows)
 }
 
 func printCustomer(c identity.Customer) {

@@ -108,7 +108,7 @@ func (k hashKey) hashes(m *member) memberHashes {
 			h.details[detail] = k.sum(byte(detail), h.lookup, text)
 		}
 	}
-	for _, other := range unpack[match.Fellow](m.coTravellers) {
+	for _, other := range unpack[match.CoTraveller](m.coTravellers) {
 		h.coTravellers = append(h.coTravellers, k.sum('t', h.lookup, strconv.Itoa(int(other>>1)))) // whatever their role
 	}
 	return h

@@ -82,7 +82,7 @@ func (o sourceOrder) records(settings *config.Identity, orderID string) (records
 			add(p.id, settings.Roles.Of(textOf(p.row.Get(mapping.Role))), rawPerson(p.row, &mapping.PersonFields))
 		}
 	}
-	match.SetFellows(records)
+	match.SetCoTravellers(records)
 	return records, skipped
 }
 

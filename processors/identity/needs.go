@@ -84,14 +84,14 @@ func (r *round) needsAll(p *profile) bool {
 
 // sortProfiles puts each profile with members into the part of a batch that its need calls for.
 func (r *round) sortProfiles(batch *match.Batch) {
-	batch.Look, batch.Candidates = nil, withMembers(r.candidates)
+	batch.Evaluate, batch.Candidates = nil, withMembers(r.candidates)
 	for number, p := range r.evaluated {
 		all := len(p.Records) > 0 && r.needsAll(p)
 		p.RefreshOnly = !all && len(r.justLeft(number)) > 0
 		switch {
 		case len(p.Records) == 0:
 		case all || p.RefreshOnly:
-			batch.Look = append(batch.Look, p.Profile)
+			batch.Evaluate = append(batch.Evaluate, p.Profile)
 		default:
 			batch.Candidates = append(batch.Candidates, p.Profile)
 		}

@@ -67,7 +67,7 @@ func (m *member) fields() []any {
 func memberOf(r *match.Record) member {
 	return member{
 		orderID: r.OrderID, personID: r.PersonID, role: string(r.Role), orderedAt: r.OrderedAt,
-		person: r.Person.Encode(), coTravellers: pack(r.Fellows),
+		person: r.Person.Encode(), coTravellers: pack(r.CoTravellers),
 	}
 }
 
@@ -78,7 +78,7 @@ func (m *member) record() (match.Record, error) {
 	}
 	return match.Record{
 		PersonID: m.personID, OrderID: m.orderID, Role: match.Role(m.role), OrderedAt: m.orderedAt.UTC(),
-		Person: p, Fellows: unpack[match.Fellow](m.coTravellers),
+		Person: p, CoTravellers: unpack[match.CoTraveller](m.coTravellers),
 	}, nil
 }
 

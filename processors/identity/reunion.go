@@ -167,7 +167,7 @@ func (r *round) reunite(family []*profile, batch match.Batch) reunion {
 }
 
 func holdsTogether(p match.Profile, batch match.Batch) bool {
-	batch.Look, batch.Candidates = []match.Profile{p}, nil
+	batch.Evaluate, batch.Candidates = []match.Profile{p}, nil
 	return len(match.Decide(batch).Splits) == 0
 }
 

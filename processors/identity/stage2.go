@@ -148,8 +148,8 @@ func (r *round) decide(ctx context.Context, tx *storeTx, batch match.Batch) (rou
 			concerned = append(concerned, found.Customers...)
 		}
 		reunited := func(p match.Profile) bool { return slices.Contains(concerned, p.ID) }
-		batch.Look, batch.Candidates = slices.DeleteFunc(batch.Look, reunited), slices.DeleteFunc(batch.Candidates, reunited)
-		if len(batch.Look) > 0 {
+		batch.Evaluate, batch.Candidates = slices.DeleteFunc(batch.Evaluate, reunited), slices.DeleteFunc(batch.Candidates, reunited)
+		if len(batch.Evaluate) > 0 {
 			plan.Plan = match.Decide(batch)
 		}
 		for _, merge := range plan.Merges {

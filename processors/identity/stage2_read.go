@@ -111,7 +111,7 @@ func (r *round) readCandidates(ctx context.Context, tx *storeTx) (err error) {
 // readEvidence adds the term counts and the reviewers' answers to a batch.
 func (r *round) readEvidence(ctx context.Context, tx *storeTx, batch *match.Batch) error {
 	var persons []string
-	profiles := slices.Concat(batch.Look, batch.Candidates)
+	profiles := slices.Concat(batch.Evaluate, batch.Candidates)
 	for _, p := range profiles {
 		for i := range p.Records {
 			persons = append(persons, p.Records[i].PersonID)
@@ -120,7 +120,7 @@ func (r *round) readEvidence(ctx context.Context, tx *storeTx, batch *match.Batc
 			persons = append(persons, a.name())
 		}
 	}
-	if len(batch.Look)+len(r.families) > 0 {
+	if len(batch.Evaluate)+len(r.families) > 0 {
 		var term, count int64
 		terms := plain(batch.Terms())
 		batch.Counts = make(map[match.Term]int, len(terms))

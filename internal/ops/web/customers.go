@@ -2,11 +2,9 @@ package web
 
 import (
 	"net/http"
-	"net/url"
 
 	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/processors/identity"
-	"github.com/tailrace/tailrace/sinks/analytics"
 )
 
 // routeCustomers adds what the Customers and Review pages ask for.
@@ -16,15 +14,6 @@ func (s *Server) routeCustomers(route router) {
 	route("GET /api/reviews", config.Viewer, answer(s.reviews))
 	route("POST /api/reviews/{id}/confirm", config.Reviewer, s.action(s.confirm))
 	route("POST /api/reviews/{id}/reject", config.Reviewer, s.action(s.reject))
-}
-
-// search takes its query from a header, since proxies log addresses and a query is personal data.
-func (s *Server) search(r *http.Request) ([]analytics.Customer, error) {
-	query, err := url.PathUnescape(r.Header.Get("Search"))
-	if err != nil {
-		return nil, refusal{http.StatusBadRequest, "the Search header must be percent-encoded"}
-	}
-	return s.customers.Customers.Search(r.Context(), query, pageSize)
 }
 
 func (s *Server) customer(r *http.Request) (identity.Customer, error) {

@@ -31,16 +31,16 @@ type orderSet map[string]bool
 // addVersions takes as many orders as attest a version fully, and the first and last of each way in which it was used.
 func (s orderSet) addVersions(records []*Record) {
 	type use struct {
-		version person.Person
-		role    Role
-		bare    bool
+		version   person.Person
+		role      Role
+		onlyPlace bool
 	}
 	support, oldest := map[person.Person][]string{}, map[use]string{}
 	for _, r := range records {
 		if orders := support[r.Person]; len(orders) < maxSupport && !slices.Contains(orders, r.OrderID) {
 			support[r.Person], s[r.OrderID] = append(orders, r.OrderID), true
 		}
-		u := use{r.Person, r.Role, r.isBare()}
+		u := use{r.Person, r.Role, r.hasOnlyPlace()}
 		if _, seen := oldest[u]; !seen {
 			s[r.OrderID] = true
 		}
@@ -53,14 +53,14 @@ func (s orderSet) addVersions(records []*Record) {
 
 // addRuled takes one order for each version on each side of a ruling.
 func (s orderSet) addRuled(records []*Record, rulings *rulings) {
-	type stand struct {
+	type versionOnSide struct {
 		version person.Person
 		side    side
 	}
-	seen := map[stand]bool{}
+	seen := map[versionOnSide]bool{}
 	for _, r := range records {
 		for _, side := range rulings.sides[r.PersonID] {
-			if at := (stand{r.Person, side}); !seen[at] {
+			if at := (versionOnSide{r.Person, side}); !seen[at] {
 				seen[at], s[r.OrderID] = true, true
 			}
 		}
@@ -69,20 +69,20 @@ func (s orderSet) addRuled(records []*Record, rulings *rulings) {
 
 // addShared takes one order in common with each neighbour, and one on which both were participants.
 func (s orderSet) addShared(records []*Record, neighbours []Profile) {
-	type meeting struct {
-		neighbour int64
-		seated    bool
+	type sharedOrder struct {
+		neighbour        int64
+		bothParticipants bool
 	}
-	meetings := map[string][]meeting{}
+	sharedOrders := map[string][]sharedOrder{}
 	for _, p := range neighbours {
 		for _, r := range p.pointers() {
-			meetings[r.OrderID] = append(meetings[r.OrderID], meeting{p.ID, r.Role == Participant})
+			sharedOrders[r.OrderID] = append(sharedOrders[r.OrderID], sharedOrder{p.ID, r.Role == Participant})
 		}
 	}
-	seen := map[meeting]bool{}
+	seen := map[sharedOrder]bool{}
 	for _, r := range records {
-		for _, m := range meetings[r.OrderID] {
-			if m.seated = m.seated && r.Role == Participant; !seen[m] {
+		for _, m := range sharedOrders[r.OrderID] {
+			if m.bothParticipants = m.bothParticipants && r.Role == Participant; !seen[m] {
 				seen[m], s[r.OrderID] = true, true
 			}
 		}

@@ -15,20 +15,20 @@ const (
 const defaultDate = "one is the first of January, which may mean unknown"
 
 var (
-	dayMonthSwapped = slip{finding: "day and month swapped", rate: rate{0.003, 0.01}, ways: 1}
-	oneDigit        = slip{finding: "one digit differs", rate: rate{0.01, 0.15}, ways: 40}
-	digitsSwapped   = slip{finding: "two digits swapped", rate: rate{0.001, 0.01}, ways: 3}
-	onePart         = slip{finding: "only the day, the month or the year differs", rate: rate{0.001, 0.02}, ways: 80}
-	twoDigits       = slip{finding: "two digits differ", rate: rate{0.0002, 0.03}, ways: 600}
+	dayMonthSwapped = typo{finding: "day and month swapped", rate: rate{0.003, 0.01}, ways: 1}
+	oneDigit        = typo{finding: "one digit differs", rate: rate{0.01, 0.15}, ways: 40}
+	digitsSwapped   = typo{finding: "two digits swapped", rate: rate{0.001, 0.01}, ways: 3}
+	onePart         = typo{finding: "only the day, the month or the year differs", rate: rate{0.001, 0.02}, ways: 80}
+	twoDigits       = typo{finding: "two digits differ", rate: rate{0.0002, 0.03}, ways: 600}
 
 	birthReplaced = rate{0.0005, 0.06}
 )
 
-func (s scales) births() field[person.Date] {
+func (s scorer) births() field[person.Date] {
 	return field[person.Date]{compare: s.compareBirths}
 }
 
-func (s scales) compareBirths(a, b person.Date) evidence {
+func (s scorer) compareBirths(a, b person.Date) evidence {
 	if a == b {
 		if term := birthTerm(a); term != 0 {
 			return evidence{1 / max(s.share(term), 4.0/birthDays), same}
@@ -36,35 +36,35 @@ func (s scales) compareBirths(a, b person.Date) evidence {
 		return evidence{birthDays, same}
 	}
 	best := evidence{s.rate(birthReplaced), different}
-	if k, ok := dateSlip(a, b); ok {
+	if k, ok := dateTypo(a, b); ok {
 		best = evidence{best.ratio + s.rate(k.rate)/k.ways*birthDays, k.finding}
 		if birthTerm(a) != 0 && birthTerm(b) != 0 { // agreeing on a made-up birthday proves little
-			best.ratio /= 1 + 30*min(s.madeUp(a), s.madeUp(b))
+			best.ratio /= 1 + 30*min(s.inventedShare(a), s.inventedShare(b))
 		}
 	}
-	return stronger(best, stronger(s.asDefault(a, b), s.asDefault(b, a)))
+	return stronger(best, stronger(s.weighDefaultDate(a, b), s.weighDefaultDate(b, a)))
 }
 
-// asDefault weighs the chance that a was put down for want of b.
-func (s scales) asDefault(a, b person.Date) evidence {
+// weighDefaultDate weighs the chance that a was put down for want of b.
+func (s scorer) weighDefaultDate(a, b person.Date) evidence {
 	switch {
 	case birthTerm(a) == 0:
 		return evidence{}
 	case a.Year() == b.Year():
-		return evidence{s.madeUp(a) * birthYears / 2, defaultDate}
+		return evidence{s.inventedShare(a) * birthYears / 2, defaultDate}
 	case a.Year()%10 == 0:
-		return evidence{s.madeUp(a), defaultDate}
+		return evidence{s.inventedShare(a), defaultDate}
 	}
 	return evidence{}
 }
 
-// madeUp is the share of a date's bearers who cannot really have been born on it.
-func (s scales) madeUp(birth person.Date) float64 {
+// inventedShare is the share of a date's bearers who cannot really have been born on it.
+func (s scorer) inventedShare(birth person.Date) float64 {
 	born := 1 + 2*s.customers/birthDays
 	return max(1-born/s.count(birthTerm(birth)), 0.1)
 }
 
-func dateSlip(a, b person.Date) (slip, bool) {
+func dateTypo(a, b person.Date) (typo, bool) {
 	const day, month, year = 0b11, 0b1100, 0b1111_0000
 	var differing uint
 	var digitSum person.Date

@@ -7,18 +7,18 @@ import (
 
 // group is some records on their way to being one customer.
 type group struct {
-	customers []int64
-	records   []*Record
-	keys      []Key
-	active    bool // it seeks partners; other groups only wait to be found
-	refreshed bool // it may be split
-	links     []Link
-	unsettled bool // a refresh would split it
-	abridged  bool // see Profile.Abridged
+	customers  []int64
+	records    []*Record
+	keys       []Key
+	active     bool // it seeks partners; other groups only wait to be found
+	refreshed  bool // it may be split
+	links      []Link
+	wouldSplit bool // a refresh would split it
+	abridged   bool // see Profile.Abridged
 
-	dossier *dossier // built when first compared
-	into    *group   // set once it has been absorbed
-	rank    int      // its place in the input, which settles ties
+	values *groupValues // built when first compared
+	into   *group       // set once it has been absorbed
+	rank   int          // its place in the input, which settles ties
 }
 
 func (g *group) root() *group {
@@ -33,53 +33,53 @@ func (g *group) root() *group {
 
 // pair is two groups worth comparing.
 type pair struct {
-	a, b    *group
-	size    int // their records when they were compared; 0 before that
-	verdict *verdict
+	a, b       *group
+	size       int // their records when they were compared; 0 before that
+	comparison *comparison
 }
 
-// judge compares and joins groups.
-type judge struct {
-	scales
+// matcher compares and joins groups.
+type matcher struct {
+	scorer
 	rulings    *rulings
 	thresholds Thresholds
 }
 
-func (j *judge) open(g *group) *dossier {
-	if g.dossier == nil {
-		g.dossier = j.newDossier(g.records)
+func (m *matcher) valuesOf(g *group) *groupValues {
+	if g.values == nil {
+		g.values = m.collectValues(g.records)
 	}
-	return g.dossier
+	return g.values
 }
 
-// hear compares the pair unless that was done since either side last grew.
-func (j *judge) hear(p *pair) {
+// scorePair compares the pair unless that was done since either side last grew.
+func (m *matcher) scorePair(p *pair) {
 	p.a, p.b = p.a.root(), p.b.root()
 	if size := len(p.a.records) + len(p.b.records); size != p.size {
-		v := j.compare(j.open(p.a), j.open(p.b), j.rulings)
-		p.size, p.verdict = size, &v
+		v := m.compare(m.valuesOf(p.a), m.valuesOf(p.b), m.rulings)
+		p.size, p.comparison = size, &v
 	}
 }
 
 // cluster joins groups, the surest pair first, and returns those that remain. Each step compares
 // the groups as they have become, so a chain of weak links joins nobody. join may refuse.
-func (j *judge) cluster(groups []*group, threshold float64, join func(*pair) bool) []*group {
+func (m *matcher) cluster(groups []*group, threshold float64, join func(*pair) bool) []*group {
 	const maxRounds = 4
-	pairs := j.pairs(groups)
+	pairs := m.pairs(groups)
 	for range maxRounds {
 		for i := range pairs {
-			j.hear(&pairs[i])
+			m.scorePair(&pairs[i])
 		}
-		slices.SortStableFunc(pairs, func(p, q pair) int { return cmp.Compare(q.verdict.score, p.verdict.score) })
+		slices.SortStableFunc(pairs, func(p, q pair) int { return cmp.Compare(q.comparison.score, p.comparison.score) })
 		joined := false
 		for i := range pairs {
 			p := &pairs[i]
-			if !p.verdict.reaches(threshold) {
+			if !p.comparison.reaches(threshold) {
 				break
 			}
 			if p.a.root() != p.b.root() {
-				j.hear(p)
-				joined = p.verdict.reaches(threshold) && join(p) || joined
+				m.scorePair(p)
+				joined = p.comparison.reaches(threshold) && join(p) || joined
 			}
 		}
 		if !joined {
@@ -90,7 +90,7 @@ func (j *judge) cluster(groups []*group, threshold float64, join func(*pair) boo
 	return slices.DeleteFunc(slices.Clone(groups), func(g *group) bool { return g.into != nil })
 }
 
-func (v *verdict) reaches(threshold float64) bool {
+func (v *comparison) reaches(threshold float64) bool {
 	if v.override.Bits != 0 {
 		return v.override.Bits > 0
 	}
@@ -98,7 +98,7 @@ func (v *verdict) reaches(threshold float64) bool {
 }
 
 // pairs matches each active group with those that share a key or a confirmation with it.
-func (j *judge) pairs(groups []*group) []pair {
+func (m *matcher) pairs(groups []*group) []pair {
 	type entry struct {
 		key  Key
 		rank int
@@ -106,7 +106,7 @@ func (j *judge) pairs(groups []*group) []pair {
 	var entries []entry
 	for rank, g := range groups {
 		g.rank = rank
-		for _, key := range slices.Concat(g.keys, j.confirmationKeys(g)) {
+		for _, key := range slices.Concat(g.keys, m.confirmationKeys(g)) {
 			entries = append(entries, entry{key, rank})
 		}
 	}
@@ -127,14 +127,14 @@ func (j *judge) pairs(groups []*group) []pair {
 	return distinct(pairs)
 }
 
-func (j *judge) confirmationKeys(g *group) []Key {
-	if len(j.rulings.all) == 0 {
+func (m *matcher) confirmationKeys(g *group) []Key {
+	if len(m.rulings.all) == 0 {
 		return nil
 	}
 	var keys []Key
 	for _, r := range g.records {
-		for _, s := range j.rulings.sides[r.PersonID] {
-			if j.rulings.all[s.ruling()].Same {
+		for _, s := range m.rulings.sides[r.PersonID] {
+			if m.rulings.all[s.ruling()].Same {
 				keys = append(keys, Key(hash('r', s.ruling())))
 			}
 		}
@@ -156,17 +156,17 @@ func distinct(pairs []pair) []pair {
 }
 
 // absorb moves the smaller group into the larger, and returns that.
-func (j *judge) absorb(a, b *group) *group {
+func (m *matcher) absorb(a, b *group) *group {
 	if len(a.records) < len(b.records) {
 		a, b = b, a
 	}
 	for _, r := range b.records {
-		j.file(j.open(a), r)
+		m.addRecord(m.valuesOf(a), r)
 	}
 	a.records = append(a.records, b.records...)
 	a.customers = append(a.customers, b.customers...)
 	a.links = append(a.links, b.links...)
-	b.into, b.dossier = a, nil
+	b.into, b.values = a, nil
 	return a
 }
 

@@ -180,7 +180,7 @@ func doubtfulMerge(t *testing.T) (*store, match.Link) {
 func TestRejectionLasts(t *testing.T) {
 	s, link := doubtfulMerge(t)
 	s.rulings = []match.Ruling{{A: link.A, B: link.B}}
-	s.oweAll()
+	s.markAllPending()
 	s.settle()
 	assert.Equal(t, s.owner["1"], s.owner["2"])
 	assert.NotEqual(t, s.owner["1"], s.owner["3"])
@@ -201,7 +201,7 @@ func TestConfirmationOutlastsTheRefresh(t *testing.T) {
 			s.rulings = []match.Ruling{{Same: true, A: link.A, B: link.B}}
 		}
 		s.thresholds = match.Thresholds{Review: 15, Merge: 20}
-		s.oweAll()
+		s.markAllPending()
 		s.settle()
 		assert.Equal(t, confirmed, s.owner["1"] == s.owner["3"])
 	}

@@ -30,13 +30,13 @@ func stronger(a, b evidence) evidence {
 // typed with ordinary care and in a sloppy one. The figures are judgements, not fitted to data.
 type rate struct{ careful, sloppy float64 }
 
-// scales weigh evidence for one source.
-type scales struct {
-	*census
+// scorer weigh evidence for one source.
+type scorer struct {
+	*termFrequencies
 	sloppiness float64
 }
 
-func (s scales) rate(r rate) float64 {
+func (s scorer) rate(r rate) float64 {
 	if s.sloppiness == 0 {
 		return r.careful
 	}
@@ -45,7 +45,7 @@ func (s scales) rate(r rate) float64 {
 
 // population is the number of people that a record could belong to. A young store has met only
 // a few of them; without allowing for the rest it would merge what an older one would not.
-func (s scales) population() float64 { return s.customers + s.rate(rate{100_000, 10_000}) }
+func (s scorer) population() float64 { return s.customers + s.rate(rate{100_000, 10_000}) }
 
 // field says how to weigh the values of one field.
 type field[T cmp.Ordered] struct {
@@ -58,7 +58,7 @@ type field[T cmp.Ordered] struct {
 
 // weigh averages the evidence over every pair of values, by the chance that each is its group's
 // true one. So a stray typing error in a group is no bridge to somebody else.
-func (f field[T]) weigh(a, b tally[T]) evidence {
+func (f field[T]) weigh(a, b variants[T]) evidence {
 	if len(a) == 0 || len(b) == 0 {
 		return noEvidence
 	}
@@ -71,7 +71,7 @@ func (f field[T]) weigh(a, b tally[T]) evidence {
 			e := f.compare(a[i].value, b[j].value)
 			e.ratio *= trustA[i] * trustB[j]
 			if repeats := min(a[i].support, b[j].support); repeats > 1 && !f.changes && isMistake(e.finding) {
-				e.ratio /= float64(repeats * repeats) // the same slip, made again and again
+				e.ratio /= float64(repeats * repeats) // the same typo, made again and again
 			}
 			total += e.ratio
 			best = stronger(best, e)
@@ -87,7 +87,7 @@ func isMistake(finding string) bool {
 	return finding != same && finding != formsOfOneName && finding != defaultDate
 }
 
-func (f field[T]) trust(t tally[T]) (trust [maxCompared]float64) {
+func (f field[T]) trust(t variants[T]) (trust [maxCompared]float64) {
 	const perOrder, ofFormerValue = 8, 0.25
 	if len(t) == 1 {
 		return [maxCompared]float64{1}

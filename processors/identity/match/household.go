@@ -6,24 +6,24 @@ import (
 	"github.com/hbollon/go-edlib"
 )
 
-// tie is the best evidence that two groups belong to one household. A family shares its contact
+// householdEvidence is the best evidence that two groups belong to one household. A family shares its contact
 // details, address and fellow travellers all at once, so they count once: added up, they would
 // outvote the names and merge the family.
-type tie struct {
+type householdEvidence struct {
 	field string
 	evidence
 }
 
 var contactFields = [contactKinds]string{"e-mail", "phone", "address"}
 
-func (s scales) household(a, b *dossier) tie {
-	if a.orders.meets(b.orders) {
-		return tie{"order", evidence{s.population(), "both are on one order"}}
+func (s scorer) household(a, b *groupValues) householdEvidence {
+	if a.orders.intersects(b.orders) {
+		return householdEvidence{"order", evidence{s.population(), "both are on one order"}}
 	}
-	best := unshared(a, b, s.place(a, b))
+	best := weighUnshared(a, b, s.place(a, b))
 	consider := func(field string, e evidence) {
 		if e.ratio > max(best.ratio, 1) {
-			best = tie{field, e}
+			best = householdEvidence{field, e}
 		}
 	}
 	for kind, field := range contactFields {
@@ -31,7 +31,7 @@ func (s scales) household(a, b *dossier) tie {
 			consider(field, s.sharedContact(term))
 		}
 	}
-	if a.fellows.meets(b.fellows) {
+	if a.coTravellers.intersects(b.coTravellers) {
 		consider("fellow travellers", evidence{s.population() / 4, "some in common"})
 	}
 	return best
@@ -41,7 +41,7 @@ func (s scales) household(a, b *dossier) tie {
 const largeFamily = 15
 
 // sharedContact fades from a family's contact to a travel agent's, which proves nothing.
-func (s scales) sharedContact(term Term) evidence {
+func (s scorer) sharedContact(term Term) evidence {
 	count := s.count(term)
 	ratio := s.population() / count / (1 + count*count/(largeFamily*largeFamily))
 	if count > largeFamily {
@@ -52,26 +52,26 @@ func (s scales) sharedContact(term Term) evidence {
 
 const otherContacts = "nothing in common, and each has contacts of their own"
 
-// unshared weighs the place along with what both groups have and do not share. People do change
+// weighUnshared weighs the place along with what both groups have and do not share. People do change
 // all of it, but they seldom keep up two separate lives at once.
-func unshared(a, b *dossier, place evidence) tie {
+func weighUnshared(a, b *groupValues, place evidence) householdEvidence {
 	ratio := place.ratio
-	if a.party > 0 && !a.own[byAddress].known || b.party > 0 && !b.own[byAddress].known {
+	if a.mostCoTravellers > 0 && !a.own[byAddress].known || b.mostCoTravellers > 0 && !b.own[byAddress].known {
 		ratio = max(ratio, 0.5) // the address may be a companion's
 	}
-	if a.party > 0 && b.party > 0 {
+	if a.mostCoTravellers > 0 && b.mostCoTravellers > 0 {
 		ratio *= 0.25
 	}
 	differing, atOnce := false, false
 	for kind := range contactKinds {
-		if a.own[kind].known && b.own[kind].known && !a.contacts[kind].meets(b.contacts[kind]) {
+		if a.own[kind].known && b.own[kind].known && !a.contacts[kind].intersects(b.contacts[kind]) {
 			differing, atOnce = true, atOnce || a.own[kind].overlaps(b.own[kind])
 			if kind != byAddress { // which place has weighed
 				ratio *= 0.3
 			}
 		}
 	}
-	if differing && (a.party > 0 || b.party > 0) { // each further order was a chance to share something
+	if differing && (a.mostCoTravellers > 0 || b.mostCoTravellers > 0) { // each further order was a chance to share something
 		ratio /= float64(min(len(a.orders), len(b.orders), maxSupport))
 	}
 	if atOnce {
@@ -79,22 +79,22 @@ func unshared(a, b *dossier, place evidence) tie {
 	}
 	switch {
 	case ratio == 1:
-		return tie{"household", noEvidence}
+		return householdEvidence{"household", noEvidence}
 	case place.ratio > 1:
-		return tie{"place", evidence{ratio, place.finding}}
+		return householdEvidence{"place", evidence{ratio, place.finding}}
 	case differing:
-		return tie{"household", evidence{ratio, otherContacts}}
+		return householdEvidence{"household", evidence{ratio, otherContacts}}
 	}
-	return tie{"household", evidence{ratio, "nothing in common"}}
+	return householdEvidence{"household", evidence{ratio, "nothing in common"}}
 }
 
 var (
 	moved      = rate{0.15, 0.1}
-	postalSlip = rate{0.02, 0.15}
+	postalTypo = rate{0.02, 0.15}
 )
 
 // place weighs an address that is not the same in every part.
-func (s scales) place(a, b *dossier) evidence {
+func (s scorer) place(a, b *groupValues) evidence {
 	postal := field[string]{compare: s.comparePostalCodes, changes: true}.weigh(a.postal, b.postal)
 	city := field[string]{compare: s.compareCities, changes: true}.weigh(a.city, b.city)
 	var area evidence
@@ -110,7 +110,7 @@ func (s scales) place(a, b *dossier) evidence {
 	}
 	var street evidence
 	switch alike := sameStreet(a, b); {
-	case alike && a.houses.meets(b.houses):
+	case alike && a.houses.intersects(b.houses):
 		street = evidence{1000, "same street and house"}
 	case alike && area.ratio > 1: // every town has its Polna and its High Street
 		street = evidence{10, "same street"}
@@ -126,26 +126,26 @@ func (s scales) place(a, b *dossier) evidence {
 	return evidence{min(area.ratio*street.ratio, s.population()/4), street.finding}
 }
 
-func (s scales) comparePostalCodes(a, b string) evidence {
+func (s scorer) comparePostalCodes(a, b string) evidence {
 	if a == b {
 		return evidence{0.7 / s.share(postalTerm(a)), "same postal code"}
 	}
 	if edlib.OSADamerauLevenshteinDistance(a, b) == 1 {
 		const neighbours = 40
 		share := max(s.share(postalTerm(a)), s.share(postalTerm(b)))
-		return evidence{s.rate(moved) + s.rate(postalSlip)/min(neighbours*share, 0.005), "postal codes one typing error apart"}
+		return evidence{s.rate(moved) + s.rate(postalTypo)/min(neighbours*share, 0.005), "postal codes one typing error apart"}
 	}
 	return evidence{s.rate(moved), "different postal codes"}
 }
 
-func (s scales) compareCities(a, b string) evidence {
+func (s scorer) compareCities(a, b string) evidence {
 	if e := s.compareWords(a, b, cityTerm); e.ratio > 1 {
 		return evidence{0.7 * e.ratio, "same town"}
 	}
 	return evidence{s.rate(moved), "different towns"}
 }
 
-func sameStreet(a, b *dossier) bool {
+func sameStreet(a, b *groupValues) bool {
 	return slices.ContainsFunc(a.street.compared(), func(x variant[string]) bool {
 		return slices.ContainsFunc(b.street.compared(), func(y variant[string]) bool {
 			return x.value == y.value || edlib.OSADamerauLevenshteinDistance(x.value, y.value) <= len(x.value+y.value)/8

@@ -30,7 +30,7 @@ func keysOf(records []*Record) []Key {
 		if v.LDE != "" {
 			keys = append(keys, Key(hash('l', 0, v.LDE)))
 		}
-		if r.isBare() {
+		if r.hasOnlyPlace() {
 			keys = appendPlaceKeys(keys, v)
 		}
 		keys = appendHouseholdKeys(keys, r)
@@ -61,7 +61,7 @@ func appendNameKeys(keys []Key, v *person.Person) []Key {
 	return keys
 }
 
-// appendHouseholdKeys finds a person with two mistakes at once, through their address or a fellow
+// appendHouseholdKeys finds a person with two mistakes at once, through their address or a other
 // traveller. The initial keeps most of the family out of the result.
 func appendHouseholdKeys(keys []Key, r *Record) []Key {
 	v := &r.Person
@@ -69,17 +69,17 @@ func appendHouseholdKeys(keys []Key, r *Record) []Key {
 	if v.Keys.House != "" && v.Keys.Street != "" {
 		keys = append(keys, Key(hash('a', 0, v.Keys.Street, v.Keys.House, v.PostalCode, initial, string(v.Gender))))
 	}
-	if len(r.Fellows) > 0 && len(r.Fellows) < MaxFellows {
-		keys = append(keys, Key(hash('t', int(r.Fellows[0]&^seated), initial, string(v.Gender))))
+	if len(r.CoTravellers) > 0 && len(r.CoTravellers) < MaxCoTravellers {
+		keys = append(keys, Key(hash('t', int(r.CoTravellers[0]&^participantBit), initial, string(v.Gender))))
 	}
 	return keys
 }
 
-// isBare reports whether a record has nothing but a place to go with its name and birth date.
+// hasOnlyPlace reports whether a record has nothing but a place to go with its name and birth date.
 // With no contact or fellow traveller to confirm it, it needs more ways to be found.
-func (r *Record) isBare() bool {
+func (r *Record) hasOnlyPlace() bool {
 	v := &r.Person
-	return len(r.Fellows) == 0 && v.Email == "" && v.Phone == ""
+	return len(r.CoTravellers) == 0 && v.Email == "" && v.Phone == ""
 }
 
 // appendPlaceKeys lets any two of first name, surname and birth date be wrong.

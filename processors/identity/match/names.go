@@ -11,8 +11,8 @@ import (
 
 const formsOfOneName = "forms of one name"
 
-// slip is a way in which a word comes out wrong.
-type slip struct {
+// typo is a way in which a word comes out wrong.
+type typo struct {
 	finding string
 	rate    rate
 	ways    float64 // how many results it can have for one word
@@ -20,13 +20,13 @@ type slip struct {
 }
 
 var (
-	otherForm   = slip{formsOfOneName, rate{0.03, 0.08}, 1, 1e-5}
-	misheard    = slip{"sound alike", rate{0.01, 0.03}, 4, 2e-5}
-	oneError    = slip{"one typing error", rate{0.02, 0.15}, 60, 1e-4}
-	twoErrors   = slip{"two typing errors", rate{0.001, 0.05}, 1500, 5e-4}
-	threeErrors = slip{"three typing errors", rate{0.0001, 0.015}, 20_000, 1e-3}
-	shortened   = slip{"one is the start of the other", rate{0.002, 0.02}, 10, 5e-4}
-	initial     = slip{"an initial", rate{0.002, 0.02}, 1, 1e-2}
+	otherForm   = typo{formsOfOneName, rate{0.03, 0.08}, 1, 1e-5}
+	misheard    = typo{"sound alike", rate{0.01, 0.03}, 4, 2e-5}
+	oneError    = typo{"one typing error", rate{0.02, 0.15}, 60, 1e-4}
+	twoErrors   = typo{"two typing errors", rate{0.001, 0.05}, 1500, 5e-4}
+	threeErrors = typo{"three typing errors", rate{0.0001, 0.015}, 20_000, 1e-3}
+	shortened   = typo{"one is the start of the other", rate{0.002, 0.02}, 10, 5e-4}
+	initial     = typo{"an initial", rate{0.002, 0.02}, 1, 1e-2}
 
 	firstNameReplaced = rate{0.001, 0.08}
 	surnameReplaced   = rate{0.002, 0.08}
@@ -34,8 +34,8 @@ var (
 	goesByMiddleName  = rate{0.003, 0.02}
 )
 
-// slipBetween finds the likeliest slip that turns one of two different words into the other.
-func slipBetween(a, b string) (slip, bool) {
+// typoBetween finds the likeliest typo that turns one of two different words into the other.
+func typoBetween(a, b string) (typo, bool) {
 	if len(a) > len(b) {
 		a, b = b, a
 	}
@@ -57,19 +57,19 @@ func slipBetween(a, b string) (slip, bool) {
 	case len(a) == 1 && a[0] == b[0]:
 		return initial, true
 	}
-	return slip{}, false
+	return typo{}, false
 }
 
-// weighSlip takes the shares of other customers who bear each word. Strangers show the slip when
+// weighTypo takes the shares of other customers who bear each word. Strangers show the typo when
 // one mistypes the commoner word, or really bears the rarer: Marta is no misspelt Maria.
-func (s scales) weighSlip(k slip, shareA, shareB float64) evidence {
+func (s scorer) weighTypo(k typo, shareA, shareB float64) evidence {
 	rate := s.rate(k.rate)
 	amongStrangers := max(rate*max(shareA, shareB), k.ways*min(shareA, shareB)) + k.chance
 	return evidence{rate / amongStrangers, k.finding}
 }
 
 // firstNameShare allows for established names being common, even before any has been counted.
-func (s scales) firstNameShare(key string) float64 {
+func (s scorer) firstNameShare(key string) float64 {
 	share := s.shareOfOthers(firstNameTerm(key))
 	if person.IsGivenName(key) {
 		share += 2e-4 + 20/(s.customers+2000)
@@ -77,43 +77,43 @@ func (s scales) firstNameShare(key string) float64 {
 	return share
 }
 
-func (s scales) firstNames() field[string] {
+func (s scorer) firstNames() field[string] {
 	const unheardOf = 1e-7
 	return field[string]{compare: s.compareFirstNames, plausible: func(key string) float64 { return s.firstNameShare(key) + unheardOf }}
 }
 
-func (s scales) firstNameFrequency(key string) float64 {
+func (s scorer) firstNameFrequency(key string) float64 {
 	return max(s.firstNameShare(key), s.share(firstNameTerm(key)), 5e-5)
 }
 
-func (s scales) compareFirstNames(a, b string) evidence {
+func (s scorer) compareFirstNames(a, b string) evidence {
 	if a == b {
 		return evidence{1 / s.firstNameFrequency(a), same}
 	}
 	best := evidence{s.rate(firstNameReplaced), different}
 	shareA, shareB := s.firstNameShare(a), s.firstNameShare(b)
 	if person.SameName(a, b) {
-		return stronger(best, s.weighSlip(otherForm, shareA, shareB))
+		return stronger(best, s.weighTypo(otherForm, shareA, shareB))
 	}
-	if k, ok := slipBetween(a, b); ok {
-		e := s.weighSlip(k, shareA, shareB)
+	if k, ok := typoBetween(a, b); ok {
+		e := s.weighTypo(k, shareA, shareB)
 		if k != misheard && person.IsGivenName(a) && person.IsGivenName(b) {
 			e = evidence{min(e.ratio, s.rate(k.rate)/2), "similar, but two different names"} // as twins' often are
 		}
 		return stronger(best, e)
 	}
 	if person.MistypedForm(a, b) {
-		return stronger(best, s.weighSlip(mistypedForm, shareA, shareB))
+		return stronger(best, s.weighTypo(mistypedForm, shareA, shareB))
 	}
 	return best
 }
 
-var mistypedForm = slip{"a mistyped form of the name", rate{0.002, 0.02}, 200, 2e-4}
+var mistypedForm = typo{"a mistyped form of the name", rate{0.002, 0.02}, 200, 2e-4}
 
 // firstNameEvidence also tries whether one of the two goes by a second given name.
-func (s scales) firstNameEvidence(a, b *dossier) evidence {
+func (s scorer) firstNameEvidence(a, b *groupValues) evidence {
 	best := s.firstNames().weigh(a.first, b.first)
-	for _, pair := range [...][2]*dossier{{a, b}, {b, a}} {
+	for _, pair := range [...][2]*groupValues{{a, b}, {b, a}} {
 		name := pair[0].first[0].value
 		if slices.ContainsFunc(pair[1].middle, func(v variant[string]) bool { return v.value == name }) {
 			best = stronger(best, evidence{s.rate(goesByMiddleName) * 10 / s.firstNameFrequency(name), "the other's second given name"})
@@ -126,14 +126,14 @@ var middleNames = field[string]{compare: func(a, b string) evidence {
 	if a == b {
 		return evidence{20, same}
 	}
-	if _, ok := slipBetween(a, b); ok || person.SameName(a, b) {
+	if _, ok := typoBetween(a, b); ok || person.SameName(a, b) {
 		return evidence{4, "alike"}
 	}
 	return evidence{0.05, different}
 }}
 
 // surnames takes the chance that the person has changed theirs.
-func (s scales) surnames(changed float64) field[string] {
+func (s scorer) surnames(changed float64) field[string] {
 	return field[string]{
 		changes:   true,
 		plausible: func(key string) float64 { return s.share(surnameTerm(surnameParts(key)[0])) },
@@ -143,7 +143,7 @@ func (s scales) surnames(changed float64) field[string] {
 	}
 }
 
-func (s scales) compareSurnames(a, b string) evidence {
+func (s scorer) compareSurnames(a, b string) evidence {
 	partsA, partsB := surnameParts(a), surnameParts(b)
 	if partsA[1] == "" && partsB[1] == "" {
 		return s.compareWords(a, b, surnameTerm)
@@ -166,12 +166,12 @@ func (s scales) compareSurnames(a, b string) evidence {
 }
 
 // compareWords gives no ratio at all for words that are unlike.
-func (s scales) compareWords(a, b string, term func(string) Term) evidence {
+func (s scorer) compareWords(a, b string, term func(string) Term) evidence {
 	if a == b {
 		return evidence{1 / s.share(term(a)), same}
 	}
-	if k, ok := slipBetween(a, b); ok {
-		e := s.weighSlip(k, s.shareOfOthers(term(a)), s.shareOfOthers(term(b)))
+	if k, ok := typoBetween(a, b); ok {
+		e := s.weighTypo(k, s.shareOfOthers(term(a)), s.shareOfOthers(term(b)))
 		e.ratio = min(e.ratio, 1/max(s.share(term(a)), s.share(term(b))))
 		return e
 	}
@@ -179,7 +179,7 @@ func (s scales) compareWords(a, b string, term func(string) Term) evidence {
 }
 
 // marriageChance is the chance that a surname changed between the two groups' orders.
-func marriageChance(a, b *dossier) float64 {
+func marriageChance(a, b *groupValues) float64 {
 	if !a.genders.has(person.Female) || !b.genders.has(person.Female) {
 		return 0
 	}
@@ -196,7 +196,7 @@ func marriageChance(a, b *dossier) float64 {
 }
 
 // nameEvidence weighs the names as they stand and, if they disagree, crosswise.
-func (s scales) nameEvidence(a, b *dossier) (first, last evidence) {
+func (s scorer) nameEvidence(a, b *groupValues) (first, last evidence) {
 	first, last = s.firstNameEvidence(a, b), s.surnames(marriageChance(a, b)).weigh(a.last, b.last)
 	if first.ratio > 1 || last.ratio > 1 {
 		return first, last
@@ -211,7 +211,7 @@ func (s scales) nameEvidence(a, b *dossier) (first, last evidence) {
 	return first, last
 }
 
-func (s scales) compareCrosswise(first, last string) evidence {
+func (s scorer) compareCrosswise(first, last string) evidence {
 	first, last = person.Masculine(first), surnameParts(last)[0]
 	commonerUse := func(word string) Term {
 		if s.count(firstNameTerm(word)) > s.count(surnameTerm(word)) {

@@ -2,8 +2,8 @@ package match
 
 // Batch is everything that Decide needs to know.
 type Batch struct {
-	Look       []Profile // the customers that need a look
-	Candidates []Profile // other customers that share a key with one of Look; each once
+	Evaluate   []Profile // the customers that need a look
+	Candidates []Profile // other customers that share a key with one of Evaluate; each once
 	// Counts says how many customers have each of Terms; a term left out counts
 	// as unseen. Customers says how many were counted in all. Both may lag or be approximate.
 	// They are best, and cheapest, when a customer is counted only once it has had its look.
@@ -37,7 +37,7 @@ type Plan struct {
 	Merges []Merge
 }
 
-// Split takes records out of a customer of Batch.Look. The customer keeps its id and the records
+// Split takes records out of a customer of Batch.Evaluate. The customer keeps its id and the records
 // in Kept. It and every detached part, which becomes a new customer, need another look.
 type Split struct {
 	Kept     Profile

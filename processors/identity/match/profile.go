@@ -2,12 +2,12 @@
 // what this package derives, loads what it asks for, and applies the Plan that it returns.
 //
 // What the store keeps:
-//   - each complete person of a sold order as a Record, after SetFellows on the whole order;
+//   - each complete person of a sold order as a Record, after SetCoTravellers on the whole order;
 //   - for each customer, its Profile.Keys, indexed from key to customer;
 //   - for each Term, how many customers have it among their Profile.Terms;
 //   - the reviewers' Rulings.
 //
-// A customer needs a look whenever one of its records is added, changed (Fellows included) or
+// A customer needs a look whenever one of its records is added, changed (CoTravellers included) or
 // removed, or a ruling names one of them. To look at a batch of customers, the store loads them,
 // the other customers that share a key with them (at most FanOut for each key), the counts of
 // Batch.Terms, and the rulings that name any of their persons, and calls Decide.
@@ -35,12 +35,12 @@ const (
 
 // Record is one complete person on one order.
 type Record struct {
-	PersonID  string // unique among all records
-	OrderID   string
-	Role      Role
-	OrderedAt time.Time // zero if the source has no such column
-	Person    person.Person
-	Fellows   []Fellow // from SetFellows; sorted, at most MaxFellows
+	PersonID     string // unique among all records
+	OrderID      string
+	Role         Role
+	OrderedAt    time.Time // zero if the source has no such column
+	Person       person.Person
+	CoTravellers []CoTraveller // from SetCoTravellers; sorted, at most MaxCoTravellers
 }
 
 // Profile is a customer with all its records, in any order. It has at least one.
@@ -50,45 +50,45 @@ type Profile struct {
 	// Abridged says that Records are only those that Abridge kept, and any added since. A Split or
 	// Merge of such a profile is not to be applied: load all its records and call Decide again.
 	Abridged bool
-	// RefreshOnly, in Batch.Look, says that the profile may be split, but seeks no duplicates. Others can still find it.
+	// RefreshOnly, in Batch.Evaluate, says that the profile may be split, but seeks no duplicates. Others can still find it.
 	RefreshOnly bool
 }
 
-// Fellow is a hash of a fellow traveller's own first name and birth date; its lowest bit says
+// CoTraveller is a hash of a fellow traveller's own first name and birth date; its lowest bit says
 // whether they were a participant. Being no customer id, it is unaffected by merges, so one merge
 // never sets off another. It fits an integer column.
-type Fellow int32
+type CoTraveller int32
 
-const seated Fellow = 1
+const participantBit CoTraveller = 1
 
-// MaxFellows bounds Record.Fellows, so that a large group costs no more per person than a family.
-const MaxFellows = 8
+// MaxCoTravellers bounds Record.CoTravellers, so that a large group costs no more per person than a family.
+const MaxCoTravellers = 8
 
-// SetFellows fills in Fellows. It takes all the records of one order, in any order.
-func SetFellows(order []Record) {
-	all := make([]Fellow, len(order))
+// SetCoTravellers fills in CoTravellers. It takes all the records of one order, in any order.
+func SetCoTravellers(order []Record) {
+	all := make([]CoTraveller, len(order))
 	for i := range order {
-		all[i] = fellowOf(&order[i].Person)
+		all[i] = coTravellerOf(&order[i].Person)
 		if order[i].Role == Participant {
-			all[i] |= seated
+			all[i] |= participantBit
 		}
 	}
 	// Of an orderer who also travels, the participant stays.
 	slices.Sort(all)
 	slices.Reverse(all)
-	all = slices.CompactFunc(all, func(a, b Fellow) bool { return a|seated == b|seated })
+	all = slices.CompactFunc(all, func(a, b CoTraveller) bool { return a|participantBit == b|participantBit })
 	slices.Reverse(all)
 	// Taking the lowest hashes picks the same people each time that a group travels.
-	all = all[:min(len(all), MaxFellows+1)]
+	all = all[:min(len(all), MaxCoTravellers+1)]
 	for i := range order {
-		self := fellowOf(&order[i].Person)
-		others := slices.DeleteFunc(slices.Clone(all), func(f Fellow) bool { return f&^seated == self })
-		order[i].Fellows = others[:min(len(others), MaxFellows)]
+		self := coTravellerOf(&order[i].Person)
+		others := slices.DeleteFunc(slices.Clone(all), func(f CoTraveller) bool { return f&^participantBit == self })
+		order[i].CoTravellers = others[:min(len(others), MaxCoTravellers)]
 	}
 }
 
-func fellowOf(p *person.Person) Fellow {
-	return Fellow(hash('f', int(p.Birth), p.Keys.First)>>32) &^ seated
+func coTravellerOf(p *person.Person) CoTraveller {
+	return CoTraveller(hash('f', int(p.Birth), p.Keys.First)>>32) &^ participantBit
 }
 
 // newestFirst orders records by order time, then order id, then person id.

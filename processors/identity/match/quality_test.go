@@ -80,7 +80,7 @@ func TestMergingAndDetachingComeToRest(t *testing.T) {
 			case 1:
 				if a != b {
 					s.rulings = append(s.rulings, match.Ruling{Same: rapid.Bool().Draw(rt, "same"), A: []string{a}, B: []string{b}})
-					s.oweAll()
+					s.markAllPending()
 				}
 			case 2, 3, 4, 5:
 				s.settle()
@@ -112,17 +112,17 @@ func TestPlanIgnoresTheOrderOfItsInput(t *testing.T) {
 		}
 		b := s.load()
 		plan := match.Decide(b)
-		b.Look = shuffled(b.Look, 1)
-		for i := range b.Look {
-			b.Look[i].Records = shuffled(b.Look[i].Records, 2)
+		b.Evaluate = shuffled(b.Evaluate, 1)
+		for i := range b.Evaluate {
+			b.Evaluate[i].Records = shuffled(b.Evaluate[i].Records, 2)
 		}
 		require.Equal(rt, plan, match.Decide(b))
 	})
 }
 
-func TestASecondLookChangesNothing(t *testing.T) {
+func TestASecondEvaluationChangesNothing(t *testing.T) {
 	s := newStore(t).run(synth.Orders(synth.Options{Seed: 3, Persons: 5000}), 100)
-	s.oweAll()
+	s.markAllPending()
 	assert.Zero(t, match.Decide(s.load()))
 }
 

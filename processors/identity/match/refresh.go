@@ -5,13 +5,13 @@ import (
 	"slices"
 )
 
-// slack is how many bits below the threshold for merging a group must fall to be detached.
+// detachMargin is how many bits below the threshold for merging a group must fall to be detached.
 // It keeps a borderline merge from coming and going as the counts drift.
-const slack = 1
+const detachMargin = 1
 
 // recluster clusters a customer's units afresh. It returns the groups that do not fit together,
 // the largest first: just one if all is well.
-func (j *judge) recluster(units []*group) []*group {
+func (m *matcher) recluster(units []*group) []*group {
 	if len(units) == 1 {
 		return units
 	}
@@ -19,8 +19,8 @@ func (j *judge) recluster(units []*group) []*group {
 		unit.keys = keysOf(unit.records)
 	}
 	sortGroups(units)
-	parts := j.cluster(units, j.thresholds.Review-slack, func(p *pair) bool {
-		j.absorb(p.a, p.b)
+	parts := m.cluster(units, m.thresholds.Review-detachMargin, func(p *pair) bool {
+		m.absorb(p.a, p.b)
 		return true
 	})
 	slices.SortStableFunc(parts, func(a, b *group) int { return cmp.Compare(len(b.records), len(a.records)) })
@@ -28,23 +28,23 @@ func (j *judge) recluster(units []*group) []*group {
 }
 
 // refresh returns how to split a customer, if its records no longer fit together.
-func (j *judge) refresh(customer *group) (Split, bool) {
+func (m *matcher) refresh(customer *group) (Split, bool) {
 	if len(customer.records) == 1 {
 		return Split{}, false
 	}
-	divide := j.units
+	divide := m.units
 	if customer.abridged {
-		divide = j.coarseUnits // what ties its records may be among those left out
+		divide = m.coarseUnits // what ties its records may be among those left out
 	}
-	parts := j.recluster(divide(customer.records))
+	parts := m.recluster(divide(customer.records))
 	if len(parts) == 1 {
 		return Split{}, false
 	}
 	kept := parts[0]
 	split := Split{Kept: Profile{ID: customer.customers[0], Records: copyOf(kept.records)}}
 	for _, part := range parts[1:] {
-		a, b := j.open(kept), j.open(part)
-		v := j.compare(a, b, j.rulings)
+		a, b := m.valuesOf(kept), m.valuesOf(part)
+		v := m.compare(a, b, m.rulings)
 		link := Link{A: a.personIDs(1), B: b.personIDs(1), Score: tenths(v.score), Reasons: v.reasons()}
 		split.Detached = append(split.Detached, Detachment{Records: copyOf(part.records), Link: link})
 	}

@@ -34,7 +34,7 @@ func newRulings(all []Ruling) *rulings {
 }
 
 // between reports what reviewers have said about two groups.
-func (r *rulings) between(a, b *dossier) (rejected, confirmed bool) {
+func (r *rulings) between(a, b *groupValues) (rejected, confirmed bool) {
 	for _, s := range a.sides {
 		if b.sides.has(s.opposite()) {
 			same := r.all[s.ruling()].Same

@@ -18,16 +18,16 @@ const (
 	siblings        = 2     // same surname; spouses too
 )
 
-// relativesPresent scales those numbers: a sloppy source of lone people is a register, not a
+// relativesPresent scorer those numbers: a sloppy source of lone people is a register, not a
 // book of family holidays.
 var relativesPresent = rate{1, 0.2}
 
-// verdict is the comparison of two groups of records.
-type verdict struct {
+// comparison is the comparison of two groups of records.
+type comparison struct {
 	score float64 // bits
 
 	first, middle, last, birth, gender, loyalty evidence
-	household                                   tie
+	household                                   householdEvidence
 	prior                                       float64 // the odds before any evidence
 	relative                                    evidence
 	override                                    Reason // set if something outranks the evidence
@@ -36,11 +36,11 @@ type verdict struct {
 // compare gives the odds that two groups are one person, against their being strangers or
 // relatives. Fellegi and Sunter's model has only the strangers; but whatever speaks for one
 // household speaks as much for a twin, a spouse or a father of the same name.
-func (s scales) compare(a, b *dossier, rulings *rulings) verdict {
-	if a.party > 0 || b.party > 0 {
+func (s scorer) compare(a, b *groupValues, rulings *rulings) comparison {
+	if a.mostCoTravellers > 0 || b.mostCoTravellers > 0 {
 		s.sloppiness = min(s.sloppiness, 0.25) // where families travel, a different name is a different person
 	}
-	v := verdict{
+	v := comparison{
 		middle:    middleNames.weigh(a.middle, b.middle),
 		birth:     s.births().weigh(a.birth, b.birth),
 		loyalty:   noEvidence,
@@ -49,7 +49,7 @@ func (s scales) compare(a, b *dossier, rulings *rulings) verdict {
 	}
 	v.first, v.last = s.nameEvidence(a, b)
 	v.gender = s.genderEvidence(a, b, v.first)
-	if len(a.loyaltyIDs) > 0 && len(b.loyaltyIDs) > 0 && !a.loyaltyIDs.meets(b.loyaltyIDs) {
+	if len(a.loyaltyIDs) > 0 && len(b.loyaltyIDs) > 0 && !a.loyaltyIDs.intersects(b.loyaltyIDs) {
 		v.loyalty = evidence{0.0005, different}
 	}
 	ratio := v.first.ratio * v.middle.ratio * v.last.ratio * v.birth.ratio * v.gender.ratio * v.loyalty.ratio
@@ -61,11 +61,11 @@ func (s scales) compare(a, b *dossier, rulings *rulings) verdict {
 
 var genderWrong = rate{0.005, 0.03}
 
-func (s scales) genderEvidence(a, b *dossier, first evidence) evidence {
+func (s scorer) genderEvidence(a, b *groupValues, first evidence) evidence {
 	switch {
-	case a.genders.meets(b.genders):
+	case a.genders.intersects(b.genders):
 		return evidence{1, same} // the first name has already said so
-	case first.finding == same: // then it is as much a slip for a stranger
+	case first.finding == same: // then it is as much a typo for a stranger
 		return evidence{0.25, different}
 	}
 	return evidence{s.rate(genderWrong), different}
@@ -73,7 +73,7 @@ func (s scales) genderEvidence(a, b *dossier, first evidence) evidence {
 
 // relatives gives the factor by which the odds against strangers must shrink to allow for the
 // people near a person, and names the likeliest of them.
-func (v *verdict) relatives(a, b *dossier, present float64) evidence {
+func (v *comparison) relatives(a, b *groupValues, present float64) evidence {
 	otherName := 1.0
 	if v.first.ratio > 1 && v.first.finding != formsOfOneName {
 		otherName = 0.1 // parents avoid giving two children one name
@@ -97,7 +97,7 @@ func (v *verdict) relatives(a, b *dossier, present float64) evidence {
 		{present * twins * otherName * family * v.birth.ratio, "could be twins"},
 		{present * namesakes * v.first.ratio * v.last.ratio * v.gender.ratio, "could be relatives of one name"},
 		{present * siblings * otherName * family, "could be siblings or spouses"},
-		{1 + float64(max(a.party, b.party))/2, "could be travelling companions"},
+		{1 + float64(max(a.mostCoTravellers, b.mostCoTravellers))/2, "could be travelling companions"},
 	}
 	var total float64
 	var likeliest evidence
@@ -109,25 +109,25 @@ func (v *verdict) relatives(a, b *dossier, present float64) evidence {
 }
 
 // override applies the rules that no evidence can outweigh, the strongest first.
-func override(a, b *dossier, rulings *rulings) Reason {
+func override(a, b *groupValues, rulings *rulings) Reason {
 	rejected, confirmed := rulings.between(a, b)
 	switch {
 	case rejected:
 		return Reason{"review", "rejected by a reviewer", -decisive}
-	case a.loyaltyIDs.meets(b.loyaltyIDs):
+	case a.loyaltyIDs.intersects(b.loyaltyIDs):
 		return Reason{"loyalty id", same, 2 * decisive}
 	case confirmed:
 		return Reason{"review", "confirmed by a reviewer", decisive}
-	case a.seats.meets(b.seats) || travelledTogether(a, b) || travelledTogether(b, a):
+	case a.participantOrders.intersects(b.participantOrders) || travelledTogether(a, b) || travelledTogether(b, a):
 		return Reason{"order", "two participants of one order", -decisive}
 	}
 	return Reason{}
 }
 
 // travelledTogether finds b beside a on some order, even if that record of b's is in another group.
-func travelledTogether(a, b *dossier) bool {
-	for fellow := range a.seatedWith.common(b.selves) {
-		if !a.selves.has(fellow) {
+func travelledTogether(a, b *groupValues) bool {
+	for other := range a.coParticipants.common(b.ownHashes) {
+		if !a.ownHashes.has(other) {
 			return true
 		}
 	}
@@ -135,7 +135,7 @@ func travelledTogether(a, b *dossier) bool {
 }
 
 // reasons lists what spoke for and against, rounded to a tenth of a bit.
-func (v *verdict) reasons() []Reason {
+func (v *comparison) reasons() []Reason {
 	reasons := make([]Reason, 0, 8)
 	add := func(field string, e evidence) {
 		if e.finding != "" {
@@ -162,7 +162,7 @@ func (v *verdict) reasons() []Reason {
 func tenths(bits float64) float64 { return math.Round(bits*10) / 10 }
 
 // needsReview holds a pair to a higher standard unless it meets the plain test of a duplicate.
-func (v *verdict) needsReview(a, b *dossier, t Thresholds) bool {
+func (v *comparison) needsReview(a, b *groupValues, t Thresholds) bool {
 	const margin = 2
 	switch {
 	case v.override.Bits > 0:
@@ -176,13 +176,13 @@ func (v *verdict) needsReview(a, b *dossier, t Thresholds) bool {
 }
 
 // plainlyAlike reports similar-sounding names with the same gender and year of birth.
-func plainlyAlike(a, b *dossier) bool {
+func plainlyAlike(a, b *groupValues) bool {
 	sound := func(key string) string { return person.Sound(person.Root(key)) }
-	return a.genders.meets(b.genders) && agree(a.birth, b.birth, person.Date.Year) &&
+	return a.genders.intersects(b.genders) && agree(a.birth, b.birth, person.Date.Year) &&
 		agree(a.first, b.first, sound) && agree(a.last, b.last, sound)
 }
 
-func agree[T ~string | ~int32, K comparable](a, b tally[T], key func(T) K) bool {
+func agree[T ~string | ~int32, K comparable](a, b variants[T], key func(T) K) bool {
 	return slices.ContainsFunc(a, func(x variant[T]) bool {
 		return slices.ContainsFunc(b, func(y variant[T]) bool { return key(x.value) == key(y.value) })
 	})

@@ -26,16 +26,16 @@ type store struct {
 	byKey     map[match.Key][]int64
 	counts    map[match.Term]int
 	counted   int
-	owed      []int64
+	pending   []int64
 	links     []match.Link
 	splits    int
 }
 
 type customer struct {
 	match.Profile
-	keys  []match.Key // as indexed, at its last look
-	terms []match.Term
-	owed  bool
+	keys    []match.Key // as indexed, at its last look
+	terms   []match.Term
+	pending bool
 }
 
 func newStore(tb require.TestingT) *store {
@@ -55,7 +55,7 @@ func recordsOf(order synth.Order) []match.Record {
 			})
 		}
 	}
-	match.SetFellows(records)
+	match.SetCoTravellers(records)
 	return records
 }
 
@@ -80,7 +80,7 @@ func (s *store) add(order synth.Order) {
 		}
 		c.Records = append(c.Records, r)
 		s.owner[r.PersonID], s.identical[r.Person] = c.ID, r.PersonID
-		s.owe(c)
+		s.markPending(c)
 	}
 }
 
@@ -91,7 +91,7 @@ func (s *store) remove(personID string) {
 	if len(c.Records) == 0 {
 		s.retire(c)
 	} else {
-		s.owe(c)
+		s.markPending(c)
 	}
 }
 
@@ -110,15 +110,15 @@ func (s *store) retire(c *customer) {
 	delete(s.customers, c.ID)
 }
 
-func (s *store) owe(c *customer) {
-	if !c.owed {
-		c.owed, s.owed = true, append(s.owed, c.ID)
+func (s *store) markPending(c *customer) {
+	if !c.pending {
+		c.pending, s.pending = true, append(s.pending, c.ID)
 	}
 }
 
-func (s *store) oweAll() {
+func (s *store) markAllPending() {
 	for _, id := range slices.Sorted(maps.Keys(s.customers)) {
-		s.owe(s.customers[id])
+		s.markPending(s.customers[id])
 	}
 }
 
@@ -147,9 +147,9 @@ func (s *store) unindex(c *customer) {
 	s.counted--
 }
 
-// settle gives looks until none is owed, and fails the test if that does not come about.
+// settle gives looks until none is pending, and fails the test if that does not come about.
 func (s *store) settle() {
-	for round := 0; len(s.owed) > 0; round++ {
+	for round := 0; len(s.pending) > 0; round++ {
 		require.Less(s.tb, round, 20, "merging and detaching do not come to rest")
 		batch := s.load()
 		s.apply(batch, match.Decide(batch))
@@ -159,14 +159,14 @@ func (s *store) settle() {
 func (s *store) load() match.Batch {
 	b := match.Batch{Counts: s.counts, Customers: s.counted, Rulings: s.rulings, Thresholds: s.thresholds}
 	loaded := map[int64]bool{}
-	for _, id := range s.owed {
+	for _, id := range s.pending {
 		if c := s.customers[id]; c != nil {
-			c.owed, loaded[id] = false, true
-			b.Look = append(b.Look, c.Profile)
+			c.pending, loaded[id] = false, true
+			b.Evaluate = append(b.Evaluate, c.Profile)
 		}
 	}
-	s.owed = nil
-	for _, p := range b.Look {
+	s.pending = nil
+	for _, p := range b.Evaluate {
 		for _, key := range p.Keys() {
 			ids := s.byKey[key]
 			for _, id := range ids[:min(len(ids), match.FanOut)] {
@@ -185,9 +185,9 @@ func (s *store) apply(b match.Batch, plan match.Plan) {
 		s.splits++
 		kept := s.customers[split.Kept.ID]
 		kept.Records = split.Kept.Records
-		s.owe(kept)
+		s.markPending(kept)
 		for _, part := range split.Detached {
-			s.owe(s.create(part.Records))
+			s.markPending(s.create(part.Records))
 		}
 	}
 	for _, merge := range plan.Merges {
@@ -198,10 +198,10 @@ func (s *store) apply(b match.Batch, plan match.Plan) {
 		s.index(merged)
 		s.links = append(s.links, merge.Links...)
 		if merge.Again {
-			s.owe(merged)
+			s.markPending(merged)
 		}
 	}
-	for _, p := range b.Look {
+	for _, p := range b.Evaluate {
 		if c := s.customers[p.ID]; c != nil {
 			s.index(c)
 		}

@@ -101,7 +101,7 @@ func (p Profile) variation() (returned, varied bool) {
 // and two that describe the whole source.
 func (b Batch) Terms() []Term {
 	terms := []Term{returnedTerm, variedTerm}
-	for _, p := range slices.Concat(b.Look, b.Candidates) {
+	for _, p := range slices.Concat(b.Evaluate, b.Candidates) {
 		terms = append(terms, p.Terms()...)
 	}
 	return sortedSet(terms)

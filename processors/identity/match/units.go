@@ -9,33 +9,33 @@ import (
 // coarsely, so that the work stays in proportion to its size.
 const largeCustomer = 64
 
-// kind is what records have in common when their own data cannot tell them apart.
-type kind struct {
+// signature is what records have in common when their own data cannot tell them apart.
+type signature struct {
 	identity
-	loyaltyID string
-	seat      int    // how many participants just like this came before it on its order
-	ruled     string // set in a customer that a ruling names, to cut it finer
+	loyaltyID       string
+	namesakesBefore int    // how many participants just like this came before it on its order
+	ruled           string // set in a customer that a ruling names, to cut it finer
 }
 
 // units divides records, given newest first, into groups that are never taken apart: those of
-// one kind that are tied by an order, a contact or a fellow traveller. Most customers have one or two.
-func (j *judge) units(records []*Record) []*group {
-	if units := tiedGroups(records, j.kinds(records), j.appendTies); len(units) <= largeCustomer {
+// one signature that are tied by an order, a contact or a fellow traveller. Most customers have one or two.
+func (m *matcher) units(records []*Record) []*group {
+	if units := tiedGroups(records, m.signatures(records), m.appendTies); len(units) <= largeCustomer {
 		return units
 	}
-	return j.coarseUnits(records)
+	return m.coarseUnits(records)
 }
 
-// coarseUnits makes one unit of each kind.
-func (j *judge) coarseUnits(records []*Record) []*group {
-	return tiedGroups(records, j.kinds(records), func(tokens []int64, _ *Record) []int64 { return append(tokens, 0) })
+// coarseUnits makes one unit of each signature.
+func (m *matcher) coarseUnits(records []*Record) []*group {
+	return tiedGroups(records, m.signatures(records), func(tokens []int64, _ *Record) []int64 { return append(tokens, 0) })
 }
 
-// tiedGroups joins the records of one kind that have a token in common.
-func tiedGroups(records []*Record, kinds []int, appendTokens func([]int64, *Record) []int64) []*group {
+// tiedGroups joins the records of one signature that have a token in common.
+func tiedGroups(records []*Record, signatures []int, appendTokens func([]int64, *Record) []int64) []*group {
 	type tie struct {
-		kind  int
-		token int64
+		signature int
+		token     int64
 	}
 	holders := make(map[tie]*group, len(records))
 	units := make([]group, len(records))
@@ -43,9 +43,9 @@ func tiedGroups(records []*Record, kinds []int, appendTokens func([]int64, *Reco
 	for i, r := range records {
 		tokens = appendTokens(tokens[:0], r)
 		for _, token := range tokens {
-			holder, held := holders[tie{kinds[i], token}]
+			holder, held := holders[tie{signatures[i], token}]
 			if !held {
-				holders[tie{kinds[i], token}] = &units[i]
+				holders[tie{signatures[i], token}] = &units[i]
 			} else if a, b := holder.root(), units[i].root(); a != b {
 				b.into = a
 			}
@@ -62,15 +62,15 @@ func tiedGroups(records []*Record, kinds []int, appendTokens func([]int64, *Reco
 	return roots
 }
 
-// kinds numbers the kind of each record.
-func (j *judge) kinds(records []*Record) []int {
-	type seat struct {
-		kind  int
-		order string
+// signatures numbers the signature of each record.
+func (m *matcher) signatures(records []*Record) []int {
+	type onOrder struct {
+		signature int
+		order     string
 	}
-	ruled := slices.ContainsFunc(records, func(r *Record) bool { return len(j.rulings.sides[r.PersonID]) > 0 })
-	numbers, taken := map[kind]int{}, map[seat]int{}
-	number := func(k kind) int {
+	ruled := slices.ContainsFunc(records, func(r *Record) bool { return len(m.rulings.sides[r.PersonID]) > 0 })
+	numbers, taken := map[signature]int{}, map[onOrder]int{}
+	number := func(k signature) int {
 		n, known := numbers[k]
 		if !known {
 			n = len(numbers)
@@ -78,35 +78,35 @@ func (j *judge) kinds(records []*Record) []int {
 		}
 		return n
 	}
-	kinds := make([]int, len(records))
+	signatures := make([]int, len(records))
 	for i, r := range records {
-		k := kind{identity: identityOf(&r.Person), loyaltyID: r.Person.LDE}
+		k := signature{identity: identityOf(&r.Person), loyaltyID: r.Person.LDE}
 		if ruled {
-			k.ruled = fmt.Sprint(r.Person.Encode(), j.rulings.sides[r.PersonID])
+			k.ruled = fmt.Sprint(r.Person.Encode(), m.rulings.sides[r.PersonID])
 		}
-		kinds[i] = number(k)
+		signatures[i] = number(k)
 		if r.Role == Participant {
-			s := seat{kinds[i], r.OrderID}
-			if k.seat = taken[s]; k.seat > 0 {
-				kinds[i] = number(k)
+			s := onOrder{signatures[i], r.OrderID}
+			if k.namesakesBefore = taken[s]; k.namesakesBefore > 0 {
+				signatures[i] = number(k)
 			}
 			taken[s]++
 		}
 	}
-	return kinds
+	return signatures
 }
 
-func (j *judge) appendTies(tokens []int64, r *Record) []int64 {
+func (m *matcher) appendTies(tokens []int64, r *Record) []int64 {
 	tokens = append(tokens, hash('o', 0, r.OrderID))
-	for _, fellow := range r.Fellows {
-		tokens = append(tokens, int64(fellow&^seated))
+	for _, other := range r.CoTravellers {
+		tokens = append(tokens, int64(other&^participantBit))
 	}
 	for _, term := range contactTerms(&r.Person) {
-		if term != 0 && j.count(term) <= largeFamily {
+		if term != 0 && m.count(term) <= largeFamily {
 			tokens = append(tokens, int64(term))
 		}
 	}
-	if r.isBare() {
+	if r.hasOnlyPlace() {
 		tokens = append(tokens, hash('b', 0, r.Person.PostalCode, r.Person.Keys.City))
 	}
 	return tokens

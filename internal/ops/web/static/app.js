@@ -6,20 +6,21 @@
 import * as api from './api.js';
 import { audit } from './audit.js';
 import { record } from './charts.js';
-import { customer, customers } from './customers.js';
+import { customer } from './customers.js';
 import { h, patch } from './dom.js';
 import { events } from './events.js';
 import { clock, compact, sum } from './format.js';
 import { letters } from './letters.js';
 import { overview } from './overview.js';
 import { review } from './review.js';
+import { searchPage } from './search.js';
 import { failure, icon, prose } from './widgets.js';
 
 const sections = [
   { path: '', title: 'Overview', icon: 'pulse', page: overview },
   { path: 'events', title: 'Events', icon: 'list', page: events, role: 'operator' },
   { path: 'dead-letters', title: 'Dead letters', icon: 'tray', page: letters, role: 'operator', tone: 'bad', badge: (status) => sum(status.consumers, (c) => c.dead_letters) },
-  { path: 'customers', title: 'Customers', icon: 'people', page: customers, detail: customer, processor: 'identity' },
+  { path: 'customers', title: 'Customers', icon: 'people', page: searchPage, detail: customer, processor: 'identity' },
   { path: 'review', title: 'Review', icon: 'merge', page: review, processor: 'identity', tone: 'accent', badge: (status) => status.identity?.reviews },
   { path: 'audit', title: 'Audit log', icon: 'clock', page: audit },
 ];

@@ -7,15 +7,15 @@ import (
 	"github.com/tailrace/tailrace/processors/identity/person"
 )
 
-// dossier is the evidence in a group of records, arranged so that comparing two groups costs
+// groupValues is the evidence in a group of records, arranged so that comparing two groups costs
 // about the same however many records they have.
-type dossier struct {
+type groupValues struct {
 	records []*Record
 	newest  *Record
 
-	first, middle, last  tally[string]
-	birth                tally[person.Date]
-	street, postal, city tally[string]
+	first, middle, last  variants[string]
+	birth                variants[person.Date]
+	street, postal, city variants[string]
 	houses               set[string]
 	genders              set[person.Gender]
 	loyaltyIDs           set[string]
@@ -24,24 +24,24 @@ type dossier struct {
 	// just repeat the orderer's, and an orderer's may have an agent's.
 	own [contactKinds]period
 
-	orders, seats set[int64]  // all orders, and those as a participant
-	selves        set[Fellow] // how these records appear among the fellows of others
-	fellows       set[Fellow]
-	seatedWith    set[Fellow] // who was a participant when this person was one too
-	party         int         // the most fellows on one order
-	sides         set[side]
+	orders, participantOrders set[int64]       // all orders, and those as a participant
+	ownHashes                 set[CoTraveller] // how these records appear among the fellows of others
+	coTravellers              set[CoTraveller]
+	coParticipants            set[CoTraveller] // who was a participant when this person was one too
+	mostCoTravellers          int              // the most fellows on one order
+	sides                     set[side]
 }
 
-func (j *judge) newDossier(records []*Record) *dossier {
-	d := &dossier{records: make([]*Record, 0, len(records))}
+func (m *matcher) collectValues(records []*Record) *groupValues {
+	d := &groupValues{records: make([]*Record, 0, len(records))}
 	for _, r := range records {
-		j.file(d, r)
+		m.addRecord(d, r)
 	}
 	return d
 }
 
-// file adds a record to a dossier.
-func (j *judge) file(d *dossier, r *Record) {
+// addRecord adds a record to a dossier.
+func (m *matcher) addRecord(d *groupValues, r *Record) {
 	d.records = append(d.records, r)
 	if d.newest == nil || newestFirst(r, d.newest) < 0 {
 		d.newest = r
@@ -50,27 +50,27 @@ func (j *judge) file(d *dossier, r *Record) {
 	d.addPerson(&r.Person, order)
 	for kind, term := range contactTerms(&r.Person) {
 		d.contacts[kind].add(term)
-		if term != 0 && r.Role != Participant && j.count(term) <= largeFamily {
+		if term != 0 && r.Role != Participant && m.count(term) <= largeFamily {
 			d.own[kind].include(r.OrderedAt.Unix())
 		}
 	}
 	d.orders.add(order)
 	if r.Role == Participant {
-		d.seats.add(order)
+		d.participantOrders.add(order)
 	}
-	for _, fellow := range r.Fellows {
-		d.fellows.add(fellow &^ seated)
-		if r.Role == Participant && fellow&seated != 0 {
-			d.seatedWith.add(fellow &^ seated)
+	for _, other := range r.CoTravellers {
+		d.coTravellers.add(other &^ participantBit)
+		if r.Role == Participant && other&participantBit != 0 {
+			d.coParticipants.add(other &^ participantBit)
 		}
 	}
-	d.party = max(d.party, len(r.Fellows))
-	for _, s := range j.rulings.sides[r.PersonID] {
+	d.mostCoTravellers = max(d.mostCoTravellers, len(r.CoTravellers))
+	for _, s := range m.rulings.sides[r.PersonID] {
 		d.sides.add(s)
 	}
 }
 
-func (d *dossier) addPerson(v *person.Person, order int64) {
+func (d *groupValues) addPerson(v *person.Person, order int64) {
 	d.first.add(v.Keys.First, order)
 	d.middle.add(v.Keys.Middle, order)
 	d.last.add(v.Keys.Last, order)
@@ -81,11 +81,11 @@ func (d *dossier) addPerson(v *person.Person, order int64) {
 	d.houses.add(v.Keys.House)
 	d.genders.add(v.Gender)
 	d.loyaltyIDs.add(v.LDE)
-	d.selves.add(fellowOf(v))
+	d.ownHashes.add(coTravellerOf(v))
 }
 
 // personIDs lists the newest records' ids, at most limit of them.
-func (d *dossier) personIDs(limit int) []string {
+func (d *groupValues) personIDs(limit int) []string {
 	if limit == 1 {
 		return []string{d.newest.PersonID}
 	}
@@ -144,7 +144,7 @@ func (s set[T]) common(other set[T]) func(func(T) bool) {
 	}
 }
 
-func (s set[T]) meets(other set[T]) bool {
+func (s set[T]) intersects(other set[T]) bool {
 	for range s.common(other) {
 		return true
 	}
@@ -165,10 +165,10 @@ type variant[T cmp.Ordered] struct {
 	orders  [maxSupport]int64
 }
 
-// tally is the values that a field has had, the best attested first.
-type tally[T cmp.Ordered] []variant[T]
+// variants is the values that a field has had, the best attested first.
+type variants[T cmp.Ordered] []variant[T]
 
-func (t *tally[T]) add(value T, order int64) {
+func (t *variants[T]) add(value T, order int64) {
 	var missing T
 	if value == missing {
 		return
@@ -189,4 +189,4 @@ func (t *tally[T]) add(value T, order int64) {
 	})
 }
 
-func (t tally[T]) compared() tally[T] { return t[:min(len(t), maxCompared)] }
+func (t variants[T]) compared() variants[T] { return t[:min(len(t), maxCompared)] }

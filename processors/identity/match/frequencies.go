@@ -6,32 +6,32 @@ import (
 	"github.com/tailrace/tailrace/processors/identity/person"
 )
 
-// census answers how common a value is among the customers.
-type census struct {
+// termFrequencies answers how common a value is among the customers.
+type termFrequencies struct {
 	stored    map[Term]int
 	seen      map[Term]int // people in the batch itself, which matter while the store has counted few
 	customers float64
 }
 
-func newCensus(b Batch) *census {
-	c := &census{stored: b.Counts, seen: make(map[Term]int, 4*len(b.Look))}
+func newTermFrequencies(b Batch) *termFrequencies {
+	c := &termFrequencies{stored: b.Counts, seen: make(map[Term]int, 4*len(b.Evaluate))}
 	// The customers of a batch are not yet free of duplicates, so birth dates stand for people.
-	type sighting struct {
+	type occurrence struct {
 		term  Term
 		birth person.Date
 	}
-	sighted := make(map[sighting]struct{}, 6*len(b.Look))
-	people := make(map[Fellow]struct{}, len(b.Look))
-	for _, p := range slices.Concat(b.Look, b.Candidates) {
+	counted := make(map[occurrence]struct{}, 6*len(b.Evaluate))
+	people := make(map[CoTraveller]struct{}, len(b.Evaluate))
+	for _, p := range slices.Concat(b.Evaluate, b.Candidates) {
 		v := &p.latest().Person
-		people[fellowOf(v)] = struct{}{}
+		people[coTravellerOf(v)] = struct{}{}
 		for _, term := range p.Terms() {
 			birth := v.Birth
 			if term == birthTerm(birth) {
-				birth = person.Date(fellowOf(v))
+				birth = person.Date(coTravellerOf(v))
 			}
-			if _, again := sighted[sighting{term, birth}]; !again {
-				sighted[sighting{term, birth}] = struct{}{}
+			if _, again := counted[occurrence{term, birth}]; !again {
+				counted[occurrence{term, birth}] = struct{}{}
 				c.seen[term]++
 			}
 		}
@@ -41,18 +41,18 @@ func newCensus(b Batch) *census {
 }
 
 // count is how many customers have a term that at least one has.
-func (c *census) count(term Term) float64 {
+func (c *termFrequencies) count(term Term) float64 {
 	return float64(max(c.stored[term], c.seen[term], 1))
 }
 
 // share is the chance that a stranger has the term. The added customers keep a value from
 // seeming common only because few have been seen.
-func (c *census) share(term Term) float64 {
+func (c *termFrequencies) share(term Term) float64 {
 	return c.count(term) / (c.customers + 2000)
 }
 
 // shareOfOthers is share without the customer in whom the term was just found.
-func (c *census) shareOfOthers(term Term) float64 {
+func (c *termFrequencies) shareOfOthers(term Term) float64 {
 	return (c.count(term) - 1) / (c.customers + 2000)
 }
 

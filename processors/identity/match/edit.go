@@ -32,7 +32,7 @@ func ClassifyEdit(before, after *person.Person) Edit {
 	} else if before.Gender != after.Gender && a.First != b.First {
 		return SomebodyElse // Roberto and Roberta
 	}
-	_, birth := dateSlip(before.Birth, after.Birth)
+	_, birth := dateTypo(before.Birth, after.Birth)
 	sameBirth := before.Birth == after.Birth
 	birth = sameBirth || birth && !generationApart(before.Birth, after.Birth)
 	switch {
@@ -48,6 +48,6 @@ func alike(a, b string) bool {
 	if a == b || a == "" || b == "" {
 		return a == b
 	}
-	_, found := slipBetween(a, b)
+	_, found := typoBetween(a, b)
 	return found
 }
