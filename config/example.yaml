@@ -45,6 +45,8 @@ sources:
 #   analytics: postgres://user:password@127.0.0.1:5432/analytics  # likewise
 #   sold_status: Sprzedana                                        # no other order counts
 #   roles: {orderer: [orderer], payer: [payer]}                   # as the source spells them
+#   remember: 168h                                                # how long a deleted person can come back with their id
+#   on_merge: new_id                                              # or oldest_id
 
 # Crawl verification. docs/crawl.md has the names, statuses and time zones.
 # crawl:

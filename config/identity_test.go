@@ -37,8 +37,11 @@ func TestIdentityKeepsValuesAsWritten(t *testing.T) {
 func TestIdentityRefusesWhatCannotWork(t *testing.T) {
 	const group = `{role: payer, first_name: a, last_name: b, gender: c, birth_date: d}`
 	for settings, want := range map[string]string{
-		`on_delete: ignore`:                                  "withdraw or keep",
-		`orders: {table: bookings}`:                          "sources.rainbow.tables",
+		`on_merge: oldest`:          "new_id or oldest_id",
+		`remember: -1h`:             "0 to forget at once",
+		`remember: 7d`:              "such as 168h",
+		`on_delete: ignore`:         "withdraw or keep",
+		`orders: {table: bookings}`: "sources.rainbow.tables",
 		`persons: {id: x}, person_columns: [` + group + `]`:  "both persons and person_columns",
 		`person_columns: [` + group + `, ` + group + `]`:     "two groups",
 		`person_columns: [{role: payer, first_name: a}]`:     "no last_name",

@@ -9,4 +9,8 @@
 // Stages pass keys, never data. The transaction that causes work also records it as pending
 // (pending.go), and the stage that does the work reads the present state and clears that record.
 // A message only wakes a stage up, so one that is lost, repeated or late changes no result.
+//
+// A member is one complete person on one sold order, and a profile is the members of one customer. Ids and
+// answers outlast the rows: hold.go and rewrite.go deal with a transaction that rewrites them, and absent.go
+// with members who leave and come back.
 package identity
