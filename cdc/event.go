@@ -48,7 +48,7 @@ type Event struct {
 	Moved  bool
 	OldKey Row
 
-	// NoCascade is set on a MySQL change that was made with foreign_key_checks off, and so left its child rows alone.
+	// NoCascade is set on a MySQL change that left no unlogged cascade to repeat: foreign_key_checks was off, or the server logs cascades.
 	NoCascade bool
 
 	// Resync is set on a Truncate that the source never ran. It comes before a snapshot when deletes may have been missed,

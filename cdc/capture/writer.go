@@ -144,8 +144,7 @@ func (w *Writer) Begin(tx Transaction) error {
 // its table is captured. Readers call it before handing over the record's rows.
 func (w *Writer) Step() { w.tx.at.Step, w.tx.at.Row = w.tx.at.Step+1, 0 }
 
-// NoCascade says whether the changes that follow in this transaction were made
-// with foreign key checks off, so that they left their child rows alone.
+// NoCascade sets cdc.Event.NoCascade for the changes that follow in this transaction.
 func (w *Writer) NoCascade(off bool) { w.tx.noCascade = off }
 
 // Insert publishes a new row.
