@@ -17,10 +17,11 @@ import (
 )
 
 // store copies messages into a new stream on a real server.
-func store(t *testing.T, messages []message) *stream.Stream {
+func store(t *testing.T, limits config.NATS, messages []message) *stream.Stream {
 	url := testkit.InProcessNATS(t)
 	js := testkit.JetStream(t, url)
-	bus, err := stream.NewBus(t.Context(), js.Conn(), config.NATS{URL: url, Replicas: 1, MaxBytes: 64 << 20, History: time.Millisecond})
+	limits.URL, limits.Replicas = url, 1
+	bus, err := stream.NewBus(t.Context(), js.Conn(), limits)
 	require.NoError(t, err)
 	s := bus.Stream("shop")
 	require.NoError(t, s.Provision(t.Context()))
@@ -31,12 +32,41 @@ func store(t *testing.T, messages []message) *stream.Stream {
 	return s
 }
 
+func tableNames(count int) (names []string) {
+	for i := range count {
+		names = append(names, fmt.Sprintf("table_%05d", i))
+	}
+	return names
+}
+
+// awaitFirstSeq runs the stream's retention until the stream begins at a sequence.
+func awaitFirstSeq(t *testing.T, s *stream.Stream, seq uint64) {
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	go s.Retention().Run(ctx, s.Bus.Parts.Part("capture"))
+	testkit.EventuallyEqual(t, seq, func() uint64 {
+		v, _ := s.View(ctx)
+		return v.FirstSeq
+	})
+}
+
+func TestCrowdedStreamIsCutAtTheNextFullListOfTables(t *testing.T) {
+	t.Parallel()
+	r := NewRecorder(t.Context(), sourceWith(tableNames(300)...))
+	for r.state.fullList.seq == 1 {
+		require.NoError(t, r.checkpoint())
+	}
+	var bytes uint64
+	for _, msg := range r.memory.all() {
+		bytes += uint64(len(msg.subject) + len(msg.body) + 30)
+	}
+	s := store(t, config.NATS{MaxBytes: config.Bytes(bytes * 11 / 10), History: time.Hour}, r.memory.all())
+	awaitFirstSeq(t, s, r.state.fullList.seq)
+}
+
 func TestRetentionKeepsWhatACheckpointBuildsOn(t *testing.T) {
 	t.Parallel()
-	var names []string
-	for i := range 300 {
-		names = append(names, fmt.Sprintf("table_%d", i))
-	}
+	names := tableNames(300)
 	settings := sourceWith(names...)
 	r := NewRecorder(t.Context(), settings)
 	r.maxBody = 8 << 10
@@ -48,14 +78,8 @@ func TestRetentionKeepsWhatACheckpointBuildsOn(t *testing.T) {
 	require.NoError(t, r.Checkpoint())
 	require.Positive(t, r.state.fullList.checkpointsSince)
 
-	s := store(t, r.memory.all())
-	ctx, stop := context.WithCancel(t.Context())
-	go s.Retention().Run(ctx, s.Bus.Parts.Part("capture"))
-	testkit.EventuallyEqual(t, r.state.fullList.seq, func() uint64 {
-		v, _ := s.View(ctx)
-		return v.FirstSeq
-	})
-	stop()
+	s := store(t, config.NATS{MaxBytes: 64 << 20, History: time.Millisecond}, r.memory.all())
+	awaitFirstSeq(t, s, r.state.fullList.seq)
 	from, err := ResumePoint(t.Context(), s, settings)
 	require.NoError(t, err)
 	require.Equal(t, r.Resume(), from)
@@ -75,7 +99,7 @@ func TestCaptureGoesBackToAMessageThatNATSSkipped(t *testing.T) {
 	require.NoError(t, r.Checkpoint())
 	const skipped = 3 // the second transaction's event
 	all := r.memory.all()
-	s := store(t, append(all[:skipped-1:skipped-1], all[skipped:]...))
+	s := store(t, config.NATS{MaxBytes: 64 << 20}, append(all[:skipped-1:skipped-1], all[skipped:]...))
 
 	end, err := readEnd(t.Context(), s, skippedMessage{seq: skipped})
 	require.NoError(t, err)

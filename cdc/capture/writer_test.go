@@ -206,10 +206,7 @@ func TestAnOversizedChangeSuspendsOnlyItsTable(t *testing.T) {
 
 func TestCheckpointsOfManyTablesGrowWithTheChangesOnly(t *testing.T) {
 	streamBytes := func(tables int) (bytes int) {
-		var names []string
-		for i := range tables {
-			names = append(names, fmt.Sprintf("table_%05d", i))
-		}
+		names := tableNames(tables)
 		r := newRecorder(t.Context(), sourceWith(names...), &memoryOutput{})
 		r.maxBody = 32 << 10
 		require.NoError(t, r.checkpoint())

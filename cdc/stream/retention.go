@@ -108,6 +108,16 @@ func (r Retention) discard(ctx context.Context) error {
 func (r Retention) roomCutoff(ctx context.Context, v View) (time.Time, error) {
 	// Round up to a checkpoint. If many small rows precede a few large ones, the oldest third may hold no checkpoint to cut at.
 	seq := v.LastSeq - v.Msgs*2/3
+	// And beyond the checkpoints that build on the stream's first message, since keeping one of those frees nothing.
+	needsAll, err := v.Last(ctx, r.stream.Subject(AnyCheckpoint), func(msg *jetstream.RawStreamMsg) bool {
+		checkpoint, _ := ParseCheckpoint(msg.Data)
+		return cmp.Or(checkpoint.Base, msg.Sequence) <= v.FirstSeq
+	})
+	if err != nil {
+		return time.Time{}, err
+	} else if needsAll != nil {
+		seq = max(seq, needsAll.Sequence+1)
+	}
 	if checkpoint, err := v.Next(ctx, r.stream.Subject(AnyCheckpoint), seq); err != nil {
 		return time.Time{}, err
 	} else if checkpoint != nil {
