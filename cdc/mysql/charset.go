@@ -29,7 +29,7 @@ type charset struct {
 	// longest is the most bytes that a character takes.
 	longest int
 	// runes maps a character's bytes, read as a big-endian number, to its code point.
-	runes     map[uint32]rune
+	runes map[uint32]rune
 	// keepASCII says that bytes below 128 mean the same as in ASCII.
 	keepASCII bool
 	// decoder serves the encodings of Unicode, and gb18030's four-byte characters.

@@ -218,6 +218,24 @@ func testSnapshotUnderWrites(t *testing.T, db *testkit.DB) {
 	}()
 }
 
+// stopDuringSnapshot returns a pipe whose first snapshot has begun and not ended.
+func stopDuringSnapshot(t *testing.T, db *testkit.DB) *pipe {
+	conn, err := db.SQL.Conn(t.Context())
+	require.NoError(t, err)
+	defer conn.Close()
+	_, err = conn.ExecContext(t.Context(), "LOCK TABLES t WRITE")
+	require.NoError(t, err)
+	defer restore(t.Context(), conn, "UNLOCK TABLES")
+
+	p := newPipe(t, db.URL, "t").start()
+	defer p.stop()
+	testkit.Eventually(t, "the stream has a position", func() bool {
+		from, err := capture.ResumePoint(t.Context(), p.stream, p.settings)
+		return err == nil && from.LogPosition != ""
+	})
+	return p
+}
+
 func TestFailover(t *testing.T) {
 	t.Parallel()
 	eachPositioning(t, func(t *testing.T, primary *testkit.DB) {
@@ -242,6 +260,7 @@ func TestFailover(t *testing.T) {
 		primary.Exec("CREATE TABLE other LIKE t; INSERT INTO other VALUES (1, 1)")
 		idle := p.checkpointed()
 		p.stop()
+		unfinished := stopDuringSnapshot(t, primary)
 		primary.Exec("INSERT INTO t VALUES (2, 2)")
 		testkit.Eventually(t, "the replica has caught up", func() bool {
 			return admin.SQL.QueryRow("SELECT id FROM "+primary.Name+".t WHERE id = 2").Scan(new(int)) == nil
@@ -255,6 +274,7 @@ func TestFailover(t *testing.T) {
 		}
 		assert.Equal(t, []string{"c1", "c2", "c3"}, p.changes())
 		assertFingerprintsCount(t, p.Source, afterChange, idle)
+		assert.Contains(t, unfinished.moveTo(replica.URL(primary.Name)).start().changes(), "t", "its snapshot may have read rows that the replica lacks")
 
 		// The old primary never got the last row.
 		p.stop()

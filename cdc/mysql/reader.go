@@ -65,6 +65,11 @@ func (r *reader) Close() {
 
 func (r *reader) Stream(ctx context.Context, w *capture.Writer) error {
 	r.w, r.layouts.had = w, w.Had
+	if last := r.state.anchor.server; last != "" && last != r.binlogOwner {
+		if err := w.RestartSnapshots(ctx); err != nil {
+			return err
+		}
+	}
 	temporary, err := parseTemporaryTables(r.state.temporary)
 	if err != nil {
 		return err
