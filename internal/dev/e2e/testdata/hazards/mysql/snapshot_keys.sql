@@ -7,7 +7,7 @@ INSERT INTO texts SELECT CONCAT(ELT(n % 7 + 1, 'a', 'Ą', 'B', 'ł', '''', '\\',
 CREATE TABLE legacy (a varchar(20) CHARACTER SET cp932, b char(3) CHARACTER SET utf16, PRIMARY KEY (a, b));
 INSERT INTO legacy SELECT CONVERT(UNHEX(ELT(n % 4 + 1, '81e0', '8790', '955c', 'ed40')) USING cp932), n + 100 FROM n;
 CREATE TABLE bytes (a binary(16) PRIMARY KEY);
-INSERT INTO bytes SELECT UNHEX(MD5(n)) FROM n;
+INSERT INTO bytes SELECT UNHEX(LEFT(SHA2(n, 256), 32)) FROM n;
 CREATE TABLE enums (a enum('z', '1', 'a,b'), b set('y', 'x'), c bit(9), PRIMARY KEY (a, b, c));
 INSERT INTO enums SELECT n % 4, n DIV 4 % 4, n FROM n;
 CREATE TABLE times (a year, b date, c time(1), d timestamp(6), PRIMARY KEY (a, b, c, d));
