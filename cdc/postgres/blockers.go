@@ -67,16 +67,3 @@ func (s *Source) checkBlockers(ctx context.Context, db querier) (findings []cdc.
 	}
 	return findings, err
 }
-
-// Survey returns the transactions that would hold up a new slot, if one is needed.
-// They are not among the findings of Check, because `run` should wait for them rather than exit.
-func (s *Source) Survey(ctx context.Context) (notes []string, findings []cdc.Finding, err error) {
-	err = s.briefly(ctx, func(ctx context.Context, db querier) error {
-		slot, err := s.loadSlot(ctx, db)
-		if err == nil && (slot == nil || slot.Lost || slot.Confirmed == 0) {
-			findings, err = s.checkBlockers(ctx, db)
-		}
-		return err
-	})
-	return nil, findings, err
-}

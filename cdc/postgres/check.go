@@ -47,6 +47,24 @@ func (s *Source) Check(ctx context.Context) (findings []cdc.Finding, err error) 
 	return findings, err
 }
 
+// Survey returns the problems that `run` waits out: a standby that holds the log back, and the transactions
+// that would hold up a new slot if one is needed. They are not among the findings of Check, which would make `run` exit.
+func (s *Source) Survey(ctx context.Context) (notes []string, findings []cdc.Finding, err error) {
+	err = s.briefly(ctx, func(ctx context.Context, db querier) error {
+		srv, err := loadServer(ctx, db)
+		if err != nil {
+			return err
+		}
+		slot, err := s.loadSlot(ctx, db)
+		if err == nil && (slot == nil || slot.Lost || slot.Confirmed == 0) {
+			findings, err = s.checkBlockers(ctx, db)
+		}
+		findings = append(findings, srv.checkStandbys()...)
+		return err
+	})
+	return nil, findings, err
+}
+
 // checkServer applies the rules for the server and the role, and then opens a replication connection as a reader will.
 func (s *Source) checkServer(ctx context.Context, db *pgx.Conn, srv server) ([]cdc.Finding, error) {
 	slot, err := s.loadSlot(ctx, db)

@@ -111,6 +111,14 @@ func TestWALSenders(t *testing.T) {
 	require.Empty(t, check(t, neighbour.source), "its own reader has the only one")
 	requireFinding(t, check(t, source), "the server has none free")
 	requireNothingIsLeft()
+
+	if db.Int("SHOW server_version_num") >= failoverVersion { // earlier versions cannot hold the log back for a standby
+		db.Exec("SELECT pg_create_physical_replication_slot('db2')")
+		require.NoError(t, server.Restart(t.Context(), "--synchronized_standby_slots=db2"))
+		_, findings, err := source.Survey(t.Context())
+		require.NoError(t, err)
+		require.False(t, requireFinding(t, findings, "no standby reads slot db2").Warning)
+	}
 }
 
 func TestFixesSuitManagedServices(t *testing.T) {

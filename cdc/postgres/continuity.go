@@ -161,14 +161,14 @@ type proof struct {
 }
 
 // planProof returns the part of the log that must be read again, or a gap if the positions alone show one.
-func planProof(from capture.Resume, confirmed pglogrepl.LSN, history timelines, walEnd pglogrepl.LSN) (proof, error) {
+func planProof(from capture.Resume, confirmed pglogrepl.LSN, server timelines, walEnd pglogrepl.LSN) (proof, error) {
 	end, err := resumeLSN(from)
 	if err != nil {
 		return proof{}, err
 	}
-	stored, here := from.LogPosition, history.logPosition(end)
+	stored, here := from.LogPosition, server.logPosition(end)
 	if from.Tx != "" {
-		stored, here = from.Tx, history.transactionID(end)
+		stored, here = from.Tx, server.transactionID(end)
 	}
 	if end > walEnd || here != stored {
 		return proof{}, cdc.Gap("the stream ends at %s, which this server's WAL does not contain: it was restored, or promoted while behind", stored)

@@ -13,11 +13,11 @@ import (
 	"github.com/tailrace/tailrace/cdc/capture"
 )
 
-// warningsTopic is the topic under which a reader shows its warnings in `tailrace status`.
-const warningsTopic = "warnings"
+// inspectTopic is the topic of the findings that a reader shows in `tailrace status` beside those of Check.
+const inspectTopic = "inspection"
 
-// comesBack is the fix for a problem that is already over when it is found.
-const comesBack = "nothing, unless `tailrace check` reports the table"
+// nothingToFix is the fix for a problem that may be over by the time it is found. If it is not, Check gives the real fix.
+const nothingToFix = "nothing, unless `tailrace check` reports the table"
 
 // Inspect compares the catalog with the tables' notes, to find the changes that the log does not carry.
 func (r *reader) Inspect(ctx context.Context, w *capture.Writer) (int64, error) {
@@ -68,7 +68,7 @@ type observation struct {
 func (r *reader) observe(parent context.Context) (now observation, err error) {
 	ctx, cancel := context.WithTimeout(parent, queryTimeout)
 	defer cancel()
-	if now.retained, err = r.tendSlot(ctx); err != nil {
+	if now.retained, err = r.checkSlot(ctx); err != nil {
 		return now, err
 	}
 	if _, err := r.invisible.prune(ctx, r.db); err != nil {
@@ -83,17 +83,17 @@ func (r *reader) observe(parent context.Context) (now observation, err error) {
 	if err != nil {
 		return now, err
 	}
-	warnings := srv.checkStandbys()
+	findings := srv.checkStandbys()
 	now.tables = make(map[cdc.TableName]table, len(tables))
 	for _, t := range tables {
-		now.tables[t.name()], warnings = t, append(warnings, checkFullIdentity(t)...)
+		now.tables[t.name()], findings = t, append(findings, checkFullIdentity(t)...)
 	}
-	capture.SetFindings(parent, warningsTopic, warnings...)
+	capture.SetFindings(parent, inspectTopic, findings...)
 	return now, nil
 }
 
-// tendSlot returns the bytes of WAL that the slot keeps. It fails if the server no longer has our replication connection.
-func (r *reader) tendSlot(ctx context.Context) (retained int64, err error) {
+// checkSlot returns the bytes of WAL that the slot keeps. It fails if the server no longer has our replication connection.
+func (r *reader) checkSlot(ctx context.Context) (retained int64, err error) {
 	slot, err := r.loadSlot(ctx, r.db)
 	if err != nil {
 		return 0, err
@@ -130,7 +130,7 @@ func (r *reader) compareWithNote(name cdc.TableName, t table) error {
 
 // missingChanges returns the cdc.TableError for a table of which the log lacks some changes. Those that it has are still published.
 func missingChanges(name cdc.TableName, problem string, args ...any) error {
-	return &cdc.TableError{Finding: table{Schema: name.Schema, Name: name.Name}.incomplete(comesBack, problem, args...)}
+	return &cdc.TableError{Finding: table{Schema: name.Schema, Name: name.Name}.incomplete(nothingToFix, problem, args...)}
 }
 
 func replaced(name cdc.TableName) error {

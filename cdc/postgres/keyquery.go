@@ -20,7 +20,7 @@ type resumeKey struct {
 	// Order describes the key's columns. If they change, the other fields mean nothing and the snapshot starts over.
 	Order string `json:"order"`
 	After rowKey `json:"after"`
-	// Last was the table's highest key early in the snapshot, and is where that ends.
+	// Last was the table's highest key when the snapshot began, and is where it ends.
 	// The log has all rows beyond it, and reading on might never catch up with the inserts.
 	Last rowKey `json:"last"`
 }
@@ -131,17 +131,17 @@ func (q keyQuery) chunk(columns []column, chunk capture.Chunk, at resumeKey) (s 
 	for _, c := range columns {
 		names = append(names, c.Name)
 	}
-	selected := "*"
+	selected := []string{"*"}
 	for _, c := range q.key {
 		if c.alias {
-			selected += ", " + c.remembered()
+			selected = append(selected, c.remembered())
 		}
 	}
 	ascending := q.list(func(c keyColumn) string { return "t." + pgdb.Quote(c.Name) })
 	rows := fmt.Sprintf("SELECT %s FROM %s t WHERE %s AND %s ORDER BY %s LIMIT %d",
 		quoteList(names), q.from(), q.compare(&s, ">", at.After), q.compare(&s, "=", only), ascending, chunk.Limit)
 	upTo := q.compare(&s, "<=", at.Last)
-	s.sql = fmt.Sprintf("SELECT %s FROM (%s) t WHERE %s ORDER BY %s", selected, rows, upTo, ascending)
+	s.sql = fmt.Sprintf("SELECT %s FROM (%s) t WHERE %s ORDER BY %s", strings.Join(selected, ", "), rows, upTo, ascending)
 	return s
 }
 

@@ -69,7 +69,7 @@ func (r *reader) open(ctx context.Context) (err error) {
 	if r.server, err = loadServer(ctx, r.db); err != nil {
 		return err
 	}
-	capture.SetFindings(ctx, warningsTopic, r.server.checkStandbys()...)
+	capture.SetFindings(ctx, inspectTopic, r.server.checkStandbys()...)
 	r.charset = newCharset(r.server, r.db)
 	afresh := r.from.LogPosition == ""
 	if !afresh {
@@ -137,7 +137,7 @@ func (r *reader) Stream(ctx context.Context, w *capture.Writer) error {
 		return err
 	}
 	// A snapshot runs ahead of the log. So it may have read commits on the old primary that a promoted standby never got.
-	if history := r.log.timelines; r.from.LogPosition != "" && history.writerOf(r.start) != history.current {
+	if r.from.LogPosition != "" && r.log.timelines.writerOf(r.start) != r.log.timelines.current {
 		if err := w.RestartSnapshots(ctx); err != nil {
 			return err
 		}

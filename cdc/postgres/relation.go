@@ -109,7 +109,7 @@ func (d *decoder) findKey(ctx context.Context, name cdc.TableName, message *pglo
 		}
 	}
 	if found != len(key) {
-		return cdc.Unfit(name, comesBack, unidentifiedRows, name)
+		return cdc.Unfit(name, nothingToFix, unidentifiedRows, name)
 	}
 	return d.pending.add(d.w, pendingCheck{table: message.RelationID, xid: d.xid})
 }

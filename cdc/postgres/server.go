@@ -111,13 +111,13 @@ func (s server) check(hasSlot bool) (findings []cdc.Finding) {
 		findings = append(findings, warn(s.limitSlotWAL(),
 			"max_slot_wal_keep_size is unlimited, so a long outage of tailrace could fill the server's disk"))
 	}
-	return append(findings, s.checkStandbys()...)
+	return findings
 }
 
 // checkStandbys explains a log that has fallen silent: the server sends a failover slot only what those standbys have received.
 func (s server) checkStandbys() (findings []cdc.Finding) {
 	for _, slot := range s.AbsentStandbys {
-		findings = append(findings, warn("start that standby, or remove its slot from synchronized_standby_slots and reload the configuration",
+		findings = append(findings, refuse("start that standby, or remove its slot from synchronized_standby_slots and reload the configuration",
 			"no standby reads slot %s, which is in synchronized_standby_slots, so the server holds changes back from tailrace", slot))
 	}
 	return findings

@@ -43,7 +43,7 @@ func (r *reader) readChunk(ctx context.Context, conn *pgx.Conn, chunk capture.Ch
 		return "", err
 	}
 	if len(t.Key) == 0 {
-		return "", cdc.Unfit(chunk.Table, comesBack, "table %s, or its primary key, was dropped", chunk.Table)
+		return "", cdc.Unfit(chunk.Table, nothingToFix, "table %s, or its primary key, was dropped", chunk.Table)
 	}
 	q, err := r.newKeyQuery(ctx, t)
 	if err != nil {
@@ -55,7 +55,7 @@ func (r *reader) readChunk(ctx context.Context, conn *pgx.Conn, chunk capture.Ch
 		}
 	}
 	at := parseResumeKey(chunk.After, q.order())
-	if at.After != nil && at.Last == nil { // a table that fits in one chunk is spared this query
+	if at.Last == nil && chunk.Only == "" {
 		result := r.query(ctx, conn, q.highestKey()).Read()
 		if len(result.Rows) == 0 {
 			return "", result.Err
