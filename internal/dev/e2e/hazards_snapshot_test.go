@@ -59,9 +59,12 @@ func TestSnapshotStartsOverWhenItsKeyIsOrderedAnew(t *testing.T) {
 	onBothEngines(t, func(t *testing.T, engine devdb.Engine) {
 		newDB, collation, alter := testkit.MySQL, "utf8mb4_bin", "MODIFY id varchar(9) COLLATE utf8mb4_general_ci"
 		if engine == devdb.Postgres {
-			newDB, collation, alter = testkit.Postgres, `"C"`, `ALTER id TYPE varchar(9) COLLATE "und-x-icu"`
+			newDB, collation, alter = testkit.Postgres, `"C"`, "ALTER id TYPE citext" // not every build has ICU's collations
 		}
 		db := newDB(t, "CREATE TABLE ledger (id varchar(9) COLLATE "+collation+" PRIMARY KEY)")
+		if engine == devdb.Postgres {
+			db.Exec("CREATE EXTENSION citext")
+		}
 		for n := range 10 {
 			db.Exec(fmt.Sprintf("INSERT INTO ledger VALUES ('B%d'), ('a%[1]d')", n))
 		}
