@@ -173,10 +173,13 @@ func TestLogThatCannotBeDecodedEndsInAGap(t *testing.T) {
 		return
 	}
 	testkit.Eventually(t, "the reader gives up", func() bool {
-		require.NoError(t, r.start())
-		<-r.running.Done()
-		r.stop()
-		require.ErrorContains(t, context.Cause(r.running), `publication "tailrace_db" does not exist`)
-		return cdc.IsGap(context.Cause(r.running))
+		err := r.start() // the proof may read as far as that change, or else Stream does
+		if err == nil {
+			<-r.running.Done()
+			r.stop()
+			err = context.Cause(r.running)
+		}
+		require.ErrorContains(t, err, `publication "tailrace_db" does not exist`)
+		return cdc.IsGap(err)
 	})
 }
