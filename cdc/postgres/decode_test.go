@@ -3,8 +3,10 @@ package postgres
 import (
 	"encoding/binary"
 	"encoding/json"
+	"math/rand/v2"
 	"strings"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5/pgtype"
@@ -111,5 +113,27 @@ func TestNotesOfEveryReleaseAreRead(t *testing.T) {
 		require.Equal(t, want, parseNote(text))
 		require.Equal(t, text, want.String())
 		require.EqualValues(t, 16385, want.tableOID())
+	}
+}
+
+func TestAnyBytesMakeDistinctKeysThatCanBeStored(t *testing.T) {
+	random, c := rand.New(rand.NewPCG(1, 0)), newCharset(server{Encoding: unspecified}, nil)
+	pieces := []string{"a", "E", "9", "ż", "\xc5", "\xbc", "\xe9", "\xff", `"`}
+	origins := map[string]string{}
+	for range 5000 {
+		var raw []byte
+		for range random.IntN(5) {
+			raw = append(raw, pieces[random.IntN(len(pieces))]...)
+		}
+		key, err := c.appendUTF8(t.Context(), nil, raw, true)
+		require.NoError(t, err)
+		require.True(t, utf8.Valid(key))
+		if origin, seen := origins[string(key)]; seen {
+			require.Equal(t, origin, string(raw))
+		}
+		origins[string(key)] = string(raw)
+
+		stored := parseResumeKey(toJSON(resumeKey{After: rowKey{"id": c.packKey(raw)}}), "")
+		require.Equal(t, string(raw), string(c.unpackKey(stored.After["id"])))
 	}
 }
