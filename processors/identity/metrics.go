@@ -25,6 +25,9 @@ const (
 	Detached        Kind = "detached"
 	Confirmed       Kind = "confirmed"
 	Rejected        Kind = "rejected"
+	MergedByHand    Kind = "merged_by_hand"
+	SplitByHand     Kind = "split_by_hand"
+	Undone          Kind = "undone"
 	deleted         Kind = "deleted"
 )
 
@@ -51,7 +54,7 @@ func (t decisionCounts) report() {
 
 // declareKinds makes every series exist from the start, so that rates count the first decisions too.
 func declareKinds() {
-	for _, kind := range []Kind{skipped, created, attached, updated, unchanged, removed, Merged, MergedForReview, Detached, Confirmed, Rejected, deleted} {
+	for _, kind := range []Kind{skipped, created, attached, updated, unchanged, removed, Merged, MergedForReview, Detached, Confirmed, Rejected, MergedByHand, SplitByHand, Undone, deleted} {
 		decisionsMade.WithLabelValues(string(kind))
 	}
 }

@@ -143,7 +143,7 @@ func (o *outcome) merge(merge match.Merge) {
 	if survivor.parting.from != 0 {
 		survivor.parting, o.partings[survivor.ID] = parting{}, parting{}
 	}
-	o.join(merge, sources, survivor, id)
+	o.join(merge, sources, survivor, cmp.Or(o.restoredIDs[anchorOf(match.Profile{Records: merge.Records})], id))
 	if merge.Again {
 		o.work.add(Stage2, profileKey(survivor.ID), from)
 	}

@@ -42,8 +42,8 @@ func (o *outcome) split(split match.Split) {
 	kept.membersMoved = true
 	o.save(kept, split.Kept, split.Kept.Keys(), kept.customer)
 	for _, part := range parts {
-		var id int64
-		if o.settings.OnMerge == config.OldestID {
+		id := o.restoredIDs[anchorOf(part)]
+		if id == 0 && o.settings.OnMerge == config.OldestID {
 			id = oldestAnchoredIn(part.ID, o.ids[kept.ID], profileOf, kept.customer)
 		}
 		o.save(&profile{archive: kept.archive, evaluatedAt: kept.evaluatedAt}, part, part.Keys(), id)

@@ -59,10 +59,19 @@ type round struct {
 	large int
 	// ids holds the customer ids of the profiles to split, and of those that are not shown.
 	ids map[int64][]issuedID
+	// restoredIDs is set only when a correction is undone. It maps the anchor of a merged or detached profile to the id that it is to get back.
+	restoredIDs map[string]int64
 	// number is identity_totals.rounds from before any key was read.
 	number int64
 
 	profileNumbers, customerIDs numbers
+}
+
+func (s *database) newRound() *round {
+	return &round{
+		settings: s.settings, large: s.large, needs: map[int64]need{}, evaluated: map[int64]*profile{}, absent: map[int64][]*absence{},
+		families: map[int64][]int64{}, busy: map[int64]*profile{}, postponed: map[int64]bool{}, candidates: map[int64]*profile{}, locked: map[int64]*profile{},
+	}
 }
 
 // roundPlan is all that a round has decided.
@@ -95,11 +104,7 @@ func inHalves(keys []string, limit time.Duration, handle func([]string) (workLis
 func (s stage2) resolveAtOnce(ctx context.Context, keys []string) (workList, error) {
 	var result *outcome
 	err := s.write(ctx, func(tx *storeTx) error {
-		r := &round{
-			settings: s.settings, large: s.large, needs: map[int64]need{}, evaluated: map[int64]*profile{}, absent: map[int64][]*absence{},
-			families: map[int64][]int64{}, busy: map[int64]*profile{}, postponed: map[int64]bool{}, candidates: map[int64]*profile{}, locked: map[int64]*profile{},
-		}
-		batch := match.Batch{Thresholds: s.thresholds}
+		r, batch := s.newRound(), match.Batch{Thresholds: s.thresholds}
 		if err := r.readEvaluated(ctx, tx, keys, &batch); err != nil {
 			return err
 		}
@@ -139,9 +144,11 @@ func profileNumber(key string) int64 {
 func (r *round) decide(ctx context.Context, tx *storeTx, batch match.Batch) (roundPlan, error) {
 	for len(r.evaluated) > 0 {
 		r.sortProfiles(&batch)
-		if err := r.readEvidence(ctx, tx, &batch); err != nil {
+		_, inherited, err := r.readEvidence(ctx, tx, &batch)
+		if err != nil {
 			return roundPlan{}, err
 		}
+		tx.insertRejections(inherited)
 		var concerned []int64
 		plan := roundPlan{reunions: r.findReunions(batch)}
 		for _, found := range plan.reunions {

@@ -108,8 +108,8 @@ func (r *round) readCandidates(ctx context.Context, tx *storeTx) (err error) {
 	return tx.readUnarchived(ctx, wanted, r.candidates)
 }
 
-// readEvidence adds the term counts and the reviewers' answers to a batch.
-func (r *round) readEvidence(ctx context.Context, tx *storeTx, batch *match.Batch) error {
+// readEvidence adds the term counts and the reviewers' answers to a batch. It returns the rejections as applicable does.
+func (r *round) readEvidence(ctx context.Context, tx *storeTx, batch *match.Batch) (valid, inherited []rejection, err error) {
 	var persons []string
 	profiles := slices.Concat(batch.Evaluate, batch.Candidates)
 	for _, p := range profiles {
@@ -139,16 +139,15 @@ func (r *round) readEvidence(ctx context.Context, tx *storeTx, batch *match.Batc
 	rows := tx.readRejections(persons)
 	pgdb.Scan(tx.Queue(`SELECT clock_timestamp()`), &r.readAt)
 	if err := tx.flush(ctx); err != nil {
-		return err
+		return nil, nil, err
 	}
 
-	valid, inherited := applicable(*rows, profiles, r.absent)
-	tx.insertRejections(inherited)
-	r.rejections = rulingsOf(append(valid, inherited...))
+	valid, inherited = applicable(*rows, profiles, r.absent)
+	r.rejections = rulingsOf(slices.Concat(valid, inherited))
 	for _, ruling := range r.rejections {
 		if len(ruling.A) > 0 && len(ruling.B) > 0 {
 			batch.Rulings = append(batch.Rulings, ruling)
 		}
 	}
-	return nil
+	return valid, inherited, nil
 }
