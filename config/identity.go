@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 )
@@ -16,8 +17,8 @@ type Identity struct {
 	Store     string `yaml:"store"`
 	Analytics string `yaml:"analytics"`
 
-	// SoldStatus is the one status whose orders count. Case and surrounding spaces are ignored.
-	SoldStatus string       `yaml:"sold_status"`
+	// SoldStatus lists the statuses whose orders count. Case and surrounding spaces are ignored.
+	SoldStatus []string     `yaml:"sold_status"`
 	OnDelete   OnDelete     `yaml:"on_delete"`
 	Orders     OrderMapping `yaml:"orders"`
 	// Persons maps a table with a row per person. It is nil when PersonColumns is used instead.
@@ -99,60 +100,122 @@ type PersonGroup struct {
 	PersonFields `yaml:",squash"`
 }
 
-// PersonFields names the columns that describe a person.
+// PersonFields names the columns that describe a person. Email and Phone list columns that each
+// hold one. Street lists the parts of one address, in the order in which it is written.
 type PersonFields struct {
-	FirstName  string `yaml:"first_name"`
-	LastName   string `yaml:"last_name"`
-	Gender     string `yaml:"gender"`
-	BirthDate  string `yaml:"birth_date"`
-	Email      string `yaml:"email"`
-	Phone      string `yaml:"phone"`
-	Street     string `yaml:"street"`
-	PostalCode string `yaml:"postal_code"`
-	City       string `yaml:"city"`
-	LDEID      string `yaml:"lde_id"`
+	FirstName  string   `yaml:"first_name"`
+	LastName   string   `yaml:"last_name"`
+	Gender     string   `yaml:"gender"`
+	BirthDate  string   `yaml:"birth_date"`
+	Email      []string `yaml:"email"`
+	Phone      []string `yaml:"phone"`
+	Street     []string `yaml:"street"`
+	PostalCode string   `yaml:"postal_code"`
+	City       string   `yaml:"city"`
+	LDEID      string   `yaml:"lde_id"`
 }
 
 // MappedColumn is one line of a mapping.
 type MappedColumn struct {
 	// Key is the line's key in the file, which is also the column's default name.
-	Key  string
-	Name *string
+	Key string
 	// Required is false for a column that the source may do without.
 	Required bool
+
+	// A line takes either one name or several.
+	one     *string
+	several *[]string
+}
+
+// Names lists the source's columns that the line names.
+func (c MappedColumn) Names() []string {
+	var names []string
+	if c.one != nil {
+		names = append(names, *c.one)
+	} else {
+		names = append(names, *c.several...)
+	}
+	return slices.DeleteFunc(names, func(name string) bool { return name == "" })
+}
+
+// UseDefaultNames makes each line that names no column name the one that is called like its key.
+func UseDefaultNames(columns []MappedColumn) {
+	for _, c := range columns {
+		switch {
+		case len(c.Names()) > 0:
+		case c.one != nil:
+			*c.one = c.Key
+		default:
+			*c.several = []string{c.Key}
+		}
+	}
+}
+
+func isGiven(value string) bool { return value != "" }
+
+func required(key string, name *string) MappedColumn {
+	return MappedColumn{Key: key, Required: true, one: name}
 }
 
 // Columns lists the mapping's lines.
 func (f *PersonFields) Columns() []MappedColumn {
 	return []MappedColumn{
-		{"first_name", &f.FirstName, true},
-		{"last_name", &f.LastName, true},
-		{"gender", &f.Gender, true},
-		{"birth_date", &f.BirthDate, true},
-		{"email", &f.Email, false},
-		{"phone", &f.Phone, false},
-		{"street", &f.Street, false},
-		{"postal_code", &f.PostalCode, false},
-		{"city", &f.City, false},
-		{"lde_id", &f.LDEID, false},
+		required("first_name", &f.FirstName),
+		required("last_name", &f.LastName),
+		required("gender", &f.Gender),
+		required("birth_date", &f.BirthDate),
+		{Key: "email", several: &f.Email},
+		{Key: "phone", several: &f.Phone},
+		{Key: "street", several: &f.Street},
+		{Key: "postal_code", one: &f.PostalCode},
+		{Key: "city", one: &f.City},
+		{Key: "lde_id", one: &f.LDEID},
 	}
 }
 
 // Columns lists the mapping's lines.
 func (m *PersonMapping) Columns() []MappedColumn {
-	own := []MappedColumn{{"id", &m.ID, true}, {"order_id", &m.OrderID, true}, {"role", &m.Role, true}}
+	own := []MappedColumn{required("id", &m.ID), required("order_id", &m.OrderID), required("role", &m.Role)}
 	return append(own, m.PersonFields.Columns()...)
 }
 
 // Columns lists the mapping's lines.
 func (m *OrderMapping) Columns() []MappedColumn {
-	return []MappedColumn{{"id", &m.ID, true}, {"status", &m.Status, true}, {"ordered_at", &m.OrderedAt, false}}
+	return []MappedColumn{required("id", &m.ID), required("status", &m.Status), {Key: "ordered_at", one: &m.OrderedAt}}
 }
 
 // Roles lists the source's values for two of the roles. Any other value is a participant.
 type Roles struct {
 	Orderer []string `yaml:"orderer"`
 	Payer   []string `yaml:"payer"`
+	// Customers lists the roles whose persons become customers. Nil stands for all three.
+	Customers []string `yaml:"customers"`
+}
+
+var allRoles = []string{Orderer, Payer, Participant}
+
+// IsCustomer reports whether persons with a role (Orderer, Payer or Participant) become customers.
+func (r Roles) IsCustomer(role string) bool {
+	return r.Customers == nil || slices.Contains(r.Customers, role)
+}
+
+// complete fills in the defaults. It gives Customers one spelling for each choice, so that reordering the list changes nothing.
+func (r *Roles) complete() error {
+	if r.Orderer == nil {
+		r.Orderer = []string{Orderer}
+	}
+	if r.Payer == nil {
+		r.Payer = []string{Payer}
+	}
+	unknown := slices.ContainsFunc(r.Customers, func(role string) bool { return !slices.Contains(allRoles, role) })
+	if unknown || r.Customers != nil && len(r.Customers) == 0 {
+		return fmt.Errorf("identity.roles.customers is %q; it must list some of orderer, payer and participant, in these words", r.Customers)
+	}
+	chosen := slices.DeleteFunc(slices.Clone(allRoles), func(role string) bool { return !r.IsCustomer(role) })
+	if r.Customers = chosen; len(chosen) == len(allRoles) {
+		r.Customers = nil
+	}
+	return nil
 }
 
 // Of returns the role that a source's value stands for, ignoring case and surrounding spaces.
@@ -167,7 +230,7 @@ func (r Roles) Of(value string) string {
 }
 
 // Sold reports whether an order with this status counts.
-func (i *Identity) Sold(status string) bool { return spelledAs(status, i.SoldStatus) }
+func (i *Identity) Sold(status string) bool { return spelledAs(status, i.SoldStatus...) }
 
 func spelledAs(value string, spellings ...string) bool {
 	for _, spelling := range spellings {
@@ -179,14 +242,13 @@ func spelledAs(value string, spellings ...string) bool {
 }
 
 func (i *Identity) complete(c *Config) error {
-	i.SoldStatus = cmp.Or(i.SoldStatus, "Sprzedana")
+	if !slices.ContainsFunc(i.SoldStatus, isGiven) {
+		i.SoldStatus = []string{"Sprzedana"}
+	}
 	i.OnDelete = cmp.Or(i.OnDelete, Withdraw)
 	i.OnMerge = cmp.Or(i.OnMerge, NewID)
-	if i.Roles.Orderer == nil {
-		i.Roles.Orderer = []string{Orderer}
-	}
-	if i.Roles.Payer == nil {
-		i.Roles.Payer = []string{Payer}
+	if err := i.Roles.complete(); err != nil {
+		return err
 	}
 
 	source, err := c.Source(i.Source)
@@ -197,6 +259,8 @@ func (i *Identity) complete(c *Config) error {
 		return fmt.Errorf("identity.on_delete is %q; it must be withdraw or keep", i.OnDelete)
 	case i.OnMerge != NewID && i.OnMerge != OldestID:
 		return fmt.Errorf("identity.on_merge is %q; it must be new_id or oldest_id", i.OnMerge)
+	case slices.Contains(i.SoldStatus, ""):
+		return errors.New("identity.sold_status lists an empty status; remove it")
 	case i.RememberFor() < 0:
 		return fmt.Errorf("identity.remember is %s; it must be a time such as 168h, or 0 to forget at once", i.RememberFor())
 	case i.Persons != nil && len(i.PersonColumns) > 0:
@@ -228,9 +292,7 @@ func completeTable(source *Source, table *Table, defaultName string, columns []M
 	}
 	*table = captured
 	table.Schema = cmp.Or(table.Schema, source.DefaultSchema())
-	for _, column := range columns {
-		*column.Name = cmp.Or(*column.Name, column.Key)
-	}
+	UseDefaultNames(columns)
 	return nil
 }
 
@@ -240,14 +302,14 @@ func completeGroups(groups []PersonGroup) error {
 		group := &groups[n]
 		group.Name = cmp.Or(group.Name, group.Role)
 		switch {
-		case group.Role != Orderer && group.Role != Payer && group.Role != Participant:
+		case !slices.Contains(allRoles, group.Role):
 			return fmt.Errorf("identity.person_columns.%d.role is %q; it must be orderer, payer or participant", n, group.Role)
 		case named[group.Name]:
 			return fmt.Errorf("identity.person_columns has two groups called %q; give each a `name` of its own", group.Name)
 		}
 		named[group.Name] = true
 		for _, column := range group.Columns() {
-			if column.Required && *column.Name == "" {
+			if column.Required && len(column.Names()) == 0 {
 				return fmt.Errorf("identity.person_columns.%d has no %s; nobody can be identified without it", n, column.Key)
 			}
 		}

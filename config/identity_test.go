@@ -30,18 +30,21 @@ func TestIdentityKeepsValuesAsWritten(t *testing.T) {
 	for _, status := range []string{"01", "true", "1.50", "1e3", "2027-01-31"} {
 		c, err := parseIdentity("sold_status: " + status)
 		require.NoError(t, err)
-		require.Equal(t, status, c.Identity.SoldStatus)
+		require.Equal(t, []string{status}, c.Identity.SoldStatus)
 	}
 }
 
 func TestIdentityRefusesWhatCannotWork(t *testing.T) {
 	const group = `{role: payer, first_name: a, last_name: b, gender: c, birth_date: d}`
 	for settings, want := range map[string]string{
-		`on_merge: oldest`:          "new_id or oldest_id",
-		`remember: -1h`:             "0 to forget at once",
-		`remember: 7d`:              "such as 168h",
-		`on_delete: ignore`:         "withdraw or keep",
-		`orders: {table: bookings}`: "sources.rainbow.tables",
+		`roles: {customers: [Płatnik]}`:                      "some of orderer, payer and participant",
+		`roles: {customers: []}`:                             "some of orderer, payer and participant",
+		`sold_status: [Paid, ""]`:                            "an empty status",
+		`on_merge: oldest`:                                   "new_id or oldest_id",
+		`remember: -1h`:                                      "0 to forget at once",
+		`remember: 7d`:                                       "such as 168h",
+		`on_delete: ignore`:                                  "withdraw or keep",
+		`orders: {table: bookings}`:                          "sources.rainbow.tables",
 		`persons: {id: x}, person_columns: [` + group + `]`:  "both persons and person_columns",
 		`person_columns: [` + group + `, ` + group + `]`:     "two groups",
 		`person_columns: [{role: payer, first_name: a}]`:     "no last_name",

@@ -52,7 +52,7 @@ It works in a scratch schema of identity.store, touches no live customer, and re
 	cmd.Flags().StringVar(&flags.table, "table", "", "read the table or view with this `NAME`, written as in SQL")
 	cmd.Flags().StringVarP(&flags.out, "out", "o", "", "write the result to this `FILE`, and the summary to standard output (default: result to standard output, summary to standard error)")
 	cmd.Flags().BoolVar(&flags.json, "json", false, "print the summary as JSON")
-	cmd.Flags().StringToStringVar(&flags.Columns, "column", nil, "`FIELD=HEADING` for a column that is not recognised; FIELD= ignores one")
+	cmd.Flags().StringToStringVar(&flags.Columns, "column", nil, "`FIELD=HEADING` for a column that is not recognised; FIELD= ignores one; street=A+B joins two")
 	cmd.Flags().StringVar(&flags.Encoding, "encoding", "", "the file's encoding if it is not UTF-8, such as windows-1250 (Excel on Polish Windows)")
 	cmd.Flags().StringVar((*string)(&flags.DateOrder), "date-order", "", "dmy or mdy, if the sample leaves 01/02/1980 open")
 	return cmd
@@ -110,6 +110,9 @@ func (f *sweepFlags) summarise(to io.Writer, s sweep.Summary) error {
 	fmt.Fprintf(out, "columns\t%s\npersons\t%d\n", strings.Join(s.Columns, ", "), s.Persons)
 	if s.NotSold > 0 {
 		fmt.Fprintf(out, "skipped, not sold\t%d\n", s.NotSold)
+	}
+	if s.OtherRole > 0 {
+		fmt.Fprintf(out, "skipped, other role\t%d\n", s.OtherRole)
 	}
 	fmt.Fprintf(out, "skipped, incomplete\t%d\ncustomers\t%d\nmerges for review\t%d\n", s.Incomplete, s.Customers, s.Reviews)
 	if q := s.Quality; q != nil {

@@ -119,9 +119,13 @@ func checkMapping(settings *config.Identity, tables []cdc.TableInfo) []cdc.Findi
 func (t sourceTable) checkColumns(section string, mapped []config.MappedColumn) []cdc.Finding {
 	var findings []cdc.Finding
 	for _, column := range mapped {
-		if name := *column.Name; name != "" && !slices.Contains(t.names, name) {
+		names := column.Names()
+		for _, name := range names {
+			if slices.Contains(t.names, name) {
+				continue
+			}
 			findings = append(findings, cdc.Finding{
-				Warning: !column.Required && name == column.Key,
+				Warning: !column.Required && name == column.Key && len(names) == 1,
 				Problem: fmt.Sprintf("table %s has no captured column %q for %s.%s", t.Name, name, section, column.Key),
 				Fix:     fmt.Sprintf("set %s.%s to the one that holds it, of %q (letter case matters)", section, column.Key, t.names),
 			})

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/tailrace/tailrace/internal/lib/pgdb"
@@ -67,6 +68,10 @@ func shownIDs(personIDs []string) (shown []string) {
 	return shown
 }
 
+func listed(first string, more []string) string {
+	return strings.Join(append([]string{first}, more...), ", ")
+}
+
 func appearances(records []match.Record) []Appearance {
 	list := make([]Appearance, len(records))
 	for i := range records {
@@ -74,7 +79,8 @@ func appearances(records []match.Record) []Appearance {
 		list[i] = Appearance{
 			PersonID: r.PersonID, OrderID: r.OrderID, Role: string(r.Role), OrderedAt: r.OrderedAt,
 			FirstName: p.FirstName, LastName: p.LastName, Gender: string(p.Gender), BirthDate: p.Birth.String(),
-			Email: p.Email, Phone: p.Phone, Street: p.Street, PostalCode: p.PostalCode, City: p.City, LDE: p.LDE,
+			Email: listed(p.Email, p.MoreEmails()), Phone: listed(p.Phone, p.MorePhones()),
+			Street: p.Street, PostalCode: p.PostalCode, City: p.City, LDE: p.LDE,
 		}
 	}
 	slices.SortFunc(list, func(a, b Appearance) int {

@@ -51,7 +51,8 @@ func sold(settings *config.Identity, order cdc.Row) bool {
 	return order != "" && settings.Sold(textOf(order.Get(settings.Orders.Status)))
 }
 
-// records returns the order's complete persons, and how many were skipped as incomplete.
+// records returns the order's complete persons in the roles that become customers, and how many were skipped
+// as incomplete. Those in other roles still count as their co-travellers.
 func (o sourceOrder) records(settings *config.Identity, orderID string) (records []match.Record, skipped int) {
 	if o.row == "" {
 		return nil, 0
@@ -69,7 +70,7 @@ func (o sourceOrder) records(settings *config.Identity, orderID string) (records
 		}
 		if complete {
 			records = append(records, match.Record{PersonID: id, OrderID: orderID, Role: match.Role(role), OrderedAt: orderedAt, Person: p})
-		} else if raw != (person.Raw{}) {
+		} else if raw != (person.Raw{}) && settings.Roles.IsCustomer(role) {
 			skipped++
 		}
 	}
@@ -83,6 +84,7 @@ func (o sourceOrder) records(settings *config.Identity, orderID string) (records
 		}
 	}
 	match.SetCoTravellers(records)
+	records = slices.DeleteFunc(records, func(r match.Record) bool { return !settings.Roles.IsCustomer(string(r.Role)) })
 	return records, skipped
 }
 
@@ -102,21 +104,28 @@ func stillOnOrder(persons []sourcePerson) []sourcePerson {
 
 func rawPerson(row cdc.Row, columns *config.PersonFields) person.Raw {
 	var raw person.Raw
-	fields := [...]struct {
+	emails, phones, street := make([]string, len(columns.Email)), make([]string, len(columns.Phone)), make([]string, len(columns.Street))
+	single := [...]struct {
 		column string
 		value  *string
 	}{
 		{columns.FirstName, &raw.FirstName}, {columns.LastName, &raw.LastName}, {columns.Gender, &raw.Gender},
-		{columns.BirthDate, &raw.BirthDate}, {columns.Email, &raw.Email}, {columns.Phone, &raw.Phone},
-		{columns.Street, &raw.Street}, {columns.PostalCode, &raw.PostalCode}, {columns.City, &raw.City}, {columns.LDEID, &raw.LDE},
+		{columns.BirthDate, &raw.BirthDate}, {columns.PostalCode, &raw.PostalCode}, {columns.City, &raw.City}, {columns.LDEID, &raw.LDE},
 	}
+	several := [...]struct{ columns, values []string }{{columns.Email, emails}, {columns.Phone, phones}, {columns.Street, street}}
 	for name, value := range row.All() {
-		for _, field := range fields {
+		for _, field := range single {
 			if field.column == name {
 				*field.value = textOf(value)
 			}
 		}
+		for _, field := range several {
+			if at := slices.Index(field.columns, name); at >= 0 {
+				field.values[at] = textOf(value)
+			}
+		}
 	}
+	raw.Email, raw.Phone, raw.Street = person.JoinContacts(emails), person.JoinContacts(phones), person.JoinStreet(street)
 	return raw
 }
 

@@ -25,6 +25,8 @@ type storedOrders struct {
 	ID        string      `json:"ID"`
 	Status    string      `json:"Status"`
 	OrderedAt string      `json:"OrderedAt"`
+
+	MoreSoldStatuses []string `json:"MoreSoldStatuses,omitempty"`
 }
 
 type storedPersons struct {
@@ -52,17 +54,25 @@ type storedFields struct {
 	PostalCode string `json:"PostalCode"`
 	City       string `json:"City"`
 	LDEID      string `json:"LDEID"`
+
+	MoreEmails  []string `json:"MoreEmails,omitempty"`
+	MorePhones  []string `json:"MorePhones,omitempty"`
+	MoreStreets []string `json:"MoreStreets,omitempty"`
 }
 
 type storedRoles struct {
 	Orderer []string `json:"Orderer"`
 	Payer   []string `json:"Payer"`
+
+	Customers []string `json:"Customers,omitempty"`
 }
 
 // encodeMapping returns the text that the store keeps of the settings by which rows become members.
 func encodeMapping(settings *config.Identity) string {
 	o := settings.Orders
 	orders := storedOrders{Table: storedTableOf(o.Table), ID: o.ID, Status: o.Status, OrderedAt: o.OrderedAt}
+	var soldStatus string
+	soldStatus, orders.MoreSoldStatuses = firstAndRest(settings.SoldStatus)
 	var persons *storedPersons
 	if p := settings.Persons; p != nil {
 		persons = &storedPersons{Table: storedTableOf(p.Table), ID: p.ID, OrderID: p.OrderID, Role: p.Role, storedFields: storedFieldsOf(&p.PersonFields)}
@@ -75,8 +85,8 @@ func encodeMapping(settings *config.Identity) string {
 		g := &settings.PersonColumns[i]
 		groups = append(groups, storedGroup{Name: g.Name, Role: g.Role, storedFields: storedFieldsOf(&g.PersonFields)})
 	}
-	roles := storedRoles{Orderer: settings.Roles.Orderer, Payer: settings.Roles.Payer}
-	text, _ := json.Marshal([]any{settings.SoldStatus, orders, persons, groups, roles}) // strings always encode
+	roles := storedRoles{Orderer: settings.Roles.Orderer, Payer: settings.Roles.Payer, Customers: settings.Roles.Customers}
+	text, _ := json.Marshal([]any{soldStatus, orders, persons, groups, roles}) // strings always encode
 	return string(text)
 }
 
@@ -85,8 +95,19 @@ func storedTableOf(t config.Table) storedTable {
 }
 
 func storedFieldsOf(f *config.PersonFields) storedFields {
-	return storedFields{
-		FirstName: f.FirstName, LastName: f.LastName, Gender: f.Gender, BirthDate: f.BirthDate, Email: f.Email,
-		Phone: f.Phone, Street: f.Street, PostalCode: f.PostalCode, City: f.City, LDEID: f.LDEID,
+	stored := storedFields{
+		FirstName: f.FirstName, LastName: f.LastName, Gender: f.Gender, BirthDate: f.BirthDate, PostalCode: f.PostalCode, City: f.City, LDEID: f.LDEID,
 	}
+	stored.Email, stored.MoreEmails = firstAndRest(f.Email)
+	stored.Phone, stored.MorePhones = firstAndRest(f.Phone)
+	stored.Street, stored.MoreStreets = firstAndRest(f.Street)
+	return stored
+}
+
+// firstAndRest splits a setting that once took a single value, so that a list of one is stored as that value was.
+func firstAndRest(values []string) (first string, rest []string) {
+	if len(values) == 0 {
+		return "", nil
+	}
+	return values[0], values[1:]
 }

@@ -34,12 +34,15 @@ type SamplePerson struct {
 // settings it uses Roles and Thresholds. What an earlier run left in the schema is still there.
 // Other scratch stores that have expired are dropped.
 func OpenScratch(ctx context.Context, settings config.Identity, schema string) (*Scratch, error) {
-	settings.SoldStatus, settings.OnDelete, settings.PersonColumns = "", config.Withdraw, nil
+	settings.SoldStatus, settings.OnDelete, settings.PersonColumns = []string{""}, config.Withdraw, nil // a sample's orders have no status
 	settings.Orders, settings.Persons = config.OrderMapping{}, &config.PersonMapping{}
-	for _, column := range append(settings.Orders.Columns(), settings.Persons.Columns()...) {
-		*column.Name = column.Key
-	}
-	store, err := openStore(&settings, schema)
+	config.UseDefaultNames(append(settings.Orders.Columns(), settings.Persons.Columns()...))
+	return openScratch(ctx, &settings, schema)
+}
+
+// openScratch keeps the mapping in the settings.
+func openScratch(ctx context.Context, settings *config.Identity, schema string) (*Scratch, error) {
+	store, err := openStore(settings, schema)
 	if err != nil {
 		return nil, err
 	}

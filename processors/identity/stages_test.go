@@ -152,7 +152,7 @@ func TestAnotherMappingAppliesToStoredOrders(t *testing.T) {
 	r.putOrder(2, "Paid")
 	r.runAll()
 
-	r.settings.SoldStatus = "paid"
+	r.settings.SoldStatus = []string{"paid"}
 	cursor, remapped, err := r.scanner.beginScan(r.ctx)
 	require.NoError(t, err)
 	require.True(t, remapped)

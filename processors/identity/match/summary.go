@@ -36,6 +36,9 @@ func (p Profile) Summary() Summary {
 		if v.Phone != "" {
 			s.Phones = append(s.Phones, v.Phone)
 		}
+		if v.HasMoreContacts() {
+			s.Emails, s.Phones = append(s.Emails, v.MoreEmails()...), append(s.Phones, v.MorePhones()...)
+		}
 	}
 	s.Emails, s.Phones = sortedSet(s.Emails), sortedSet(s.Phones)
 	return s

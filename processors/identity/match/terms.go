@@ -1,6 +1,8 @@
 package match
 
 import (
+	"cmp"
+	"iter"
 	"slices"
 
 	"github.com/tailrace/tailrace/processors/identity/person"
@@ -46,16 +48,36 @@ const (
 	contactKinds
 )
 
-func contactTerms(v *person.Person) (terms [contactKinds]Term) {
-	terms[byEmail], terms[byPhone] = textTerm('E', v.Email), textTerm('P', v.Phone)
-	if v.Keys.House != "" && (v.PostalCode != "" || v.Keys.City != "") {
-		area := v.PostalCode
-		if area == "" {
-			area = v.Keys.City
+// contactTerms yields the kind and the term of each contact that the person has.
+func contactTerms(v *person.Person) iter.Seq2[int, Term] {
+	return func(yield func(int, Term) bool) {
+		for kind, term := range [contactKinds]Term{byEmail: textTerm('E', v.Email), byPhone: textTerm('P', v.Phone), byAddress: addressTerm(v)} {
+			if term != 0 && !yield(kind, term) {
+				return
+			}
 		}
-		terms[byAddress] = Term(hash('A', 0, v.Keys.Street, v.Keys.House, area))
+		if !v.HasMoreContacts() {
+			return
+		}
+		for _, email := range v.MoreEmails() {
+			if !yield(byEmail, textTerm('E', email)) {
+				return
+			}
+		}
+		for _, phone := range v.MorePhones() {
+			if !yield(byPhone, textTerm('P', phone)) {
+				return
+			}
+		}
 	}
-	return terms
+}
+
+func addressTerm(v *person.Person) Term {
+	area := cmp.Or(v.PostalCode, v.Keys.City)
+	if v.Keys.House == "" || area == "" {
+		return 0
+	}
+	return Term(hash('A', 0, v.Keys.Street, v.Keys.House, area))
 }
 
 // Terms gives the profile's terms, sorted and distinct: two for a bare name, about seven with
@@ -67,10 +89,12 @@ func (p Profile) Terms() []Term {
 		if i > 0 && *v == p.Records[i-1].Person {
 			continue
 		}
-		last, contacts := surnameParts(v.Keys.Last), contactTerms(v)
+		last := surnameParts(v.Keys.Last)
 		terms = append(terms, firstNameTerm(v.Keys.First), surnameTerm(last[0]), surnameTerm(last[1]),
 			birthTerm(v.Birth), postalTerm(v.PostalCode), cityTerm(v.Keys.City))
-		terms = append(terms, contacts[:]...)
+		for _, term := range contactTerms(v) {
+			terms = append(terms, term)
+		}
 	}
 	returned, varied := p.variation()
 	if returned {

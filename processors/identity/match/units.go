@@ -102,7 +102,7 @@ func (m *matcher) appendTies(tokens []int64, r *Record) []int64 {
 		tokens = append(tokens, int64(other&^participantBit))
 	}
 	for _, term := range contactTerms(&r.Person) {
-		if term != 0 && m.count(term) <= largeFamily {
+		if m.count(term) <= largeFamily {
 			tokens = append(tokens, int64(term))
 		}
 	}

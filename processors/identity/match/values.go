@@ -50,7 +50,7 @@ func (m *matcher) addRecord(d *groupValues, r *Record) {
 	d.addPerson(&r.Person, order)
 	for kind, term := range contactTerms(&r.Person) {
 		d.contacts[kind].add(term)
-		if term != 0 && r.Role != Participant && m.count(term) <= largeFamily {
+		if r.Role != Participant && m.count(term) <= largeFamily {
 			d.own[kind].include(r.OrderedAt.Unix())
 		}
 	}

@@ -1,6 +1,7 @@
 package person
 
 import (
+	"slices"
 	"strings"
 	"unicode"
 
@@ -9,6 +10,29 @@ import (
 
 var placeholderMailboxes = set(`brak brakmaila brakemaila brakadresu brak.maila brak.email niema nie.ma niemam nie
 	none null noemail nomail no.email no-email noreply no-reply test unknown xx xxx xxxx`)
+
+const contactSeparator = "\x1e"
+
+// JoinContacts makes one Raw.Email or Raw.Phone of the values of several columns, some of which may be empty.
+func JoinContacts(values []string) string {
+	return strings.Trim(strings.Join(values, contactSeparator), contactSeparator)
+}
+
+// contacts normalises each of the joined values. It sorts them, so the column that a value is in does not matter.
+func contacts(joined string, normalize func(string) string) (first, more string) {
+	if !strings.Contains(joined, contactSeparator) {
+		return normalize(tidy(joined)), ""
+	}
+	var values []string
+	for text := range strings.SplitSeq(joined, contactSeparator) {
+		if value := normalize(tidy(text)); value != "" {
+			values = append(values, value)
+		}
+	}
+	slices.Sort(values)
+	first, more, _ = strings.Cut(strings.Join(slices.Compact(values), " "), " ")
+	return first, more
+}
 
 func email(text string) string {
 	text = strings.TrimPrefix(strings.ToLower(strings.ReplaceAll(text, " ", "")), "mailto:")

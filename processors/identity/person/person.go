@@ -12,7 +12,7 @@ import (
 // Raw is a person as the source spells them. A missing value is the empty string.
 type Raw struct {
 	FirstName, LastName, Gender, BirthDate string
-	Email, Phone                           string
+	Email, Phone                           string // several are joined by JoinContacts
 	Street, PostalCode, City               string
 	LDE                                    string // the loyalty programme's id
 }
@@ -28,7 +28,19 @@ type Person struct {
 	Street, PostalCode, City string // for display
 	LDE                      string
 	Keys                     Keys
+
+	// moreEmails and morePhones hold those after the first, with spaces between them. A list would keep == from working.
+	moreEmails, morePhones string
 }
+
+// MoreEmails lists the e-mails other than Email, from a source that has several columns for them.
+func (p *Person) MoreEmails() []string { return strings.Fields(p.moreEmails) }
+
+// MorePhones lists the phones other than Phone.
+func (p *Person) MorePhones() []string { return strings.Fields(p.morePhones) }
+
+// HasMoreContacts reports whether MoreEmails or MorePhones lists any.
+func (p *Person) HasMoreContacts() bool { return p.moreEmails != "" || p.morePhones != "" }
 
 // Keys are the forms in which text is compared: lower case, without diacritics or punctuation.
 type Keys struct {
@@ -55,8 +67,8 @@ func Normalize(raw Raw) (p Person, complete bool) {
 	p.Gender = ParseGender(raw.Gender)
 	p.Birth = birthDate(tidy(raw.BirthDate))
 	p.setNames(tidy(raw.FirstName), tidy(raw.LastName))
-	p.Email = email(tidy(raw.Email))
-	p.Phone = phone(tidy(raw.Phone))
+	p.Email, p.moreEmails = contacts(raw.Email, email)
+	p.Phone, p.morePhones = contacts(raw.Phone, phone)
 	p.Street, p.Keys.Street, p.Keys.House = street(tidy(raw.Street))
 	p.PostalCode = postalCode(tidy(raw.PostalCode))
 	p.City, p.Keys.City = city(tidy(raw.City))
@@ -96,6 +108,9 @@ func (p Person) Encode() string {
 	for _, text := range p.texts() {
 		out = append(append(out, separator...), *text...)
 	}
+	if p.HasMoreContacts() { // without any, the encoding is that of the first release
+		out = append(out, separator+p.moreEmails+separator+p.morePhones...)
+	}
 	return string(out)
 }
 
@@ -104,7 +119,7 @@ func Decode(encoded string) (Person, error) {
 	var p Person
 	texts := p.texts()
 	version, rest, _ := strings.Cut(encoded, separator)
-	if version != encodingVersion || strings.Count(rest, separator) != len(texts) {
+	if count := strings.Count(rest, separator); version != encodingVersion || count != len(texts) && count != len(texts)+2 {
 		return Person{}, fmt.Errorf("stored person is not in format %s: it is damaged, or a newer tailrace wrote it", encodingVersion)
 	}
 	digits, rest, _ := strings.Cut(rest, separator)
@@ -116,5 +131,6 @@ func Decode(encoded string) (Person, error) {
 	for _, text := range texts {
 		*text, rest, _ = strings.Cut(rest, separator)
 	}
+	p.moreEmails, p.morePhones, _ = strings.Cut(rest, separator)
 	return p, nil
 }

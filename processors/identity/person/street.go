@@ -1,6 +1,7 @@
 package person
 
 import (
+	"regexp"
 	"strings"
 	"unicode"
 )
@@ -16,6 +17,35 @@ var streetFillers = set(`m lok lokal mieszk mieszkania mieszkanie nr apt apartme
 	street st road rd avenue ave lane ln drive dr place pl court ct crescent close way strasse str rue via calle`)
 
 var romanNumerals = strings.NewReplacer(" Ii ", " II ", " Iii ", " III ", " Iv ", " IV ", " Xxiii ", " XXIII ")
+
+// JoinStreet makes one Raw.Street of an address that is kept in several columns: "Prusa", "24" and "51" give "Prusa 24/51".
+func JoinStreet(parts []string) string {
+	if len(parts) == 1 {
+		return parts[0]
+	}
+	var joined string
+	afterHouse := false
+	for _, part := range parts {
+		part = tidy(part)
+		if isPlaceholder(words(part)) {
+			continue
+		}
+		isNumber := unicode.IsDigit(rune(part[0]))
+		switch {
+		case joined == "":
+		case afterHouse && isNumber:
+			joined += "/"
+		default:
+			joined += " "
+		}
+		joined += part
+		afterHouse = houseAtEnd.MatchString(joined)
+	}
+	return joined
+}
+
+// houseAtEnd matches "Prusa 24" and "Prusa 24 a", but not "3 Maja".
+var houseAtEnd = regexp.MustCompile(`\d ?\pL?$`)
 
 // street reduces "ul. B. Prusa 24 m. 51" and "Prusa 24/51" alike to "prusa" and "24/51".
 // The last word stands for the street, as titles and given names before it are often left out.

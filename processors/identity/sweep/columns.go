@@ -4,10 +4,10 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/processors/identity/person"
+	"github.com/tailrace/tailrace/processors/identity/sheet"
 )
 
 // field is one thing that a sample can say about a person.
@@ -35,9 +35,12 @@ const (
 
 var requiredFields = []field{firstName, lastName, gender, birthDate}
 
+// joiners lists the fields that may come in several columns, and how to make one value of those.
+var joiners = map[field]func([]string) string{email: person.JoinContacts, phone: person.JoinContacts, street: person.JoinStreet}
+
 // headings lists each field's own name, then the other headings that it is known by.
 var headings = [fieldCount][]string{
-	personID:   {"person_id", "id osoby", "osoba id", "nr osoby"},
+	personID:   sheet.PersonIDHeadings,
 	orderID:    {"order_id", "order", "id zamówienia", "zamówienie id", "zamówienie", "nr zamówienia", "numer zamówienia", "nr rezerwacji"},
 	orderedAt:  {"ordered_at", "order date", "data zamówienia", "data rezerwacji", "data sprzedaży"},
 	status:     {"status", "status zamówienia"},
@@ -57,71 +60,95 @@ var headings = [fieldCount][]string{
 
 func (f field) String() string { return headings[f][0] }
 
-// plain reduces a heading to its letters and digits, so that "Data urodzenia" equals "DATA_URODZENIA".
-func plain(heading string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsLetter(r) || unicode.IsDigit(r) {
-			return r
+// headingSet says by which headings a sample's columns are recognised. They are kept as sheet.Plain gives them.
+type headingSet struct {
+	// choices lists, for each field, the ways in which a sample may hold it, the preferred one first.
+	// A choice is one heading, or several for a field that has a joiner.
+	choices [fieldCount][][]string
+	// named lists the fields whose headings the user gave with --column. A sample must have those.
+	named []field
+}
+
+// newHeadingSet adds the source's column names to the usual headings. A heading that the user
+// named replaces all others for its field, and an empty one leaves the field out.
+func newHeadingSet(settings *config.Identity, named map[string]string) (*headingSet, error) {
+	set, mapped := &headingSet{}, mappedColumns(settings)
+	var fieldNames []string
+	for f := range fieldCount {
+		fieldNames = append(fieldNames, f.String())
+		heading, isNamed := named[f.String()]
+		switch {
+		case !isNamed:
+			if len(mapped[f.String()]) > 1 {
+				set.addChoice(f, mapped[f.String()]...)
+			}
+			for _, heading := range slices.Concat(headings[f], mapped[f.String()]) {
+				set.addChoice(f, heading)
+			}
+		case heading != "":
+			set.named = append(set.named, f)
+			if joiners[f] != nil {
+				set.addChoice(f, strings.Split(heading, "+")...)
+			}
+			set.addChoice(f, heading)
 		}
-		return -1
-	}, person.Fold(heading))
+	}
+	for name := range named {
+		if !slices.Contains(fieldNames, name) {
+			return nil, fmt.Errorf("--column names the field %q; the fields are %s", name, strings.Join(fieldNames, ", "))
+		}
+	}
+	return set, nil
 }
 
-// vocabulary holds the headings for each field in plain form, the most telling first.
-type vocabulary struct {
-	headings [fieldCount][]string
-	chosen   []field // by the user, so they must be found
-}
-
-// newVocabulary adds the source's column names to the usual headings. A heading that the user
-// chose replaces all others for its field, and an empty one leaves the field out.
-func newVocabulary(settings *config.Identity, chosen map[string]string) (*vocabulary, error) {
-	v := &vocabulary{}
-	mapped := map[string]string{"ordered_at": settings.Orders.OrderedAt, "status": settings.Orders.Status}
+// mappedColumns gives the source's columns by the name of the field that they hold.
+func mappedColumns(settings *config.Identity) map[string][]string {
+	mapped := map[string][]string{"ordered_at": {settings.Orders.OrderedAt}, "status": {settings.Orders.Status}}
 	if settings.Persons != nil {
 		for _, column := range settings.Persons.Columns() {
-			mapped[column.Key] = *column.Name
+			mapped[column.Key] = column.Names()
 		}
 	}
 	mapped["person_id"] = mapped["id"]
-	var names []string
-	for f := range fieldCount {
-		names = append(names, f.String())
-		known := append(slices.Clone(headings[f]), mapped[f.String()])
-		if heading, given := chosen[f.String()]; given {
-			known = []string{heading}
-			if heading != "" {
-				v.chosen = append(v.chosen, f)
-			}
-		}
-		for _, heading := range known {
-			if plain(heading) != "" {
-				v.headings[f] = append(v.headings[f], plain(heading))
-			}
-		}
-	}
-	for name := range chosen {
-		if !slices.Contains(names, name) {
-			return nil, fmt.Errorf("--column names the field %q; the fields are %s", name, strings.Join(names, ", "))
-		}
-	}
-	return v, nil
+	return mapped
 }
 
-// layout holds the position of each field in a row, or -1.
-type layout [fieldCount]int
-
-func (l *layout) has(f field) bool { return l[f] >= 0 }
-
-func (v *vocabulary) locate(header []string) (l layout) {
-	plains := make([]string, len(header))
-	for i, heading := range header {
-		plains[i] = plain(heading)
+func (s *headingSet) addChoice(f field, headings ...string) {
+	if choice := sheet.Plain(headings); !slices.Contains(choice, "") {
+		s.choices[f] = append(s.choices[f], choice)
 	}
+}
+
+// layout holds the positions of each field's columns in a row.
+type layout [fieldCount][]int
+
+func (l *layout) has(f field) bool { return len(l[f]) > 0 }
+
+// value reads a field from a row's cells. A row may end before its last columns.
+func (l *layout) value(f field, cells []string) string {
+	values := make([]string, 0, 4)
+	for _, at := range l[f] {
+		if at < len(cells) {
+			values = append(values, cells[at])
+		}
+	}
+	if len(values) > 1 {
+		return joiners[f](slices.Clone(values))
+	}
+	return strings.Join(values, "")
+}
+
+// locate takes, for each field, the first choice whose headings are all in the header.
+func (s *headingSet) locate(header []string) (l layout) {
+	header = sheet.Plain(header)
 	for f := range fieldCount {
-		l[f] = -1
-		for _, heading := range v.headings[f] {
-			if l[f] = slices.Index(plains, heading); l.has(f) {
+		for _, choice := range s.choices[f] {
+			positions := make([]int, len(choice))
+			for i, heading := range choice {
+				positions[i] = slices.Index(header, heading)
+			}
+			if !slices.Contains(positions, -1) {
+				l[f] = positions
 				break
 			}
 		}
@@ -129,23 +156,25 @@ func (v *vocabulary) locate(header []string) (l layout) {
 	return l
 }
 
-// recognised is how many fields a row would give as the header.
-func (v *vocabulary) recognised(header []string) int {
-	l := v.locate(header)
-	return len(slices.DeleteFunc(l[:], func(at int) bool { return at < 0 }))
+// countFields is how many fields a row would give if it were the header.
+func (s *headingSet) countFields(header []string) int {
+	l := s.locate(header)
+	return len(slices.DeleteFunc(l[:], func(positions []int) bool { return len(positions) == 0 }))
 }
 
-// layout insists on the fields that are needed, and on no doubt about which column holds each.
-func (v *vocabulary) layout(header []string) (layout, error) {
-	l := v.locate(header)
-	for _, f := range slices.Concat(v.chosen, requiredFields) {
+// layout is locate for the real header. It refuses one that lacks a needed field, or has a field's heading twice.
+func (s *headingSet) layout(header []string) (layout, error) {
+	l := s.locate(header)
+	for _, f := range slices.Concat(s.named, requiredFields) {
 		if !l.has(f) {
 			return l, fmt.Errorf("no column holds %s; the header has %q; name the right one with --column %s=HEADING", f, header, f)
 		}
 	}
-	for f, at := range l {
-		if at >= 0 && slices.ContainsFunc(header[at+1:], func(other string) bool { return plain(other) == plain(header[at]) }) {
-			return l, fmt.Errorf("two columns are headed %q; rename the one that does not hold %s", header[at], field(f))
+	for f, positions := range l {
+		for _, at := range positions {
+			if err := sheet.CheckUnique(header, at, field(f).String()); err != nil {
+				return l, err
+			}
 		}
 	}
 	return l, nil

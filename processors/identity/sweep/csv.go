@@ -1,30 +1,14 @@
 package sweep
 
 import (
-	"bufio"
-	"bytes"
-	"compress/gzip"
-	"encoding/csv"
-	"errors"
 	"fmt"
-	"io"
-	"os"
 	"path/filepath"
 
-	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/htmlindex"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"github.com/tailrace/tailrace/config"
+	"github.com/tailrace/tailrace/processors/identity/sheet"
 )
 
-const (
-	maxFileBytes = 1 << 30 // unpacked; about eight million persons
-	maxTitleRows = 50
-)
-
-// ReadFile reads a sample from a CSV file, which may be gzipped, as a spreadsheet saved it.
+// ReadFile reads a sample from a CSV file, in any form that package sheet accepts.
 func ReadFile(path string, settings *config.Identity, options Options) (*Sample, error) {
 	absolute, err := filepath.Abs(path)
 	if err != nil {
@@ -34,109 +18,16 @@ func ReadFile(path string, settings *config.Identity, options Options) (*Sample,
 	if err != nil {
 		return nil, err
 	}
-	file, err := os.Open(path)
-	if err != nil {
+	format := sheet.Format{
+		Encoding: options.Encoding, CountKnown: b.headings.countFields,
+		Needed: fmt.Sprintf("the columns %s, in English or Polish, or as given with --column", requiredFields),
+	}
+	if err := format.Read(path, b.add); err != nil {
 		return nil, err
 	}
-	defer file.Close()
-	sample, err := b.readCSV(file)
+	sample, err := b.finish()
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return sample, nil
-}
-
-func (b *builder) readCSV(file io.Reader) (*Sample, error) {
-	data, err := unpack(file)
-	if err != nil {
-		return nil, err
-	}
-	text, err := decode(data, b.options.Encoding)
-	if err != nil {
-		return nil, err
-	}
-	reader, titleRows := b.findHeader(text)
-	if reader == nil {
-		return nil, fmt.Errorf("none of the first %d lines is a header; it must name the columns %s, in English or Polish, or as given with --column",
-			maxTitleRows, requiredFields)
-	}
-	for {
-		cells, err := reader.Read()
-		if errors.Is(err, io.EOF) {
-			return b.finish()
-		}
-		if broken, ok := errors.AsType[*csv.ParseError](err); ok {
-			return nil, fmt.Errorf(`line %d: %w; a cell that holds " must be in quotes, with that one doubled`, titleRows+broken.StartLine, broken.Err)
-		}
-		line, _ := reader.FieldPos(0)
-		if err := b.add(titleRows+line, cells); err != nil {
-			return nil, err
-		}
-	}
-}
-
-func unpack(file io.Reader) ([]byte, error) {
-	buffered := bufio.NewReader(file)
-	file = buffered
-	switch magic, _ := buffered.Peek(4); { // a failed read fails again below
-	case bytes.HasPrefix(magic, []byte("\x1f\x8b")):
-		unzipped, err := gzip.NewReader(file)
-		if err != nil {
-			return nil, err
-		}
-		file = unzipped
-	case string(magic) == "PK\x03\x04" || string(magic) == "\xd0\xcf\x11\xe0":
-		return nil, errors.New("this is a workbook or a zip archive; save the sheet as CSV")
-	}
-	data, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
-	if len(data) > maxFileBytes {
-		return nil, errors.New("the sample is larger than 1 GiB; take a smaller one")
-	}
-	return data, err
-}
-
-// decode gives UTF-8 whose lines end in \n. It guesses no encoding: the two that are used in Poland
-// differ in only a few letters, so the wrong one would give names that look almost right.
-func decode(data []byte, name string) ([]byte, error) {
-	var decoder transform.Transformer = transform.Nop
-	if name != "" {
-		named, err := htmlindex.Get(name)
-		if err != nil {
-			return nil, fmt.Errorf("--encoding is %q; it must be a name such as windows-1250 or iso-8859-2", name)
-		}
-		decoder = named.NewDecoder()
-	}
-	text, _, err := transform.Bytes(transform.Chain(unicode.BOMOverride(decoder), encoding.UTF8Validator), data)
-	if err != nil {
-		return nil, fmt.Errorf("line %d is not UTF-8; add --encoding windows-1250 if Excel saved the file on Polish Windows, "+
-			"or name another encoding such as iso-8859-2, or save it as CSV UTF-8", bytes.Count(text, []byte("\n"))+1)
-	}
-	if !bytes.ContainsRune(text, '\n') {
-		text = bytes.ReplaceAll(text, []byte("\r"), []byte("\n")) // Excel's "CSV (Macintosh)"
-	}
-	return text, nil
-}
-
-// findHeader picks the line and separator that give the most known headings, and returns a
-// reader that starts at that line.
-func (b *builder) findHeader(text []byte) (best *csv.Reader, titleRows int) {
-	most := 1 // one known word may be a title
-	for skipped := 0; skipped < maxTitleRows && len(text) > 0; skipped++ {
-		line, rest, _ := bytes.Cut(text, []byte("\n"))
-		for _, separator := range ",;\t|" {
-			header, _ := newReader(line, separator).Read() // a title need not be valid CSV
-			if known := b.vocabulary.recognised(header); known > most {
-				most, best, titleRows = known, newReader(text, separator), skipped
-			}
-		}
-		text = rest
-	}
-	return best, titleRows
-}
-
-func newReader(text []byte, separator rune) *csv.Reader {
-	reader := csv.NewReader(bytes.NewReader(text))
-	reader.Comma, reader.FieldsPerRecord, reader.ReuseRecord = separator, -1, true
-	reader.TrimLeadingSpace = separator != '\t'
-	return reader
 }

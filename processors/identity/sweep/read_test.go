@@ -15,6 +15,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/tailrace/tailrace/config"
+	"github.com/tailrace/tailrace/processors/identity/person"
 )
 
 const (
@@ -36,7 +37,7 @@ func writeFile(t *testing.T, content string) string {
 
 func read(t *testing.T, content string, options Options) (*Sample, error) {
 	t.Helper()
-	return ReadFile(writeFile(t, content), &config.Identity{SoldStatus: "Sprzedana"}, options)
+	return ReadFile(writeFile(t, content), &config.Identity{SoldStatus: []string{"Sprzedana"}}, options)
 }
 
 func TestSpreadsheetFilesReadAlike(t *testing.T) {
@@ -121,7 +122,7 @@ func TestAFewBadValuesAreReported(t *testing.T) {
 
 func TestIdsAreNoFormulas(t *testing.T) {
 	for id, want := range map[string]string{"17": "17", "-17": "-17", "A-1": "A-1", "=1+1": "'=1+1", "@x": "'@x", "a;=1+1": "a;'=1+1"} {
-		assert.Equal(t, want, inert(id))
+		assert.Equal(t, want, escapeFormula(id))
 	}
 }
 
@@ -133,4 +134,15 @@ func TestSparseRowsDoNotShiftTheNumbering(t *testing.T) {
 		got = append(got, r.fields()[personID]+" "+r.fields()[firstName])
 	}
 	assert.Equal(t, []string{"1 Jan", "3 Ewa"}, got)
+}
+
+func TestAFieldInSeveralColumns(t *testing.T) {
+	const content = "imię;nazwisko;płeć;data urodzenia;Ulica;Dom;Lokal;Tel1;Tel2\n" +
+		"Jan;Żak;M;1980-03-25;Prusa;24a;51;;600312088\nEwa;Żak;K;1980-03-25;3 Maja;7;-;600312088;225551840\n"
+	mapped := &config.PersonMapping{PersonFields: config.PersonFields{Street: []string{"Ulica", "Dom", "Lokal"}}}
+	sample, err := ReadFile(writeFile(t, content), &config.Identity{Persons: mapped}, Options{Columns: map[string]string{"phone": "tel1+tel2"}})
+	require.NoError(t, err)
+	persons := sample.persons(sample.rows)
+	assert.Equal(t, []string{"Prusa 24a/51", "3 Maja 7"}, []string{persons[0].Street, persons[1].Street})
+	assert.Equal(t, []string{"600312088", person.JoinContacts([]string{"600312088", "225551840"})}, []string{persons[0].Phone, persons[1].Phone})
 }

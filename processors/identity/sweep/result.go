@@ -15,15 +15,17 @@ import (
 type Result struct {
 	Summary Summary
 	sample  *Sample
-	// customers follows the sample's rows. They are numbered as they first appear, so that equal
-	// results look equal; zero is a person who was left out.
+	// customers has the customer of each of the sample's rows, or 0 for a person who was left out.
+	// Customers are numbered as they first appear, so that two runs with the same matching write the same file.
 	customers []int
 }
 
 // Summary counts what became of the sample's persons.
 type Summary struct {
-	Persons    int `json:"persons"`
-	NotSold    int `json:"not_sold"`
+	Persons int `json:"persons"`
+	NotSold int `json:"not_sold"`
+	// OtherRole counts the persons whose role is not in identity.roles.customers.
+	OtherRole  int `json:"other_role"`
 	Incomplete int `json:"incomplete"`
 	Customers  int `json:"customers"`
 	// Reviews is the number of merges that would wait in the review queue.
@@ -72,6 +74,8 @@ func (s *Sample) result(stored map[string]int64) *Result {
 		switch id := stored[f[personID]]; {
 		case !s.sold(&f):
 			r.Summary.NotSold++
+		case !s.settings.Roles.IsCustomer(s.settings.Roles.Of(f[role])):
+			r.Summary.OtherRole++
 		case id == 0:
 			r.Summary.Incomplete++
 		default:
@@ -106,15 +110,15 @@ func (r *Result) WriteCSV(to io.Writer) error {
 		if r.customers[i] != 0 {
 			customer = strconv.Itoa(r.customers[i])
 		}
-		_ = out.Write([]string{inert(row.fields()[personID]), customer})
+		_ = out.Write([]string{escapeFormula(row.fields()[personID]), customer})
 	}
 	out.Flush()
 	return out.Error()
 }
 
-// inert keeps a spreadsheet from running an id as a formula. A Polish one splits the line at
+// escapeFormula keeps a spreadsheet from running an id as a formula. A Polish one splits the line at
 // semicolons, whatever the quotes, so a cell can also start after one.
-func inert(id string) string {
+func escapeFormula(id string) string {
 	if _, err := strconv.ParseInt(id, 10, 64); err == nil {
 		return id
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/processors/identity/person"
+	"github.com/tailrace/tailrace/processors/identity/sheet"
 )
 
 // Options say how to read a sample where that cannot be seen from the sample itself.
@@ -21,7 +22,7 @@ type Options struct {
 
 // Sample is a checked list of persons.
 type Sample struct {
-	// Warnings say what was passed over. They name lines and columns, never values.
+	// Warnings say which lines or values were ignored. They name lines and columns, never values.
 	Warnings []string
 
 	origin   string // where it came from; a sweep of the same origin resumes
@@ -53,29 +54,18 @@ func (s *Sample) Len() int { return len(s.rows) }
 
 func (s *Sample) sold(f *fields) bool { return !s.layout.has(status) || s.settings.Sold(f[status]) }
 
-// builder makes a Sample of a header and rows, from either kind of source.
+// builder makes a Sample of a header and rows, which come from a file or a table.
 type builder struct {
 	Sample
-	options    Options
-	vocabulary *vocabulary
-	header     []string
-	lineOf     map[string]int // by person id
-	notes      trouble
+	options  Options
+	headings *headingSet
+	columns  int            // in the header; 0 until that is read
+	lineOf   map[string]int // by person id
+	notes    sheet.Lines
 }
 
-// trouble counts the rows with one kind of fault.
-type trouble struct{ count, firstLine int }
-
-func (t *trouble) add(line int) {
-	if t.count++; t.count == 1 {
-		t.firstLine = line
-	}
-}
-
-func (s *Sample) warn(t trouble, what string) {
-	if t.count > 0 {
-		s.Warnings = append(s.Warnings, fmt.Sprintf("%s: %d, the first on line %d", what, t.count, t.firstLine))
-	}
+func (s *Sample) warn(lines sheet.Lines, what string) {
+	s.Warnings = append(s.Warnings, lines.Warning(what)...)
 }
 
 func newBuilder(origin string, settings *config.Identity, options Options) (*builder, error) {
@@ -84,73 +74,49 @@ func newBuilder(origin string, settings *config.Identity, options Options) (*bui
 	}
 	withPolish := *settings
 	withPolish.Roles = config.Roles{
-		Orderer: slices.Concat(settings.Roles.Orderer, []string{config.Orderer, "zamawiający", "zamawiajacy", "zamawiająca"}),
-		Payer:   slices.Concat(settings.Roles.Payer, []string{config.Payer, "płatnik", "platnik"}),
+		Customers: settings.Roles.Customers,
+		Orderer:   slices.Concat(settings.Roles.Orderer, []string{config.Orderer, "zamawiający", "zamawiajacy", "zamawiająca"}),
+		Payer:     slices.Concat(settings.Roles.Payer, []string{config.Payer, "płatnik", "platnik"}),
 	}
-	vocabulary, err := newVocabulary(settings, options.Columns)
-	return &builder{Sample: Sample{origin: origin, settings: &withPolish}, options: options, vocabulary: vocabulary, lineOf: map[string]int{}}, err
+	known, err := newHeadingSet(settings, options.Columns)
+	return &builder{Sample: Sample{origin: origin, settings: &withPolish}, options: options, headings: known, lineOf: map[string]int{}}, err
 }
 
-// add takes the header first, then each row.
+// add takes the header first, then each row, as sheet.Rows passes them on.
 func (b *builder) add(line int, cells []string) (err error) {
-	filled := 0
-	for i := range cells {
-		if cells[i] = clean(cells[i]); cells[i] != "" {
-			filled++
-		}
-	}
-	switch {
-	case b.header == nil:
-		b.header = slices.Clone(cells)
-		b.layout, err = b.vocabulary.layout(b.header)
+	if b.columns == 0 {
+		b.columns = len(cells)
+		b.layout, err = b.headings.layout(cells)
 		return err
-	case filled == 0 || slices.Equal(cells, b.header):
-		return nil
-	case len(cells) > len(b.header) && strings.Join(cells[len(b.header):], "") != "":
-		return fmt.Errorf("line %d has %d cells and the header %d; put quotes around a cell that holds the separator", line, len(cells), len(b.header))
 	}
 	var f fields
-	for i, at := range b.layout {
-		if at >= 0 && at < len(cells) {
-			f[i] = cells[at]
-		}
+	for i := range fieldCount {
+		f[i] = b.layout.value(i, cells)
 	}
-	if isNote(&f, filled) {
-		b.notes.add(line)
+	if isNote(&f, sheet.CountFilled(cells)) {
+		b.notes.Add(line)
 		return nil
 	}
-	if len(cells) <= slices.Max(b.layout[firstName:birthDate+1]) {
-		return fmt.Errorf("line %d has %d cells and the header %d; is the file cut short?", line, len(cells), len(b.header))
+	if slices.ContainsFunc(requiredFields, func(f field) bool { return b.layout[f][0] >= len(cells) }) {
+		return fmt.Errorf("line %d has %d cells and the header %d; is the file cut short?", line, len(cells), b.columns)
 	}
 	return b.addPerson(line, &f)
 }
 
-// isNote recognises a line such as "Razem: 120" below the persons. A row with both names is none.
+// isNote recognises a line that is no person, such as the total "Razem: 120". A row with both names is always a person.
 func isNote(f *fields, filled int) bool {
 	_, err := strconv.Atoi(f[personID])
 	named := strings.ContainsFunc(f[firstName], unicode.IsLetter) && strings.ContainsFunc(f[lastName], unicode.IsLetter)
 	return !named && filled <= 2 && f[birthDate] == "" && err != nil
 }
 
-// clean also unwraps ="007", by which spreadsheets keep leading zeros, and undoes 12.0 for 12.
-func clean(cell string) string {
-	cell = strings.TrimSpace(strings.ReplaceAll(cell, "\x00", ""))
-	if len(cell) > 2 && strings.HasPrefix(cell, `="`) && strings.HasSuffix(cell, `"`) {
-		return cell[2 : len(cell)-1]
-	}
-	if whole, ok := strings.CutSuffix(cell, ".0"); ok && strings.Trim(whole, "0123456789") == "" {
-		return whole
-	}
-	return cell
-}
-
 func (b *builder) addPerson(line int, f *fields) error {
 	const maxIDBytes = 200
 	if !b.layout.has(personID) {
-		f[personID] = strconv.Itoa(len(b.rows) + b.notes.count + 1) // a row taken for a note keeps its number
+		f[personID] = strconv.Itoa(len(b.rows) + b.notes.Count + 1) // a row taken for a note keeps its number
 	}
 	if !b.layout.has(role) {
-		f[role] = config.Payer // as participants, an order's rows could never be one person
+		f[role] = config.Payer // not participant: two participants of one order are never merged
 	}
 	for _, id := range []field{personID, orderID} {
 		if person.IsRounded(f[id]) || len(f[id]) > maxIDBytes {
@@ -174,16 +140,19 @@ func (b *builder) finish() (*Sample, error) {
 	if len(b.rows) == 0 {
 		return nil, errors.New("there is a header, but no persons")
 	}
+	if !b.layout.has(role) {
+		b.settings.Roles.Customers = nil // the sample does not say who has which role
+	}
 	b.warn(b.notes, "lines without a person, ignored")
 	if err := b.standardiseDates(); err != nil {
 		return nil, err
 	}
-	var genders trouble
+	var genders sheet.Lines
 	var sold, orderers int
 	for _, r := range b.rows {
 		f := r.fields()
 		if f[gender] != "" && person.ParseGender(f[gender]) == "" {
-			genders.add(r.line)
+			genders.Add(r.line)
 		}
 		if b.sold(&f) {
 			sold++
@@ -197,7 +166,8 @@ func (b *builder) finish() (*Sample, error) {
 		b.Warnings = append(b.Warnings, "everyone is a participant; if some are orderers or payers, list their role values in identity.roles")
 	}
 	if sold == 0 {
-		return nil, fmt.Errorf("no row has the status %q; set identity.sold_status, or ignore the column with --column status=", b.settings.SoldStatus)
+		return nil, fmt.Errorf("no row has the status %q; set identity.sold_status, or ignore the column with --column status=",
+			strings.Join(b.settings.SoldStatus, " or "))
 	}
 	sample := b.Sample
 	return &sample, nil

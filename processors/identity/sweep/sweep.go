@@ -21,8 +21,8 @@ import (
 	"github.com/tailrace/tailrace/processors/identity/person"
 )
 
-// step is how many persons are stored at once. An interruption loses at most that much work.
-const step = 4000
+// batchSize is how many persons are stored at once. An interruption loses at most that much work.
+const batchSize = 4000
 
 // Run matches the sample's persons, calling progress with the number done, and hands the result
 // to save. Until save succeeds the work stays in the store, and a Run of the same sample resumes it.
@@ -53,12 +53,12 @@ func (s *Sample) Run(ctx context.Context, progress func(done int), save func(*Re
 	return scratch.Drop(ctx)
 }
 
-// schema depends on the origin alone, so that a changed sample replaces its own leftovers.
+// schema names the scratch schema after the file or table, so that a sweep of an edited sample replaces what an earlier one left.
 func (s *Sample) schema() string {
 	return fmt.Sprintf("tailrace_sweep_%016x", xxhash.Sum64String(s.origin))
 }
 
-// cursor is how far a sweep has come, and with what.
+// cursor says how many persons a sweep has stored, and of which sample and settings.
 type cursor struct {
 	fingerprint string
 	done        int
@@ -71,7 +71,7 @@ func (c cursor) String() string {
 	return c.fingerprint + ":" + strconv.Itoa(c.done)
 }
 
-// fingerprint covers all that the result depends on.
+// fingerprint is a hash of all that the result depends on: the rows and the settings.
 func (s *Sample) fingerprint() (string, error) {
 	settings, err := json.Marshal([]any{s.settings.Roles, s.settings.Thresholds, s.settings.SoldStatus, s.layout})
 	digest := xxhash.New()
@@ -114,7 +114,7 @@ func (s *Sample) open(ctx context.Context) (*identity.Scratch, cursor, error) {
 func (s *Sample) feed(ctx context.Context, scratch *identity.Scratch, at cursor, progress func(int)) error {
 	rows := s.byOrder()
 	for {
-		// Settling first finishes what an interrupted run had stored.
+		// The stages run first, to finish what an interrupted run had stored.
 		if err := scratch.RunStages(ctx); err != nil {
 			return err
 		}
@@ -122,7 +122,7 @@ func (s *Sample) feed(ctx context.Context, scratch *identity.Scratch, at cursor,
 		if at.done == len(rows) {
 			return nil
 		}
-		next := cursor{at.fingerprint, min(at.done+step, len(rows))}
+		next := cursor{at.fingerprint, min(at.done+batchSize, len(rows))}
 		if err := scratch.Feed(ctx, s.persons(rows[at.done:next.done]), at.String(), next.String()); err != nil {
 			return err
 		}
@@ -133,14 +133,14 @@ func (s *Sample) feed(ctx context.Context, scratch *identity.Scratch, at cursor,
 // byOrder brings each order's rows together, as they are apart in a sheet sorted by name.
 func (s *Sample) byOrder() []row {
 	firstLine := map[string]int{}
-	place := make(map[int]int, len(s.rows))
+	sortKey := make(map[int]int, len(s.rows))
 	for _, r := range s.rows {
 		f := r.fields()
 		order := orderOf(&f)
 		firstLine[order] = cmp.Or(firstLine[order], r.line)
-		place[r.line] = firstLine[order]
+		sortKey[r.line] = firstLine[order]
 	}
-	return slices.SortedStableFunc(slices.Values(s.rows), func(a, b row) int { return place[a.line] - place[b.line] })
+	return slices.SortedStableFunc(slices.Values(s.rows), func(a, b row) int { return sortKey[a.line] - sortKey[b.line] })
 }
 
 // orderOf gives a person without an order one of their own.

@@ -42,7 +42,7 @@ func TestSweepOfATable(t *testing.T) {
 			(3, 1001, 'Sprzedana', 'Uczestnik', 'Ewa', 'Kowalska', 'K', NULL, 2),
 			(4, 1002, 'Anulowane', 'Zamawiający', 'Jan', 'Kowalski', 'M', '1980-03-05', 1),
 			(10, 1003, 'sprzedana ', 'Zamawiający', 'Zofia', 'Lis', 'K', '1950-01-20', 1)`)
-	settings := &config.Identity{Store: store.URL, Analytics: analytics.URL, SoldStatus: "Sprzedana"}
+	settings := &config.Identity{Store: store.URL, Analytics: analytics.URL, SoldStatus: []string{"Sprzedana"}}
 	options := Options{Columns: map[string]string{"person_id": "Id", "birth_date": "Urodzony"}}
 
 	sample, err := ReadTable(t.Context(), `próby."Marzec"`, settings, options)
@@ -77,7 +77,7 @@ func generated(t *testing.T, persons int) string {
 func TestSweepResumes(t *testing.T) {
 	store := testkit.Postgres(t)
 	settings := &config.Identity{Store: store.URL}
-	sample, err := ReadFile(writeFile(t, generated(t, step+1000)), settings, Options{})
+	sample, err := ReadFile(writeFile(t, generated(t, batchSize+1000)), settings, Options{})
 	require.NoError(t, err)
 	interrupt := func() {
 		ctx, cancel := context.WithCancel(t.Context())
@@ -92,7 +92,7 @@ func TestSweepResumes(t *testing.T) {
 
 	interrupt()
 	resumed, summary, startedAt := finish(t, sample)
-	assert.Equal(t, step, startedAt)
+	assert.Equal(t, batchSize, startedAt)
 	assert.Greater(t, summary.Quality.Precision, 0.995)
 	assert.Greater(t, summary.Quality.Recall, 0.99)
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/internal/lib/pgdb"
+	"github.com/tailrace/tailrace/processors/identity/sheet"
 )
 
 // ReadTable reads a sample from a table or view on the analytics server. The name is written as in SQL.
@@ -39,7 +40,7 @@ func (b *builder) readTable(ctx context.Context, tx pgx.Tx, name string) error {
 	if err := tx.QueryRow(ctx, `SELECT $1::text::regclass::text`, name).Scan(&quoted); err != nil {
 		return err
 	}
-	// Resuming needs the same order every time; the first column's length puts 2 before 10.
+	// Resuming needs the same order every time. Sorting by the first column's length first puts id 2 before id 10.
 	// The simple protocol gives every type as text.
 	rows, err := tx.Query(ctx, `SELECT * FROM `+quoted+` AS tailrace_sample
 		ORDER BY strpos(tailrace_sample::text, ','), tailrace_sample::text COLLATE "C"`,
@@ -49,17 +50,18 @@ func (b *builder) readTable(ctx context.Context, tx pgx.Tx, name string) error {
 	}
 	defer rows.Close()
 	var cells []string
+	cleaned := sheet.Rows{Visit: b.add}
 	for _, column := range rows.FieldDescriptions() {
 		cells = append(cells, column.Name)
 	}
 	if len(cells) > 0 {
-		err = b.add(0, cells)
+		err = cleaned.Add(0, cells)
 	}
 	for line := 1; err == nil && rows.Next(); line++ {
 		for i, value := range rows.RawValues() {
 			cells[i] = string(value)
 		}
-		err = b.add(line, cells)
+		err = cleaned.Add(line, cells)
 	}
 	if err != nil {
 		return err
