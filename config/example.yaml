@@ -43,7 +43,7 @@ sources:
 #   source: rainbow
 #   store: postgres://user:password@127.0.0.1:5432/identity       # tailrace creates its tables
 #   analytics: postgres://user:password@127.0.0.1:5432/analytics  # likewise
-#   sold_status: Sprzedana                                        # no other order counts
+#   sold_status: Sprzedana                                        # or a list; no other order counts
 #   roles: {orderer: [orderer], payer: [payer]}                   # as the source spells them
 #   remember: 168h                                                # how long a deleted person can come back with their id
 #   on_merge: new_id                                              # or oldest_id

@@ -36,7 +36,7 @@ func customerCommand(a *app) *cobra.Command {
 		}),
 	}
 
-	cmd := group("customer", "Look up customers", show, customerSearchCommand(a, &asJSON))
+	cmd := group("customer", "Look up customers, or import their old ids", customerImportCommand(a, &asJSON), show, customerSearchCommand(a, &asJSON))
 	cmd.PersistentFlags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
 }

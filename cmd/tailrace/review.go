@@ -62,7 +62,7 @@ func reviewCommand(a *app) *cobra.Command {
 		}),
 	}
 
-	cmd := group("review", "Judge the merges that were made on weak evidence", list, confirm, reject)
+	cmd := group("review", "Judge the merges that were made on weak evidence", list, confirm, reject, reviewImportCommand(a, &asJSON))
 	cmd.PersistentFlags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
 }

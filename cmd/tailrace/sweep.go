@@ -44,16 +44,14 @@ It works in a scratch schema of identity.store, touches no live customer, and re
 		if err != nil {
 			return err
 		}
-		for _, warning := range sample.Warnings {
-			zerolog.Ctx(ctx).Warn().Msg(warning)
-		}
+		logWarnings(ctx, sample.Warnings)
 		return sample.Run(ctx, sweepProgress(ctx, sample.Len()), flags.save)
 	})
 	cmd.Flags().StringVar(&flags.table, "table", "", "read the table or view with this `NAME`, written as in SQL")
 	cmd.Flags().StringVarP(&flags.out, "out", "o", "", "write the result to this `FILE`, and the summary to standard output (default: result to standard output, summary to standard error)")
 	cmd.Flags().BoolVar(&flags.json, "json", false, "print the summary as JSON")
 	cmd.Flags().StringToStringVar(&flags.Columns, "column", nil, "`FIELD=HEADING` for a column that is not recognised; FIELD= ignores one; street=A+B joins two")
-	cmd.Flags().StringVar(&flags.Encoding, "encoding", "", "the file's encoding if it is not UTF-8, such as windows-1250 (Excel on Polish Windows)")
+	cmd.Flags().StringVar(&flags.Encoding, "encoding", "", encodingUsage)
 	cmd.Flags().StringVar((*string)(&flags.DateOrder), "date-order", "", "dmy or mdy, if the sample leaves 01/02/1980 open")
 	return cmd
 }

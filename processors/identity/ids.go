@@ -53,6 +53,10 @@ func (tx *storeTx) readIDs(profiles []int64) map[int64][]issuedID {
 	return ids
 }
 
+func (tx *storeTx) insertIDs(ids []issuedID) {
+	insert(tx, "identity_ids", "customer, profile, anchor", ids, func(id *issuedID) []any { return []any{id.customer, id.profile, id.anchor} })
+}
+
 func (tx *storeTx) updateIDs(ids []issuedID) {
 	if len(ids) == 0 {
 		return

@@ -12,6 +12,7 @@ import (
 
 // write queues all of an outcome but its pending work and its counts of terms.
 func (o *outcome) write(tx *storeTx) {
+	o.forgetImports(tx)
 	o.writeAbsent(tx)
 	o.writeMoves(tx)
 	o.writeArchives(tx)
@@ -28,6 +29,7 @@ func (o *outcome) write(tx *storeTx) {
 	for number, p := range o.partings {
 		tx.Queue(`UPDATE identity_profiles SET (parted_from, parted_at, parted_by) = (nullif($2::bigint, 0), $3, $4) WHERE profile = $1`, number, p.from, nullable(p.at), p.by)
 	}
+	o.confirmAwaited(tx)
 }
 
 func (o *outcome) writeAbsent(tx *storeTx) {
@@ -94,7 +96,7 @@ func (o *outcome) writeProfiles(tx *storeTx) {
 				(t.version + 1, excluded.customer, excluded.summary, excluded.search, excluded.keys, excluded.terms, excluded.shelf, excluded.evaluated_at)`,
 			profiles, customers, summaries, searches, keys, terms, archiveStates, evaluatedAt)
 	}
-	insert(tx, "identity_ids", "customer, profile, anchor", o.issued, func(id *issuedID) []any { return []any{id.customer, id.profile, id.anchor} })
+	tx.insertIDs(o.issued)
 	tx.updateIDs(o.repointed)
 }
 

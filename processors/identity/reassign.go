@@ -76,6 +76,7 @@ func (r *reassignment) apply(ctx context.Context, tx *storeTx, remaining map[int
 	r.rewriteReviews(tx, reviews)
 	r.rewriteRejections(tx, *rejections)
 	r.rewriteAnchors(tx, ids)
+	r.rewriteImports(tx)
 	if len(history.ids) > 0 {
 		tx.Queue(`
 			UPDATE identity_decisions t SET link = n.link FROM unnest($2::bigint[], $3::text[]) n (id, link)

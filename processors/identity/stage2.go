@@ -55,6 +55,9 @@ type round struct {
 	reviews []storedReview
 	// rejections includes those of which the round has read only one side.
 	rejections []match.Ruling
+	// anyAwaited says that the store has imported verdicts of "same" to apply, and awaited lists those that this round can.
+	anyAwaited bool
+	awaited    []awaitedPair
 	// large is the number of members above which a profile gets an archive.
 	large int
 	// ids holds the customer ids of the profiles to split, and of those that are not shown.
@@ -112,6 +115,9 @@ func (s stage2) resolveAtOnce(ctx context.Context, keys []string) (workList, err
 			return err
 		}
 		if err := r.recognise(ctx, tx); err != nil {
+			return err
+		}
+		if err := r.readAwaited(ctx, tx); err != nil {
 			return err
 		}
 		plan, err := r.decide(ctx, tx, batch)
@@ -224,10 +230,11 @@ func (r *round) finish(ctx context.Context, tx *storeTx, result *outcome) error 
 		return nil
 	}
 	var (
-		previous int64
-		recent   withdrawals
+		previous, highestOldID int64
+		recent                 withdrawals
 	)
-	pgdb.Scan(tx.Queue(`UPDATE identity_totals SET rounds = rounds + 1, customers = customers + $1 RETURNING rounds - 1, withdrawals`, result.customers), &previous, &recent)
+	pgdb.Scan(tx.Queue(`UPDATE identity_totals SET rounds = rounds + 1, customers = customers + $1 RETURNING rounds - 1, withdrawals, highest_old_id`,
+		result.customers), &previous, &recent, &highestOldID)
 	result.writeTerms(tx)
 	if err := tx.flush(ctx); err != nil {
 		return err
@@ -236,12 +243,18 @@ func (r *round) finish(ctx context.Context, tx *storeTx, result *outcome) error 
 		recent.add(r.readAt, result.withdrawn)
 		tx.Queue(`UPDATE identity_totals SET withdrawals = $1`, recent)
 	}
-	if previous == r.number {
-		return nil
+	var (
+		again, placed workList
+		err           error
+	)
+	if previous != r.number {
+		again, err = r.missed(ctx, tx, result)
 	}
-	again, err := r.missed(ctx, tx, result)
-	tx.addPending(again)
-	result.work = append(result.work, again...)
+	if err == nil && highestOldID > 0 {
+		placed, err = result.placeOldIDs(ctx, tx, highestOldID)
+	}
+	tx.addPending(slices.Concat(again, placed))
+	result.work = slices.Concat(result.work, again, placed)
 	return err
 }
 

@@ -19,7 +19,8 @@ func (r *round) readEvaluated(ctx context.Context, tx *storeTx, keys []string, b
 	r.noteNeeds(r.claimed)
 	numbers := sortedKeys(r.needs)
 	tx.readProfiles(numbers, lockingFor(len(r.claimed)), r.evaluated)
-	pgdb.Scan(tx.Queue(`SELECT rounds, customers, secret, clock_timestamp() FROM identity_totals`), &r.number, &batch.Customers, (*[]byte)(&r.key), &r.began)
+	pgdb.Scan(tx.Queue(`SELECT rounds, customers, secret, clock_timestamp(), EXISTS (SELECT FROM identity_awaited WHERE review > 0) FROM identity_totals`),
+		&r.number, &batch.Customers, (*[]byte)(&r.key), &r.began, &r.anyAwaited)
 	r.queueParts(tx, numbers)
 	if err := r.readContents(ctx, tx, numbers, r.evaluated); err != nil {
 		return err
@@ -129,7 +130,7 @@ func (r *round) readEvidence(ctx context.Context, tx *storeTx, batch *match.Batc
 			return nil
 		})
 	}
-	batch.Rulings, r.reviews = nil, nil
+	batch.Rulings, r.reviews = r.awaitedRulings(), nil
 	tx.readReviews(append(sortedKeys(r.evaluated), sortedKeys(r.candidates)...), func(review storedReview) {
 		if review.confirmed {
 			batch.Rulings = append(batch.Rulings, match.Ruling{Same: true, A: review.link.A, B: review.link.B})

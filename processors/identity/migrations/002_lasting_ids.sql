@@ -82,3 +82,31 @@ ALTER TABLE identity_rejections DROP fingerprint, DROP order_id;
 ALTER TABLE identity_rejections ADD order_id text COLLATE "C" NOT NULL DEFAULT '';
 UPDATE identity_rejections r SET order_id = m.order_id FROM identity_members m WHERE m.person_id = r.person_id;
 ALTER TABLE identity_rejections ADD PRIMARY KEY (person_id, order_id, review);
+
+-- What `customer import` stored: see old_ids.go. Ids up to `highest_old_id` are the old system's.
+ALTER TABLE identity_totals
+    ADD highest_old_id bigint NOT NULL DEFAULT 0,
+    ADD last_id_before_import bigint NOT NULL DEFAULT 0,
+    ADD import_digest bytea;
+
+CREATE TABLE identity_claims (
+    old_id     bigint NOT NULL,
+    profile    bigint NOT NULL DEFAULT 0,
+    arrived_at timestamptz,
+    rank       integer PRIMARY KEY,
+    retry      boolean NOT NULL DEFAULT false,
+    order_id   text COLLATE "C" NOT NULL,
+    person_id  text COLLATE "C" NOT NULL
+);
+CREATE INDEX ON identity_claims (person_id);
+CREATE INDEX ON identity_claims (old_id);
+CREATE INDEX ON identity_claims (profile) WHERE profile <> 0;
+
+-- The two persons of each imported verdict of "same", until they are in one profile: see awaited.go.
+CREATE TABLE identity_awaited (
+    review    bigint NOT NULL,
+    order_id  text COLLATE "C" NOT NULL,
+    person_id text COLLATE "C" NOT NULL
+);
+CREATE INDEX ON identity_awaited (review);
+CREATE INDEX ON identity_awaited (person_id);
