@@ -23,7 +23,7 @@ func (s Customers) Search(ctx context.Context, query string, limit int) ([]analy
 	containing := func(word string) string { return "%" + likeLiteral.Replace(word) + "%" }
 	for word := range strings.FieldsSeq(person.Fold(query)) {
 		typed = append(typed, containing(word))
-		female, male = append(female, containing(person.Shown(word, person.Female))), append(male, containing(person.Shown(word, person.Male)))
+		female, male = append(female, containing(person.Formal(word, person.Female))), append(male, containing(person.Formal(word, person.Male)))
 	}
 	id, _ := strconv.ParseInt(query, 10, 64) // no customer has id 0
 

@@ -20,6 +20,9 @@ const (
 // ClassifyEdit compares a person with the data that has taken their place on an order.
 func ClassifyEdit(before, after *person.Person) Edit {
 	if identityOf(before) == identityOf(after) {
+		if differInFurtherNames(&before.Keys, &after.Keys) {
+			return OneValueReplaced
+		}
 		return OtherDetails
 	}
 	if before.LDE != "" && before.LDE == after.LDE {

@@ -31,6 +31,7 @@ type comparison struct {
 	prior                                       float64 // the odds before any evidence
 	relative                                    evidence
 	override                                    Reason // set if something outranks the evidence
+	confirmed                                   bool   // a reviewer has said that they are one person
 }
 
 // compare gives the odds that two groups are one person, against their being strangers or
@@ -41,13 +42,13 @@ func (s scorer) compare(a, b *groupValues, rulings *rulings) comparison {
 		s.sloppiness = min(s.sloppiness, 0.25) // where families travel, a different name is a different person
 	}
 	v := comparison{
-		middle:    middleNames.weigh(a.middle, b.middle),
 		birth:     s.births().weigh(a.birth, b.birth),
 		loyalty:   noEvidence,
 		household: s.household(a, b),
 		prior:     1 / s.population(),
 	}
 	v.first, v.last = s.nameEvidence(a, b)
+	v.first, v.middle = s.givenNameEvidence(a, b, v.first)
 	v.gender = s.genderEvidence(a, b, v.first)
 	if len(a.loyaltyIDs) > 0 && len(b.loyaltyIDs) > 0 && !a.loyaltyIDs.intersects(b.loyaltyIDs) {
 		v.loyalty = evidence{0.0005, different}
@@ -55,6 +56,7 @@ func (s scorer) compare(a, b *groupValues, rulings *rulings) comparison {
 	ratio := v.first.ratio * v.middle.ratio * v.last.ratio * v.birth.ratio * v.gender.ratio * v.loyalty.ratio
 	v.relative = v.relatives(a, b, s.rate(relativesPresent))
 	v.override = override(a, b, rulings)
+	_, v.confirmed = rulings.between(a, b)
 	v.score = math.Log2(ratio*v.household.ratio*v.prior*v.relative.ratio) + v.override.Bits
 	return v
 }
@@ -65,7 +67,7 @@ func (s scorer) genderEvidence(a, b *groupValues, first evidence) evidence {
 	switch {
 	case a.genders.intersects(b.genders):
 		return evidence{1, same} // the first name has already said so
-	case first.finding == same: // then it is as much a typo for a stranger
+	case isOneFirstName(a, b, first): // the name shows that one gender is a mistake, whoever they are
 		return evidence{0.25, different}
 	}
 	return evidence{s.rate(genderWrong), different}
@@ -78,7 +80,7 @@ func (v *comparison) relatives(a, b *groupValues, present float64) evidence {
 	if v.first.ratio > 1 && v.first.finding != formsOfOneName {
 		otherName = 0.1 // parents avoid giving two children one name
 	}
-	if v.first.finding == same {
+	if v.first.finding == same && v.middle.finding != different {
 		otherName = 0
 	}
 	namesakes := namesakeCousins
@@ -118,10 +120,14 @@ func override(a, b *groupValues, rulings *rulings) Reason {
 		return Reason{"loyalty id", same, 2 * decisive}
 	case confirmed:
 		return Reason{"review", "confirmed by a reviewer", decisive}
-	case a.participantOrders.intersects(b.participantOrders) || travelledTogether(a, b) || travelledTogether(b, a):
+	case participantsOfOneOrder(a, b):
 		return Reason{"order", "two participants of one order", -decisive}
 	}
 	return Reason{}
+}
+
+func participantsOfOneOrder(a, b *groupValues) bool {
+	return a.participantOrders.intersects(b.participantOrders) || travelledTogether(a, b) || travelledTogether(b, a)
 }
 
 // travelledTogether finds b beside a on some order, even if that record of b's is in another group.
@@ -166,13 +172,21 @@ func (v *comparison) needsReview(a, b *groupValues, t Thresholds) bool {
 	const margin = 2
 	switch {
 	case v.override.Bits > 0:
-		return false
+		return !v.confirmed && v.contradictsLoyaltyID(a, b, t)
 	case v.score < t.Merge || v.loyalty.finding == different:
 		return true
 	case v.birth.finding == oneDigit.finding && generationApart(a.birth[0].value, b.birth[0].value):
 		return true // a mistyped decade, or a son born on his father's birthday
 	}
 	return v.score < t.Merge+margin && (v.household.finding == otherContacts || !plainlyAlike(a, b))
+}
+
+// contradictsLoyaltyID reports whether two groups with one loyalty id look like two people, as when
+// the id was mistyped or a family shares a card. Another surname and address alone are no contradiction.
+func (v *comparison) contradictsLoyaltyID(a, b *groupValues, t Thresholds) bool {
+	mergesAnyway := v.score-v.override.Bits >= t.Review
+	sameNameAndBirth := v.first.ratio > 1 && v.birth.finding == same
+	return participantsOfOneOrder(a, b) || !mergesAnyway && !sameNameAndBirth
 }
 
 // plainlyAlike reports similar-sounding names with the same gender and year of birth.

@@ -12,6 +12,7 @@ const largeCustomer = 64
 // signature is what records have in common when their own data cannot tell them apart.
 type signature struct {
 	identity
+	furtherNames    string
 	loyaltyID       string
 	namesakesBefore int    // how many participants just like this came before it on its order
 	ruled           string // set in a customer that a ruling names, to cut it finer
@@ -80,7 +81,7 @@ func (m *matcher) signatures(records []*Record) []int {
 	}
 	signatures := make([]int, len(records))
 	for i, r := range records {
-		k := signature{identity: identityOf(&r.Person), loyaltyID: r.Person.LDE}
+		k := signature{identity: identityOf(&r.Person), furtherNames: r.Person.Keys.Middle, loyaltyID: r.Person.LDE}
 		if ruled {
 			k.ruled = fmt.Sprint(r.Person.Encode(), m.rulings.sides[r.PersonID])
 		}

@@ -4,8 +4,6 @@ import (
 	"slices"
 	"strings"
 	"unicode"
-
-	"github.com/nyaruka/phonenumbers"
 )
 
 var placeholderMailboxes = set(`brak brakmaila brakemaila brakadresu brak.maila brak.email niema nie.ma niemam nie
@@ -34,6 +32,7 @@ func contacts(joined string, normalize func(string) string) (first, more string)
 	return first, more
 }
 
+// email gives an address in lower case, or "" for a placeholder or for text that is no address.
 func email(text string) string {
 	text = strings.TrimPrefix(strings.ToLower(strings.ReplaceAll(text, " ", "")), "mailto:")
 	text = strings.ReplaceAll(strings.Trim(text, "<>.,;"), ",", ".")
@@ -44,42 +43,6 @@ func email(text string) string {
 	return text
 }
 
-func phone(text string) string {
-	if text == "" || IsRounded(text) {
-		return ""
-	}
-	if national, ok := plainPolishNumber(text); ok {
-		if isPlaceholderNumber(national) {
-			return ""
-		}
-		return "+48" + national
-	}
-	return anyPhone(text)
-}
-
-// plainPolishNumber spares the usual case the library, which costs more than all other fields together.
-func plainPolishNumber(text string) (national string, ok bool) {
-	digits := keepOnly(text, func(r rune) bool { return r != ' ' && r != '-' })
-	split := max(len(digits)-9, 0)
-	prefix, national := digits[:split], digits[split:]
-	return national, (prefix == "" || prefix == "+48" || prefix == "0048" || prefix == "48") &&
-		len(national) == 9 && national[0] >= '5' && strings.Trim(national, "0123456789") == ""
-}
-
-func anyPhone(text string) string {
-	number, err := phonenumbers.Parse(text, "PL")
-	if err != nil || isPlaceholderNumber(phonenumbers.GetNationalSignificantNumber(number)) {
-		return ""
-	}
-	return phonenumbers.Format(number, phonenumbers.E164)
-}
-
-func isPlaceholderNumber(digits string) bool {
-	const shortest, countingUp, countingDown = 7, "01234567890", "9876543210"
-	return len(digits) < shortest || strings.Trim(digits[1:], digits[1:2]) == "" ||
-		strings.Contains(countingUp, digits) || strings.Contains(countingDown, digits)
-}
-
 // IsRounded reports whether a spreadsheet has turned a long number into one such as 4,86E+10,
 // which many different numbers become.
 func IsRounded(text string) bool {
@@ -87,36 +50,38 @@ func IsRounded(text string) bool {
 	return found && strings.Trim(digits+exponent, "0123456789.,") == ""
 }
 
-// loyaltyID drops ids such as "0", "LDE000" and "brak": an equal id merges with certainty, so
-// a placeholder taken for one would join strangers.
+// isFillerNumber reports whether digits are what people type when they have no number: 999999, 123456, 987654 or 121212.
+func isFillerNumber(digits string) bool {
+	const countingUp, countingDown = "01234567890123", "9876543210"
+	for period := 1; period <= 3 && 3*period <= len(digits); period++ {
+		if digits[period:] == digits[:len(digits)-period] {
+			return true
+		}
+	}
+	return strings.Contains(countingUp, digits) || strings.Contains(countingDown, digits)
+}
+
+// fillerIDs are words that people type in place of a loyalty id, without their spaces.
+var fillerIDs = set(`NIE TAK NA ND BD NO YES NONE NULL NIL BRAK BRAKKARTY BRAKID BRAKNUMERU BRAKLDE NIEMA NIEMAM NIEPOSIADA
+	NIEPOSIADAM NOCARD NOTAMEMBER TEST DUMMY NOWY NOWA NEW GUEST ABC ASDF QWERTY`)
+
+// loyaltyID gives an id in upper case without punctuation, or "" for a filler such as "0", "LDE99999999" or "brak".
+// An equal id always merges two customers, so a filler that passed for an id would join strangers.
 func loyaltyID(text string) string {
+	const shortestFiller = 5 // 7, 123 and 2222 can be the real ids of a young programme
+	if isPlaceholder(words(text)) || IsRounded(text) || text == "-1" {
+		return ""
+	}
 	id := strings.ToUpper(keepOnly(text, isAlphanumeric))
-	if isPlaceholder(words(text)) || strings.Trim(strings.TrimPrefix(id, "LDE"), "0") == "" ||
-		IsRounded(text) || text == "-1" || id == "NIE" || id == "TAK" || id == "NA" {
+	own := strings.TrimPrefix(id, "LDE")
+	digits := strings.TrimLeftFunc(own, unicode.IsLetter)
+	switch {
+	case fillerIDs[strings.ToUpper(Fold(own))], strings.Trim(own, "0") == "", strings.Trim(own, "X") == "":
+		return ""
+	case len(digits) >= 3 && (strings.Trim(digits, "9") == "" || strings.Trim(digits, "0") == ""):
+		return ""
+	case len(digits) >= shortestFiller && isFillerNumber(digits), len(own) >= shortestFiller && isFillerNumber(own):
 		return ""
 	}
 	return id
-}
-
-// postalCode writes five digits the Polish way, 00-950.
-func postalCode(text string) string {
-	code := strings.ToUpper(keepOnly(text, isAlphanumeric))
-	switch {
-	case isPlaceholder(words(text)):
-		return ""
-	case len(code) == 5 && keepOnly(code, unicode.IsDigit) == code:
-		return code[:2] + "-" + code[2:]
-	}
-	return code
-}
-
-func city(text string) (display, key string) {
-	key = words(text)
-	if isPlaceholder(key) {
-		return "", ""
-	}
-	if key == "w wa" || key == "wwa" {
-		return "Warszawa", "warszawa"
-	}
-	return properCase(text), key
 }

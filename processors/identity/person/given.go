@@ -19,22 +19,22 @@ var (
 	givenMale string
 )
 
-// dictionary is what is known about given names, by key.
+// dictionary holds the lists of given names. Its maps go by key, such as "malgorzata".
 type dictionary struct {
 	known    map[string]bool
-	standFor map[string][]string // the keys of the formal names that a name may stand for
-	forms    map[string][]string // the reverse of standFor
-	formal   map[usage]string    // the name to show for a diminutive; empty if several are possible
+	standFor map[string][]string     // from a name to the formal names that it may stand for: ola to aleksandra and olga
+	forms    map[string][]string     // the reverse of standFor
+	formal   map[genderedName]string // the name to show for a diminutive; empty if several are possible
 }
 
-// usage is a name as borne by one gender: Pati is Patrycja for a woman and Patryk for a man.
-type usage struct {
+// genderedName is a name together with a gender, which can change its meaning: Pati is Patrycja for a woman and Patryk for a man.
+type genderedName struct {
 	key    string
 	gender Gender
 }
 
 var given = sync.OnceValue(func() *dictionary {
-	d := &dictionary{known: map[string]bool{}, standFor: map[string][]string{}, forms: map[string][]string{}, formal: map[usage]string{}}
+	d := &dictionary{known: map[string]bool{}, standFor: map[string][]string{}, forms: map[string][]string{}, formal: map[genderedName]string{}}
 	d.add(givenFemale, Female)
 	d.add(givenMale, Male)
 	for _, name := range append(names.FirstFemale.Read(), names.FirstMale.Read()...) {
@@ -57,10 +57,10 @@ func (d *dictionary) add(table string, gender Gender) {
 			d.forms[Fold(formal)] = append(d.forms[Fold(formal)], key)
 		}
 		for key := range strings.FieldsSeq(diminutives) {
-			if other, taken := d.formal[usage{key, gender}]; taken && other != formal {
-				d.formal[usage{key, gender}] = ""
+			if other, taken := d.formal[genderedName{key, gender}]; taken && other != formal {
+				d.formal[genderedName{key, gender}] = ""
 			} else {
-				d.formal[usage{key, gender}] = formal
+				d.formal[genderedName{key, gender}] = formal
 			}
 		}
 	}
@@ -71,16 +71,17 @@ func IsGivenName(key string) bool { return given().known[key] }
 
 // IsDiminutive reports whether a key is only ever a familiar form of other names.
 func IsDiminutive(key string, gender Gender) bool {
-	_, listed := given().formal[usage{key, gender}]
+	_, listed := given().formal[genderedName{key, gender}]
 	return listed
 }
 
-// Shown returns the key of the name that is shown for a key: katarzyna for kasia, but ola for ola.
-func Shown(key string, gender Gender) string {
-	return cmp.Or(Fold(given().formal[usage{key, gender}]), key)
+// Formal returns the key of the one formal name that a diminutive stands for: katarzyna for kasia.
+// Any other key is returned as it is, and so is ola, which stands for two names.
+func Formal(key string, gender Gender) string {
+	return cmp.Or(Fold(given().formal[genderedName{key, gender}]), key)
 }
 
-// Root is the formal name that a key most often stands for, or else the key itself.
+// Root returns the formal name that a key most often stands for, or else the key itself. All forms of a name should have one root.
 func Root(key string) string {
 	for range 2 { // Jack stands for John, and John for Jan
 		if formal := given().standFor[key]; len(formal) > 0 {
@@ -90,14 +91,33 @@ func Root(key string) string {
 	return key
 }
 
-// SameName reports whether two different keys may be forms of one given name: Ola and Olga,
-// Bill and Will, or by rule Klemensik and Klemens.
+// Forms lists the other names of which SameName knows that they may stand for the same name as a key:
+// aleksandra and olga for ola, and ola, sandra and others for aleksandra.
+func Forms(key string) []string {
+	d := given()
+	forms := slices.Concat(d.standFor[key], d.forms[key])
+	for _, formal := range d.standFor[key] {
+		forms = append(forms, d.forms[formal]...)
+	}
+	if !d.known[key] {
+		for formal := range d.forms {
+			if d.isUnlistedDiminutive(key, formal) {
+				forms = append(forms, formal)
+			}
+		}
+	}
+	slices.Sort(forms)
+	return slices.DeleteFunc(slices.Compact(forms), func(form string) bool { return form == key })
+}
+
+// SameName reports whether two different keys may be forms of one given name. The lists say so
+// of Ola and Olga, or Bill and Will. The ending says so of Klemensik and Klemens.
 func SameName(a, b string) bool {
 	d := given()
 	formalA, formalB := d.standFor[a], d.standFor[b]
 	return slices.Contains(formalA, b) || slices.Contains(formalB, a) ||
 		slices.ContainsFunc(formalA, func(formal string) bool { return slices.Contains(formalB, formal) }) ||
-		d.derives(a, b) || d.derives(b, a)
+		d.isUnlistedDiminutive(a, b) || d.isUnlistedDiminutive(b, a)
 }
 
 // MistypedForm reports whether one key is a typing error away from a form of the other: Kaisa and Katarzyna.
@@ -114,9 +134,9 @@ func MistypedForm(a, b string) bool {
 var diminutiveEndings = strings.Fields(`eczek eczka uszek uszka enka unia usia uska ulka unio usio siek
 	czek czka utka cia cio ciu sia sio siu zia zio nia ula ek ik yk us as ka ko`)
 
-// derives reports whether short, which no list has, is the start of a name or of one of that
-// name's diminutives, plus a Polish diminutive ending.
-func (d *dictionary) derives(short, name string) bool {
+// isUnlistedDiminutive reports whether short is on no list, but is made as Polish diminutives are: the start of the
+// name (Sylwi-unia) or of one of its listed diminutives (Gosi-unia), followed by a diminutive ending.
+func (d *dictionary) isUnlistedDiminutive(short, name string) bool {
 	const shortestStem = 3
 	if d.known[short] {
 		return false

@@ -10,7 +10,8 @@ var (
 	particles = set("van von der den de del della di da dos du la le el al bin ibn ter vel zd jr sr junior senior")
 )
 
-// setNames puts a first name and a surname that were typed into each other's field back in place.
+// setNames fills in the names and their keys. If the first name is on no list of given names but the
+// surname is, as in "Kowalska Anna", the two were probably typed into each other's field.
 func (p *Person) setNames(first, last string) {
 	p.FirstName, p.Keys.First, p.Keys.Middle = givenNames(first, p.Gender)
 	p.LastName, p.Keys.Last = surname(last)
@@ -23,8 +24,8 @@ func (p *Person) setNames(first, last string) {
 	var swapped Person
 	swapped.FirstName, p.Keys.First, p.Keys.Middle = givenNames(last, p.Gender)
 	swapped.LastName, p.Keys.Last = surname(first)
-	// The keys are swapped in any case, which does no harm if it is done to every record of
-	// a Tarquin James. What is shown changes only on better evidence.
+	// The guess is wrong for a real Tarquin James. Swapping his keys does no harm, since it is done to all
+	// his records. The names that are shown are swapped only if the ending confirms which is the surname.
 	if hasSurnameEnding(p.Keys.Last) {
 		p.FirstName, p.LastName = swapped.FirstName, swapped.LastName
 	}
@@ -41,7 +42,8 @@ func (p Person) Swapped() bool {
 	return IsGivenName(p.Keys.First) && !strings.HasPrefix(words(p.FirstName), p.Keys.First)
 }
 
-// givenNames shows a diminutive as its formal name when only one name can be meant.
+// givenNames gives the text to show, and the keys of the first given name and of the others.
+// A diminutive is replaced by its formal name when only one name can be meant.
 func givenNames(text string, gender Gender) (display, first, middle string) {
 	if title, rest, ok := strings.Cut(text, " "); ok && titles[words(title)] {
 		text = rest
@@ -52,7 +54,7 @@ func givenNames(text string, gender Gender) (display, first, middle string) {
 	}
 	first, middle, _ = strings.Cut(key, " ")
 	display = properCase(text)
-	if formal := given().formal[usage{first, gender}]; formal != "" {
+	if formal := given().formal[genderedName{first, gender}]; formal != "" {
 		first = Fold(formal)
 		if end := strings.IndexAny(display, " -,"); end >= 0 {
 			formal += display[end:]
@@ -62,6 +64,7 @@ func givenNames(text string, gender Gender) (display, first, middle string) {
 	return display, first, middle
 }
 
+// surname gives the text to show, and a key without particles such as "van" and with masculine endings.
 func surname(text string) (display, key string) {
 	key = words(text)
 	if isPlaceholder(key) && text != "Null" { // a real surname, unlike NULL

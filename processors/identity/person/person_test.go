@@ -60,6 +60,25 @@ func TestSurnames(t *testing.T) {
 	}
 }
 
+func TestOtherShapesOfALetterAreThatLetter(t *testing.T) {
+	assert.Equal(t,
+		normalized(Raw{"Yuki", "Mori", "F", "1990-05-17", "yuki@example.com", "+81 90 1234 5670", "Polna 7", "00-950", "Tokyo", "LDE4071"}),
+		normalized(Raw{"Ｙｕｋｉ", "Ｍｏｒｉ", "Ｆ", "１９９０－０５－１７", "ｙｕｋｉ＠ｅｘａｍｐｌｅ．ｃｏｍ", "＋８１ ９０ １２３４ ５６７０", "Ｐｏｌｎａ　７", "００－９５０", "Ｔｏｋｙｏ", "ＬＤＥ４０７１"}))
+	for _, pair := range [][2]string{
+		{"ｹﾞﾝ", "ゲン"}, {"ケ゛ン", "ゲン"}, {"げん", "ゲン"}, {"Soﬁa", "Sofia"}, {"Ĳsbrand", "IJsbrand"}, {"O´Brien", "O'Brien"},
+		{"ΝΙΚΟΣ", "Νίκος"}, {"مُحَمَّد", "محمد"}, {"דָּוִד", "דוד"}, {"葛\U000E0100", "葛"},
+	} {
+		assert.Equal(t, Words(pair[1]), Words(pair[0]))
+	}
+}
+
+func TestAMarkCanMakeAnotherLetter(t *testing.T) {
+	for _, pair := range [][2]string{{"ケン", "ゲン"}, {"はな", "ぱな"}, {"कमल", "कमला"}, {"सुमन", "समन"}, {"มาลี", "มาลิ"}} {
+		assert.NotEqual(t, Words(pair[1]), Words(pair[0]))
+	}
+	assert.Len(t, Words("सीता"), 1)
+}
+
 func TestSwappedNames(t *testing.T) {
 	assert.Equal(t,
 		normalized(Raw{FirstName: "Katarzyna", LastName: "Kowalska", Gender: "K"}),
@@ -117,6 +136,12 @@ func TestContacts(t *testing.T) {
 		spellings string
 	}{
 		{phone, "+48601234987", "601234987|601 234 987|+48 601-234-987|(+48) 601234987|0048601234987|48601234987|tel. 601234987"},
+		{phone, "+48501347997", "0501347997|0 501 347 997|0-501-347-997|+48 (0) 501 347 997|+480501347997|0048 0501347997|048501347997|+0048501347997|+48 48 501347997"},
+		{phone, "+48501347997", "501.347.997|501347997.0|501347997, 602118943|501 347 997 / 602 118 943|501347997 lub 602118943|+48501347997 +48602118943|501347997 ext. 12"},
+		{phone, "+48226543210", "022 654 32 10|(0-22) 654-32-10|022/654 32 10|48226543210"},
+		{phone, "+442079460958", "+44 (0) 20 7946 0958|0044 20 7946 0958|442079460958"},
+		{phone, "+390236618300", "+39 02 3661 8300"}, // in Italy the 0 is part of the number
+		{phone, "", "0123456789|0999999999|0000000000"},
 		{phone, "+48226543210", "22 654 32 10|(22) 654-32-10"},
 		{phone, "+442079460958", "+44 20 7946 0958"},
 		{phone, "", "000000000|0|999 999 999|123456789|+48111111111|500000000|brak|4,86012E+10"},
@@ -127,6 +152,9 @@ func TestContacts(t *testing.T) {
 		{postalCode, "", "00-000|brak|-"},
 		{loyaltyID, "LDE123", "LDE123|lde-123|LDE 123"},
 		{loyaltyID, "", "0|000|LDE0000|brak|-|-1|n/a|NULL|nie|1,23E+11"},
+		{loyaltyID, "", "999999999|999|LDE99999999|1111-1111|123456789|LDE12345678|0123456789|987654321|12121212|AB000000|LDEXXXX|aaaaaa|test|brak karty|nie ma"},
+		{loyaltyID, "LDE00001111", "LDE00001111"},
+		{loyaltyID, "99999998", "99999998"},
 	} {
 		for typed := range strings.SplitSeq(c.spellings, "|") {
 			assert.Equal(t, c.want, c.field(typed), typed)

@@ -10,7 +10,7 @@ var spellings = strings.NewReplacer(
 	"w", "f", "v", "f", "b", "p", "d", "t", "g", "k", "u", "o", "y", "i", "j", "i", " ", "",
 )
 
-// nasals undoes ą and ę written as they are heard: Dombrowski for Dąbrowski.
+// nasals maps ą and ę that were written as they are heard to a and e, so that Dombrowski sounds like Dąbrowski.
 var nasals = strings.NewReplacer(
 	"omp", "ap", "ont", "at", "onk", "ak", "onc", "ac", "ons", "as",
 	"emp", "ep", "ent", "et", "enk", "ek", "enc", "ec", "ens", "es",

@@ -63,7 +63,7 @@ func street(text string) (display, name, house string) {
 	return strings.TrimSpace(kind + romanNumerals.Replace(properCase(text)+" ")), name, house
 }
 
-// streetAndHouse takes the numbers after the name or, as in "12 High Street", those before it.
+// streetAndHouse finds the house number after the street's name or, as in "12 High Street", before it.
 func streetAndHouse(key string) (name, house string) {
 	var before, after []string
 	for token := range strings.FieldsSeq(spaceAroundNumbers(key)) {

@@ -1,6 +1,7 @@
 package person
 
 import (
+	"cmp"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -11,11 +12,12 @@ import (
 
 const maxFieldBytes = 200
 
-// tidy gives valid, composed UTF-8 with single spaces and no invisible characters.
+// tidy gives valid UTF-8 with single spaces and no invisible characters. Characters that are only
+// another shape of ordinary ones become those (Unicode's NFKC): Ｙｕｋｉ is Yuki, ｹﾝ is ケン and ﬁ is fi.
 func tidy(text string) string {
 	text = strings.TrimSpace(text)
 	text = text[:min(len(text), maxFieldBytes)]
-	text = strings.Map(func(r rune) rune {
+	text = norm.NFKC.String(strings.Map(func(r rune) rune {
 		switch {
 		case r >= ' ' && r <= '~':
 			return r
@@ -24,20 +26,27 @@ func tidy(text string) string {
 		case r == utf8.RuneError || !unicode.IsGraphic(r):
 			return -1
 		}
-		return r
-	}, text)
+		return cmp.Or(spacingMarks[r], r)
+	}, text))
 	if strings.Contains(text, "  ") {
 		text = strings.Join(strings.Fields(text), " ")
 	}
-	return norm.NFC.String(strings.TrimSpace(text))
+	return strings.TrimSpace(text)
 }
 
-// undecomposed spells the letters that Unicode does not split into a base and an accent.
+// spacingMarks maps marks that were typed as characters of their own to what was meant. NFKC would put a space before each.
+var spacingMarks = map[rune]rune{'´': '\'', '゛': '\u3099', '゜': '\u309a'}
+
+// undecomposed gives the plain spelling of letters that Unicode does not split into a base letter and an accent.
 var undecomposed = map[rune]string{
-	'ł': "l", 'ß': "ss", 'ø': "o", 'đ': "d", 'ð': "d", 'þ': "th", 'æ': "ae", 'œ': "oe", 'ı': "i",
+	'ł': "l", 'ß': "ss", 'ø': "o", 'đ': "d", 'ð': "d", 'þ': "th", 'æ': "ae", 'œ': "oe", 'ı': "i", 'ς': "σ",
 }
 
-// Fold gives text in lower case without diacritics.
+// optionalMarks lists the scripts in which people often leave out accents or vowel points.
+// In any other, a mark makes another letter: ケン is Ken and ゲン is Gen.
+var optionalMarks = []*unicode.RangeTable{unicode.Latin, unicode.Greek, unicode.Cyrillic, unicode.Arabic, unicode.Hebrew, unicode.Common}
+
+// Fold gives text in lower case, without the marks that people often leave out, and with hiragana for katakana.
 func Fold(text string) string {
 	text = strings.ToLower(text)
 	if utf8.RuneCountInString(text) == len(text) {
@@ -45,28 +54,49 @@ func Fold(text string) string {
 	}
 	var out strings.Builder
 	out.Grow(len(text))
+	base := ' ' // the character that a mark would belong to
 	for _, r := range norm.NFD.String(text) {
-		if r < utf8.RuneSelf {
+		switch {
+		case r < utf8.RuneSelf:
 			out.WriteRune(r)
-		} else if plain, ok := undecomposed[r]; ok {
-			out.WriteString(plain)
-		} else if !unicode.Is(unicode.Mn, r) {
+		case unicode.Is(unicode.Mn, r):
+			if !unicode.In(base, optionalMarks...) && !unicode.Is(unicode.Variation_Selector, r) {
+				out.WriteRune(r)
+			}
+			continue
+		case undecomposed[r] != "":
+			out.WriteString(undecomposed[r])
+		case r >= 'ァ' && r <= 'ヶ':
+			out.WriteRune(r - 'ァ' + 'ぁ')
+		default:
 			out.WriteRune(r)
 		}
+		base = r
 	}
-	return out.String()
+	return norm.NFC.String(out.String())
 }
 
-// words folds text and keeps its letters and digits, with a space between words.
+// Words gives the words of any text in the form in which names are compared.
+func Words(text string) []string { return strings.Fields(words(tidy(text))) }
+
+// IsAlphabetic reports whether a key is in a script that has a letter for each sound, so that a name which
+// differs by one letter is most often mistyped. In Chinese, Japanese, Korean, Arabic or Hindi it is another name.
+func IsAlphabetic(key string) bool {
+	return !strings.ContainsFunc(key, func(r rune) bool {
+		return r >= utf8.RuneSelf && !unicode.In(r, unicode.Latin, unicode.Greek, unicode.Armenian, unicode.Georgian)
+	})
+}
+
+// words gives the key of a text: its letters and digits after Fold, with a space between words.
 // An apostrophe does not end a word: O'Brien is also written OBrien.
-// Cyrillic is spelled in Latin letters. Other scripts are not: different Chinese names would become one.
+// Cyrillic is spelled in Latin letters. Other scripts are not, since many Chinese names share one Latin spelling.
 func words(text string) string {
 	if strings.ContainsFunc(text, isCyrillic) {
 		text = unidecode.Unidecode(text)
 	}
 	text = strings.Map(func(r rune) rune {
 		switch {
-		case isAlphanumeric(r):
+		case isAlphanumeric(r), r >= utf8.RuneSelf && unicode.IsMark(r):
 			return r
 		case r == '\'' || r == '’' || r == '`':
 			return -1

@@ -1,0 +1,30 @@
+package person
+
+import (
+	"strings"
+	"unicode"
+)
+
+// postalCode writes five digits the Polish way, 00-950.
+func postalCode(text string) string {
+	code := strings.ToUpper(keepOnly(text, isAlphanumeric))
+	switch {
+	case isPlaceholder(words(text)):
+		return ""
+	case len(code) == 5 && keepOnly(code, unicode.IsDigit) == code:
+		return code[:2] + "-" + code[2:]
+	}
+	return code
+}
+
+// city gives the name to show and its key. It knows the usual abbreviation of Warszawa.
+func city(text string) (display, key string) {
+	key = words(text)
+	if isPlaceholder(key) {
+		return "", ""
+	}
+	if key == "w wa" || key == "wwa" {
+		return "Warszawa", "warszawa"
+	}
+	return properCase(text), key
+}
