@@ -282,6 +282,10 @@ func TestAnyHistoryThatEndsInTheSameDataEndsInTheSameIDs(t *testing.T) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
 			a := newAgency(t, "thresholds: {merge: 14}, on_merge: "+[]string{"new_id", "oldest_id"}[seed%2], seed+2, 600)
+			if seed/2%2 == 1 { // most customers get an archive
+				a.large = 2
+				a.decideEverything()
+			}
 			before := a.results()
 			givenOut := map[string]bool{}
 			for range 8 {

@@ -24,7 +24,7 @@ func TestAReplayDecidesOnlyWhatIsPending(t *testing.T) {
 		require.NoError(t, err)
 		r.runAll()
 	}
-	r.thresholds.Review = 1 // a second look would now merge them
+	r.thresholds.Review = 1 // a second evaluation would now merge them
 	r.replayEverything()
 	replay()
 	require.Equal(t, before, r.dump())

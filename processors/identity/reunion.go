@@ -2,6 +2,7 @@ package identity
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -84,9 +85,7 @@ func (r *round) readFamilies(ctx context.Context, tx *storeTx) error {
 	if err := r.readContents(ctx, tx, others, added); err != nil {
 		return err
 	}
-	for number, p := range added {
-		r.evaluated[number] = p
-	}
+	maps.Copy(r.evaluated, added)
 	r.noteNeeds(pending)
 	r.pending = append(r.pending, pending...)
 	return nil
