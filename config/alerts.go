@@ -24,7 +24,7 @@ func (a *Alerts) complete(crawl *Crawl) error {
 	a.Interval = cmp.Or(a.Interval, 5*time.Minute)
 	switch {
 	case a.SlackWebhook != "" && !isWebURL(a.SlackWebhook):
-		return errors.New("alerts.slack_webhook must be a URL such as https://hooks.slack.com/services/...")
+		return errors.New("alerts.slack_webhook must be a URL that starts with https://")
 	case a.Interval < time.Second:
 		return fmt.Errorf("alerts.interval is %s; it must be at least 1s", a.Interval)
 	}
