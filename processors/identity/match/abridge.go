@@ -6,12 +6,14 @@ import (
 	"github.com/tailrace/tailrace/processors/identity/person"
 )
 
-// Abridge returns records that can stand for the whole profile: the given number of recent ones, and
-// a few for each version of the person, each side of a ruling and each neighbour. They have the profile's
-// Summary and Terms, and its Keys but for those of past fellow travellers. An order is kept whole or not at all.
+// Abridge picks a sample of a large profile that can be compared in place of all its records. A version is one exact
+// spelling of the person's data. The sample has the given number of recent records, a few for each version, one for each
+// side of a ruling, and one for each neighbour (a customer with a key in common) that shares an order with the profile. An
+// order is kept whole or not at all.
 //
-// That stays so as records are added, and the result may be abridged again. Once a record is removed
-// or altered, or a ruling is made, the store must start again from all the records.
+// The sample has the same Summary and Terms as the profile, and the same Keys except those of past co-travellers. That
+// stays true as records are added, and the result may be abridged again. Once a record is removed or altered, or a ruling
+// is made, the store must start again from all the records.
 func (p Profile) Abridge(recent int, rulings []Ruling, neighbours []Profile) Profile {
 	records, kept := p.newest(), orderSet{}
 	for _, r := range records[:min(recent, len(records))] {
@@ -28,7 +30,8 @@ func (p Profile) Abridge(recent int, rulings []Ruling, neighbours []Profile) Pro
 // orderSet holds order ids. Its methods take records newest first.
 type orderSet map[string]bool
 
-// addVersions takes as many orders as attest a version fully, and the first and last of each way in which it was used.
+// addVersions takes up to maxSupport orders of each version, since further ones add no evidence. It also takes the oldest
+// and newest order of each version in each role, so that the period in which a contact was used stays the same.
 func (s orderSet) addVersions(records []*Record) {
 	type use struct {
 		version   person.Person

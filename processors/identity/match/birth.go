@@ -21,6 +21,7 @@ var (
 	onePart         = typo{finding: "only the day, the month or the year differs", rate: rate{0.001, 0.02}, ways: 80}
 	twoDigits       = typo{finding: "two digits differ", rate: rate{0.0002, 0.03}, ways: 600}
 
+	// birthReplaced is how often one person has two birth dates that no typing error explains.
 	birthReplaced = rate{0.0005, 0.06}
 )
 
@@ -28,6 +29,8 @@ func (s scorer) births() field[person.Date] {
 	return field[person.Date]{compare: s.compareBirths}
 }
 
+// compareBirths weighs two birth dates. Different ones may be a typing error, or a first of January in place of an unknown
+// date.
 func (s scorer) compareBirths(a, b person.Date) evidence {
 	if a == b {
 		if term := birthTerm(a); term != 0 {
@@ -45,7 +48,8 @@ func (s scorer) compareBirths(a, b person.Date) evidence {
 	return stronger(best, stronger(s.weighDefaultDate(a, b), s.weighDefaultDate(b, a)))
 }
 
-// weighDefaultDate weighs the chance that a was put down for want of b.
+// weighDefaultDate weighs the chance that a is a first of January which was entered because the real date, b, was not
+// known.
 func (s scorer) weighDefaultDate(a, b person.Date) evidence {
 	switch {
 	case birthTerm(a) == 0:
@@ -58,12 +62,14 @@ func (s scorer) weighDefaultDate(a, b person.Date) evidence {
 	return evidence{}
 }
 
-// inventedShare is the share of a date's bearers who cannot really have been born on it.
+// inventedShare estimates which share of the customers with this first of January were not really born on it. If 200 have
+// the date and an ordinary day has 10, most of them were not.
 func (s scorer) inventedShare(birth person.Date) float64 {
 	born := 1 + 2*s.customers/birthDays
 	return max(1-born/s.count(birthTerm(birth)), 0.1)
 }
 
+// dateTypo finds the typing error, if any, that turns one of two different dates into the other.
 func dateTypo(a, b person.Date) (typo, bool) {
 	const day, month, year = 0b11, 0b1100, 0b1111_0000
 	var differing uint

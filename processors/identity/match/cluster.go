@@ -5,26 +5,28 @@ import (
 	"slices"
 )
 
-// group is some records on their way to being one customer.
+// group is some records that are taken to be one person: a customer, a unit of one (see units.go), or several that have
+// been joined.
 type group struct {
 	customers  []int64
 	records    []*Record
 	keys       []Key
-	active     bool // it seeks partners; other groups only wait to be found
+	active     bool // a pair is compared only if at least one of its groups is active
 	refreshed  bool // it may be split
 	links      []Link
 	wouldSplit bool // a refresh would split it
 	abridged   bool // see Profile.Abridged
 
 	values *groupValues // built when first compared
-	into   *group       // set once it has been absorbed
-	rank   int          // its place in the input, which settles ties
+	into   *group       // the group that has absorbed this one, if any
+	rank   int          // its place in the input, which decides between equal scores
 }
 
+// root returns the group that now holds the records of g.
 func (g *group) root() *group {
 	for g.into != nil {
 		if g.into.into != nil {
-			g.into = g.into.into // keeps the way short for next time
+			g.into = g.into.into // shortens the chain for the next call
 		}
 		g = g.into
 	}
@@ -34,7 +36,7 @@ func (g *group) root() *group {
 // pair is two groups worth comparing.
 type pair struct {
 	a, b       *group
-	size       int // their records when they were compared; 0 before that
+	size       int // how many records they had when last compared; 0 before that
 	comparison *comparison
 }
 
@@ -45,6 +47,7 @@ type matcher struct {
 	thresholds Thresholds
 }
 
+// valuesOf returns the group's values, and collects them on first use.
 func (m *matcher) valuesOf(g *group) *groupValues {
 	if g.values == nil {
 		g.values = m.collectValues(g.records)
@@ -52,7 +55,7 @@ func (m *matcher) valuesOf(g *group) *groupValues {
 	return g.values
 }
 
-// scorePair compares the pair unless that was done since either side last grew.
+// scorePair compares the two groups, unless neither has grown since they were last compared.
 func (m *matcher) scorePair(p *pair) {
 	p.a, p.b = p.a.root(), p.b.root()
 	if size := len(p.a.records) + len(p.b.records); size != p.size {
@@ -61,8 +64,9 @@ func (m *matcher) scorePair(p *pair) {
 	}
 }
 
-// cluster joins groups, the surest pair first, and returns those that remain. Each step compares
-// the groups as they have become, so a chain of weak links joins nobody. join may refuse.
+// cluster joins the pairs that reach the threshold, the highest score first, and returns the groups that remain. A pair is
+// scored again once either side has grown. So if A resembles B and B resembles C, C joins only if it resembles A and B
+// together. join does the joining, and may refuse.
 func (m *matcher) cluster(groups []*group, threshold float64, join func(*pair) bool) []*group {
 	const maxRounds = 4
 	pairs := m.pairs(groups)
@@ -97,7 +101,7 @@ func (v *comparison) reaches(threshold float64) bool {
 	return v.score >= threshold
 }
 
-// pairs matches each active group with those that share a key or a confirmation with it.
+// pairs lists the pairs to compare: each active group with those that share a key or a confirmation with it.
 func (m *matcher) pairs(groups []*group) []pair {
 	type entry struct {
 		key  Key
@@ -113,8 +117,8 @@ func (m *matcher) pairs(groups []*group) []pair {
 	slices.SortFunc(entries, func(a, b entry) int { return cmp.Or(cmp.Compare(a.key, b.key), a.rank-b.rank) })
 	var pairs []pair
 	for i, e := range entries {
-		// Under a crowded key only neighbours meet. Groups are sorted by name and birth date,
-		// so those are the likeliest.
+		// If many groups share a key, each is paired only with the next FanOut. Groups are sorted by name and birth date, so those
+		// are the likeliest duplicates.
 		for _, next := range entries[i+1 : min(i+1+FanOut, len(entries))] {
 			if next.key != e.key {
 				break
@@ -127,6 +131,7 @@ func (m *matcher) pairs(groups []*group) []pair {
 	return distinct(pairs)
 }
 
+// confirmationKeys gives both sides of each confirmation a key in common, so that they are compared.
 func (m *matcher) confirmationKeys(g *group) []Key {
 	if len(m.rulings.all) == 0 {
 		return nil
@@ -170,7 +175,7 @@ func (m *matcher) absorb(a, b *group) *group {
 	return a
 }
 
-// sortGroups gives groups an order that depends on their records alone.
+// sortGroups sorts by name and birth date, so that the result of clustering does not depend on the order of the input.
 func sortGroups(groups []*group) {
 	slices.SortFunc(groups, func(g, h *group) int {
 		a, b := &g.records[0].Person, &h.records[0].Person

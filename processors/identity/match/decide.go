@@ -15,7 +15,8 @@ func Decide(b Batch) Plan {
 	}
 	plan := m.plan(b)
 
-	// A young store learns how sloppy the source is from this very batch.
+	// A new store has no counts yet of how sloppy the source is. If this batch shows it to be much sloppier than was assumed,
+	// decide again with what it shows.
 	for _, merge := range plan.Merges {
 		if again, differs := (Profile{Records: merge.Records}).variation(); again {
 			returned++
@@ -63,7 +64,7 @@ func (m *matcher) plan(b Batch) Plan {
 	return plan
 }
 
-// merge joins two customers, unless that could keep the pipeline from coming to rest.
+// merge joins two customers, unless the next refresh would only split them again, which would go on for ever.
 func (m *matcher) merge(p *pair) bool {
 	lasts, progress := m.checkMerge(p)
 	if !lasts && !progress {
@@ -81,12 +82,12 @@ func (m *matcher) merge(p *pair) bool {
 	return true
 }
 
-// checkMerge reports whether a merge would last through the next refresh. One that would not is still
-// progress if it leaves fewer units or fewer parts: the refresh may then move a record from the
-// wrong namesake to the right one. Neither number can fall for ever.
+// checkMerge reports whether a merged customer would last through its next refresh. If not, the merge can still be
+// progress: the refresh may split it in a better place, and so move a record from the wrong namesake to the right one.
+// That is so if the merge lowers the number of units or of parts. These cannot fall for ever, so the work comes to an end.
 func (m *matcher) checkMerge(p *pair) (lasts, progress bool) {
 	if p.size > largeCustomer || p.a.abridged || p.b.abridged {
-		return true, true // unchecked, as checking every step would be quadratic; it gets no further look
+		return true, true // checking each merge of a large customer would take quadratic time
 	}
 	units, parts := m.countUnitsAndParts(p.a.records, p.b.records)
 	if parts == 1 {

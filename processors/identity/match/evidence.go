@@ -5,8 +5,8 @@ import (
 	"math"
 )
 
-// evidence is what a field says: how many times likelier its two values are for one person than
-// for two strangers.
+// evidence is what one field says about two groups. Its ratio is how many times likelier their values are if they are one
+// person than if they are strangers: above 1 speaks for a merge. Its finding says why, in words that are stored and shown.
 type evidence struct {
 	ratio   float64
 	finding string
@@ -30,12 +30,13 @@ func stronger(a, b evidence) evidence {
 // typed with ordinary care and in a sloppy one. The figures are judgements, not fitted to data.
 type rate struct{ careful, sloppy float64 }
 
-// scorer weigh evidence for one source.
+// scorer weighs evidence, knowing how common each value is in the source and how carelessly the source is typed.
 type scorer struct {
 	*termFrequencies
 	sloppiness float64
 }
 
+// rate interpolates between the careful and the sloppy figure.
 func (s scorer) rate(r rate) float64 {
 	if s.sloppiness == 0 {
 		return r.careful
@@ -43,21 +44,21 @@ func (s scorer) rate(r rate) float64 {
 	return r.careful * math.Pow(r.sloppy/r.careful, s.sloppiness)
 }
 
-// population is the number of people that a record could belong to. A young store has met only
-// a few of them; without allowing for the rest it would merge what an older one would not.
+// population is the number of people that a record could belong to: the customers so far, and an allowance for those yet
+// to come. Without it, a new store would merge pairs that a full one keeps apart.
 func (s scorer) population() float64 { return s.customers + s.rate(rate{100_000, 10_000}) }
 
 // field says how to weigh the values of one field.
 type field[T cmp.Ordered] struct {
 	compare func(a, b T) evidence
-	// plausible is how likely a value is before any record is seen; nil if all are alike.
+	// plausible says which of two spellings is likelier to be the true one, such as Maria rather than Marua. It may be nil.
 	plausible func(T) float64
 	// changes is set where several values can each have been true, as surnames and towns can.
 	changes bool
 }
 
-// weigh averages the evidence over every pair of values, by the chance that each is its group's
-// true one. So a stray typing error in a group is no bridge to somebody else.
+// weigh compares each value of one group with each of the other, and averages the results by their trust. If nine of a
+// customer's records say Maria and one says Marua, a match with Marua counts for little.
 func (f field[T]) weigh(a, b variants[T]) evidence {
 	if len(a) == 0 || len(b) == 0 {
 		return noEvidence
@@ -71,7 +72,7 @@ func (f field[T]) weigh(a, b variants[T]) evidence {
 			e := f.compare(a[i].value, b[j].value)
 			e.ratio *= trustA[i] * trustB[j]
 			if repeats := min(a[i].support, b[j].support); repeats > 1 && !f.changes && isMistake(e.finding) {
-				e.ratio /= float64(repeats * repeats) // the same typo, made again and again
+				e.ratio /= float64(repeats * repeats) // one person is unlikely to make the same typo on several orders
 			}
 			total += e.ratio
 			best = stronger(best, e)
@@ -87,6 +88,8 @@ func isMistake(finding string) bool {
 	return finding != same && finding != formsOfOneName && finding != defaultDate
 }
 
+// trust gives, for each of a group's values, the chance that it is the true one. Each order that has it makes it eight
+// times likelier.
 func (f field[T]) trust(t variants[T]) (trust [maxCompared]float64) {
 	const perOrder, ofFormerValue = 8, 0.25
 	if len(t) == 1 {

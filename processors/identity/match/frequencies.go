@@ -6,16 +6,17 @@ import (
 	"github.com/tailrace/tailrace/processors/identity/person"
 )
 
-// termFrequencies answers how common a value is among the customers.
+// termFrequencies says how common a name, a contact or a place is among the customers. Agreeing on a rare one proves more.
 type termFrequencies struct {
 	stored    map[Term]int
-	seen      map[Term]int // people in the batch itself, which matter while the store has counted few
+	seen      map[Term]int // counts within the batch, which matter while the store has few customers
 	customers float64
 }
 
 func newTermFrequencies(b Batch) *termFrequencies {
 	c := &termFrequencies{stored: b.Counts, seen: make(map[Term]int, 4*len(b.Evaluate))}
-	// The customers of a batch are not yet free of duplicates, so birth dates stand for people.
+	// The batch still has duplicates, which would make their own names look common. So a term counts once for each birth date
+	// that it occurs with, and a birth date once for each first name.
 	type occurrence struct {
 		term  Term
 		birth person.Date
@@ -40,13 +41,13 @@ func newTermFrequencies(b Batch) *termFrequencies {
 	return c
 }
 
-// count is how many customers have a term that at least one has.
+// count is how many customers have a term. It is at least 1, since the term was found in a record.
 func (c *termFrequencies) count(term Term) float64 {
 	return float64(max(c.stored[term], c.seen[term], 1))
 }
 
-// share is the chance that a stranger has the term. The added customers keep a value from
-// seeming common only because few have been seen.
+// share is the chance that a stranger has the term. It adds 2,000 imagined customers who do not, so that a name is not
+// taken for common just because it is one of the first ten.
 func (c *termFrequencies) share(term Term) float64 {
 	return c.count(term) / (c.customers + 2000)
 }
@@ -56,8 +57,8 @@ func (c *termFrequencies) shareOfOthers(term Term) float64 {
 	return (c.count(term) - 1) / (c.customers + 2000)
 }
 
-// sloppiness runs from 0, for a source typed with ordinary care, to 1, for one in which most
-// returning customers come back with another name or birth date.
+// sloppiness says how carelessly the source is typed. It takes the number of customers with several orders, and how many
+// of them had another name or birth date on their newest. It is 0 up to a quarter of them, and 1 from a half.
 func sloppiness(returned, varied int) float64 {
 	const ordinary, sloppy, assumedReturns = 0.25, 0.5, 50
 	share := float64(varied) / float64(returned+assumedReturns)

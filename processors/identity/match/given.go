@@ -7,7 +7,8 @@ import (
 	"github.com/tailrace/tailrace/processors/identity/person"
 )
 
-// firstNameShare allows for established names being common, even before any has been counted.
+// firstNameShare is the share of other customers with a first name. A name on the lists counts as fairly common even in an
+// empty store.
 func (s scorer) firstNameShare(key string) float64 {
 	share := s.shareOfOthers(firstNameTerm(key))
 	if person.IsGivenName(key) {
@@ -47,7 +48,8 @@ func (s scorer) compareFirstNames(a, b string) evidence {
 	return best
 }
 
-// firstNameEvidence also tries whether one of the two goes by a second given name.
+// firstNameEvidence weighs the first given names. One group may use the second given name of the other: Maria for Anna
+// Maria.
 func (s scorer) firstNameEvidence(a, b *groupValues) evidence {
 	best := s.firstNames().weigh(a.first, b.first)
 	for _, pair := range [...][2]*groupValues{{a, b}, {b, a}} {

@@ -6,9 +6,9 @@ import (
 	"github.com/hbollon/go-edlib"
 )
 
-// householdEvidence is the best evidence that two groups belong to one household. A family shares its contact
-// details, address and fellow travellers all at once, so they count once: added up, they would
-// outvote the names and merge the family.
+// householdEvidence is the one strongest sign that two groups live or travel together. The signs are not added up: a
+// family shares its e-mail, phone, address and co-travellers all at once, and together they would outweigh the names and
+// merge the family.
 type householdEvidence struct {
 	field string
 	evidence
@@ -40,7 +40,8 @@ func (s scorer) household(a, b *groupValues) householdEvidence {
 // largeFamily is the most customers that share a contact of their own.
 const largeFamily = 15
 
-// sharedContact fades from a family's contact to a travel agent's, which proves nothing.
+// sharedContact weighs a contact that both groups have. The more customers have it, the less it proves: on hundreds, it is
+// a travel agent's.
 func (s scorer) sharedContact(term Term) evidence {
 	count := s.count(term)
 	ratio := s.population() / count / (1 + count*count/(largeFamily*largeFamily))
@@ -52,8 +53,9 @@ func (s scorer) sharedContact(term Term) evidence {
 
 const otherContacts = "nothing in common, and each has contacts of their own"
 
-// weighUnshared weighs the place along with what both groups have and do not share. People do change
-// all of it, but they seldom keep up two separate lives at once.
+// weighUnshared weighs two groups that share no order, contact or co-traveller. It starts from what their places say, and
+// lowers that for each kind of detail in which they differ. People do move and change their contacts, so it lowers it most
+// if both used their different contacts during the same period.
 func weighUnshared(a, b *groupValues, place evidence) householdEvidence {
 	ratio := place.ratio
 	if a.mostCoTravellers > 0 && !a.own[byAddress].known || b.mostCoTravellers > 0 && !b.own[byAddress].known {
@@ -66,7 +68,7 @@ func weighUnshared(a, b *groupValues, place evidence) householdEvidence {
 	for kind := range contactKinds {
 		if a.own[kind].known && b.own[kind].known && !a.contacts[kind].intersects(b.contacts[kind]) {
 			differing, atOnce = true, atOnce || a.own[kind].overlaps(b.own[kind])
-			if kind != byAddress { // which place has weighed
+			if kind != byAddress { // the evidence of the place includes the address already
 				ratio *= 0.3
 			}
 		}
@@ -101,7 +103,7 @@ func (s scorer) place(a, b *groupValues) evidence {
 	switch {
 	case postal.finding == "" || city.finding == "":
 		area = evidence{postal.ratio * city.ratio, postal.finding + city.finding}
-	case postal.ratio > 1 && city.ratio > 1: // a postal code all but names its town
+	case postal.ratio > 1 && city.ratio > 1: // a postal code nearly implies its town, so both together prove little more than one
 		area = stronger(postal, city)
 		area.ratio *= min(postal.ratio, city.ratio, 4)
 	default:
@@ -119,7 +121,7 @@ func (s scorer) place(a, b *groupValues) evidence {
 	default:
 		return area
 	}
-	// The whole address has a count of its own, which knows an agent's office.
+	// If many customers have this very address, it may be a travel agent's office, and proves no more than any shared contact.
 	for term := range a.contacts[byAddress].common(b.contacts[byAddress]) {
 		street.ratio = min(street.ratio, max(s.sharedContact(term).ratio/area.ratio, 1))
 	}

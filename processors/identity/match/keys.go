@@ -10,10 +10,11 @@ import (
 	"github.com/tailrace/tailrace/processors/identity/person"
 )
 
-// Key is a hash that customers worth comparing have in common. It fits a bigint column.
+// Key is a hash of some of a customer's data, such as birth date and surname. Only customers with a key in common are
+// compared.
 type Key int64
 
-// FanOut is the most customers that the store need load for one key. Which ones is up to it.
+// FanOut is the most customers that the store has to load for one key. It may choose any.
 const FanOut = 32
 
 // Keys gives the profile's keys, sorted and distinct: about seven for most customers.
@@ -39,9 +40,8 @@ func keysOf(records []*Record) []Key {
 	return sortedSet(keys)
 }
 
-// appendNameKeys lets any one of first name, surname, year and birthday be wrong. First names
-// and surnames are hashed alike, so that swapping them changes nothing; nor does swapping
-// day and month.
+// appendNameKeys adds keys that each leave out one of first name, surname, birth year and birthday, so that a duplicate
+// with one of them wrong is still found. Swapping the two names, or day and month, gives the same keys.
 func appendNameKeys(keys []Key, v *person.Person) []Key {
 	first := person.Sound(person.Root(v.Keys.First))
 	birthday := min(v.Birth.Month(), v.Birth.Day())*100 + max(v.Birth.Month(), v.Birth.Day())
@@ -61,8 +61,8 @@ func appendNameKeys(keys []Key, v *person.Person) []Key {
 	return keys
 }
 
-// appendHouseholdKeys finds a person with two mistakes at once, through their address or a other
-// traveller. The initial keeps most of the family out of the result.
+// appendHouseholdKeys adds keys of the address and of a co-traveller, which find a duplicate that has two mistakes at
+// once. They include the initial and the gender, so that they do not find the whole family.
 func appendHouseholdKeys(keys []Key, r *Record) []Key {
 	v := &r.Person
 	initial := person.Root(v.Keys.First)[:1]
@@ -75,14 +75,15 @@ func appendHouseholdKeys(keys []Key, r *Record) []Key {
 	return keys
 }
 
-// hasOnlyPlace reports whether a record has nothing but a place to go with its name and birth date.
-// With no contact or fellow traveller to confirm it, it needs more ways to be found.
+// hasOnlyPlace reports whether a record has no e-mail, phone or co-traveller. It then gets further keys, of its town and
+// postal code.
 func (r *Record) hasOnlyPlace() bool {
 	v := &r.Person
 	return len(r.CoTravellers) == 0 && v.Email == "" && v.Phone == ""
 }
 
-// appendPlaceKeys lets any two of first name, surname and birth date be wrong.
+// appendPlaceKeys adds keys that find a duplicate in the same place even if two of first name, surname and birth date are
+// wrong.
 func appendPlaceKeys(keys []Key, v *person.Person) []Key {
 	first, last := person.Sound(person.Root(v.Keys.First)), person.Sound(person.Root(v.Keys.Last))
 	keys = append(keys, Key(hash('n', 0, min(first, last), max(first, last))))

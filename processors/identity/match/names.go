@@ -21,7 +21,7 @@ var (
 	goesByMiddleName  = rate{0.003, 0.02}
 )
 
-// surnames takes the chance that the person has changed theirs.
+// surnames says how to weigh surnames, given the chance that the person has changed theirs.
 func (s scorer) surnames(changed float64) field[string] {
 	return field[string]{
 		changes:   true,
@@ -32,6 +32,7 @@ func (s scorer) surnames(changed float64) field[string] {
 	}
 }
 
+// compareSurnames lets one part of a double surname stand for the whole: Nowak and Nowak-Lis.
 func (s scorer) compareSurnames(a, b string) evidence {
 	partsA, partsB := surnameParts(a), surnameParts(b)
 	if partsA[1] == "" && partsB[1] == "" {
@@ -71,7 +72,8 @@ func marriageChance(a, b *groupValues) float64 {
 	return 0.008
 }
 
-// nameEvidence weighs the names as they stand and, if they disagree, crosswise.
+// nameEvidence weighs the first names and the surnames. If neither agree, it tries each group's first name against the
+// other's surname.
 func (s scorer) nameEvidence(a, b *groupValues) (first, last evidence) {
 	first, last = s.firstNameEvidence(a, b), s.surnames(marriageChance(a, b)).weigh(a.last, b.last)
 	if first.ratio > 1 || last.ratio > 1 {
@@ -80,13 +82,15 @@ func (s scorer) nameEvidence(a, b *groupValues) (first, last evidence) {
 	crosswise := field[string]{compare: s.compareCrosswise}
 	one, other := crosswise.weigh(a.first, b.last), crosswise.weigh(b.first, a.last)
 	if ratio := one.ratio * other.ratio * s.rate(namesSwapped); ratio > first.ratio*last.ratio {
-		// Nothing says which word is the first name, so the weaker of the two takes its part.
+		// The two ratios are multiplied later, so how they are divided matters only to the rules about first names. Give those the
+		// weaker.
 		weaker := min(one.ratio, other.ratio)
 		return evidence{weaker, swappedWithSurname}, evidence{ratio / weaker, "swapped with the first name"}
 	}
 	return first, last
 }
 
+// compareCrosswise weighs one group's first name against the other's surname.
 func (s scorer) compareCrosswise(first, last string) evidence {
 	first, last = person.Masculine(first), surnameParts(last)[0]
 	commonerUse := func(word string) Term {

@@ -2,11 +2,11 @@ package match
 
 // Batch is everything that Decide needs to know.
 type Batch struct {
-	Evaluate   []Profile // the customers that need a look
+	Evaluate   []Profile // the customers to refresh and to compare with their candidates
 	Candidates []Profile // other customers that share a key with one of Evaluate; each once
 	// Counts says how many customers have each of Terms; a term left out counts
 	// as unseen. Customers says how many were counted in all. Both may lag or be approximate.
-	// They are best, and cheapest, when a customer is counted only once it has had its look.
+	// They are best, and cheapest, when a customer is counted only once it has been evaluated.
 	Counts     map[Term]int
 	Customers  int
 	Rulings    []Ruling // all that name a person of the profiles above
@@ -14,7 +14,7 @@ type Batch struct {
 }
 
 // Ruling is a reviewer's answer about a Link, whose A and B it copies. Ids of persons that are
-// gone do no harm. To undo a merge, store the rejection and give the customer a look: Decide
+// gone do no harm. To undo a merge, store the rejection and evaluate the customer: Decide
 // detaches one side. Drop a confirmation when a person in it changes name or birth date.
 type Ruling struct {
 	Same bool     // true confirms, false rejects
@@ -31,14 +31,14 @@ type Thresholds struct {
 func DefaultThresholds() Thresholds { return Thresholds{Review: 1, Merge: 5} }
 
 // Plan is what to change. A customer is in at most one Split or Merge; all others stay as they are.
-// Giving a look to those that the plan names for one always comes to an end.
+// Some of the results must be evaluated again, which may give another plan. That always comes to an end.
 type Plan struct {
 	Splits []Split
 	Merges []Merge
 }
 
 // Split takes records out of a customer of Batch.Evaluate. The customer keeps its id and the records
-// in Kept. It and every detached part, which becomes a new customer, need another look.
+// in Kept. It and every detached part, which becomes a new customer, must be evaluated again.
 type Split struct {
 	Kept     Profile
 	Detached []Detachment
@@ -55,7 +55,7 @@ type Merge struct {
 	Customers []int64  // sorted
 	Records   []Record // all of theirs
 	Links     []Link   // the steps that joined them: one fewer than Customers
-	Again     bool     // the new customer needs another look
+	Again     bool     // the new customer must be evaluated again
 }
 
 // Link is one decision about two groups of records. It holds ids but no personal values, and

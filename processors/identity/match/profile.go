@@ -1,17 +1,20 @@
-// Package match decides which records belong to one customer. It does no I/O: a store keeps
-// what this package derives, loads what it asks for, and applies the Plan that it returns.
+// Package match decides which records belong to one customer. It does no I/O: a store keeps what this package derives,
+// loads what it asks for, and applies the Plan that it returns.
 //
-// What the store keeps:
+// The store keeps:
 //   - each complete person of a sold order as a Record, after SetCoTravellers on the whole order;
-//   - for each customer, its Profile.Keys, indexed from key to customer;
-//   - for each Term, how many customers have it among their Profile.Terms;
-//   - the reviewers' Rulings.
+//   - an index from each of Profile.Keys to its customers, by which possible duplicates are found;
+//   - for each Term, such as a surname, how many customers have it among their Profile.Terms;
+//   - the reviewers' answers, as Rulings.
 //
-// A customer needs a look whenever one of its records is added, changed (CoTravellers included) or
-// removed, or a ruling names one of them. To look at a batch of customers, the store loads them,
-// the other customers that share a key with them (at most FanOut for each key), the counts of
-// Batch.Terms, and the rulings that name any of their persons, and calls Decide.
-// Customers that share a key must see each other, in one batch or the later seeing the earlier.
+// A customer must be evaluated whenever one of its records is added, changed or removed, or a ruling names one of them. To
+// evaluate some customers, the store fills a Batch and calls Decide. The batch holds those customers, the others that
+// share a key with them (at most FanOut for each key), the counts of Batch.Terms, and the rulings that name any of their
+// persons. Two customers that share a key must be in one batch at some time.
+//
+// Decide does two things. It refreshes each customer, which means that it checks whether the records still belong
+// together, and splits off those that do not (refresh.go). Then it merges duplicates (cluster.go). Both go by the score of
+// two groups of records (score.go).
 package match
 
 import (
@@ -47,18 +50,20 @@ type Record struct {
 type Profile struct {
 	ID      int64
 	Records []Record
-	// Abridged says that Records are only those that Abridge kept, and any added since. A Split or
-	// Merge of such a profile is not to be applied: load all its records and call Decide again.
+	// Abridged says that Records holds only those that Abridge kept, and any added since. If the plan splits or merges such a
+	// profile, do not apply it: load all its records and call Decide again.
 	Abridged bool
-	// RefreshOnly, in Batch.Evaluate, says that the profile may be split, but seeks no duplicates. Others can still find it.
+	// RefreshOnly, in Batch.Evaluate, says that the profile may be split, but is not compared with its candidates. Another
+	// profile that is being evaluated can still be merged with it.
 	RefreshOnly bool
 }
 
-// CoTraveller is a hash of a fellow traveller's own first name and birth date; its lowest bit says
-// whether they were a participant. Being no customer id, it is unaffected by merges, so one merge
-// never sets off another. It fits an integer column.
+// CoTraveller stands for another person on the same order. It is a hash of their first name and birth date, whose lowest
+// bit says whether they were a participant. A customer id would not do: it changes with a merge, so each merge would
+// change the evidence about other customers and could set off more.
 type CoTraveller int32
 
+// participantBit is set in the CoTraveller of a participant.
 const participantBit CoTraveller = 1
 
 // MaxCoTravellers bounds Record.CoTravellers, so that a large group costs no more per person than a family.
@@ -73,7 +78,7 @@ func SetCoTravellers(order []Record) {
 			all[i] |= participantBit
 		}
 	}
-	// Of an orderer who also travels, the participant stays.
+	// An orderer who also travels is on the order twice. Keep the entry that has participantBit.
 	slices.Sort(all)
 	slices.Reverse(all)
 	all = slices.CompactFunc(all, func(a, b CoTraveller) bool { return a|participantBit == b|participantBit })
@@ -119,6 +124,7 @@ func (p Profile) newest() []*Record {
 	return records
 }
 
+// latest returns the newest record.
 func (p Profile) latest() *Record {
 	latest := &p.Records[0]
 	for i := range p.Records {

@@ -9,8 +9,8 @@ import (
 // It keeps a borderline merge from coming and going as the counts drift.
 const detachMargin = 1
 
-// recluster clusters a customer's units afresh. It returns the groups that do not fit together,
-// the largest first: just one if all is well.
+// recluster joins a customer's units as if they were separate customers. It returns the groups that stay apart, the
+// largest first. If all records still belong together, that is one group.
 func (m *matcher) recluster(units []*group) []*group {
 	if len(units) == 1 {
 		return units
@@ -34,7 +34,7 @@ func (m *matcher) refresh(customer *group) (Split, bool) {
 	}
 	divide := m.units
 	if customer.abridged {
-		divide = m.coarseUnits // what ties its records may be among those left out
+		divide = m.coarseUnits // the records that link two units may be among those left out
 	}
 	parts := m.recluster(divide(customer.records))
 	if len(parts) == 1 {

@@ -18,11 +18,11 @@ const (
 	siblings        = 2     // same surname; spouses too
 )
 
-// relativesPresent scorer those numbers: a sloppy source of lone people is a register, not a
-// book of family holidays.
+// relativesPresent multiplies those numbers. A sloppy source that lists people one by one is taken to be a register, in
+// which relatives are rarer than among the bookings of family holidays.
 var relativesPresent = rate{1, 0.2}
 
-// comparison is the comparison of two groups of records.
+// comparison is the result of comparing two groups of records.
 type comparison struct {
 	score float64 // bits
 
@@ -34,12 +34,12 @@ type comparison struct {
 	confirmed                                   bool   // a reviewer has said that they are one person
 }
 
-// compare gives the odds that two groups are one person, against their being strangers or
-// relatives. Fellegi and Sunter's model has only the strangers; but whatever speaks for one
-// household speaks as much for a twin, a spouse or a father of the same name.
+// compare gives the odds that two groups are one person. It multiplies the ratios of the fields, as in the Fellegi-Sunter
+// model of record linkage. That model knows only one alternative, that they are strangers. But a shared surname and
+// address fit a twin or a spouse as well, so the odds are then lowered to allow for relatives.
 func (s scorer) compare(a, b *groupValues, rulings *rulings) comparison {
 	if a.mostCoTravellers > 0 || b.mostCoTravellers > 0 {
-		s.sloppiness = min(s.sloppiness, 0.25) // where families travel, a different name is a different person
+		s.sloppiness = min(s.sloppiness, 0.25) // among families, another name is likelier a relative than a mistake
 	}
 	v := comparison{
 		birth:     s.births().weigh(a.birth, b.birth),
@@ -66,15 +66,15 @@ var genderWrong = rate{0.005, 0.03}
 func (s scorer) genderEvidence(a, b *groupValues, first evidence) evidence {
 	switch {
 	case a.genders.intersects(b.genders):
-		return evidence{1, same} // the first name has already said so
+		return evidence{1, same} // it adds nothing to what the first name says
 	case isOneFirstName(a, b, first): // the name shows that one gender is a mistake, whoever they are
 		return evidence{0.25, different}
 	}
 	return evidence{s.rate(genderWrong), different}
 }
 
-// relatives gives the factor by which the odds against strangers must shrink to allow for the
-// people near a person, and names the likeliest of them.
+// relatives estimates how well each kind of relative would explain the evidence, if a share `present` of the usual number
+// exists. It returns the factor, at most 1, by which that lowers the odds, and names the likeliest kind.
 func (v *comparison) relatives(a, b *groupValues, present float64) evidence {
 	otherName := 1.0
 	if v.first.ratio > 1 && v.first.finding != formsOfOneName {
@@ -88,8 +88,8 @@ func (v *comparison) relatives(a, b *groupValues, present float64) evidence {
 		namesakes += namesakeParents
 	}
 	family := max(v.last.ratio, 0.3*min(v.last.ratio*100, 1))
-	// Names and birth dates are not independent: children are named by fashion, and after the saint
-	// of their birthday. So against a stranger who has both, a name proves half as many bits.
+	// Strangers share both a name and a birth date more often than multiplying the two chances suggests, since names follow
+	// fashion and the saint of the birthday. So against such a namesake, the names count for only half their bits.
 	double := 0.0
 	if v.first.ratio > 1 && v.last.ratio > 1 && v.birth.finding == same {
 		double = math.Sqrt(v.first.ratio*v.last.ratio) * v.birth.ratio * v.gender.ratio / v.household.ratio
@@ -130,7 +130,8 @@ func participantsOfOneOrder(a, b *groupValues) bool {
 	return a.participantOrders.intersects(b.participantOrders) || travelledTogether(a, b) || travelledTogether(b, a)
 }
 
-// travelledTogether finds b beside a on some order, even if that record of b's is in another group.
+// travelledTogether reports whether a was a participant together with somebody who has b's first name and birth date. That
+// record need not be in b: it may not have been merged into it yet.
 func travelledTogether(a, b *groupValues) bool {
 	for other := range a.coParticipants.common(b.ownHashes) {
 		if !a.ownHashes.has(other) {
@@ -167,7 +168,8 @@ func (v *comparison) reasons() []Reason {
 
 func tenths(bits float64) float64 { return math.Round(bits*10) / 10 }
 
-// needsReview holds a pair to a higher standard unless it meets the plain test of a duplicate.
+// needsReview reports whether a merge goes to the review queue. Beyond the threshold, it asks 2 bits more of a pair that
+// is not plainly alike or whose contacts differ.
 func (v *comparison) needsReview(a, b *groupValues, t Thresholds) bool {
 	const margin = 2
 	switch {

@@ -33,7 +33,7 @@ type store struct {
 
 type customer struct {
 	match.Profile
-	keys    []match.Key // as indexed, at its last look
+	keys    []match.Key // as indexed, when it was last evaluated
 	terms   []match.Term
 	pending bool
 }
@@ -147,7 +147,7 @@ func (s *store) unindex(c *customer) {
 	s.counted--
 }
 
-// settle gives looks until none is pending, and fails the test if that does not come about.
+// settle evaluates customers until none is pending, and fails the test if that does not come about.
 func (s *store) settle() {
 	for round := 0; len(s.pending) > 0; round++ {
 		require.Less(s.tb, round, 20, "merging and detaching do not come to rest")

@@ -44,7 +44,8 @@ func (p Profile) Summary() Summary {
 	return s
 }
 
-// bestNames passes over swapped names, and over a diminutive such as Ola once the formal name is known.
+// bestNames takes the names from the newest record that does not have them swapped. If that has a diminutive such as Ola
+// and an older one has the formal name, it takes the formal name.
 func bestNames(newest []*Record) (first, last string) {
 	var firstKey string
 	for _, r := range newest {
@@ -63,7 +64,8 @@ func bestNames(newest []*Record) (first, last string) {
 	return first, last
 }
 
-// bestSpelling relies on a letter with a diacritic taking more bytes than one without.
+// bestSpelling returns the newer text, unless the older is the same with more diacritics, which shows in its taking more
+// bytes.
 func bestSpelling(newer, older string) string {
 	if newer == "" || len(older) > len(newer) && person.Fold(older) == person.Fold(newer) {
 		return older

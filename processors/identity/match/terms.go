@@ -8,11 +8,11 @@ import (
 	"github.com/tailrace/tailrace/processors/identity/person"
 )
 
-// Term is a hash of a value whose rarity matters. It fits a bigint column.
+// Term is a hash of a value, such as a surname or a phone number, whose customers the store counts.
 type Term int64
 
-// Two terms describe the source rather than a person. Of the customers who came back, the share
-// whose name or birth date then differed tells how carefully the source is typed.
+// Two terms describe the source rather than a value. returnedTerm counts the customers with several orders, and variedTerm
+// those of them whose name or birth date differs between the last two. See sloppiness.
 var (
 	returnedTerm = Term(hash('R', 0))
 	variedTerm   = Term(hash('V', 0))
@@ -31,8 +31,8 @@ func surnameTerm(part string) Term  { return textTerm('L', part) }
 func postalTerm(code string) Term   { return textTerm('Z', code) }
 func cityTerm(key string) Term      { return textTerm('C', key) }
 
-// birthTerm is zero for most dates, which are about equally common. The first of January is
-// also what forms offer and what is written when only the year is known.
+// birthTerm is zero except for a first of January. Other dates are about equally common, and need no count. That one is
+// often a form's default, or written when only the year is known.
 func birthTerm(birth person.Date) Term {
 	if birth.Month() != 1 || birth.Day() != 1 {
 		return 0
@@ -106,7 +106,8 @@ func (p Profile) Terms() []Term {
 	return slices.DeleteFunc(sortedSet(terms), func(t Term) bool { return t == 0 })
 }
 
-// variation compares the two newest orders only, so that the answer does not grow with their number.
+// variation reports whether the customer has several orders, and whether the name, birth date or gender differs between
+// the newest two. Older orders are left out, since a regular would otherwise always differ somewhere.
 func (p Profile) variation() (returned, varied bool) {
 	if len(p.Records) < 2 {
 		return false, false
@@ -131,7 +132,7 @@ func (b Batch) Terms() []Term {
 	return sortedSet(terms)
 }
 
-// identity is the part of a person that identifies them, apart from where they live.
+// identity is the names, birth date and gender of a person.
 type identity struct {
 	first, last string
 	birth       person.Date

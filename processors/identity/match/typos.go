@@ -9,12 +9,12 @@ import (
 	"github.com/tailrace/tailrace/processors/identity/person"
 )
 
-// typo is a way in which a word comes out wrong.
+// typo is one way in which a name or a date can be entered wrongly.
 type typo struct {
 	finding string
 	rate    rate
-	ways    float64 // how many results it can have for one word
-	chance  float64 // that a stranger's word is as close by accident
+	ways    float64 // how many different words it can turn one word into
+	chance  float64 // that a stranger's word is this similar by accident
 }
 
 var (
@@ -55,15 +55,15 @@ func typoBetween(a, b string) (typo, bool) {
 	return typo{}, false
 }
 
-// weighTypo takes the shares of other customers who bear each word. Strangers show the typo when
-// one mistypes the commoner word, or really bears the rarer: Marta is no misspelt Maria.
+// weighTypo weighs two words that are a typo apart, given the share of other customers who have each. If many have both,
+// the difference is probably real: Marta is not a misspelt Maria.
 func (s scorer) weighTypo(k typo, shareA, shareB float64) evidence {
 	rate := s.rate(k.rate)
 	amongStrangers := max(rate*max(shareA, shareB), k.ways*min(shareA, shareB)) + k.chance
 	return evidence{rate / amongStrangers, k.finding}
 }
 
-// compareWords gives no ratio at all for words that are unlike.
+// compareWords weighs two surnames or towns. Its ratio is 0 if no typo explains their difference.
 func (s scorer) compareWords(a, b string, term func(string) Term) evidence {
 	if a == b {
 		return evidence{1 / s.share(term(a)), same}

@@ -9,17 +9,17 @@ import (
 // coarsely, so that the work stays in proportion to its size.
 const largeCustomer = 64
 
-// signature is what records have in common when their own data cannot tell them apart.
+// signature is what the records of one unit have in common.
 type signature struct {
 	identity
 	furtherNames    string
 	loyaltyID       string
-	namesakesBefore int    // how many participants just like this came before it on its order
-	ruled           string // set in a customer that a ruling names, to cut it finer
+	namesakesBefore int    // earlier participants of its order with the same data, who are other people
+	ruled           string // all the record's data and rulings, if a ruling names the customer: it may divide any two versions
 }
 
-// units divides records, given newest first, into groups that are never taken apart: those of
-// one signature that are tied by an order, a contact or a fellow traveller. Most customers have one or two.
+// units divides a customer's records, given newest first, into the pieces that a refresh never takes apart. A unit is
+// records with one signature that are linked by a shared order, contact or co-traveller. Most customers have one or two.
 func (m *matcher) units(records []*Record) []*group {
 	if units := tiedGroups(records, m.signatures(records), m.appendTies); len(units) <= largeCustomer {
 		return units
@@ -27,7 +27,7 @@ func (m *matcher) units(records []*Record) []*group {
 	return m.coarseUnits(records)
 }
 
-// coarseUnits makes one unit of each signature.
+// coarseUnits makes one unit of all records with one signature, whether or not they are linked.
 func (m *matcher) coarseUnits(records []*Record) []*group {
 	return tiedGroups(records, m.signatures(records), func(tokens []int64, _ *Record) []int64 { return append(tokens, 0) })
 }
@@ -63,7 +63,7 @@ func tiedGroups(records []*Record, signatures []int, appendTokens func([]int64, 
 	return roots
 }
 
-// signatures numbers the signature of each record.
+// signatures numbers the distinct signatures, and returns each record's number.
 func (m *matcher) signatures(records []*Record) []int {
 	type onOrder struct {
 		signature int
@@ -97,6 +97,8 @@ func (m *matcher) signatures(records []*Record) []int {
 	return signatures
 }
 
+// appendTies adds a token for each thing that can link a record to another: its order, its co-travellers, and contacts
+// that few customers have.
 func (m *matcher) appendTies(tokens []int64, r *Record) []int64 {
 	tokens = append(tokens, hash('o', 0, r.OrderID))
 	for _, other := range r.CoTravellers {

@@ -7,8 +7,8 @@ import (
 	"github.com/tailrace/tailrace/processors/identity/person"
 )
 
-// groupValues is the evidence in a group of records, arranged so that comparing two groups costs
-// about the same however many records they have.
+// groupValues holds the distinct values in a group of records. With it, comparing two groups takes about the same time
+// however many records they have.
 type groupValues struct {
 	records []*Record
 	newest  *Record
@@ -20,15 +20,15 @@ type groupValues struct {
 	genders              set[person.Gender]
 	loyaltyIDs           set[string]
 	contacts             [contactKinds]set[Term]
-	// own is when each kind of contact was given as the person's own. A participant's row may
-	// just repeat the orderer's, and an orderer's may have an agent's.
+	// own is, for each kind of contact, the period in which the person gave one that is probably their own. A participant's
+	// row does not count, as it may repeat the orderer's contact. Nor does a contact that many customers have.
 	own [contactKinds]period
 
 	orders, participantOrders set[int64]       // all orders, and those as a participant
-	ownHashes                 set[CoTraveller] // how these records appear among the fellows of others
+	ownHashes                 set[CoTraveller] // how this person appears among the co-travellers of others
 	coTravellers              set[CoTraveller]
 	coParticipants            set[CoTraveller] // who was a participant when this person was one too
-	mostCoTravellers          int              // the most fellows on one order
+	mostCoTravellers          int              // on any one order
 	sides                     set[side]
 }
 
@@ -40,7 +40,7 @@ func (m *matcher) collectValues(records []*Record) *groupValues {
 	return d
 }
 
-// addRecord adds a record to a dossier.
+// addRecord adds a record's values to those of a group.
 func (m *matcher) addRecord(d *groupValues, r *Record) {
 	d.records = append(d.records, r)
 	if d.newest == nil || newestFirst(r, d.newest) < 0 {
@@ -152,9 +152,9 @@ func (s set[T]) intersects(other set[T]) bool {
 }
 
 const (
-	maxVariants = 16 // values of a field that are remembered
-	maxCompared = 6  // and compared
-	maxSupport  = 4  // orders after which a value is as well attested as it gets
+	maxVariants = 16 // how many values of a field are kept
+	maxCompared = 6  // how many of those are compared
+	maxSupport  = 4  // the number of orders beyond which more add no trust in a value
 )
 
 // variant is one value of a field. Its support counts orders, not records, because the roles of
@@ -165,7 +165,7 @@ type variant[T cmp.Ordered] struct {
 	orders  [maxSupport]int64
 }
 
-// variants is the values that a field has had, the best attested first.
+// variants lists the values that a field has had, the one on most orders first.
 type variants[T cmp.Ordered] []variant[T]
 
 func (t *variants[T]) add(value T, order int64) {
