@@ -222,3 +222,56 @@ func TestImportedVerdictsHold(t *testing.T) {
 		require.ErrorContains(t, r.importVerdict(5, 6, true), "one customer by line 2")
 	}
 }
+
+func TestASettledOldIDMovesOnlyWhenItsCustomerIsSplit(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, doubtful)
+	r.importIDs(map[int64]int64{1: 70, 2: 70, 3: 70, 4: 70})
+	r.sell(1, jan)
+	r.sell(2, janek)
+	r.sell(3, janek)
+	r.sell(4, maria)
+	for id := int64(5); id < 9; id++ { // orders that the old system never saw
+		r.sell(id, jan)
+	}
+	r.runAll()
+	r.store.Exec(`UPDATE identity_claims SET arrived_at = arrived_at - interval '2 days'`)
+	r.reject()
+	r.runAll()
+	require.Equal(t, int64(70), r.customerOf(2), "more of the old customer's persons are Janek")
+	require.NotEqual(t, int64(70), r.customerOf(1))
+
+	// Janek's imported rows are pruned and forgotten. A merge then moves Maria's claim, but not the id.
+	r.sell(9, janek)
+	r.runAll()
+	for id := int64(1); id <= 3; id++ {
+		r.deleteOrder(id)
+	}
+	r.runAll()
+	r.forgetDeleted()
+	withPhone := with(maria, func(p *person.Raw) { p.Phone = "600 700 811" })
+	r.sell(10, withPhone)
+	r.sell(11, withPhone)
+	r.runAll()
+	require.Equal(t, r.customerOf(4), r.customerOf(10))
+	require.Equal(t, int64(70), r.customerOf(9))
+	r.requireConsistent()
+}
+
+func TestAVerdictOfDifferentCoversThePersonsOtherOrders(t *testing.T) {
+	t.Parallel()
+	loyal := func(p person.Raw) person.Raw { return with(p, func(p *person.Raw) { p.LDE = "LDE123" }) }
+	persons := map[int64]person.Raw{1: loyal(jan), 2: loyal(janek), 3: loyal(jan), 4: loyal(janek)}
+	for _, batches := range [][][]int64{{{1, 2, 3, 4}}, {{3, 4}, {1}, {2}}, {{1}, {2}, {3}, {4}}} {
+		r := newRig(t, "")
+		require.NoError(t, r.importVerdict(1, 2, false))
+		for _, batch := range batches {
+			for _, id := range batch {
+				r.sell(id, persons[id])
+			}
+			r.runAll()
+		}
+		require.NotEqual(t, r.customerOf(1), r.customerOf(2), batches)
+		require.Equal(t, []int64{r.customerOf(1), r.customerOf(2)}, []int64{r.customerOf(3), r.customerOf(4)}, batches)
+	}
+}

@@ -3,7 +3,6 @@ package identity
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"maps"
 	"slices"
 	"time"
@@ -12,7 +11,6 @@ import (
 
 	"github.com/tailrace/tailrace/internal/lib/pgdb"
 	"github.com/tailrace/tailrace/processors/identity/cutover"
-	"github.com/tailrace/tailrace/sinks/analytics"
 )
 
 // `customer import` stores a claim for each person: "the old system gave me id 7". An old id belongs to the profile with
@@ -20,9 +18,9 @@ import (
 // profiles merge and split, so each round of Stage2 ends by deciding anew about the old ids whose claims it has moved.
 // That is part of the round's transaction, and follows the lock on identity_totals, so rounds do it one at a time.
 
-// lateAfter is how long after an old id's first person others can arrive and take it to another
-// customer. By then the CRM relies on the id, and an old order that is sold at last must not move it.
-const lateAfter = 24 * time.Hour
+// settlesAfter is how long an old id can pass to a larger part, counted from its first person's arrival.
+// After that the CRM relies on it, and an old order that is sold at last must not move it.
+const settlesAfter = 24 * time.Hour
 
 // claim is a row of identity_claims.
 type claim struct {
@@ -35,6 +33,8 @@ type claim struct {
 	arrivedAt pgtype.Timestamptz
 	// retry says that the old id could not be moved, because another transaction had locked a profile.
 	retry bool
+	// splitFrom is the profile that the person was split off from in this round, or 0. It is not stored.
+	splitFrom int64
 }
 
 // idMove gives an old id to a profile. from is 0 if no profile had it.
@@ -120,6 +120,9 @@ func (o *outcome) readChangedClaims(ctx context.Context, tx *storeTx) (map[int32
 		c := before
 		c.orderID = cmp.Or(c.orderID, orderOf[c.personID])
 		c.profile = cmp.Or(profileOf[c.rowName], o.successors[c.profile], c.profile)
+		if successor := o.successors[before.profile]; successor != c.profile {
+			c.splitFrom = successor
+		}
 		if c != before || c.retry && o.successors[before.profile] != 0 {
 			changed[rank] = c
 		}
@@ -127,7 +130,7 @@ func (o *outcome) readChangedClaims(ctx context.Context, tx *storeTx) (map[int32
 	return changed, nil
 }
 
-// findIDMoves decides about the old ids of the changed claims. It deletes the claims that have come too late.
+// findIDMoves decides about the old ids of the changed claims.
 func (o *outcome) findIDMoves(ctx context.Context, tx *storeTx, changed map[int32]claim) (moves []idMove, err error) {
 	if len(changed) == 0 {
 		return nil, nil
@@ -151,10 +154,9 @@ func (o *outcome) findIDMoves(ctx context.Context, tx *storeTx, changed map[int3
 		byOldID[claims[rank].oldID] = append(byOldID[claims[rank].oldID], claims[rank])
 	}
 	for _, oldID := range sortedKeys(byOldID) {
-		counted, late := separateLate(byOldID[oldID], o.readAt)
-		for _, c := range late {
-			delete(changed, c.rank)
-			tx.Queue(`DELETE FROM identity_claims WHERE rank = $1`, c.rank)
+		counted := countedClaims(byOldID[oldID], holders[oldID], o.readAt)
+		if len(counted) == 0 {
+			continue
 		}
 		if winner := winningClaim(counted); winner.profile != holders[oldID] {
 			moves = append(moves, idMove{issuedID{oldID, winner.profile, winner.personID}, holders[oldID]})
@@ -163,17 +165,20 @@ func (o *outcome) findIDMoves(ctx context.Context, tx *storeTx, changed map[int3
 	return moves, nil
 }
 
-// separateLate takes the claims to one old id.
-func separateLate(claims []claim, now time.Time) (counted, late []claim) {
-	settled := slices.ContainsFunc(claims, func(c claim) bool { return c.arrivedAt.Valid && now.Sub(c.arrivedAt.Time) > lateAfter })
+// countedClaims picks, of the claims to one old id, those that have a say. holder is the profile that has the id, or 0.
+// Once the id has settled, only a split of its holder can move it, so only the claims in the parts of that split count.
+func countedClaims(claims []claim, holder int64, now time.Time) []claim {
+	var firstArrival time.Time // zero, and so long ago, if all who came earlier are forgotten
+	splitFrom := map[int64]int64{}
 	for _, c := range claims {
-		if settled && !c.arrivedAt.Valid {
-			late = append(late, c)
-		} else {
-			counted = append(counted, c)
-		}
+		firstArrival = earliest(firstArrival, c.arrivedAt.Time)
+		splitFrom[c.profile] = max(splitFrom[c.profile], c.splitFrom)
 	}
-	return counted, late
+	if holder == 0 || now.Sub(firstArrival) < settlesAfter {
+		return claims
+	}
+	whole := func(number int64) int64 { return cmp.Or(splitFrom[number], number) }
+	return slices.DeleteFunc(claims, func(c claim) bool { return whole(c.profile) != whole(holder) })
 }
 
 // winningClaim takes the claims to one old id by rank, and returns the first one of the larger part.
@@ -201,132 +206,4 @@ func (tx *storeTx) updateClaims(claims map[int32]claim) {
 			FROM unnest($1::integer[], $2::text[], $3::bigint[], $4::boolean[]) n (rank, order_id, profile, retry)
 			WHERE t.rank = ANY($1) AND t.rank = n.rank`, ranks, orders, profiles, retries)
 	}
-}
-
-// idPlacement moves old ids between profiles, and chooses the id that each of those shows.
-type idPlacement struct {
-	highest int64
-	// profiles holds those whose locks were had, and ids all the ids of each.
-	profiles         map[int64]*profile
-	ids              map[int64][]issuedID
-	lostID, gainedID map[int64]bool
-	origin           origin
-	work             workList
-}
-
-// move returns the old ids that have to wait for a lock.
-func (p *idPlacement) move(tx *storeTx, moves []idMove) (blocked map[int64]bool) {
-	var issued, moved []issuedID
-	blocked = map[int64]bool{}
-	for _, m := range moves {
-		switch {
-		case p.profiles[m.profile] == nil || m.from != 0 && p.profiles[m.from] == nil:
-			blocked[m.customer] = true
-			continue
-		case m.from == 0:
-			issued = append(issued, m.issuedID)
-		default:
-			moved, p.lostID[m.from] = append(moved, m.issuedID), true
-			p.ids[m.from] = slices.DeleteFunc(p.ids[m.from], func(id issuedID) bool { return id.customer == m.customer })
-		}
-		p.ids[m.profile], p.gainedID[m.profile] = append(p.ids[m.profile], m.issuedID), true
-	}
-	tx.insertIDs(issued)
-	tx.updateIDs(moved)
-	return blocked
-}
-
-// idToShow is the lowest of a profile's old ids, or else the id that it shows now, or else its newest. It is 0 if the profile has none left.
-func idToShow(ids []issuedID, present, highestOld int64) (shown int64) {
-	var lowest int64
-	for _, id := range ids {
-		lowest = olderID(lowest, id.customer)
-		if shown != present && (id.customer == present || id.customer > shown) {
-			shown = id.customer
-		}
-	}
-	if lowest <= highestOld {
-		return lowest
-	}
-	return shown
-}
-
-// showIDs gives each profile the id that it is to show, and tells analytics. justIssued are this round's new ids.
-// Nobody has seen those, so one that an old id displaces is deleted instead of becoming an alias.
-func (p *idPlacement) showIDs(ctx context.Context, tx *storeTx, justIssued []issuedID) error {
-	unseen := map[int64]bool{}
-	for _, id := range justIssued {
-		unseen[id.customer] = true
-	}
-	var fresh numbers
-	anchors := p.resendOrders(tx)
-	tx.reserve("identity_customer_ids", len(p.lostID), &fresh)
-	if err := tx.flush(ctx); err != nil {
-		return err
-	}
-
-	var (
-		issued                          []issuedID
-		changed, shownIDs, discardedIDs []int64
-		summaries                       []string
-	)
-	for _, number := range sortedKeys(p.profiles) {
-		before := p.profiles[number]
-		shown := idToShow(p.ids[number], before.customer, p.highest)
-		if shown == before.customer && !p.lostID[number] && !p.gainedID[number] {
-			continue
-		}
-		if shown == 0 {
-			shown = fresh.next()
-			issued = append(issued, issuedID{shown, number, anchors[number]})
-		}
-		for _, id := range p.ids[number] {
-			if unseen[id.customer] && id.customer != shown {
-				discardedIDs = append(discardedIDs, id.customer)
-			} else {
-				p.work.add(Analytics, customerKey(id.customer), p.origin)
-			}
-		}
-		summary, err := withID(before.summary, shown)
-		if err != nil {
-			return err
-		}
-		changed, shownIDs, summaries = append(changed, number), append(shownIDs, shown), append(summaries, summary)
-	}
-	if len(changed) > 0 {
-		tx.insertIDs(issued)
-		tx.Queue(`DELETE FROM identity_ids WHERE customer = ANY($1)`, discardedIDs)
-		tx.Queue(`
-			UPDATE identity_profiles t SET (version, customer, summary) = (t.version + 1, n.customer, n.summary)
-			FROM unnest($1::bigint[], $2::bigint[], $3::text[]) n (profile, customer, summary)
-			WHERE t.profile = ANY($1) AND t.profile = n.profile`, changed, shownIDs, summaries)
-	}
-	return nil
-}
-
-// resendOrders has analytics write again the orders of the profiles that lost an id, as they may still show it.
-// It returns a map that the next flush fills with one person of each such profile.
-func (p *idPlacement) resendOrders(tx *storeTx) map[int64]string {
-	var m member
-	persons := map[int64]string{}
-	if len(p.lostID) > 0 {
-		query := tx.Queue(`SELECT profile, order_id, person_id FROM identity_members WHERE profile = ANY($1)`, sortedKeys(p.lostID))
-		pgdb.Each(query, []any{&m.profile, &m.orderID, &m.personID}, func() error {
-			persons[m.profile] = m.personID
-			p.work.add(Analytics, orderKey(m.orderID), p.origin)
-			return nil
-		})
-	}
-	return persons
-}
-
-// withID leaves the empty summary of a withdrawn customer empty.
-func withID(summary string, id int64) (string, error) {
-	if summary == "" {
-		return "", nil
-	}
-	var customer analytics.Customer
-	err := json.Unmarshal([]byte(summary), &customer)
-	customer.ID = id
-	return customer.Encode(), err
 }

@@ -72,3 +72,21 @@ func TestCuttingOver(t *testing.T) {
 		})
 	}
 }
+
+// This follows "Importing too late" in docs/cutover.md.
+func TestStartingAgainToImportOldIDs(t *testing.T) {
+	t.Parallel()
+	a := newAgency(t)
+	a.book(1, "Sprzedana", janKowalski)
+	a.Start().Wait()
+	ids := a.file("ids.csv", "person_id,customer_id\n11,500\n")
+	a.expectRefusal("Importing too late", "customer", "import", ids)
+
+	a.Stop()
+	a.Run("teardown", "rainbow", "--yes")
+	a.store, a.analytics = testkit.Postgres(t), testkit.Postgres(t)
+	a.Configure(a.config("orders, order_persons", ""))
+	a.Run("customer", "import", ids)
+	a.Start().Wait()
+	require.Equal(t, []string{"500"}, a.analytics.Strings(`SELECT customer_id FROM orders`))
+}
