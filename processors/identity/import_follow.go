@@ -3,6 +3,9 @@ package identity
 import (
 	"maps"
 	"slices"
+
+	"github.com/tailrace/tailrace/processors/identity/match"
+	"github.com/tailrace/tailrace/processors/identity/person"
 )
 
 // importTables hold what was imported about persons. A row names a member, present or absent. With an
@@ -38,4 +41,32 @@ func (o *outcome) forgetImports(tx *storeTx) {
 	if len(o.emptied) > 0 {
 		tx.Queue(`DELETE FROM identity_claims WHERE profile <> 0 AND old_id = ANY(ARRAY(SELECT customer FROM identity_ids WHERE profile = ANY($1)))`, o.emptied)
 	}
+}
+
+// withSameData widens the imported rejections whose two persons are both in a profile, given its members' rows. As with a
+// reviewer's, each side takes in the members with its very data. The split would otherwise be free to leave them with the other.
+func withSameData(rows []rejection, p match.Profile) (added []rejection) {
+	for _, row := range rows {
+		if row.orderID != "" {
+			continue
+		}
+		opposite := slices.IndexFunc(rows, func(other rejection) bool { return other.review == row.review && other.a != row.a })
+		if opposite < 0 {
+			continue
+		}
+		dataOf := func(personID string) person.Person {
+			return p.Records[slices.IndexFunc(p.Records, func(r match.Record) bool { return r.PersonID == personID })].Person
+		}
+		own := dataOf(row.personID)
+		if own == dataOf(rows[opposite].personID) {
+			continue
+		}
+		for i := range p.Records {
+			r := &p.Records[i]
+			if r.Person == own && !slices.ContainsFunc(rows, func(other rejection) bool { return other.review == row.review && other.personID == r.PersonID }) {
+				added = append(added, rejection{rowName{r.OrderID, r.PersonID}, row.rejectionSide})
+			}
+		}
+	}
+	return added
 }

@@ -66,6 +66,7 @@ func applicable(rows []rejection, profiles []match.Profile, absent map[int64][]*
 			}
 		}
 		present := len(valid)
+		inherited = append(inherited, withSameData(valid[first:], p)...)
 		for _, a := range absent[p.ID] {
 			valid = append(valid, named[a.name()]...)
 		}
