@@ -36,7 +36,7 @@ func (m *matcher) plan(b Batch) Plan {
 	groups := make([]*group, 0, len(b.Evaluate)+len(b.Candidates))
 	for i, p := range slices.Concat(b.Evaluate, b.Candidates) {
 		records := p.newest()
-		groups = append(groups, &group{customers: []int64{p.ID}, records: records, keys: keysOf(records), abridged: p.Abridged})
+		groups = append(groups, &group{customers: []int64{p.ID}, records: records, keys: p.Keys(), abridged: p.Abridged})
 		groups[i].refreshed = i < len(b.Evaluate)
 		groups[i].active = groups[i].refreshed && !p.RefreshOnly
 	}

@@ -18,7 +18,12 @@ type Key int64
 const FanOut = 32
 
 // Keys gives the profile's keys, sorted and distinct: about seven for most customers.
-func (p Profile) Keys() []Key { return keysOf(p.pointers()) }
+func (p Profile) Keys() []Key {
+	if p.keys != nil {
+		return p.keys
+	}
+	return keysOf(p.pointers())
+}
 
 func keysOf(records []*Record) []Key {
 	keys := make([]Key, 0, 8)

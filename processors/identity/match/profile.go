@@ -56,7 +56,14 @@ type Profile struct {
 	// RefreshOnly, in Batch.Evaluate, says that the profile may be split, but is not compared with its candidates. Another
 	// profile that is being evaluated can still be merged with it.
 	RefreshOnly bool
+
+	// keys and terms are nil unless Precompute was called.
+	keys  []Key
+	terms []Term
 }
+
+// Precompute makes the profile remember its Keys and Terms. Neither they nor Records may be changed afterwards.
+func (p *Profile) Precompute() { p.keys, p.terms = p.Keys(), p.Terms() }
 
 // CoTraveller stands for another person on the same order. It is a hash of their first name and birth date, whose lowest
 // bit says whether they were a participant. A customer id would not do: it changes with a merge, so each merge would

@@ -83,6 +83,9 @@ func addressTerm(v *person.Person) Term {
 // Terms gives the profile's terms, sorted and distinct: two for a bare name, about seven with
 // full contact details.
 func (p Profile) Terms() []Term {
+	if p.terms != nil {
+		return p.terms
+	}
 	terms := make([]Term, 0, 16)
 	for i := range p.Records {
 		v := &p.Records[i].Person
