@@ -241,13 +241,26 @@ func spelledAs(value string, spellings ...string) bool {
 	return false
 }
 
-func (i *Identity) complete(c *Config) error {
+// DefaultIdentity returns the settings for matching without a config file. It names no source and no database.
+func DefaultIdentity() *Identity {
+	i := &Identity{Persons: &PersonMapping{}}
+	_ = i.completeRules() // the defaults are valid
+	UseDefaultNames(append(i.Orders.Columns(), i.Persons.Columns()...))
+	return i
+}
+
+// completeRules fills in the defaults that do not depend on the source.
+func (i *Identity) completeRules() error {
 	if !slices.ContainsFunc(i.SoldStatus, isGiven) {
 		i.SoldStatus = []string{"Sprzedana"}
 	}
 	i.OnDelete = cmp.Or(i.OnDelete, Withdraw)
 	i.OnMerge = cmp.Or(i.OnMerge, NewID)
-	if err := i.Roles.complete(); err != nil {
+	return i.Roles.complete()
+}
+
+func (i *Identity) complete(c *Config) error {
+	if err := i.completeRules(); err != nil {
 		return err
 	}
 

@@ -16,3 +16,10 @@ func tuneCollector() {
 		debug.SetGCPercent(50)
 	}
 }
+
+// tuneCollectorForBatch returns to Go's default, which collects half as often. That suits a command that ends soon, and whose heap only grows.
+func tuneCollectorForBatch() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(100)
+	}
+}

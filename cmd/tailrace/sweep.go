@@ -6,15 +6,19 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"strings"
+	"sync"
 	"text/tabwriter"
 	"time"
 
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 
+	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/internal/lib/terminal"
+	"github.com/tailrace/tailrace/internal/ops/broker"
 	"github.com/tailrace/tailrace/processors/identity"
 	"github.com/tailrace/tailrace/processors/identity/sweep"
 )
@@ -30,23 +34,19 @@ func sweepCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "sweep (FILE | --table NAME)",
 		Short: "Try customer matching on a sample",
-		Long: `Runs a sample of persons through the live pipeline's stages and writes person_id,customer_id.
+		Long: `Matches a sample of persons by the live pipeline's rules, in memory, and writes person_id,customer_id.
 The sample is a CSV file or a table in identity.analytics. With a truth column, the summary gives precision and recall.
-It works in a scratch schema of identity.store, touches no live customer, and resumes when run again.`,
+A file needs no config and no database. With a config, the sweep uses its identity section, and resumes when run again.`,
 		Example: "  tailrace sweep osoby.csv --out customers.csv\n  tailrace sweep --table samples.march > customers.csv",
 		Args:    cobra.MaximumNArgs(1),
 	}
-	cmd.RunE = a.action(func(ctx context.Context, args []string) error {
-		if a.config.Identity == nil {
-			return identity.ProcessorKind.Missing()
-		}
-		sample, err := flags.read(ctx, a, args)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		c, err := flags.config(a.path, cmd.Flags().Changed("config"))
 		if err != nil {
 			return err
 		}
-		logWarnings(ctx, sample.Warnings)
-		return sample.Run(ctx, sweepProgress(ctx, sample.Len()), flags.save)
-	})
+		return flags.run(cmd.Context(), c, args)
+	}
 	cmd.Flags().StringVar(&flags.table, "table", "", "read the table or view with this `NAME`, written as in SQL")
 	cmd.Flags().StringVarP(&flags.out, "out", "o", "", "write the result to this `FILE`, and the summary to standard output (default: result to standard output, summary to standard error)")
 	cmd.Flags().BoolVar(&flags.json, "json", false, "print the summary as JSON")
@@ -56,16 +56,74 @@ It works in a scratch schema of identity.store, touches no live customer, and re
 	return cmd
 }
 
-func (f *sweepFlags) read(ctx context.Context, a *app, files []string) (*sweep.Sample, error) {
+// config returns nil if a sweep of a file is to run on the defaults: when -c was not given, and the usual file is absent or has no identity section.
+func (f *sweepFlags) config(path string, named bool) (*config.Config, error) {
+	optional := !named && f.table == ""
+	if _, err := os.Lstat(path); optional && errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	c, err := config.Load(path)
+	switch {
+	case err != nil || c.Identity != nil:
+		return c, err
+	case optional:
+		return nil, nil
+	}
+	return nil, identity.ProcessorKind.Missing()
+}
+
+func (f *sweepFlags) run(ctx context.Context, c *config.Config, files []string) error {
+	tuneCollectorForBatch()
+	settings, job := config.DefaultIdentity(), sweep.Job{Version: buildVersion(), Save: f.save}
+	if c != nil {
+		settings, job.ResumeDir = c.Identity, resumeDir(ctx, c)
+		var cleaning sync.WaitGroup
+		cleaning.Go(func() { dropOldSweeps(ctx, settings) })
+		defer cleaning.Wait()
+	}
+	spinner := newProgress("reading", -1)
+	sample, err := f.read(ctx, settings, files)
+	_ = spinner.Finish() // as with the bar
+	if err != nil {
+		return err
+	}
+	for _, warning := range sample.Warnings {
+		zerolog.Ctx(ctx).Warn().Msg(warning)
+	}
+	job.Progress = sweepProgress(ctx, sample.Len())
+	return sample.Run(ctx, job)
+}
+
+// resumeDir returns "" if data_dir cannot be used, since a sweep can finish without it.
+func resumeDir(ctx context.Context, c *config.Config) string {
+	dir, err := broker.DataDir(c)
+	if err != nil {
+		zerolog.Ctx(ctx).Warn().Err(err).Msg(sweep.CannotResume)
+		return ""
+	}
+	return dir
+}
+
+// dropOldSweeps removes the personal data that an interrupted sweep of the first release left in identity.store.
+// A sweep does not need the store, so it does not wait long for it, and leaves any failure to `run`.
+func dropOldSweeps(ctx context.Context, settings *config.Identity) {
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	if err := identity.DropAbandoned(ctx, settings); err != nil {
+		zerolog.Ctx(ctx).Debug().Err(err).Msg("could not look for abandoned scratch schemas")
+	}
+}
+
+func (f *sweepFlags) read(ctx context.Context, settings *config.Identity, files []string) (*sweep.Sample, error) {
 	switch {
 	case (len(files) == 0) == (f.table == ""):
 		return nil, errors.New("name one sample: a CSV file, or --table NAME")
 	case f.table != "":
-		return sweep.ReadTable(ctx, f.table, a.config.Identity, f.Options)
+		return sweep.ReadTable(ctx, f.table, settings, f.Options)
 	case sameFile(files[0], f.out):
 		return nil, errors.New("--out is the sample itself; choose another file")
 	}
-	return sweep.ReadFile(files[0], a.config.Identity, f.Options)
+	return sweep.ReadFile(files[0], settings, f.Options)
 }
 
 func sameFile(a, b string) bool {
@@ -95,7 +153,7 @@ func (f *sweepFlags) save(result *sweep.Result) error {
 		err = errors.Join(result.WriteCSV(file), file.Close())
 	}
 	if err != nil {
-		return fmt.Errorf("%w; the matching is kept, so run the command again with an --out that can be written", err)
+		return fmt.Errorf("--out cannot be written: %w", err)
 	}
 	return f.summarise(os.Stdout, result.Summary)
 }

@@ -131,3 +131,13 @@ func (p *Pipeline) findInSource(ctx context.Context, persons []string, check *So
 	}
 	return orderOf, nil
 }
+
+// textRow takes names and values in turns.
+func textRow(columns ...string) cdc.Row {
+	row := []byte{'{'}
+	for i, text := range columns {
+		row = append(cdc.AppendString(row, text), ":,"[i%2])
+	}
+	row[len(row)-1] = '}'
+	return cdc.Row(row)
+}

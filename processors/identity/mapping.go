@@ -51,41 +51,26 @@ func sold(settings *config.Identity, order cdc.Row) bool {
 	return order != "" && settings.Sold(textOf(order.Get(settings.Orders.Status)))
 }
 
-// records returns the order's complete persons in the roles that become customers, and how many were skipped
-// as incomplete. Those in other roles still count as their co-travellers.
+// records reads the order's persons by the mapping, and returns what RawOrder.Records makes of them.
 func (o sourceOrder) records(settings *config.Identity, orderID string) (records []match.Record, skipped int) {
 	if o.row == "" {
 		return nil, 0
 	}
-	orderedAt := parseTime(o.row.Get(settings.Orders.OrderedAt).Str)
-	var (
-		previous person.Raw
-		p        person.Person
-		complete bool
-	)
-	add := func(id, role string, raw person.Raw) {
-		if raw != previous { // the orderer often comes again as payer and participant
-			previous = raw
-			p, complete = person.Normalize(raw)
-		}
-		if complete {
-			records = append(records, match.Record{PersonID: id, OrderID: orderID, Role: match.Role(role), OrderedAt: orderedAt, Person: p})
-		} else if raw != (person.Raw{}) && settings.Roles.IsCustomer(role) {
-			skipped++
-		}
+	order := RawOrder{
+		ID: orderID, OrderedAt: parseTime(o.row.Get(settings.Orders.OrderedAt).Str),
+		Persons: make([]RawPerson, 0, len(settings.PersonColumns)+len(o.persons)),
 	}
 	for i := range settings.PersonColumns {
 		group := &settings.PersonColumns[i]
-		add(orderID+":"+group.Name, group.Role, rawPerson(o.row, &group.PersonFields))
+		order.Persons = append(order.Persons, RawPerson{orderID + ":" + group.Name, group.Role, rawPerson(o.row, &group.PersonFields)})
 	}
 	if mapping := settings.Persons; mapping != nil {
 		for _, p := range stillOnOrder(o.persons) {
-			add(p.id, settings.Roles.Of(textOf(p.row.Get(mapping.Role))), rawPerson(p.row, &mapping.PersonFields))
+			role := settings.Roles.Of(textOf(p.row.Get(mapping.Role)))
+			order.Persons = append(order.Persons, RawPerson{p.id, role, rawPerson(p.row, &mapping.PersonFields)})
 		}
 	}
-	match.SetCoTravellers(records)
-	records = slices.DeleteFunc(records, func(r match.Record) bool { return !settings.Roles.IsCustomer(string(r.Role)) })
-	return records, skipped
+	return order.Records(settings.Roles)
 }
 
 // stillOnOrder tells pruning from somebody leaving an order, which look alike in the log: a

@@ -56,7 +56,7 @@ func (p *Pipeline) Close() {
 }
 
 // Scan runs the Scanner until ctx ends, or stands by while another copy does.
-// Meanwhile it clears away abandoned sweeps.
+// Meanwhile it drops abandoned scratch schemas.
 func (p *Pipeline) Scan(ctx context.Context, bus *stream.Bus) error {
 	go p.keepDroppingAbandoned(ctx)
 	unlogged := &cascade{source: p.source, settings: p.settings}

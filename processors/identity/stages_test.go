@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -342,58 +341,4 @@ func TestAStoreThatIsBehindAnalyticsIsRefused(t *testing.T) {
 	require.NoError(t, r.refusal())
 	r.store.Exec(`SELECT setval('identity_customer_ids', 1)`) // as a backup would have it
 	require.ErrorContains(t, r.refusal(), "replay analytics --all")
-}
-
-func TestScratchResumesAndSharesNothing(t *testing.T) {
-	r := newRig(t, "")
-	scratch, err := OpenScratch(r.ctx, *r.settings, "Próbka")
-	require.NoError(t, err)
-	require.NoError(t, scratch.Feed(r.ctx, []SamplePerson{{PersonID: "10", OrderID: "a", Raw: jan}, {PersonID: "9", OrderID: "a"}}, "", "2"))
-	scratch.Close()
-
-	scratch, err = OpenScratch(r.ctx, *r.settings, "Próbka")
-	require.NoError(t, err)
-	defer scratch.Close()
-	cursor, err := scratch.Cursor(r.ctx)
-	require.NoError(t, err)
-	require.ErrorIs(t, scratch.Feed(r.ctx, nil, "", "2"), consume.ErrCursorMoved)
-	require.NoError(t, scratch.Feed(r.ctx, []SamplePerson{{PersonID: "11", OrderID: "b", Raw: janek}}, cursor, "3"))
-	require.NoError(t, scratch.RunStages(r.ctx))
-
-	var got []string
-	require.NoError(t, scratch.EachPerson(r.ctx, func(id string, customer int64) error {
-		got = append(got, fmt.Sprint(id, ":", customer))
-		return nil
-	}))
-	require.Equal(t, []string{"9:0", "10:1", "11:1"}, got)
-	require.NoError(t, scratch.Drop(r.ctx))
-	require.Zero(t, r.store.Int(`SELECT count(*) FROM pg_tables WHERE tablename LIKE 'identity%'`))
-}
-
-func TestOnlyAnExpiredScratchIsDropped(t *testing.T) {
-	r := newRig(t, "")
-	r.store.Exec(`CREATE SCHEMA sweep_of_the_user; COMMENT ON SCHEMA sweep_of_the_user IS 'Notes'`)
-	open := func(schema string) *Scratch {
-		scratch, err := OpenScratch(r.ctx, *r.settings, schema)
-		require.NoError(t, err)
-		t.Cleanup(scratch.Close)
-		return scratch
-	}
-	expire := func(schema string) {
-		r.store.Exec(`COMMENT ON SCHEMA ` + schema + ` IS '` + expiry(time.Now().Add(-time.Minute)) + `'`)
-	}
-	feed := func(scratch *Scratch, from, to string) {
-		require.NoError(t, scratch.Feed(r.ctx, []SamplePerson{{PersonID: to, OrderID: to, Raw: jan}}, from, to))
-	}
-	feed(open("sweep_abandoned"), "", "1")
-	feed(open("sweep_interrupted"), "", "1")
-	feed(open("sweep_resumed"), "", "1")
-	running := open("sweep_running")
-	for _, schema := range []string{"sweep_abandoned", "sweep_resumed", "sweep_running"} {
-		expire(schema)
-	}
-	feed(running, "", "1")
-	feed(open("sweep_resumed"), "1", "2")
-	require.Equal(t, []string{"sweep_interrupted", "sweep_of_the_user", "sweep_resumed", "sweep_running"},
-		r.store.Strings(`SELECT nspname FROM pg_namespace WHERE nspname LIKE 'sweep%' ORDER BY 1`))
 }

@@ -48,7 +48,8 @@ type database struct {
 // OpenStore prepares the store that the settings name.
 func OpenStore(settings *config.Identity) (*Store, error) { return openStore(settings, "") }
 
-func openStore(settings *config.Identity, schema string) (*Store, error) {
+// ThresholdsOf fills in the thresholds that the settings leave out.
+func ThresholdsOf(settings *config.Identity) (match.Thresholds, error) {
 	thresholds := match.DefaultThresholds()
 	if given := settings.Thresholds.Review; given != nil {
 		thresholds.Review = *given
@@ -57,7 +58,15 @@ func openStore(settings *config.Identity, schema string) (*Store, error) {
 		thresholds.Merge = *given
 	}
 	if thresholds.Merge < thresholds.Review {
-		return nil, fmt.Errorf("identity.thresholds: merge (%g) must be at least review (%g)", thresholds.Merge, thresholds.Review)
+		return thresholds, fmt.Errorf("identity.thresholds: merge (%g) must be at least review (%g)", thresholds.Merge, thresholds.Review)
+	}
+	return thresholds, nil
+}
+
+func openStore(settings *config.Identity, schema string) (*Store, error) {
+	thresholds, err := ThresholdsOf(settings)
+	if err != nil {
+		return nil, err
 	}
 	db, err := pgdb.Open(settings.Store, schema)
 	if err != nil {

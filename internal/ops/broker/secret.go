@@ -39,6 +39,9 @@ func Secret(c *config.Config) (string, error) {
 	return secret, nil
 }
 
+// DataDir returns data_dir, ready for a command to keep a file of its own there.
+func DataDir(c *config.Config) (string, error) { return c.DataDir, prepareDataDir(c.DataDir) }
+
 // prepareDataDir creates data_dir, and must be called before any file is created in it. It refuses to
 // let root write in another user's data_dir, because that user's `run` could not open root's files.
 func prepareDataDir(dir string) error {

@@ -5,6 +5,7 @@ import (
 	"compress/gzip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -15,6 +16,8 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/tailrace/tailrace/config"
+	"github.com/tailrace/tailrace/internal/lib/parallel"
+	"github.com/tailrace/tailrace/processors/identity"
 	"github.com/tailrace/tailrace/processors/identity/person"
 )
 
@@ -39,6 +42,8 @@ func read(t *testing.T, content string, options Options) (*Sample, error) {
 	t.Helper()
 	return ReadFile(writeFile(t, content), &config.Identity{SoldStatus: []string{"Sprzedana"}}, options)
 }
+
+func ordersOf(s *Sample) []identity.RawOrder { return parallel.Map(s.soldOrders(), s.rawOrder) }
 
 func TestSpreadsheetFilesReadAlike(t *testing.T) {
 	encode := func(e encoding.Encoding, text string) string {
@@ -81,7 +86,7 @@ func TestSpreadsheetFilesReadAlike(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			got, err := read(t, c.content, c.Options)
 			require.NoError(t, err)
-			assert.Equal(t, want.persons(want.rows), got.persons(got.rows))
+			assert.Equal(t, ordersOf(want), ordersOf(got))
 		})
 	}
 }
@@ -142,7 +147,8 @@ func TestAFieldInSeveralColumns(t *testing.T) {
 	mapped := &config.PersonMapping{PersonFields: config.PersonFields{Street: []string{"Ulica", "Dom", "Lokal"}}}
 	sample, err := ReadFile(writeFile(t, content), &config.Identity{Persons: mapped}, Options{Columns: map[string]string{"phone": "tel1+tel2"}})
 	require.NoError(t, err)
-	persons := sample.persons(sample.rows)
+	orders := ordersOf(sample)
+	persons := slices.Concat(orders[0].Persons, orders[1].Persons)
 	assert.Equal(t, []string{"Prusa 24a/51", "3 Maja 7"}, []string{persons[0].Street, persons[1].Street})
 	assert.Equal(t, []string{"600312088", person.JoinContacts([]string{"600312088", "225551840"})}, []string{persons[0].Phone, persons[1].Phone})
 }

@@ -1,13 +1,12 @@
 package sweep
 
 import (
-	"context"
 	"encoding/csv"
 	"io"
 	"strconv"
 	"strings"
 
-	"github.com/tailrace/tailrace/processors/identity"
+	"github.com/tailrace/tailrace/processors/identity/bulk"
 	"github.com/tailrace/tailrace/processors/identity/match"
 )
 
@@ -29,7 +28,7 @@ type Summary struct {
 	Incomplete int `json:"incomplete"`
 	Customers  int `json:"customers"`
 	// Reviews is the number of merges that would wait in the review queue.
-	Reviews int64 `json:"reviews"`
+	Reviews int `json:"reviews"`
 	// Columns names the fields that the sample has.
 	Columns []string `json:"columns"`
 	// Quality is nil unless the sample has a truth column.
@@ -46,46 +45,27 @@ type Quality struct {
 	F1          float64 `json:"f1"`
 }
 
-func (s *Sample) collect(ctx context.Context, scratch *identity.Scratch) (*Result, error) {
-	stored := make(map[string]int64, len(s.rows))
-	err := scratch.EachPerson(ctx, func(personID string, customer int64) error {
-		stored[personID] = customer
-		return nil
-	})
-	if err != nil {
-		return nil, err
-	}
-	totals, err := scratch.Customers.Totals(ctx)
-	if err != nil {
-		return nil, err
-	}
-	result := s.result(stored)
-	result.Summary.Reviews = totals.Reviews
-	return result, nil
-}
-
-func (s *Sample) result(stored map[string]int64) *Result {
-	r := &Result{Summary: Summary{Persons: len(s.rows)}, sample: s, customers: make([]int, len(s.rows))}
+func (s *Sample) result(load *bulk.Load) *Result {
+	r := &Result{Summary: Summary{Persons: len(s.rows), Reviews: load.OpenReviews()}, sample: s, customers: make([]int, len(s.rows))}
 	numbers := map[int64]int{}
 	var pairs match.Accuracy[string, int64]
 	labelled := false
 	for i, row := range s.rows {
-		f := row.fields()
-		switch id := stored[f[personID]]; {
-		case !s.sold(&f):
+		switch id, matched := load.CustomerOf(row.field(personID)); {
+		case !s.sold(row):
 			r.Summary.NotSold++
-		case !s.settings.Roles.IsCustomer(s.settings.Roles.Of(f[role])):
+		case !s.settings.Roles.IsCustomer(s.settings.Roles.Of(row.field(role))):
 			r.Summary.OtherRole++
-		case id == 0:
+		case !matched:
 			r.Summary.Incomplete++
 		default:
 			if numbers[id] == 0 {
 				numbers[id] = len(numbers) + 1
 			}
 			r.customers[i] = numbers[id]
-			if f[truth] != "" {
+			if label := row.field(truth); label != "" {
 				labelled = true
-				pairs.Add(f[truth], id)
+				pairs.Add(label, id)
 			}
 		}
 	}
@@ -110,7 +90,7 @@ func (r *Result) WriteCSV(to io.Writer) error {
 		if r.customers[i] != 0 {
 			customer = strconv.Itoa(r.customers[i])
 		}
-		_ = out.Write([]string{escapeFormula(row.fields()[personID]), customer})
+		_ = out.Write([]string{escapeFormula(row.field(personID)), customer})
 	}
 	out.Flush()
 	return out.Error()

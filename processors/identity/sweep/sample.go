@@ -39,20 +39,33 @@ type row struct {
 
 type fields [fieldCount]string
 
-func (f *fields) pack() string { return strings.Join(f[:], "\x00") }
+// fieldSeparator is in no cell: sheet.Rows removes it.
+const fieldSeparator = "\x00"
+
+func (f *fields) pack() string { return strings.Join(f[:], fieldSeparator) }
 
 func (r row) fields() (f fields) {
 	rest := r.packed
 	for i := range f {
-		f[i], rest, _ = strings.Cut(rest, "\x00")
+		f[i], rest, _ = strings.Cut(rest, fieldSeparator)
 	}
 	return f
+}
+
+// field is fields for a caller that needs only one.
+func (r row) field(wanted field) string {
+	rest := r.packed
+	for range wanted {
+		rest = rest[strings.IndexByte(rest, fieldSeparator[0])+1:]
+	}
+	value, _, _ := strings.Cut(rest, fieldSeparator)
+	return value
 }
 
 // Len is the number of persons.
 func (s *Sample) Len() int { return len(s.rows) }
 
-func (s *Sample) sold(f *fields) bool { return !s.layout.has(status) || s.settings.Sold(f[status]) }
+func (s *Sample) sold(r row) bool { return !s.layout.has(status) || s.settings.Sold(r.field(status)) }
 
 // builder makes a Sample of a header and rows, which come from a file or a table.
 type builder struct {
@@ -154,7 +167,7 @@ func (b *builder) finish() (*Sample, error) {
 		if f[gender] != "" && person.ParseGender(f[gender]) == "" {
 			genders.Add(r.line)
 		}
-		if b.sold(&f) {
+		if b.sold(r) {
 			sold++
 		}
 		if b.settings.Roles.Of(f[role]) != config.Participant {

@@ -1,166 +1,123 @@
 // Package sweep tries customer matching on a sample. It reads the sample from a CSV file or a
-// table, and passes it through the live pipeline's own stages in a scratch schema of the store.
+// table, and matches it in memory by the live pipeline's own rules.
 package sweep
 
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
+	"iter"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
-	"github.com/cespare/xxhash/v2"
 	"github.com/rs/zerolog"
 
-	"github.com/tailrace/tailrace/cdc/consume"
+	"github.com/tailrace/tailrace/internal/lib/parallel"
 	"github.com/tailrace/tailrace/processors/identity"
+	"github.com/tailrace/tailrace/processors/identity/bulk"
+	"github.com/tailrace/tailrace/processors/identity/match"
 	"github.com/tailrace/tailrace/processors/identity/person"
 )
 
-// batchSize is how many persons are stored at once. An interruption loses at most that much work.
-const batchSize = 4000
+// Job says how to run a sweep.
+type Job struct {
+	// ResumeDir is an existing folder that keeps the progress until Save succeeds, so that a later Run
+	// of the same sample resumes. If it is empty, nothing is kept.
+	ResumeDir string
+	// Version is the program's. Progress that another version kept is not used, as it may match differently.
+	Version string
+	// Progress is called with the number of persons done, after each round of matching.
+	Progress func(done int)
+	Save     func(*Result) error
+}
 
-// Run matches the sample's persons, calling progress with the number done, and hands the result
-// to save. Until save succeeds the work stays in the store, and a Run of the same sample resumes it.
-func (s *Sample) Run(ctx context.Context, progress func(done int), save func(*Result) error) error {
-	scratch, cursor, err := s.open(ctx)
-	if err != nil {
-		return fmt.Errorf("identity.store: %w", err)
-	}
-	defer scratch.Close()
-
-	err = s.feed(ctx, scratch, cursor, progress)
-	if errors.Is(err, consume.ErrCursorMoved) {
-		return errors.New("another sweep of this sample is running; let it finish")
-	}
-	if err != nil && ctx.Err() != nil {
-		err = errors.New("interrupted")
-	}
-	if err != nil {
-		return fmt.Errorf("%w; the same command will resume", err)
-	}
-	result, err := s.collect(ctx, scratch)
+// Run matches the sample's persons, and hands the result to job.Save.
+func (s *Sample) Run(ctx context.Context, job Job) error {
+	thresholds, err := identity.ThresholdsOf(s.settings)
 	if err != nil {
 		return err
 	}
-	if err := save(result); err != nil {
-		return err
+	file := s.resumeFile(job, thresholds)
+	var load *bulk.Load
+	if state, found := file.read(ctx); found {
+		load = bulk.Resume(s.records(), thresholds, state)
+		zerolog.Ctx(ctx).Info().Int("done", s.done(load)).Msg("resuming an interrupted sweep")
+	} else {
+		load = bulk.New(s.records(), thresholds)
 	}
-	return scratch.Drop(ctx)
-}
-
-// schema names the scratch schema after the file or table, so that a sweep of an edited sample replaces what an earlier one left.
-func (s *Sample) schema() string {
-	return fmt.Sprintf("tailrace_sweep_%016x", xxhash.Sum64String(s.origin))
-}
-
-// cursor says how many persons a sweep has stored, and of which sample and settings.
-type cursor struct {
-	fingerprint string
-	done        int
-}
-
-func (c cursor) String() string {
-	if c.done == 0 {
-		return ""
+	for job.Progress(s.done(load)); load.Pending() > 0; job.Progress(s.done(load)) {
+		if ctx.Err() != nil {
+			return file.explain(errors.New("interrupted"))
+		}
+		load.Round()
+		file.write(ctx, load)
 	}
-	return c.fingerprint + ":" + strconv.Itoa(c.done)
+	if err := job.Save(s.result(load)); err != nil {
+		return file.explain(err)
+	}
+	return file.remove()
 }
 
-// fingerprint is a hash of all that the result depends on: the rows and the settings.
-func (s *Sample) fingerprint() (string, error) {
-	settings, err := json.Marshal([]any{s.settings.Roles, s.settings.Thresholds, s.settings.SoldStatus, s.layout})
-	digest := xxhash.New()
-	_, _ = digest.Write(settings) // a hash cannot fail
+// done gives the load's progress in rows of the sample, of which some have no record.
+func (s *Sample) done(load *bulk.Load) int {
+	return len(s.rows) - len(s.rows)*load.Pending()/max(load.Len(), 1)
+}
+
+// records yields the records of each order. It normalises some thousand orders at a time, on all cores.
+func (s *Sample) records() iter.Seq[[]match.Record] {
+	return func(yield func([]match.Record) bool) {
+		for orders := range slices.Chunk(s.soldOrders(), 4096) {
+			for _, records := range parallel.Map(orders, s.recordsOf) {
+				if !yield(records) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (s *Sample) recordsOf(rows []row) []match.Record {
+	records, _ := s.rawOrder(rows).Records(s.settings.Roles)
+	return records
+}
+
+// soldOrders brings each order's rows together, as they are apart in a sheet sorted by name.
+func (s *Sample) soldOrders() (orders [][]row) {
+	places := map[string]int{}
 	for _, r := range s.rows {
-		_, _ = digest.WriteString(r.packed + "\x00")
-	}
-	return strconv.FormatUint(digest.Sum64(), 16), err
-}
-
-func (s *Sample) open(ctx context.Context) (*identity.Scratch, cursor, error) {
-	fingerprint, err := s.fingerprint()
-	if err != nil {
-		return nil, cursor{}, err
-	}
-	scratch, err := identity.OpenScratch(ctx, *s.settings, s.schema())
-	if err != nil {
-		return nil, cursor{}, err
-	}
-	stored, err := scratch.Cursor(ctx)
-	if err == nil && stored == "" {
-		return scratch, cursor{fingerprint, 0}, nil
-	}
-	if digits, unchanged := strings.CutPrefix(stored, fingerprint+":"); unchanged {
-		done, _ := strconv.Atoi(digits) // cursor.String wrote them
-		zerolog.Ctx(ctx).Info().Int("done", done).Msg("resuming an interrupted sweep")
-		return scratch, cursor{fingerprint, done}, nil
-	}
-	defer scratch.Close()
-	if err != nil {
-		return nil, cursor{}, err
-	}
-	zerolog.Ctx(ctx).Info().Msg("the sample or the settings changed since the interrupted sweep; starting afresh")
-	if err := scratch.Drop(ctx); err != nil {
-		return nil, cursor{}, err
-	}
-	return s.open(ctx)
-}
-
-func (s *Sample) feed(ctx context.Context, scratch *identity.Scratch, at cursor, progress func(int)) error {
-	rows := s.byOrder()
-	for {
-		// The stages run first, to finish what an interrupted run had stored.
-		if err := scratch.RunStages(ctx); err != nil {
-			return err
+		if !s.sold(r) {
+			continue
 		}
-		progress(at.done)
-		if at.done == len(rows) {
-			return nil
+		id := orderOf(r)
+		place, known := places[id]
+		if !known {
+			place, places[id], orders = len(orders), len(orders), append(orders, nil)
 		}
-		next := cursor{at.fingerprint, min(at.done+batchSize, len(rows))}
-		if err := scratch.Feed(ctx, s.persons(rows[at.done:next.done]), at.String(), next.String()); err != nil {
-			return err
-		}
-		at = next
+		orders[place] = append(orders[place], r)
 	}
-}
-
-// byOrder brings each order's rows together, as they are apart in a sheet sorted by name.
-func (s *Sample) byOrder() []row {
-	firstLine := map[string]int{}
-	sortKey := make(map[int]int, len(s.rows))
-	for _, r := range s.rows {
-		f := r.fields()
-		order := orderOf(&f)
-		firstLine[order] = cmp.Or(firstLine[order], r.line)
-		sortKey[r.line] = firstLine[order]
-	}
-	return slices.SortedStableFunc(slices.Values(s.rows), func(a, b row) int { return sortKey[a.line] - sortKey[b.line] })
+	return orders
 }
 
 // orderOf gives a person without an order one of their own.
-func orderOf(f *fields) string { return cmp.Or(f[orderID], "of person "+f[personID]) }
-
-func (s *Sample) persons(rows []row) []identity.SamplePerson {
-	persons := make([]identity.SamplePerson, 0, len(rows))
-	for _, r := range rows {
-		f := r.fields()
-		if !s.sold(&f) {
-			continue
-		}
-		at, _ := time.Parse(time.RFC3339, f[orderedAt]) // zero if there is none
-		persons = append(persons, identity.SamplePerson{
-			PersonID: f[personID], OrderID: orderOf(&f), OrderedAt: at, Role: f[role],
-			Raw: person.Raw{
-				FirstName: f[firstName], LastName: f[lastName], Gender: f[gender], BirthDate: f[birthDate], Email: f[email],
-				Phone: f[phone], Street: f[street], PostalCode: f[postalCode], City: f[city], LDE: f[ldeID],
-			},
-		})
+func orderOf(r row) string {
+	if id := r.field(orderID); id != "" {
+		return id
 	}
-	return persons
+	return "of person " + r.field(personID)
+}
+
+// rawOrder takes the order's date from the last row that has one.
+func (s *Sample) rawOrder(rows []row) identity.RawOrder {
+	order := identity.RawOrder{ID: orderOf(rows[0]), Persons: make([]identity.RawPerson, len(rows))}
+	var date string
+	for i, r := range rows {
+		f := r.fields()
+		date = cmp.Or(f[orderedAt], date)
+		order.Persons[i] = identity.RawPerson{ID: f[personID], Role: s.settings.Roles.Of(f[role]), Raw: person.Raw{
+			FirstName: f[firstName], LastName: f[lastName], Gender: f[gender], BirthDate: f[birthDate], Email: f[email],
+			Phone: f[phone], Street: f[street], PostalCode: f[postalCode], City: f[city], LDE: f[ldeID],
+		}}
+	}
+	order.OrderedAt, _ = time.Parse(time.RFC3339, date) // zero if there is none
+	return order
 }
