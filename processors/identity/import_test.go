@@ -129,11 +129,11 @@ func TestOldIDsReachTheirPersons(t *testing.T) {
 	orders, old := slices.Collect(synth.Orders(synth.Options{Seed: 13, Persons: 2000})), map[int64]int64{}
 	for _, order := range orders {
 		for _, p := range order.Persons {
-			old[p.ID] = int64(p.Truth) + 1
+			old[p.ID] = p.Truth + 1
 			if random.IntN(20) == 0 {
 				old[p.ID] = 1_000_000 + p.ID
 			} else if random.IntN(700) == 0 {
-				old[p.ID] = int64(orders[random.IntN(len(orders))].Persons[0].Truth) + 1
+				old[p.ID] = orders[random.IntN(len(orders))].Persons[0].Truth + 1
 			}
 		}
 	}

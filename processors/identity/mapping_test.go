@@ -1,6 +1,7 @@
 package identity
 
 import (
+	"maps"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -14,9 +15,7 @@ func TestSeveralStatusesColumnsAndAChoiceOfRoles(t *testing.T) {
   persons: {street: [road, house, flat], phone: [mobile, landline], email: [email, work_email]}`)
 	add := func(id, order int64, role, name string, more map[string]any) {
 		row := map[string]any{"order_id": order, "role": role, "first_name": name, "last_name": "Nowak", "gender": "K", "birth_date": "1991-07-12"}
-		for column, value := range more {
-			row[column] = value
-		}
+		maps.Copy(row, more)
 		r.emit(cdc.Update, personsTable, id, row)
 	}
 	r.putOrder(1, "Sprzedana")

@@ -90,3 +90,20 @@ func TestStartingAgainToImportOldIDs(t *testing.T) {
 	a.Start().Wait()
 	require.Equal(t, []string{"500"}, a.analytics.Strings(`SELECT customer_id FROM orders`))
 }
+
+func TestImportsWithPersonsAsColumns(t *testing.T) {
+	t.Parallel()
+	rainbow := testkit.Postgres(t, `
+		CREATE TABLE orders (id text PRIMARY KEY, status text, "Imię" text, "Nazwisko" text, "Płeć" text, "Data urodzenia" date, "E-mail" text, "Tel." text);
+		INSERT INTO orders VALUES ('R/1', 'Sprzedana', `+annaNowak+`)`)
+	a := newMappedAgency(t, rainbow, "orders", `person_columns: [{role: orderer, `+polishNames+`}]`)
+	ids := a.file("ids.csv", "person_id,customer_id\nR/1:orderer,40\nR/2:orderer,30\n")
+	require.Equal(t, int64(1), gjson.Get(a.Run("customer", "import", ids, "--dry-run", "--json"), "comparison.reached").Int())
+	a.Run("customer", "import", ids)
+	a.Run("review", "import", a.file("verdicts.csv", "person_a,person_b,verdict\nR/1:orderer,R/2:orderer,same\n"))
+	a.Start().Wait()
+	rainbow.Exec(`INSERT INTO orders VALUES ('R/2', 'Sprzedana', ` + mariaZielinska + `)`)
+	a.Wait()
+	require.Equal(t, []string{"30", "30"}, a.analytics.Strings(`SELECT customer_id FROM orders`))
+	require.Equal(t, [][]string{{"40", "30"}}, a.analytics.Rows(`SELECT retired_id, customer_id FROM customer_aliases`))
+}
