@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // Engine is the kind of database behind a URL.
@@ -31,6 +32,10 @@ type Source struct {
 	Namespace string `yaml:"-"`
 	// ServerID identifies the binlog reader to MySQL. Zero picks one at random.
 	ServerID uint32 `yaml:"server_id"`
+
+	// index gives a table's place in Tables, by its schema and name.
+	index    map[[2]string]int
+	indexing sync.Once
 }
 
 // Table is a captured table. In the file it is a name, schema.name, or a mapping.
@@ -118,13 +123,20 @@ func (s *Source) DefaultSchema() string {
 	return strings.TrimPrefix(address.Path, "/")
 }
 
-// Table finds a captured table. An empty schema means the default one.
+// Table finds a captured table. An empty schema means the default one. Tables must not change after the first call.
 func (s *Source) Table(schema, name string) (Table, bool) {
-	fallback := s.DefaultSchema()
-	for _, table := range s.Tables {
-		if table.Name == name && cmp.Or(table.Schema, fallback) == cmp.Or(schema, fallback) {
-			return table, true
+	s.indexing.Do(func() {
+		s.index = make(map[[2]string]int, len(s.Tables))
+		defaultSchema := s.DefaultSchema()
+		for i, table := range s.Tables {
+			s.index[[2]string{cmp.Or(table.Schema, defaultSchema), table.Name}] = i
 		}
+	})
+	if schema == "" {
+		schema = s.DefaultSchema()
+	}
+	if i, captured := s.index[[2]string{schema, name}]; captured {
+		return s.Tables[i], true
 	}
 	return Table{}, false
 }
