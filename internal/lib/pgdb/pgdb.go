@@ -20,12 +20,16 @@ import (
 // it finds by hashing, so its cost follows the size of the batch and never that of the table.
 //
 // The two time-outs keep a copy of tailrace that has frozen from holding its locks for ever: see evictStalled.
+//
+// The last line overrides two defaults that are common on a reporting database. A statement time-out would fail a
+// large batch for ever. And with asynchronous commits, a crash of the server would lose rows that count as written.
 const sessionSettings = `
 	SET plan_cache_mode = force_generic_plan; SET jit = off; SET max_parallel_workers_per_gather = 0;
 	SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_nestloop = off; SET enable_mergejoin = off;
 	SET work_mem = '32MB'; SET default_transaction_isolation = 'read committed'; SET timezone = 'UTC';
 	SET application_name = 'tailrace identity';
-	SET lock_timeout = '5s'; SET idle_in_transaction_session_timeout = '15s'`
+	SET lock_timeout = '5s'; SET idle_in_transaction_session_timeout = '15s';
+	SET statement_timeout = 0; SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off'`
 
 // IdleLimit is how long a transaction may wait for its next statement, as sessionSettings have it.
 const IdleLimit = 15 * time.Second

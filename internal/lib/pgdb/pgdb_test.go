@@ -68,3 +68,14 @@ func TestABadURLIsNotQuoted(t *testing.T) {
 	require.Error(t, err)
 	require.NotContains(t, err.Error(), "ret/")
 }
+
+func TestServerDefaultsNeitherCancelNorLoseAWrite(t *testing.T) {
+	for configured, want := range map[string]string{"off": "local", "remote_apply": "remote_apply"} {
+		server := testkit.Postgres(t)
+		server.Exec(`ALTER DATABASE ` + server.Name + ` SET statement_timeout = '5s'; ALTER DATABASE ` + server.Name + ` SET synchronous_commit = ` + configured)
+		var timeout, commit string
+		row := open(t, server.URL).QueryRow(t.Context(), `SELECT current_setting('statement_timeout'), current_setting('synchronous_commit')`)
+		require.NoError(t, row.Scan(&timeout, &commit))
+		require.Equal(t, []string{"0", want}, []string{timeout, commit})
+	}
+}
