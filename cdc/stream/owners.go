@@ -14,6 +14,8 @@ type Owners struct {
 	Sources map[string]Owner `json:"sources"`
 	// Abandoned lists the slots that no source reads any more, and that tailrace has not been able to drop.
 	Abandoned []AbandonedSlot `json:"abandoned,omitempty"`
+	// TornDown holds the ids of the latest installations that tore a source down. One that has no source left is still known by its store.
+	TornDown []string `json:"torn_down,omitempty"`
 
 	// Revision is that of the stored value, or zero if there is none.
 	Revision uint64 `json:"-"`

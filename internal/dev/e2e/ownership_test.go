@@ -214,6 +214,26 @@ func TestANewMachineTakesOverTheStore(t *testing.T) {
 	require.Equal(t, []string{"tailrace_sales_" + a.rainbow.Name}, slotsOf(a.rainbow))
 }
 
+// In a container, each command may run under another host name.
+func TestTeardownAndStartAgainOnAnotherMachine(t *testing.T) {
+	t.Parallel()
+	a := newAgency(t)
+	a.Configure(a.configWithNATS(testkit.InProcessNATS(t)))
+	a.book(1, "Sprzedana", janKowalski)
+	a.book(2, "Sprzedana", annaNowak)
+	a.Start().Wait()
+	id := a.analytics.String("SELECT customer_id FROM orders WHERE id = 1")
+	a.Stop()
+	a.Copy().Run("teardown", "rainbow", "--yes")
+	a.rainbow.Exec("DELETE FROM orders WHERE id = 2")
+
+	a.App = a.Copy()
+	a.Run("check")
+	a.Start()
+	a.expectTravellers("Jan Kowalski 1")
+	require.Equal(t, id, a.analytics.String("SELECT customer_id FROM orders WHERE id = 1"))
+}
+
 func TestAUsersConsumerWithAFollowersName(t *testing.T) {
 	t.Parallel()
 	a, natsURL := newAgency(t), testkit.InProcessNATS(t)

@@ -149,6 +149,9 @@ func (in *Installation) Teardown(ctx context.Context, name string) error {
 		return err
 	}
 	err = in.update(ctx, func(owners *stream.Owners) {
+		if recorded {
+			owners.TornDown = remember(owners.TornDown, owner.Installation)
+		}
 		if delete(owners.Sources, name); !configured {
 			owners.Abandoned = abandon(owners.Abandoned, name, owner)
 		}

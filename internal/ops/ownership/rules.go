@@ -106,7 +106,8 @@ func (v *verdict) warnOfIdleSlots() {
 	}
 }
 
-// recoverID returns the id to use if NATS has none for us: the one from before NATS lost its storage, or a new one.
+// recoverID returns the id to use if NATS has none for us: the one from before NATS lost
+// its storage or our last source was torn down, or else a new one.
 func (e evidence) recoverID() string {
 	id := e.claimed
 	for _, s := range e.sources {
@@ -115,7 +116,7 @@ func (e evidence) recoverID() string {
 		}
 	}
 	for _, store := range e.stores {
-		if store.label.place == e.place {
+		if store.label.place == e.place || slices.Contains(e.owners.TornDown, store.label.installation) {
 			id = cmp.Or(id, store.label.installation)
 		}
 	}
