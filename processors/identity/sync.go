@@ -149,6 +149,7 @@ type state struct {
 func (s analyticsSync) readState(ctx context.Context, tx *storeTx, keys []string) (changes analytics.Changes, held map[string]bool, err error) {
 	st := state{nil, map[string][]member{}, map[int64]int64{}, map[int64]int64{}}
 	orderIDs, customerIDs := splitKeys(keys)
+	changes.ResendAll = func() error { return s.resendAll(ctx) }
 	var mapping string
 	pgdb.Scan(tx.Queue(`SELECT *, (`+selectMapping+`) FROM (`+selectIssuer+`) issuer`), &changes.Issuer.Store, &changes.Issuer.Schema, &changes.Issuer.LastID, &mapping)
 	pgdb.Scan(tx.Queue(`SELECT orders_snapshot + persons_snapshot FROM identity_scanner`), &changes.Snapshots)
@@ -194,6 +195,16 @@ func (s analyticsSync) readState(ctx context.Context, tx *storeTx, keys []string
 	}
 	changes.Aliases, changes.Erased = st.retired(customerIDs)
 	return changes, held, nil
+}
+
+// resendAll makes every order and customer pending. They count as old as the oldest pending work, so that a `wait` for that waits for them too.
+func (s analyticsSync) resendAll(ctx context.Context) error {
+	return s.write(ctx, func(tx *storeTx) error {
+		tx.Queue(`
+			INSERT INTO identity_owed (stage, since, key)
+			SELECT $1, (SELECT least(min(since), now()) FROM identity_owed WHERE stage = $1 AND NOT parked), * FROM (`+allKeys[Analytics]+`) keys`, int16(Analytics))
+		return nil
+	})
 }
 
 func splitKeys(keys []string) (orderIDs []string, customerIDs []int64) {

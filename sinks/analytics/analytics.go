@@ -32,6 +32,9 @@ type Changes struct {
 	// Aliases maps retired ids to current ones. Erased holds ids that have no successor.
 	Aliases map[int64]int64
 	Erased  []int64
+	// ResendAll, if set, is called before a missing table or a dropped column is created.
+	// It must see to it that every order and customer is written again, even after a crash.
+	ResendAll func() error
 	// Next, if set, reads further changes, which are written in the same transaction.
 	Next func() (Changes, error)
 }
@@ -102,6 +105,8 @@ type Sink struct {
 	writers map[string]*pgtable.Writer
 	// describedAt is the state in which the writers were given the source's columns. It is nil if they must be read again.
 	describedAt *schemaVersion
+	// resent says that Changes.ResendAll has been called for the tables and columns that are missing now.
+	resent bool
 }
 
 // Open prepares a sink without connecting yet. describe tells it the source's present columns.
@@ -139,6 +144,11 @@ func (s *Sink) Write(ctx context.Context, read func() (Changes, error)) (Result,
 		err := s.db.Write(ctx, func(tx pgx.Tx) error { return w.run(ctx, tx) })
 		switch {
 		case errors.Is(err, errStartOver), err == nil && w.altered:
+		case errors.Is(err, errLost):
+			if err := w.resendAll(); err != nil {
+				return Result{}, err
+			}
+			s.resent = true
 		case err != nil:
 			return Result{}, fmt.Errorf("write to analytics: %w", s.withRepair(ctx, err, w.tables))
 		default:

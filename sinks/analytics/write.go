@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 
@@ -18,6 +19,8 @@ type write struct {
 	read func() (Changes, error)
 	// startedOverAt is the number of the last page that caused errStartOver.
 	startedOverAt int
+	// resendAll is the Changes.ResendAll that errLost asks for.
+	resendAll func() error
 
 	// The rest is about the latest transaction. altered says that it changed the tables instead of writing rows.
 	tables  map[string]pgtable.Table
@@ -27,6 +30,9 @@ type write struct {
 
 // errStartOver undoes the pages written so far, because a later one needs a table to be altered first.
 var errStartOver = errors.New("a table must be altered first")
+
+// errLost ends the transaction so that Changes.ResendAll can be called, which may take longer than a transaction may idle.
+var errLost = errors.New("a table or a column is missing")
 
 const lockOutOtherCopies = `SELECT pg_advisory_xact_lock(hashtextextended('tailrace analytics ' || current_schema(), 0))`
 
@@ -97,6 +103,11 @@ func (w *write) prepareTables(ctx context.Context, tx pgx.Tx, p *page) error {
 	strangers, err := checkIssuer(ctx, tx, customers, func() (Issuer, error) { return issuer, nil })
 	if err := errors.Join(err, cdc.Refusal(strangers)); err != nil {
 		return err
+	}
+	if !slices.ContainsFunc(tableNames[:], func(name string) bool { return p.layouts[name].Lost() }) {
+		w.sink.resent = false
+	} else if w.resendAll = p.changes.ResendAll; w.resendAll != nil && !w.sink.resent {
+		return errLost
 	}
 	p.layouts[customersTable].Note = issuer.note()
 

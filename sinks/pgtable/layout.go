@@ -166,6 +166,16 @@ func (l *Layout) targetType(f field) Type {
 	return f.Type
 }
 
+// Lost reports whether the table is missing, or somebody has dropped a column
+// that the source has. Alter makes either anew, but empty, so all rows must be written again.
+func (l *Layout) Lost() bool {
+	recorded, _ := l.Table.record()
+	return !l.Table.Exists || slices.ContainsFunc(recorded.Columns, func(c Column) bool {
+		_, inSource := l.bySource[c.Source]
+		return inSource && l.Table.lacks(c)
+	})
+}
+
 // UserColumns returns the table's columns that are not tailrace's.
 func (l *Layout) UserColumns() []StoredColumn {
 	return slices.DeleteFunc(slices.Clone(l.Table.Columns), func(c StoredColumn) bool {

@@ -134,12 +134,20 @@ func (t Table) Note() string {
 // Recorded returns the Definition that the table last followed, with the names that its columns really have.
 // Columns that somebody has dropped since are left out. There is none for a table from before such records were kept.
 func (t Table) Recorded() (recorded Definition, ok bool) {
+	recorded, ok = t.record()
+	recorded.Columns = slices.DeleteFunc(recorded.Columns, t.lacks)
+	return recorded, ok
+}
+
+func (t Table) lacks(c Column) bool {
+	_, exists := t.column(c.Name)
+	return !exists
+}
+
+// record returns the Definition in the table's comment.
+func (t Table) record() (recorded Definition, ok bool) {
 	for line := range strings.Lines(t.Comment) {
 		if record, found := strings.CutPrefix(line, recordPrefix); found && json.Unmarshal([]byte(record), &recorded) == nil {
-			recorded.Columns = slices.DeleteFunc(recorded.Columns, func(c Column) bool {
-				_, exists := t.column(c.Name)
-				return !exists
-			})
 			return recorded, true
 		}
 	}

@@ -69,6 +69,19 @@ func TestRepairReplayRebuildsAnalyticsWhileRunIsDown(t *testing.T) {
 	require.Equal(t, before, everything(a.analytics))
 }
 
+func TestRepairOfADroppedAnalyticsTableOrColumnNeedsNoCommand(t *testing.T) {
+	t.Parallel()
+	a := newAgency(t)
+	a.book(1, "Sprzedana", janKowalski)
+	a.Start().Wait()
+	for i, drop := range []string{"DROP TABLE order_persons", "ALTER TABLE orders DROP amount"} {
+		a.analytics.Exec(drop)
+		a.book(2+i, "Sprzedana", annaNowak)
+		a.Wait()
+		require.Equal(t, []string{"4999.00"}, a.analytics.Strings("SELECT amount FROM orders o JOIN order_persons ON order_id = o.id WHERE o.id = 1"), drop)
+	}
+}
+
 func TestRepairAfterHistoryHasExpired(t *testing.T) {
 	t.Parallel()
 	a := newReviewingAgency(t)
