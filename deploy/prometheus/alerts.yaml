@@ -33,6 +33,14 @@ groups:
           summary: "{{ $labels.part }} has stopped and needs an operator"
           description: "`tailrace status` names the cause and the command that repairs it."
 
+      - alert: TailracePartLeavesSomethingOut
+        expr: max by (job, part) (tailrace_part_problem) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.part }} goes on without a table or some rows"
+          description: "`tailrace status` names them and the fix."
+
       - alert: TailraceStreamFull
         expr: max by (job, part) (tailrace_part_state{state="full"}) == 1
         for: 2m

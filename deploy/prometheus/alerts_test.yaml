@@ -24,3 +24,13 @@ tests:
       - eval_time: 6m
         expr: count by (alertname, part) (ALERTS{alertstate="firing"})
         exp_samples: [{labels: '{alertname="TailracePartNotRunning", part="crawl"}', value: 1}]
+
+  - name: a suspended table alerts although its source is running
+    interval: 1m
+    input_series:
+      - {series: 'tailrace_part_state{job="t", instance="a", part="capture.db", state="running"}', values: 1x4}
+      - {series: 'tailrace_part_problem{job="t", instance="a", part="capture.db"}', values: 0 1x3}
+    promql_expr_test:
+      - eval_time: 4m
+        expr: count by (alertname, part) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="TailracePartLeavesSomethingOut", part="capture.db"}', value: 1}]

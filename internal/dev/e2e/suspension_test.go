@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"net/http"
 	"strings"
 	"testing"
 
@@ -56,6 +57,11 @@ func (s *outboxSite) requireProblem(cause string) {
 			return result.Code != 0 && strings.Contains(result.Stdout+result.Stderr, cause)
 		})
 	}
+	testkit.Eventually(s.t, "the probe and the metrics show the problem", func() bool {
+		health, _ := s.app.Get("/healthz")
+		_, metrics := s.app.Get("/metrics")
+		return health == http.StatusServiceUnavailable && strings.Contains(metrics, `tailrace_part_problem{part="capture.db"} 1`)
+	})
 }
 
 func (s *outboxSite) requireLedger() {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/cdc/stream"
 )
 
@@ -28,7 +29,8 @@ func (m *Monitor) Ready() error {
 	return faults(reports, stream.Running, stream.Standby)
 }
 
-// Health fails if NATS does not answer or a part of this process is failing, held back, stopped or stalled.
+// Health fails if NATS does not answer or a part of this process is failing, held back,
+// stopped or stalled, or goes on only by leaving something out, such as a table that cannot be captured.
 func (m *Monitor) Health(ctx context.Context) error {
 	bus, err := m.Bus()
 	if err != nil {
@@ -43,6 +45,8 @@ func (m *Monitor) Health(ctx context.Context) error {
 		stalled := func(c Consumer) bool { return c.Name == report.Part && c.State == Stalled }
 		if report.State == stream.Running && slices.ContainsFunc(status.Consumers, stalled) {
 			reports[i].State = Stalled
+		} else if report.State == stream.Running && cdc.Refusal(report.Findings) != nil {
+			reports[i].State = "running with a problem"
 		}
 	}
 	return faults(reports, stream.Running, stream.Standby, stream.Starting)

@@ -5,14 +5,16 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/cdc/stream"
 )
 
 // These gauges describe the whole installation, so every copy gives the same values: take their max, not their sum.
 var (
-	healthy   = gauge("healthy", "Whether `tailrace status` finds no problem.")
-	natsUp    = gauge("nats_up", "Whether NATS answers this copy.")
-	partState = gauge("part_state", "1 for the state that a part is in, 0 for the others.", "part", "state")
+	healthy     = gauge("healthy", "Whether `tailrace status` finds no problem.")
+	natsUp      = gauge("nats_up", "Whether NATS answers this copy.")
+	partState   = gauge("part_state", "1 for the state that a part is in, 0 for the others.", "part", "state")
+	partProblem = gauge("part_problem", "Whether a part goes on only by leaving something out, such as a table that cannot be captured.", "part")
 
 	sourceLag      = gauge("source_lag_seconds", "Age of the changes being read or, if none can be, the time since any could.", "source")
 	sourceRetained = gauge("source_retained_bytes", "WAL or binlog that the source holds for tailrace.", "source")
@@ -50,18 +52,20 @@ func (m *Monitor) Collect(out chan<- prometheus.Metric) {
 		return
 	}
 
-	states := map[string]stream.State{}
+	states, problems := map[string]stream.State{}, map[string]bool{}
 	for _, source := range s.Sources {
 		states[stream.CapturePart(source.Name)] = source.State
+		problems[stream.CapturePart(source.Name)] = cdc.Refusal(source.findings) != nil
 		g.source(source)
 	}
 	for _, consumer := range s.Consumers {
 		if consumer.State != External && states[consumer.Name] != Stalled {
-			states[consumer.Name] = consumer.State
+			states[consumer.Name], problems[consumer.Name] = consumer.State, cdc.Refusal(consumer.findings) != nil
 		}
 		g.consumer(consumer)
 	}
 	for part, actual := range states {
+		g.flag(partProblem, problems[part], part)
 		for _, state := range partStates {
 			g.flag(partState, state == actual, part, string(state))
 		}
