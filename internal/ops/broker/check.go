@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"syscall"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -44,10 +45,11 @@ func Check(ctx context.Context, c *config.Config, needs stream.Needs) (findings 
 
 func checkDataDir(c *config.Config) []cdc.Finding {
 	if err := tryDataDir(c); err != nil {
-		return []cdc.Finding{{
-			Problem: fmt.Sprintf("data_dir %s cannot be used: %v", c.DataDir, err),
-			Fix:     "set data_dir to a folder that this user can write to, or run tailrace as the user who owns it",
-		}}
+		fix := "set data_dir to a folder that this user can write to, or run tailrace as the user who owns it"
+		if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+			fix = "free some space on its disk, but delete nothing in data_dir"
+		}
+		return []cdc.Finding{{Problem: fmt.Sprintf("data_dir %s cannot be used: %v", c.DataDir, err), Fix: fix}}
 	}
 	return nil
 }
