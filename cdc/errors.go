@@ -34,9 +34,9 @@ func Gap(format string, args ...any) error {
 	return &GapError{Cause: fmt.Sprintf(format, args...)}
 }
 
-// WrongServer returns a gap that also ends without a snapshot, once the source passes verification again: the url may lead
-// to the wrong server, for example. It is not for a restored server, which could come to pass merely by being written to.
-func WrongServer(format string, args ...any) error {
+// ProvisionalGap returns a gap that also ends without a snapshot, once the source passes verification again. For example, the url
+// may lead to the wrong server, or a privilege may be missing. It is not for a restored server, which could come to pass merely by being written to.
+func ProvisionalGap(format string, args ...any) error {
 	return &GapError{Cause: fmt.Sprintf(format, args...), Recheck: true}
 }
 

@@ -24,6 +24,35 @@ func FindGap(ctx context.Context, s *stream.Stream, settings *config.Source, sou
 	if report, up, err := s.Bus.Parts.Leader(ctx, stream.CapturePart(s.Source)); err != nil || up && report.State == stream.Running {
 		return nil, err
 	}
+	return verifyStream(ctx, s, settings, source)
+}
+
+// CheckGap returns a finding if capture cannot go on until the operator acts on a gap. It changes nothing.
+func CheckGap(ctx context.Context, s *stream.Stream, settings *config.Source, source Source) ([]cdc.Finding, error) {
+	if request, err := s.Requests().Load(ctx); err != nil || request.RepairsGap {
+		return nil, err
+	}
+	gap, err := s.Requests().Gap(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// While capture is up, the record is its present view. Otherwise a gap may have opened since, or a provisional one ended.
+	_, up, err := s.Bus.Parts.Leader(ctx, stream.CapturePart(s.Source))
+	if err == nil && !up && (gap == nil || gap.Recheck) {
+		gap, err = verifyStream(ctx, s, settings, source)
+	}
+	if gap == nil {
+		return nil, err
+	}
+	fix := "to read the tables afresh, run: tailrace snapshot " + settings.Name
+	if gap.Recheck {
+		fix = "remove the cause if you can, which loses nothing; otherwise, " + fix
+	}
+	return []cdc.Finding{{Problem: "capture cannot get past a gap: " + gap.Cause, Fix: fix}}, err
+}
+
+// verifyStream asks the source whether its log continues the stream, and returns the gap if it does not.
+func verifyStream(ctx context.Context, s *stream.Stream, settings *config.Source, source Source) (*cdc.GapError, error) {
 	from, err := ResumePoint(ctx, s, settings)
 	if errors.Is(err, stream.ErrNoStream) {
 		from, err = Resume{Unused: true}, nil

@@ -16,8 +16,8 @@ type Source interface {
 	Check(ctx context.Context) ([]cdc.Finding, error)
 	// Describe returns the configured tables that exist, with all their columns.
 	Describe(ctx context.Context) ([]cdc.TableInfo, error)
-	// Verify returns a cdc.Gap if the log cannot be read from that point, or a cdc.WrongServer
-	// if the log may be intact on a server other than this one. It changes nothing.
+	// Verify returns a cdc.Gap if the log cannot be read from that point, or a cdc.ProvisionalGap
+	// if the changes may yet be had, as from another server. It changes nothing.
 	Verify(ctx context.Context, from Resume) error
 	// Open prepares to read the log. Without a log position it starts afresh at the present,
 	// replacing whatever an earlier start left on the server.

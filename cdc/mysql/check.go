@@ -35,6 +35,9 @@ func (s *Source) Check(ctx context.Context) ([]cdc.Finding, error) {
 		return nil, err
 	}
 	defer db.Close()
+	if err := s.attachment.Confirm(srv.instance()); err != nil {
+		return nil, err
+	}
 	if finding, ok := srv.unusable(); ok {
 		return []cdc.Finding{finding}, nil
 	}
@@ -122,7 +125,7 @@ func (c *checker) checkLog(ctx context.Context) error {
 		}
 	}
 	// An open reader has shown that this works, and MariaDB writes a line to its error log for every dump.
-	if c.source.openReaders.Load() > 0 {
+	if c.source.attachment.Open() {
 		return nil
 	}
 	return c.checkDump(ctx)

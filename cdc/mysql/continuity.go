@@ -65,12 +65,12 @@ func (c continuity) checkReached(ctx context.Context) error {
 	switch position := c.start.position.(type) {
 	case *filePosition:
 		if position.server != c.server.identity() {
-			return cdc.WrongServer("the stream was read from server %s and this is %s; only with GTIDs can capture move to another server",
+			return cdc.ProvisionalGap("the stream was read from server %s and this is %s; only with GTIDs can capture move to another server",
 				position.server, c.server.identity())
 		}
 	case *gtidPosition:
 		if position.flavor != c.server.flavor() {
-			return cdc.WrongServer("the stream was read from a %s server, and this is %s", position.flavor, c.server.flavor())
+			return cdc.ProvisionalGap("the stream was read from a %s server, and this is %s", position.flavor, c.server.flavor())
 		}
 		published := position.set.String() + "," + c.from.Tx
 		if c.server.mariaDB {
@@ -119,7 +119,7 @@ func missingTransactions(which string, own bool) error {
 	if own {
 		return cdc.Gap(cause, which)
 	}
-	return cdc.WrongServer(cause, which)
+	return cdc.ProvisionalGap(cause, which)
 }
 
 func (c continuity) checkAnchor(ctx context.Context) error {

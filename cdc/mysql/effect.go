@@ -2,6 +2,7 @@ package mysql
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/tailrace/tailrace/cdc"
@@ -27,7 +28,13 @@ func (s *scanner) statement(ctx context.Context, q query) (err error) {
 		temporary: s.temporary.bySession[q.session], sessionSpecific: q.sessionSpecific,
 	}
 	var targets []cdc.TableName
+	named := map[cdc.TableName]bool{}
 	for _, e := range parsed.effects() {
+		if e.action == written {
+			for _, table := range s.tables.matching(e.table) {
+				named[table] = true
+			}
+		}
 		if e.action == written || e.action == temporaryWritten && mayCallFunction(tokens, e.table) {
 			targets = append(targets, e.table)
 		}
@@ -35,7 +42,8 @@ func (s *scanner) statement(ctx context.Context, q query) (err error) {
 			return err
 		}
 	}
-	if len(s.tables.names) == 0 || !slices.ContainsFunc(targets, belongsToApplication) {
+	// A table that the statement names is read again anyway, so only the others can be changed unseen.
+	if len(named) == len(s.tables.names) || !slices.ContainsFunc(targets, belongsToApplication) {
 		return nil
 	}
 	return s.ruleOutIndirect(ctx, q, targets, tokens)
@@ -54,9 +62,6 @@ func (s *scanner) record(owner session, e effect) error {
 		return nil
 	}
 	for _, table := range captured {
-		if e.action == written {
-			return cdc.Gap("at %s, table %s was changed by a session that logs statements instead of rows; binlog_format must be ROW", s.tx.start, table)
-		}
 		onTable := e
 		onTable.table = table
 		if err := s.onChange(s.tx, change{step: s.tx.steps, effect: &onTable}); err != nil {
@@ -71,6 +76,8 @@ func (r *reader) apply(ctx context.Context, e effect) error {
 	switch e.action {
 	case rowsUnlogged:
 		return r.w.Resync(ctx, e.table)
+	case written:
+		return r.w.Suspend(missingChange(e.table, "table %s was changed by a session that logs statements instead of rows; binlog_format must be ROW", e.table))
 	case versioned:
 		return r.w.Suspend(&cdc.TableError{Finding: systemVersioned(e.table)})
 	case altered:
@@ -91,6 +98,15 @@ func (r *reader) apply(ctx context.Context, e effect) error {
 		return r.w.Refresh(ctx, e.table)
 	}
 	return nil
+}
+
+// missingChange returns the cdc.TableError for a change that the log has in a form that does not tell its rows.
+// The table is read again to make up for it, and its other changes are still published meanwhile.
+func missingChange(table cdc.TableName, problem string, args ...any) error {
+	return &cdc.TableError{Finding: cdc.Finding{
+		Table: table, LogIncomplete: true, Problem: fmt.Sprintf(problem, args...),
+		Fix: "see that `tailrace check` passes, and that no session overrides the server's binlog settings; a session keeps those that it began with",
+	}}
 }
 
 // alter reports a change of a table's definition, so that capture compares the table with the catalog.

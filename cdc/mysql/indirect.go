@@ -51,7 +51,7 @@ func (s *scanner) ruleOutIndirect(ctx context.Context, q query, targets []cdc.Ta
 		switch {
 		case writers != nil:
 		case q.databases != nil || slices.ContainsFunc(databases, captured):
-			gap := cdc.WrongServer(cause+". If it did not, %s lets tailrace see that and go on", s.tx.start, "a trigger, view or function", grant)
+			gap := cdc.ProvisionalGap(cause+". If it did not, %s lets tailrace see that and go on", s.tx.start, "a trigger, view or function", grant)
 			return &grantNeededError{gap, database}
 		case !known:
 			zerolog.Ctx(ctx).Warn().Stringer("at", s.tx.start).Str("fix", grant).
@@ -61,7 +61,7 @@ func (s *scanner) ruleOutIndirect(ctx context.Context, q query, targets []cdc.Ta
 	return nil
 }
 
-// grantNeededError is a gap that a GRANT on a database may end. It wraps a cdc.WrongServer,
+// grantNeededError is a gap that a GRANT on a database may end. It wraps a cdc.ProvisionalGap,
 // which is the kind of gap that capture leaves by itself once Verify passes.
 type grantNeededError struct {
 	error

@@ -93,7 +93,7 @@ func parseTableMap(flavor string, format, body []byte) (*replication.TableMapEve
 func (l *layouts) build(ctx context.Context, name cdc.TableName, tableMap *replication.TableMapEvent) (*layout, error) {
 	names := tableMap.ColumnNameString()
 	if len(names) == 0 {
-		return nil, cdc.Gap("a change of %s was logged without column names; binlog_row_metadata must be FULL", name)
+		return nil, missingChange(name, "a change of %s was logged without column names; binlog_row_metadata must be FULL", name)
 	}
 	columns, err := l.columns(ctx, name, tableMap)
 	if err != nil {

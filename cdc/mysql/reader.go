@@ -1,6 +1,7 @@
 package mysql
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -43,12 +44,17 @@ type reader struct {
 	defined []capture.Definition
 	altered atomic.Bool
 
+	// resets belongs to Inspect.
+	resets resetWatch
+
 	// Stream changes these while it holds mu, and may read them without it.
 	mu    sync.Mutex
 	state readerState
 	// passed is the point up to which every change is in the stream, and latest the last transaction that has begun.
 	passed coordinates
 	latest gtid
+	// passedPosition is the log position at passed.
+	passedPosition string
 	// moved is closed when passed changes. It is nil while nobody waits for that.
 	moved chan struct{}
 }
@@ -59,7 +65,7 @@ func (r *reader) LogPosition() string { return r.from }
 func (r *reader) Release(string) {}
 
 func (r *reader) Close() {
-	r.source.openReaders.Add(-1)
+	r.source.attachment.Set("")
 	_ = r.db.Close()
 }
 
@@ -169,12 +175,13 @@ func (r *reader) advance(s *scanner, ended bool, record func(logPosition string)
 	if err != nil {
 		return err
 	}
-	if err := record(r.state.String()); err != nil {
+	position := r.state.String()
+	if err := record(position); err != nil {
 		return err
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.passed = s.at
+	r.passed, r.passedPosition = s.at, position
 	if r.moved != nil {
 		close(r.moved)
 		r.moved = nil
@@ -190,6 +197,8 @@ func (r *reader) publish(ctx context.Context, s *scanner, tx *transaction) error
 			r.w.Step()
 		}
 		switch {
+		case c.effect != nil && c.effect.action == written: // no rollback undoes it in an engine such as MyISAM
+			return r.apply(ctx, *c.effect)
 		case tx.isUndone(c.step):
 			return nil
 		case c.layout == nil:
@@ -269,12 +278,16 @@ func (r *reader) watch(target coordinates) <-chan struct{} {
 	return r.moved
 }
 
-// Inspect returns the bytes of binlog that are still to be read.
+// Inspect returns the bytes of binlog that are still to be read, or a gap if the binlogs were reset meanwhile.
 func (r *reader) Inspect(ctx context.Context, _ *capture.Writer) (unread int64, err error) {
 	r.mu.Lock()
-	passed := r.passed
+	passed, position := r.passed, r.passedPosition
 	r.mu.Unlock()
-	err = r.withConn(ctx, func(conn *sql.Conn) error {
+	var now logEnd
+	err = r.withConn(ctx, func(conn *sql.Conn) (err error) {
+		if now, err = r.server.logEnd(ctx, conn); err != nil {
+			return err
+		}
 		files, err := logFiles(ctx, conn)
 		for _, end := range files {
 			if end.file == passed.file {
@@ -285,7 +298,10 @@ func (r *reader) Inspect(ctx context.Context, _ *capture.Writer) (unread int64, 
 		}
 		return err
 	})
-	return unread, err
+	if err := cmp.Or(r.source.attachment.Err(), err); err != nil {
+		return 0, err
+	}
+	return unread, r.ruleOutReset(ctx, progress{passed, position}, now.coordinates)
 }
 
 // withConn lends a connection that is known to lead to the server whose log is being read.

@@ -197,8 +197,8 @@ func (d *rowsDecoder) publish(w *capture.Writer, c change) error {
 	if _, unfit := errors.AsType[*cdc.TableError](err); unfit {
 		return w.Suspend(err)
 	}
-	if err != nil && !w.Suspended(d.table.Name) {
-		return cdc.Gap("a change of %s cannot be read: %v", d.table.Name, err)
+	if err != nil {
+		return w.Suspend(missingChange(d.table.Name, "a change of %s cannot be read: %v", d.table.Name, err))
 	}
 	return nil
 }

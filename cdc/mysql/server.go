@@ -33,7 +33,7 @@ type server struct {
 
 func inspectServer(ctx context.Context, db mysqlcatalog.Querier) (server, error) {
 	variables, err := showValues(ctx, db, `SHOW GLOBAL VARIABLES WHERE Variable_name IN (
-		'version', 'server_id', 'server_uuid', 'gtid_mode', 'lower_case_table_names', 'log_bin', 'sync_binlog',
+		'version', 'hostname', 'port', 'server_id', 'server_uuid', 'gtid_mode', 'lower_case_table_names', 'log_bin', 'sync_binlog',
 		'binlog_format', 'binlog_row_image', 'binlog_row_metadata', 'binlog_row_value_options', 'binlog_order_commits',
 		'binlog_expire_logs_seconds', 'expire_logs_days', 'binlog_expire_logs_auto_purge', 'log_slave_updates', 'log_replica_updates',
 		'innodb_native_foreign_keys', 'basedir', 'aurora_version', 'wsrep_on', 'wsrep_node_name')`)
@@ -72,6 +72,11 @@ func (s server) identityVariable() string {
 }
 
 func (s server) identity() string { return s.variables[s.identityVariable()] }
+
+// instance tells this server from any other that is running, even from a copy of its disk, which has the same identity.
+func (s server) instance() string {
+	return s.identity() + "@" + s.variables["hostname"] + ":" + s.variables["port"]
+}
 
 // binlogOwner tells this server's binlog files from those of any other. The nodes of a Galera cluster may share a server_id, but not their files.
 func (s server) binlogOwner() string {

@@ -43,8 +43,7 @@ type Source struct {
 	bufferLimit int
 	// readTimeout is how long the server may send nothing, not even a heartbeat.
 	readTimeout time.Duration
-	// openReaders counts the readers that have not been closed.
-	openReaders atomic.Int32
+	attachment  capture.Attachment
 	// grantNeeded is the gap at which the last reader stopped, if a GRANT can end it.
 	grantNeeded atomic.Pointer[grantNeededError]
 }
@@ -110,7 +109,7 @@ func (s *Source) Open(ctx context.Context, from capture.Resume) (capture.Reader,
 		_ = db.Close()
 		return nil, err
 	}
-	s.openReaders.Add(1)
+	s.attachment.Set(srv.instance())
 	s.grantNeeded.Store(nil)
 	return &reader{
 		source:      s,
@@ -121,6 +120,7 @@ func (s *Source) Open(ctx context.Context, from capture.Resume) (capture.Reader,
 		binlogOwner: srv.binlogOwner(),
 		from:        start.String(),
 		resumed:     from.Tx,
+		resets:      resetWatch{last: progress{start.anchor.end, start.String()}},
 		state:       start,
 		chunkRows:   map[cdc.TableName]int{},
 	}, nil

@@ -144,6 +144,24 @@ func TestServerConfiguration(t *testing.T) {
 		assert.Equal(t, []string{"c1", "d1", "c2"}, p.changes())
 	})
 
+	t.Run("a change that the log does not have as whole rows", func(t *testing.T) {
+		db, _ := newDB(t, simpleTable, "CREATE TABLE outbox LIKE t; INSERT INTO t VALUES (0, 0)")
+		p := newPipe(t, db.URL, "t", "outbox").start().sync()
+		var passed []string
+		for i, c := range [][2]string{
+			{"binlog_format = STATEMENT", "binlog_format = ROW"},
+			{"binlog_row_image = MINIMAL", "binlog_row_image = FULL"},
+			{"GLOBAL binlog_row_metadata = MINIMAL", "GLOBAL binlog_row_metadata = FULL"},
+		} {
+			db.Exec(fmt.Sprintf(`SET %s; UPDATE t SET id = id + 1; SET %s; INSERT INTO outbox VALUES (1, 0); DELETE FROM outbox;
+				INSERT INTO t VALUES (%d, 0); DELETE FROM t WHERE id = %[3]d`, c[0], c[1], 100+i))
+			passed = append(passed, "c1", "d1")
+			assert.Equal(t, map[string]bool{fmt.Sprint(i + 1): true}, p.ids("t"), c[0])
+			assert.Contains(t, p.changesOf("t"), fmt.Sprint("c", 100+i), "the table's other changes are kept")
+			assert.Equal(t, passed, p.changesOf("outbox"), c[0])
+		}
+	})
+
 	t.Run("an account that cannot capture", func(t *testing.T) {
 		db, url := newDB(t, simpleTable)
 		db.Exec("REVOKE SELECT ON t FROM " + db.Name + "; GRANT SELECT (id) ON t TO " + db.Name)

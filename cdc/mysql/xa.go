@@ -51,6 +51,8 @@ func (r *reader) committedBy(ctx context.Context, tx *transaction) (*transaction
 	case xaRolledBack:
 		r.prepared.take(tx.xid)
 	case rolledBack:
+		tx.undone = []span{{0, tx.steps}}
+		return tx, nil
 	}
 	return nil, nil
 }

@@ -20,6 +20,9 @@ func (s *Source) Check(ctx context.Context) (findings []cdc.Finding, err error) 
 		if err != nil {
 			return err
 		}
+		if err := s.attachment.Confirm(srv.Started); err != nil {
+			return err
+		}
 		if srv.Version < oldestVersion {
 			findings = []cdc.Finding{refuse("upgrade PostgreSQL", "the server is version %d, and tailrace needs 14 or later", srv.Version/1_00_00)}
 			return nil

@@ -55,7 +55,7 @@ func resumeLSN(from capture.Resume) (pglogrepl.LSN, error) {
 	position := cmp.Or(from.Tx, from.LogPosition)
 	lsn, err := parsePosition(position)
 	if err != nil {
-		return 0, cdc.WrongServer("the stream ends at %q, which is not a PostgreSQL position", position)
+		return 0, cdc.ProvisionalGap("the stream ends at %q, which is not a PostgreSQL position", position)
 	}
 	return lsn, nil
 }
@@ -69,7 +69,7 @@ func (s *Source) Verify(ctx context.Context, from capture.Resume) error {
 		case err != nil:
 			return err
 		case from.Unused && slot != nil:
-			return cdc.WrongServer("slot %s exists but the stream is empty: NATS's storage was lost, or another tailrace has a source of this name", s.slot)
+			return cdc.ProvisionalGap("slot %s exists but the stream is empty: NATS's storage was lost, or another tailrace has a source of this name", s.slot)
 		case from.LogPosition == "":
 			return nil
 		}
@@ -96,7 +96,7 @@ func (s *Source) verifySlot(slot *slot, from capture.Resume) error {
 	case err != nil:
 		return err
 	case slot == nil:
-		return cdc.WrongServer("slot %s is gone: it was dropped, or the server was replaced without it", s.slot)
+		return cdc.ProvisionalGap("slot %s is gone: it was dropped, or the server was replaced without it", s.slot)
 	case slot.Lost:
 		return cdc.Gap("the server has given up slot %s and removed its WAL, most likely at max_slot_wal_keep_size", s.slot)
 	case slot.Confirmed > lsn:
@@ -184,7 +184,7 @@ func planProof(from capture.Resume, confirmed pglogrepl.LSN, server timelines, w
 	last, err := parsePosition(position)
 	switch {
 	case err != nil:
-		return proof{}, cdc.WrongServer("the stream's last transaction is %q, which is not one of PostgreSQL", from.Last.ID)
+		return proof{}, cdc.ProvisionalGap("the stream's last transaction is %q, which is not one of PostgreSQL", from.Last.ID)
 	case strings.HasPrefix(from.Last.ID, slotCreated) && confirmed < last:
 		return proof{}, restored("the slot is older than the one that was created for this stream at %s", position)
 	case position != from.Last.ID || confirmed > last: // there is no transaction to meet again

@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -22,7 +23,7 @@ const nothingToFix = "nothing, unless `tailrace check` reports the table"
 // Inspect compares the catalog with the tables' notes, to find the changes that the log does not carry.
 func (r *reader) Inspect(ctx context.Context, w *capture.Writer) (int64, error) {
 	now, err := r.observe(ctx)
-	if err != nil {
+	if err := cmp.Or(r.attachment.Err(), err); err != nil {
 		return 0, err
 	}
 	var (

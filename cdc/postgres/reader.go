@@ -62,6 +62,7 @@ func (s *Source) Open(ctx context.Context, from capture.Resume) (capture.Reader,
 		r.Close()
 		return nil, err
 	}
+	s.attachment.Set(r.server.Started)
 	return r, nil
 }
 
@@ -122,6 +123,7 @@ func (r *reader) follow(tables []table) error {
 func (r *reader) LogPosition() string { return r.log.timelines.logPosition(r.start) }
 
 func (r *reader) Close() {
+	r.attachment.Set("")
 	if r.log != nil {
 		r.log.close()
 	}

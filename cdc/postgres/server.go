@@ -12,6 +12,8 @@ import (
 
 // server holds the settings and privileges that capture depends on.
 type server struct {
+	// Started is when the server process started, which tells it from any other, even from a copy of its disk.
+	Started  string
 	Version  int
 	User     string
 	Database string
@@ -54,7 +56,7 @@ func (s server) logs(c column) bool {
 
 func loadServer(ctx context.Context, db querier) (server, error) {
 	rows, _ := db.Query(ctx, `
-		SELECT current_setting('server_version_num')::int, current_user::text, current_database()::text,
+		SELECT pg_postmaster_start_time()::text, current_setting('server_version_num')::int, current_user::text, current_database()::text,
 		       getdatabaseencoding()::text, pg_encoding_max_length(pg_char_to_encoding(getdatabaseencoding())) > 1,
 		       current_setting('wal_level'), coalesce(current_setting('max_slot_wal_keep_size', true), ''),
 		       current_setting('max_wal_senders')::int, current_setting('max_replication_slots')::int,
@@ -65,7 +67,7 @@ func loadServer(ctx context.Context, db querier) (server, error) {
 		           SELECT FROM pg_roles WHERE rolname = 'rds_replication' AND pg_has_role(oid, 'MEMBER')),
 		       has_database_privilege(current_database(), 'CREATE'), CASE WHEN rolsuper THEN -1 ELSE rolconnlimit END,
 		       ARRAY(SELECT oid::regprocedure::text FROM pg_proc
-		              WHERE proname IN ('pg_logical_emit_message', 'pg_create_logical_replication_slot', 'pg_drop_replication_slot', 'pg_terminate_backend')
+		              WHERE proname IN ('pg_logical_emit_message', 'pg_create_logical_replication_slot', 'pg_drop_replication_slot', 'pg_terminate_backend', 'pg_control_system')
 		                AND pronamespace = 'pg_catalog'::regnamespace AND NOT has_function_privilege(oid, 'EXECUTE') ORDER BY 1),
 		       ARRAY(SELECT rolname::text FROM pg_roles WHERE rolname = ANY ($1)),
 		       current_setting('allow_alter_system', true) IS DISTINCT FROM 'off'

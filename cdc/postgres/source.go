@@ -37,6 +37,7 @@ type recent struct {
 	// proven is the end of the stream that Verify has just found the log to continue, or nil.
 	proven      atomic.Pointer[capture.Resume]
 	lastFailure atomic.Pointer[decodingFailure]
+	attachment  capture.Attachment
 }
 
 // New parses the source's URL. It does not connect.

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/capture"
 	"github.com/tailrace/tailrace/internal/ops/broker"
 	"github.com/tailrace/tailrace/internal/ops/check"
 	"github.com/tailrace/tailrace/internal/ops/ownership"
@@ -25,6 +26,9 @@ func checkCommand(a *app) *cobra.Command {
 		RunE: a.action(func(ctx context.Context, _ []string) error {
 			nats := check.Subject{Name: "nats", Check: a.checkNATS}
 			results := check.All(ctx, append([]check.Subject{nats}, a.subjects(nil, nil)...))
+			if a.bus != nil && !results[0].Failed() {
+				a.addGaps(ctx, results[1:])
+			}
 			err := printAs(asJSON, results, func(results []check.Result) {
 				for _, result := range results {
 					fmt.Print(result.Text())
@@ -53,4 +57,17 @@ func (a *app) checkNATS(ctx context.Context) ([]cdc.Finding, error) {
 	}
 	ofOwner, err := a.owner.Check(ctx)
 	return append(findings, ofOwner...), cmp.Or(err, a.owner.VerifyConsumerNames(ctx))
+}
+
+// addGaps tests, for each source that has passed so far, that its log continues its stream. results begins with the sources, in order.
+func (a *app) addGaps(ctx context.Context, results []check.Result) {
+	for i, name := range a.config.SourceNames() {
+		if results[i].Failed() {
+			continue
+		}
+		findings, err := capture.CheckGap(ctx, a.bus.Stream(name), a.config.Sources[name], a.sources[name])
+		if results[i].Findings = append(results[i].Findings, findings...); err != nil {
+			results[i].Error = err.Error()
+		}
+	}
 }

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -41,12 +42,42 @@ func TestGapIsRepairedOnlyByARequestOfSomebodyWhoSawIt(t *testing.T) {
 	app.Stop()
 	require.NotContains(t, app.Run("snapshot", "db"), "has a gap")
 	loseSlot()
+	requireRefused(t, app, "tailrace snapshot db", "check")
 	app.Start().AwaitLog("is gone")
+	requireRefused(t, app, "tailrace snapshot db", "check")
 	require.Zero(t, countOps(app.Tail("db"), "t"), "the earlier request is no consent to give up changes")
 	l.requireRepairedBySnapshot(app, "is gone")
 
 	app.Stop()
+	app.Run("check")
 	loseSlot()
 	require.Contains(t, app.Run("snapshot", "db"), "has a gap", "the command finds a gap that capture has not met yet")
+	app.Run("check")
 	l.requireConverged(app.Start())
+}
+
+// A backup is restored to a new server, and the address is switched to it while the old one stays up.
+func TestGapWhenTheAddressMovesAndTheOldServerStaysUp(t *testing.T) {
+	onBothEngines(t, func(t *testing.T, engine devdb.Engine) {
+		l := newLedger(t, engine)
+		l.insert(3, 1)
+		restored := testkit.NamedDB(t, testkit.PrivateServer(t, engine), l.Name, ledgerTable)
+		user := "mover_" + l.Name
+		for _, db := range []*testkit.DB{l.DB, restored} {
+			if engine == devdb.Postgres {
+				db.Exec("CREATE ROLE " + user + " SUPERUSER LOGIN PASSWORD 'same'")
+			} else {
+				db.Exec("CREATE USER " + user + " IDENTIFIED BY 'same'; GRANT ALL ON *.* TO " + user)
+			}
+		}
+		proxy := testkit.NewProxy(t, strings.Replace(l.URL, devdb.User+":"+l.Server.Password, user+":same", 1))
+		app := testkit.NewApp(t, ledgerConfig(proxy.URL, "")).Start()
+		app.Wait()
+
+		proxy.Redirect(restored.Server.Addr)
+		l.DB = restored
+		l.insert(2, 1)
+		require.NotZero(t, app.Try("wait", "--timeout", "2s").Code)
+		l.requireRepairedBySnapshot(app, "tailrace snapshot db")
+	})
 }

@@ -30,7 +30,7 @@ type hazard struct {
 	steps     map[string][]hazardStep
 	events    []string
 	reads     string
-	gap       string
+	lost      string
 	inspect   func(t *testing.T, stream []gjson.Result)
 
 	db       *testkit.DB
@@ -54,7 +54,7 @@ func parseHazard(name, text string) *hazard {
 		case comment == "running", comment == "stopped":
 			phase = comment
 		case directive == "lost:":
-			phase, h.gap = "lost", value
+			phase, h.lost = "lost", value
 		case directive == "reads:":
 			h.reads = value
 		case directive == "only:":

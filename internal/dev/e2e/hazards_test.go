@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -62,13 +63,12 @@ func runHazards(t *testing.T, server *devdb.Server, types []typeCase) {
 	for _, h := range hazards {
 		h.play(t, "lost")
 	}
+	app.Wait()
 	for _, h := range hazards {
-		if h.gap != "" {
-			awaitGap(t, app, h.name, h.gap)
-			app.Run("snapshot", h.name, "--no-wait")
+		if h.lost != "" {
+			assert.Regexp(t, h.db.Name+".*"+regexp.QuoteMeta(h.lost), app.Log())
 		}
 	}
-	app.Wait()
 
 	streams := map[string][]gjson.Result{}
 	for _, h := range hazards {
@@ -80,18 +80,6 @@ func runHazards(t *testing.T, server *devdb.Server, types []typeCase) {
 		stream := streams[h.name]
 		fresh := app.Tail(h.name)[len(stream):]
 		t.Run(h.name, func(t *testing.T) { h.judge(t, stream, fresh) })
-	}
-}
-
-// awaitGap waits until a source has stopped for the cause, and has named the repair.
-func awaitGap(t *testing.T, app *testkit.App, source, cause string) {
-	t.Helper()
-	repair := "tailrace snapshot " + source + `"`
-	app.AwaitLog(repair)
-	for line := range strings.Lines(app.Log()) {
-		if strings.Contains(line, repair) {
-			assert.Contains(t, line, cause)
-		}
 	}
 }
 

@@ -20,9 +20,8 @@ type Proxy struct {
 	Addr string // host:port of the proxy
 	URL  string // the server's URL with the proxy's address in it
 
-	target string
-
 	mu       sync.Mutex
+	target   string
 	resumed  *sync.Cond
 	stalled  bool
 	refusing bool
@@ -57,6 +56,13 @@ func NewProxy(t testing.TB, serverURL string) *Proxy {
 		p.Resume()
 	})
 	return p
+}
+
+// Redirect sends new connections to the server at another host:port. The open ones stay with the old server, as after a change in DNS.
+func (p *Proxy) Redirect(addr string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.target = addr
 }
 
 // Cut closes the open connections, and drops any data that Stall has held back. New connections succeed.
@@ -99,7 +105,10 @@ func (p *Proxy) serve(client net.Conn) {
 		return
 	}
 	defer p.unregister(client)
-	server, err := net.Dial("tcp", p.target)
+	p.mu.Lock()
+	target := p.target
+	p.mu.Unlock()
+	server, err := net.Dial("tcp", target)
 	if err != nil {
 		time.Sleep(refusalDelay)
 		return
