@@ -58,6 +58,7 @@ const (
 	roleDetail
 	orderedAtDetail
 	partyDetail // all co-travellers together
+	furtherNamesDetail
 	detailCount
 )
 
@@ -73,6 +74,11 @@ type memberHashes struct {
 // shares reports whether both have a detail, and the same.
 func (h *memberHashes) shares(other *memberHashes, detail int) bool {
 	return h.details[detail] != 0 && h.details[detail] == other.details[detail]
+}
+
+// differs reports whether both have a detail, and not the same.
+func (h *memberHashes) differs(other *memberHashes, detail int) bool {
+	return h.details[detail] != 0 && other.details[detail] != 0 && !h.shares(other, detail)
 }
 
 // hashKey is the store's secret. Hashes are stored, so what goes into them must not change.
@@ -94,7 +100,7 @@ func (k hashKey) hashes(m *member) memberHashes {
 	p := m.decoded()
 	h := memberHashes{lookup: k.lookup(&p), data: k.data(m)}
 	texts := [detailCount]string{
-		surnameDetail: p.Keys.Last, loyaltyDetail: p.LDE, emailDetail: p.Email, phoneDetail: p.Phone,
+		surnameDetail: p.Keys.Last, furtherNamesDetail: p.Keys.Middle, loyaltyDetail: p.LDE, emailDetail: p.Email, phoneDetail: p.Phone,
 		orderDetail: m.orderID, rowDetail: m.personID, roleDetail: m.role, partyDetail: "with " + string(m.coTravellers),
 	}
 	if p.Keys.House != "" && (p.PostalCode != "" || p.Keys.City != "") {

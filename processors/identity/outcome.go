@@ -3,11 +3,9 @@ package identity
 import (
 	"cmp"
 	"slices"
-	"strings"
 
 	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/processors/identity/match"
-	"github.com/tailrace/tailrace/processors/identity/person"
 	"github.com/tailrace/tailrace/sinks/analytics"
 )
 
@@ -20,7 +18,8 @@ type outcome struct {
 	deferred   map[int64]bool
 	results    []match.Profile
 
-	saved                       []savedProfile
+	saved                       []profile
+	searchEntries               searchEntries
 	issued, repointed           []issuedID
 	absorbed, absorbedPublished pairs // profile, successor
 	emptied                     []int64
@@ -58,11 +57,6 @@ type keyEntry struct {
 	profile int64
 }
 
-type savedProfile struct {
-	profile
-	search string
-}
-
 type decision struct {
 	profile int64
 	kind    Kind
@@ -72,7 +66,7 @@ type decision struct {
 func (r *round) outcomeOf(plan roundPlan) *outcome {
 	o := &outcome{
 		round: r, successors: make(map[int64]int64, len(r.evaluated)), deferred: map[int64]bool{}, terms: map[match.Term]int32{},
-		partings: map[int64]parting{}, forgotten: map[string]bool{}, counts: decisionCounts{},
+		partings: map[int64]parting{}, forgotten: map[string]bool{}, counts: decisionCounts{}, searchEntries: searchEntries{},
 	}
 	o.forgetExpired()
 	for _, p := range r.evaluated {
@@ -208,6 +202,7 @@ func (o *outcome) unindex(p *profile) {
 	o.count(p.terms, -1)
 	if p.shown() {
 		o.customers--
+		o.searchEntries[p.ID] = ""
 	}
 }
 
@@ -238,9 +233,11 @@ func (o *outcome) save(before *profile, now match.Profile, keys []match.Key, id 
 		after.customer = o.customerIDs.next()
 		o.issued = append(o.issued, issuedID{after.customer, now.ID, anchorOf(now)})
 	}
-	customer := customerOf(after.customer, now.Summary())
-	after.summary = customer.Encode()
-	if !rearchived && !before.membersMoved && after.summary == before.summary && slices.Equal(after.keys, before.keys) && slices.Equal(after.terms, before.terms) {
+	summary := now.Summary()
+	customer := customerOf(after.customer, summary)
+	after.summary, after.searchHash = customer.Encode(), o.searchEntries.update(now, summary, before.searchHash)
+	sameTexts := after.summary == before.summary && after.searchHash == before.searchHash
+	if !rearchived && !before.membersMoved && sameTexts && slices.Equal(after.keys, before.keys) && slices.Equal(after.terms, before.terms) {
 		if after.evaluatedAt.Equal(o.readAt) {
 			o.judged = append(o.judged, now.ID)
 		}
@@ -248,7 +245,7 @@ func (o *outcome) save(before *profile, now match.Profile, keys []match.Key, id 
 	}
 	o.count(before.terms, -1)
 	o.count(after.terms, +1)
-	o.saved = append(o.saved, savedProfile{after, searchText(customer)})
+	o.saved = append(o.saved, after)
 	if after.customer == before.customer && after.summary != before.summary {
 		// A new id needs no key of its own: analytics takes it along with the orders and retired ids that lead to it.
 		o.work.add(Analytics, customerKey(after.customer), o.originOf(now.ID))
@@ -282,10 +279,6 @@ func customerOf(id int64, s match.Summary) analytics.Customer {
 		ID: id, FirstName: s.FirstName, LastName: s.LastName, Gender: string(s.Gender), BirthDate: s.Birth.String(),
 		Emails: s.Emails, Phones: s.Phones, Street: s.Street, PostalCode: s.PostalCode, City: s.City, LDE: s.LDE,
 	}
-}
-
-func searchText(c analytics.Customer) string {
-	return person.Fold(strings.Join(slices.Concat([]string{c.FirstName, c.LastName, c.BirthDate, c.City, c.LDE}, c.Emails, c.Phones), " "))
 }
 
 // passOn hands the orders behind the claimed work to Analytics, and leaves pending what is not done.

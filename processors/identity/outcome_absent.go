@@ -40,7 +40,7 @@ func (o *outcome) withdraw(p *profile) {
 		return
 	}
 	o.successors[p.ID] = p.ID
-	o.saved = append(o.saved, savedProfile{profile: profile{Profile: match.Profile{ID: p.ID}, customer: p.customer, evaluatedAt: p.evaluatedAt}})
+	o.saved = append(o.saved, profile{Profile: match.Profile{ID: p.ID}, customer: p.customer, evaluatedAt: p.evaluatedAt})
 }
 
 // restoreIDs sends analytics every id of the customers who are back, since their aliases left with them.

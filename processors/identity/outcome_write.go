@@ -18,6 +18,7 @@ func (o *outcome) write(tx *storeTx) {
 	o.writeArchives(tx)
 	o.writeProfiles(tx)
 	o.writeKeys(tx)
+	o.searchEntries.write(tx)
 	tx.recordDecisions(o.decisions)
 	if len(o.staleReviews) > 0 {
 		tx.Queue(`DELETE FROM identity_reviews WHERE id = ANY($1)`, o.staleReviews)
@@ -76,7 +77,8 @@ func (o *outcome) writeMoves(tx *storeTx) {
 func (o *outcome) writeProfiles(tx *storeTx) {
 	var (
 		profiles, customers []int64
-		summaries, searches []string
+		summaries           []string
+		searchHashes        []int64
 		keys, terms         [][]byte
 		archiveStates       []int16
 		evaluatedAt         []time.Time
@@ -84,17 +86,17 @@ func (o *outcome) writeProfiles(tx *storeTx) {
 	for _, p := range o.saved {
 		evaluatedAt = append(evaluatedAt, p.evaluatedAt)
 		profiles, customers = append(profiles, p.ID), append(customers, p.customer)
-		summaries, searches = append(summaries, p.summary), append(searches, p.search)
+		summaries, searchHashes = append(summaries, p.summary), append(searchHashes, p.searchHash)
 		keys, terms = append(keys, pack(p.keys)), append(terms, pack(p.terms))
 		archiveStates = append(archiveStates, int16(p.archive))
 	}
 	if len(profiles) > 0 {
 		tx.Queue(`
-			INSERT INTO identity_profiles AS t (profile, customer, summary, search, keys, terms, shelf, evaluated_at)
-			SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::text[], $4::text[], $5::bytea[], $6::bytea[], $7::smallint[], $8::timestamptz[])
-			ON CONFLICT (profile) DO UPDATE SET (version, customer, summary, search, keys, terms, shelf, evaluated_at) =
-				(t.version + 1, excluded.customer, excluded.summary, excluded.search, excluded.keys, excluded.terms, excluded.shelf, excluded.evaluated_at)`,
-			profiles, customers, summaries, searches, keys, terms, archiveStates, evaluatedAt)
+			INSERT INTO identity_profiles AS t (profile, customer, summary, search_hash, keys, terms, shelf, evaluated_at)
+			SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::text[], $4::bigint[], $5::bytea[], $6::bytea[], $7::smallint[], $8::timestamptz[])
+			ON CONFLICT (profile) DO UPDATE SET (version, customer, summary, search_hash, keys, terms, shelf, evaluated_at) =
+				(t.version + 1, excluded.customer, excluded.summary, excluded.search_hash, excluded.keys, excluded.terms, excluded.shelf, excluded.evaluated_at)`,
+			profiles, customers, summaries, searchHashes, keys, terms, archiveStates, evaluatedAt)
 	}
 	tx.insertIDs(o.issued)
 	tx.updateIDs(o.repointed)

@@ -27,6 +27,8 @@ type profile struct {
 	summary  string
 	keys     []match.Key
 	terms    []match.Term
+	// searchHash is the hash of the profile's entry in the search index.
+	searchHash int64
 
 	// These say what a round of Stage2 has done to the profile.
 	membersMoved, partingChanged bool
@@ -167,10 +169,10 @@ func (tx *storeTx) readProfiles(numbers []int64, locking string, into map[int64]
 		keys, terms []byte
 	)
 	query := tx.Queue(`
-		SELECT profile, version, shelf, evaluated_at, customer, summary, keys, terms, coalesce(parted_from, 0), coalesce(parted_at, 'epoch'), parted_by
+		SELECT profile, version, shelf, evaluated_at, customer, summary, search_hash, keys, terms, coalesce(parted_from, 0), coalesce(parted_at, 'epoch'), parted_by
 		FROM identity_profiles WHERE profile = ANY($1)`+locking, numbers)
 	fields := []any{
-		&row.ID, &row.version, (*int16)(&row.archive), &row.evaluatedAt, &row.customer, &row.summary, &keys, &terms,
+		&row.ID, &row.version, (*int16)(&row.archive), &row.evaluatedAt, &row.customer, &row.summary, &row.searchHash, &keys, &terms,
 		&row.parting.from, &row.parting.at, &row.parting.by,
 	}
 	pgdb.Each(query, fields, func() error {

@@ -17,14 +17,14 @@ const (
 	identicalData = 100
 )
 
-// resemblance needs the same first name, birth date and gender. Unless the order is the same, two different loyalty
-// ids make a stranger, and so does another surname without an e-mail, phone, loyalty id or co-traveller in common.
+// resemblance needs the same first name, birth date and gender. Unless the order is the same, two different loyalty ids or second
+// given names make a stranger, and so does another surname without an e-mail, phone, loyalty id or co-traveller in common.
 func resemblance(a, b *memberHashes) int {
 	if a.data == b.data {
 		return identicalData
 	}
 	sameOrder := a.shares(b, orderDetail) || a.shares(b, orderedAtDetail) && a.shares(b, partyDetail)
-	otherLoyaltyID := a.details[loyaltyDetail] != 0 && b.details[loyaltyDetail] != 0 && !a.shares(b, loyaltyDetail)
+	contradicted := a.differs(b, loyaltyDetail) || a.differs(b, furtherNamesDetail)
 	coTraveller := slices.ContainsFunc(a.coTravellers, func(other int64) bool { return slices.Contains(b.coTravellers, other) })
 	count := 0
 	for _, shared := range []bool{a.shares(b, emailDetail), a.shares(b, phoneDetail), a.shares(b, loyaltyDetail), coTraveller, sameOrder} {
@@ -32,7 +32,7 @@ func resemblance(a, b *memberHashes) int {
 			count++
 		}
 	}
-	if a.lookup != b.lookup || otherLoyaltyID && !sameOrder || count == 0 && !a.shares(b, surnameDetail) {
+	if a.lookup != b.lookup || contradicted && !sameOrder || count == 0 && !a.shares(b, surnameDetail) {
 		return stranger
 	}
 	if a.shares(b, addressDetail) {

@@ -32,6 +32,10 @@ type stage1Batch struct {
 	lost    map[int64]bool
 	amended []string
 
+	// orderIDs lists the orders that the batch has dealt with, and unsold the persons of those that are not sold.
+	orderIDs []string
+	unsold   []member
+
 	insert, delete []member
 	changed        []memberChange
 	created        []int64
@@ -214,6 +218,7 @@ func (b *stage1Batch) decide(changes []*orderChange) {
 
 // collect notes an order's rows to write, and the work that follows from its new and changed members.
 func (b *stage1Batch) collect(change *orderChange) {
+	b.orderIDs, b.unsold = append(b.orderIDs, change.id), append(b.unsold, change.unsold...)
 	why := sameData
 	if change.hasNewData() {
 		why = newData
@@ -251,6 +256,7 @@ func (b *stage1Batch) write(ctx context.Context, tx *storeTx) error {
 		tx.Queue(`UPDATE identity_profiles SET version = version + 1 WHERE profile = ANY($1)`, slices.Collect(maps.Keys(b.locked)))
 	}
 	b.updateArchives(tx)
+	tx.indexUnsold(b.orderIDs, b.unsold)
 	insert(tx, "identity_profiles", "profile", b.created, func(number *int64) []any { return []any{*number} })
 	if len(b.delete) > 0 {
 		c := columnsOf(b.delete)

@@ -199,10 +199,10 @@ func TestSearch(t *testing.T) {
 		"zielinska MARIA": {"Zielińska"}, "600312088": {"Kowalski"}, "502": {"Zielińska"}, "1980-03-05": {"Kowalski"},
 		"wp.example": {"Kowalski", "Zielińska"}, "%": nil, "jan zielińska": nil, "Janek Kowalski": {"Kowalski"},
 	} {
-		found, err := r.Customers.Search(r.ctx, query, 10)
+		found, err := r.Customers.Search(r.ctx, SearchRequest{Query: query, Limit: 10})
 		require.NoError(t, err)
 		var names []string
-		for _, customer := range found {
+		for _, customer := range found.Results {
 			names = append(names, customer.LastName)
 		}
 		require.ElementsMatch(t, want, names, query)

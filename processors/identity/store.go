@@ -103,6 +103,9 @@ func (s *database) migrate(ctx context.Context) error {
 	if _, err := provider.Up(ctx); err != nil {
 		return fmt.Errorf("prepare identity.store: %w", err)
 	}
+	if err := s.upgrade(ctx); err != nil {
+		return fmt.Errorf("upgrade identity.store: %w", err)
+	}
 	s.migrated.Store(true)
 	return nil
 }
