@@ -17,8 +17,8 @@ import (
 	"github.com/tailrace/tailrace/internal/lib/mysqlurl"
 )
 
-// canalRole, as the first argument, makes this program the baseline for MySQL: the reader that one
-// would write with go-mysql's canal in an afternoon. It keeps no position and fences nothing.
+// canalRole, as the first argument, makes this program the baseline for MySQL: the reader that one would write with
+// go-mysql's canal in an afternoon. It stores no position, and does not keep a second copy from publishing too.
 const canalRole = "canal"
 
 type change struct {

@@ -14,10 +14,10 @@ import (
 	"github.com/tailrace/tailrace/internal/dev/devdb"
 )
 
-// backlog is a database whose changes several readers race to publish. Each run has a NATS
-// server of its own and, on PostgreSQL, a slot.
+// backlog is a database whose changes several readers each publish.
+// Each run has a NATS server of its own and, on PostgreSQL, a slot.
 type backlog struct {
-	*rig
+	*environment
 	workload
 	db  *database
 	end string // PostgreSQL's position after the last change
@@ -25,8 +25,8 @@ type backlog struct {
 
 const peerPublication = "peers"
 
-func newBacklog(r *rig, engine devdb.Engine, w workload) *backlog {
-	b := &backlog{rig: r, workload: w, db: r.database(r.server(engine), numbers(), w.schema)}
+func newBacklog(r *environment, engine devdb.Engine, w workload) *backlog {
+	b := &backlog{environment: r, workload: w, db: r.database(r.server(engine), numbers(), w.schema)}
 	if w.seed != nil {
 		w.seed(b.db)
 	}
@@ -36,15 +36,15 @@ func newBacklog(r *rig, engine devdb.Engine, w workload) *backlog {
 	return b
 }
 
-// capture races readers over a backlog. The size is its number of changes.
-func capture(engine devdb.Engine, shape func(devdb.Engine, int) workload, readers ...func(*backlog) contender) func(*rig) race {
-	return func(r *rig) race {
+// capture compares readers on one backlog. The size is its number of changes.
+func capture(engine devdb.Engine, shape func(devdb.Engine, int) workload, readers ...func(*backlog) contender) func(*environment) comparison {
+	return func(r *environment) comparison {
 		b := newBacklog(r, engine, shape(engine, r.size))
 		var contenders []contender
 		for _, reader := range readers {
 			contenders = append(contenders, reader(b))
 		}
-		return race{contenders: contenders, backlog: b.write}
+		return comparison{contenders: contenders, backlog: b.write}
 	}
 }
 
@@ -53,11 +53,11 @@ func (b *backlog) write() {
 	if b.db.server.Engine == pg {
 		b.end = value[string](b.db, "SELECT pg_current_wal_insert_lsn()::text")
 	}
-	b.db.settle(b.tables...)
+	b.db.flushTables(b.tables...)
 }
 
 // drain times a reader from its first stored event to its last, and ends the run.
-func (b *backlog) drain(run *rig, nats *natsServers, stream string, start func() *process) trial {
+func (b *backlog) drain(run *environment, nats *natsServers, stream string, start func() *process) measurement {
 	return func() result {
 		defer run.close()
 		reader := start()
@@ -69,41 +69,42 @@ func (b *backlog) drain(run *rig, nats *natsServers, stream string, start func()
 }
 
 // tailrace reads the log, or else takes a snapshot of what the backlog left in the tables.
-func (b *backlog) tailrace(name string, snapshot bool, nats func(*rig) *natsServers) contender {
-	return contender{name, func() trial {
+func (b *backlog) tailrace(name string, snapshot bool, nats func(*environment) *natsServers) contender {
+	return contender{name, func() measurement {
 		run, name := b.inner(), uniqueName()
 		app := run.install(nats(run), "sources: {"+source(name, b.db, snapshot, b.tables...)+"}")
 		if !snapshot {
-			app.prime()
+			app.recordPosition()
 		}
 		return b.drain(run, app.nats, "CDC_"+name, func() *process { return app.run() })
 	}}
 }
 
-func oneServer(r *rig) *natsServers    { return r.outsideNATS(1) }
-func threeServers(r *rig) *natsServers { return r.outsideNATS(3) }
+func oneServer(r *environment) *natsServers    { return r.outsideNATS(1) }
+func threeServers(r *environment) *natsServers { return r.outsideNATS(3) }
 
 func outside(b *backlog) contender  { return b.tailrace("tailrace", false, oneServer) }
 func snapshot(b *backlog) contender { return b.tailrace("tailrace, snapshot", true, oneServer) }
 
 func embedded(b *backlog) contender {
-	return b.tailrace("tailrace, embedded NATS", false, (*rig).embeddedNATS)
+	return b.tailrace("tailrace, embedded NATS", false, (*environment).embeddedNATS)
 }
 
 func replicated(b *backlog) contender {
 	return b.tailrace("tailrace, three replicas", false, threeServers)
 }
 
-// peer runs a command under the contract in docs/performance.md. mark takes a place in the log for it.
-func (b *backlog) peer(name, command string, replicas int, mark func() (env string)) contender {
+// peer runs a command under the contract in docs/performance.md. savePosition records
+// where in the log it is to start, and returns the environment variable that says so.
+func (b *backlog) peer(name, command string, replicas int, savePosition func() (env string)) contender {
 	if command == "" {
 		return contender{}
 	}
-	return contender{name, func() trial {
+	return contender{name, func() measurement {
 		run := b.inner()
 		nats := run.outsideNATS(replicas)
 		must(nats.js.CreateStream(ctx, jetstream.StreamConfig{Name: "PEER", Subjects: []string{eventSubjects}, Replicas: replicas}))
-		cmd := shell(command, mark(), "BENCH_PUBLICATION="+peerPublication,
+		cmd := shell(command, savePosition(), "BENCH_PUBLICATION="+peerPublication,
 			"BENCH_SOURCE="+b.db.url, "BENCH_TABLES="+strings.Join(b.tables, ","), "BENCH_NATS="+nats.url)
 		return b.drain(run, nats, "PEER", func() *process { return run.start(cmd) })
 	}}
@@ -115,12 +116,12 @@ func (b *backlog) createSlot() string {
 	return name
 }
 
-func (b *backlog) markSlot() string { return "BENCH_SLOT=" + b.createSlot() }
+func (b *backlog) slotVariable() string { return "BENCH_SLOT=" + b.createSlot() }
 
-func goPqCDC(b *backlog) contender { return b.peer("go-pq-cdc", *goPqCDCFlag, 1, b.markSlot) }
+func goPqCDC(b *backlog) contender { return b.peer("go-pq-cdc", *goPqCDCFlag, 1, b.slotVariable) }
 
 func replicatedGoPqCDC(b *backlog) contender {
-	return b.peer("go-pq-cdc, three replicas", *goPqCDCFlag, 3, b.markSlot)
+	return b.peer("go-pq-cdc, three replicas", *goPqCDCFlag, 3, b.slotVariable)
 }
 
 func plainCanal(b *backlog) contender {
@@ -131,7 +132,7 @@ func plainCanal(b *backlog) contender {
 
 // recvlogical decodes the log and discards it. It is timed as a whole process.
 func recvlogical(b *backlog) contender {
-	return contender{"pg_recvlogical, to /dev/null", func() trial {
+	return contender{"pg_recvlogical, to /dev/null", func() measurement {
 		slot := b.createSlot()
 		return func() result {
 			elapsed, used := b.start(exec.Command(filepath.Join(filepath.Dir(b.db.server.Program), "pg_recvlogical"),
@@ -143,11 +144,11 @@ func recvlogical(b *backlog) contender {
 }
 
 // takeover kills the copy that captures, and times until a standby has stored what was committed next.
-func takeover(engine devdb.Engine) func(*rig) race {
-	return func(r *rig) race {
+func takeover(engine devdb.Engine) func(*environment) comparison {
+	return func(r *environment) comparison {
 		w := reference(engine, r.size)
 		b := newBacklog(r, engine, w)
-		return solo("tailrace, after kill -9", func() result {
+		return single("tailrace, after kill -9", func() result {
 			run, name := r.inner(), uniqueName()
 			defer run.close()
 			b.db.exec("DELETE FROM " + w.tables[0])

@@ -23,21 +23,23 @@ func products(product, at string) statement {
 		CONCAT('1_asin_', LPAD(n, 9, '0')), %[2]s`, product, at))
 }
 
-// newConsole creates a console in which every so many products are Crawling.
-func newConsole(r *rig, server *devdb.Server, records, every int) *database {
+// newConsole creates a console with that many Crawling records. With every set to 10, they are for every tenth product.
+func newConsole(r *environment, server *devdb.Server, records, every int) *database {
 	console := r.database(server, numbers(), schemas.Console)
 	console.write(records, longestStatement, insertInto("summary_wishlist_products",
 		fmt.Sprintf("n + 1, 1, 'asin', CONCAT('B', LPAD(n * %d, 9, '0')), 0, 1, 0, %s", every, queued)))
 	return console
 }
 
-func newAnalyzer(r *rig) *database { return r.database(r.server(my), numbers(), schemas.Analyzer) }
+func newAnalyzer(r *environment) *database {
+	return r.database(r.server(my), numbers(), schemas.Analyzer)
+}
 
 func analyzerSource(analyzer *database) string {
 	return source("analyzer", analyzer, false, "products", "reviews", "t_category_rankings", "t_sq_rankings")
 }
 
-func installCrawl(r *rig, analyzer, console *database) *app {
+func installCrawl(r *environment, analyzer, console *database) *app {
 	consoleSource := source("console", console, true,
 		"summary_wishlist_products", "summary_wishlist_product_reviews", "summary_wishlist_categories", "summary_wishlist_search_queries")
 	return r.install(r.embeddedNATS(),
@@ -50,39 +52,39 @@ func (a *app) catchUp() (time.Duration, usage) {
 	return a.wait(run), run.stop()
 }
 
-// crawlBacklog has so many analyzer rows, of which one in ten matches a record.
-func crawlBacklog(r *rig) race {
+// crawlBacklog times a backlog of analyzer rows, of which one in ten matches a record. The size is the number of rows.
+func crawlBacklog(r *environment) comparison {
 	const every = 10
 	analyzer := newAnalyzer(r)
 	drain := func(app *app) result {
 		elapsed, used := app.catchUp()
 		return rate(r.size, "rows", elapsed).using(used)
 	}
-	verifier := contender{"tailrace, to Success", func() trial {
+	verifier := contender{"tailrace, to Success", func() measurement {
 		console := newConsole(r, analyzer.server, r.size/every, every)
 		app := installCrawl(r, analyzer, console)
-		app.prime()
+		app.recordPosition()
 		return func() result {
 			measured := drain(app)
 			console.expect(r.size/every, countSuccesses)
 			return measured
 		}
 	}}
-	captureAlone := contender{"tailrace, capture alone", func() trial {
+	captureAlone := contender{"tailrace, capture alone", func() measurement {
 		app := r.install(r.embeddedNATS(), "sources: {"+analyzerSource(analyzer)+"}")
-		app.prime()
+		app.recordPosition()
 		return func() result { return drain(app) }
 	}}
-	return race{contenders: []contender{verifier, captureAlone}, backlog: func() {
+	return comparison{contenders: []contender{verifier, captureAlone}, backlog: func() {
 		analyzer.write(r.size, usualTransaction, products("n", crawled))
-		analyzer.settle("products")
+		analyzer.flushTables("products")
 	}}
 }
 
 // crawlBurst commits crawlBacklog's rows in one transaction, while tailrace runs, so that each must pass through the verifier.
-func crawlBurst(r *rig) race {
+func crawlBurst(r *environment) comparison {
 	const every = 10
-	burst := func(install func(r *rig, analyzer *database) (*app, func())) trial {
+	burst := func(install func(r *environment, analyzer *database) (*app, func())) measurement {
 		return func() result {
 			r := r.inner()
 			defer r.close()
@@ -98,20 +100,20 @@ func crawlBurst(r *rig) race {
 			return measured
 		}
 	}
-	return race{contenders: []contender{
-		unprepared("tailrace, to Success", burst(func(r *rig, analyzer *database) (*app, func()) {
+	return comparison{contenders: []contender{
+		withoutPreparation("tailrace, to Success", burst(func(r *environment, analyzer *database) (*app, func()) {
 			console := newConsole(r, analyzer.server, r.size/every, every)
 			return installCrawl(r, analyzer, console), func() { console.expect(r.size/every, countSuccesses) }
 		})),
-		unprepared("tailrace, capture alone", burst(func(r *rig, analyzer *database) (*app, func()) {
+		withoutPreparation("tailrace, capture alone", burst(func(r *environment, analyzer *database) (*app, func()) {
 			return r.install(r.embeddedNATS(), "sources: {"+analyzerSource(analyzer)+"}"), func() {}
 		})),
 	}}
 }
 
-// onLiveCrawl measures a running verifier that has so many records and no analyzer rows.
-func onLiveCrawl(r *rig, measure func(run *process, analyzer, console *database) result) race {
-	return solo("tailrace", func() result {
+// onLiveCrawl measures a running verifier that has no analyzer rows. The size is the number of records.
+func onLiveCrawl(r *environment, measure func(run *process, analyzer, console *database) result) comparison {
+	return single("tailrace", func() result {
 		r := r.inner()
 		defer r.close()
 		analyzer := newAnalyzer(r)
@@ -123,12 +125,12 @@ func onLiveCrawl(r *rig, measure func(run *process, analyzer, console *database)
 	})
 }
 
-func crawlIdle(r *rig) race {
+func crawlIdle(r *environment) comparison {
 	return onLiveCrawl(r, func(run *process, _, _ *database) result { return run.idle() })
 }
 
 // crawlLatency commits a matching row for each record, one a transaction, and sees Success in the binlog.
-func crawlLatency(r *rig) race {
+func crawlLatency(r *environment) comparison {
 	return onLiveCrawl(r, func(run *process, analyzer, console *database) result {
 		updated := newArrivals()
 		watcher := newCanal(console.url, func(e *canal.RowsEvent) {
@@ -151,16 +153,17 @@ func crawlLatency(r *rig) race {
 	})
 }
 
-// crawlStartUp is a first start with so many records. Each has five analyzer rows, and one record in ten a fresh one.
-func crawlStartUp(r *rig) race {
+// crawlStartUp times a first start. The size is the number of records.
+// Each has five analyzer rows, and one record in ten a fresh one.
+func crawlStartUp(r *environment) comparison {
 	analyzer := newAnalyzer(r)
 	analyzer.write(5*r.size, longestStatement, products("n DIV 5", fmt.Sprintf("IF(n %% 50 = 0, %s, %s - INTERVAL 1 DAY)", crawled, queued)))
-	analyzer.settle("products")
-	return solo("tailrace", func() result {
+	analyzer.flushTables("products")
+	return single("tailrace", func() result {
 		run := r.inner()
 		defer run.close()
 		console := newConsole(run, analyzer.server, r.size, 1)
-		console.settle("summary_wishlist_products")
+		console.flushTables("summary_wishlist_products")
 		elapsed, used := installCrawl(run, analyzer, console).catchUp()
 		console.expect(r.size/10, countSuccesses)
 		return result{value: elapsed.Seconds(), unit: "s"}.using(used).notef("%d records, %d analyzer rows", r.size, 5*r.size)

@@ -6,9 +6,9 @@ import (
 	"github.com/tailrace/tailrace/internal/dev/schemas"
 )
 
-// shop is the identity pipeline with its three databases, on a server of their own: on a shared
+// identityPipeline is the identity pipeline with its three databases, on a server of their own: on a shared
 // one, each run would have to read past the log of the stores before it.
-type shop struct {
+type identityPipeline struct {
 	*app
 	rainbow, analytics *database
 	sections           string
@@ -17,29 +17,31 @@ type shop struct {
 	sold   int
 }
 
-func newShop(r *rig, nats *natsServers) *shop {
+func newIdentityPipeline(r *environment, nats *natsServers) *identityPipeline {
 	server := r.server(pg)
-	s := &shop{rainbow: r.database(server, schemas.Rainbow), analytics: r.database(server)}
+	s := &identityPipeline{rainbow: r.database(server, schemas.Rainbow), analytics: r.database(server)}
 	s.sections = fmt.Sprintf("sources: {%s}\nidentity: {source: rainbow, store: %q, analytics: %q}",
 		source("rainbow", s.rainbow, true, "orders", "order_persons"), r.database(server).url, s.analytics.url)
 	s.app = r.install(nats, s.sections)
 	return s
 }
 
-// stock leaves a backlog of the people's orders, but for the last few.
-func (s *shop) stock(p people, heldBack int) {
+// writeBacklog writes the people's orders to the source while tailrace is stopped, except for the last heldBack of them.
+func (s *identityPipeline) writeBacklog(p people, heldBack int) {
 	const transaction = 25 // orders, which make about 100 rows
 	orders := p.stage(s.rainbow)
-	s.prime()
+	s.recordPosition()
 	s.sold = len(orders) - heldBack
 	s.unsold = orders[s.sold:]
 	s.rainbow.write(s.sold, transaction, func(from, count int) string { return sell(orders[from : from+count]) })
-	s.rainbow.settle("orders", "order_persons")
+	s.rainbow.flushTables("orders", "order_persons")
 }
 
-func (s *shop) expectAllOrders() { s.analytics.expect(s.sold, "SELECT count(*) FROM orders") }
+func (s *identityPipeline) expectAllOrders() {
+	s.analytics.expect(s.sold, "SELECT count(*) FROM orders")
+}
 
-func (s *shop) customers() map[string]string {
+func (s *identityPipeline) customers() map[string]string {
 	customers := map[string]string{}
 	rows := must(s.analytics.Query("SELECT id::text, customer_id::text FROM order_persons"))
 	for rows.Next() {
@@ -52,12 +54,12 @@ func (s *shop) customers() map[string]string {
 }
 
 // pipeline takes a backlog of people to analytics, with further processes that run only Stage2.
-func pipeline(r *rig, name string, p people, nats func(*rig) *natsServers, further int) contender {
-	return unprepared(name, func() result {
+func pipeline(r *environment, name string, p people, nats func(*environment) *natsServers, further int) contender {
+	return withoutPreparation(name, func() result {
 		r := r.inner()
 		defer r.close()
-		s := newShop(r, nats(r))
-		s.stock(p, 0)
+		s := newIdentityPipeline(r, nats(r))
+		s.writeBacklog(p, 0)
 
 		copies := []*process{s.run()}
 		for range further {
@@ -75,8 +77,8 @@ func pipeline(r *rig, name string, p people, nats func(*rig) *natsServers, furth
 }
 
 // batch times a whole process that writes each person's customer to a file.
-func batch(r *rig, name string, p people, start func(r *rig, out string) *process) contender {
-	return unprepared(name, func() result {
+func batch(r *environment, name string, p people, start func(r *environment, out string) *process) contender {
+	return withoutPreparation(name, func() result {
 		r := r.inner()
 		defer r.close()
 		out := r.file("customers.csv")
@@ -85,33 +87,33 @@ func batch(r *rig, name string, p people, start func(r *rig, out string) *proces
 	})
 }
 
-func splink(r *rig, p people) contender {
+func splink(r *environment, p people) contender {
 	if *splinkFlag == "" {
 		return contender{}
 	}
-	return batch(r, "Splink", p, func(r *rig, out string) *process {
+	return batch(r, "Splink", p, func(r *environment, out string) *process {
 		return r.start(shell(*splinkFlag, "BENCH_PEOPLE="+p.path, "BENCH_OUT="+out))
 	})
 }
 
 // The size of the scenarios below is their number of persons.
 
-func identityBacklog(r *rig) race {
+func identityBacklog(r *environment) comparison {
 	p := r.people()
-	return race{contenders: []contender{pipeline(r, "tailrace, to analytics", p, (*rig).embeddedNATS, 0), splink(r, p)}}
+	return comparison{contenders: []contender{pipeline(r, "tailrace, to analytics", p, (*environment).embeddedNATS, 0), splink(r, p)}}
 }
 
-func sweep(r *rig) race {
+func sweep(r *environment) comparison {
 	p := r.people()
-	tailrace := batch(r, "tailrace sweep", p, func(r *rig, out string) *process {
-		return newShop(r, r.embeddedNATS()).start(nil, "sweep", p.path, "--out", out)
+	tailrace := batch(r, "tailrace sweep", p, func(r *environment, out string) *process {
+		return newIdentityPipeline(r, r.embeddedNATS()).start(nil, "sweep", p.path, "--out", out)
 	})
-	return race{contenders: []contender{tailrace, splink(r, p)}}
+	return comparison{contenders: []contender{tailrace, splink(r, p)}}
 }
 
-func stage2Copies(r *rig) race {
+func stage2Copies(r *environment) comparison {
 	p := r.people()
-	return race{contenders: []contender{
+	return comparison{contenders: []contender{
 		pipeline(r, "one copy", p, oneServer, 0),
 		pipeline(r, "two copies", p, oneServer, 1),
 		pipeline(r, "four copies", p, oneServer, 3),
@@ -119,9 +121,9 @@ func stage2Copies(r *rig) race {
 }
 
 // identityTenfold generates both samples, so that only their size differs.
-func identityTenfold(r *rig) race {
-	return race{contenders: []contender{
-		pipeline(r, "a tenth of the size", r.generatedPeople(r.size/10), (*rig).embeddedNATS, 0),
-		pipeline(r, "full size", r.generatedPeople(r.size), (*rig).embeddedNATS, 0),
+func identityTenfold(r *environment) comparison {
+	return comparison{contenders: []contender{
+		pipeline(r, "a tenth of the size", r.generatedPeople(r.size/10), (*environment).embeddedNATS, 0),
+		pipeline(r, "full size", r.generatedPeople(r.size), (*environment).embeddedNATS, 0),
 	}}
 }

@@ -7,10 +7,10 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// writers is the most transactions that pace has open.
+// writers is the most transactions that the function pace has open at once.
 const writers = 32
 
-// pace makes commits on a schedule, whether or not earlier ones have returned, and says when each did.
+// pace makes commits on a schedule, whether or not earlier ones have returned, and returns when each returned.
 func pace(count, perSecond int, commit func(i int)) []time.Time {
 	committed := make([]time.Time, count)
 	var group errgroup.Group

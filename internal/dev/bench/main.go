@@ -1,5 +1,8 @@
-// Command bench measures the built binary against real servers, beside its baselines, and prints a
-// Markdown table. docs/performance.md describes the method. It needs Linux, for /proc.
+// Command bench measures the built binary against real servers, beside its baselines, and
+// prints a Markdown table. docs/performance.md describes the method. It needs Linux, for /proc.
+//
+// main.go lists the scenarios. Each sets up an environment of servers, and returns a comparison of contenders:
+// tailrace in some arrangement, and its baselines. The comparison runs each contender for a few rounds.
 package main
 
 import (
@@ -18,7 +21,7 @@ type scenario struct {
 	name   string
 	size   int
 	rounds int
-	setUp  func(*rig) race
+	setUp  func(*environment) comparison
 }
 
 const (
@@ -36,14 +39,14 @@ var scenarios = []scenario{
 	{"main/crawl-backlog", 500_000, 3, crawlBacklog},
 	{"main/crawl-latency", 10_000, 1, crawlLatency},
 	{"main/identity-backlog", usualPersons, 1, identityBacklog},
-	{"main/identity-latency", usualPersons, 1, onSettled(orderLatency)},
+	{"main/identity-latency", usualPersons, 1, onLoadedPipeline(orderLatency)},
 
-	{"operate/tail", usualPersons, 3, onSettled(tail)},
-	{"operate/status", usualPersons, 5, onSettled(status)},
-	{"operate/dashboard", usualPersons, 5, onSettled(dashboard)},
-	{"operate/start-up", usualPersons, 5, onSettled(restart)},
-	{"operate/identity-idle", usualPersons, 1, onSettled(identityIdle)},
-	{"operate/replay", usualPersons, 1, onSettled(replay)},
+	{"operate/tail", usualPersons, 3, onLoadedPipeline(tail)},
+	{"operate/status", usualPersons, 5, onLoadedPipeline(status)},
+	{"operate/dashboard", usualPersons, 5, onLoadedPipeline(dashboard)},
+	{"operate/start-up", usualPersons, 5, onLoadedPipeline(restart)},
+	{"operate/identity-idle", usualPersons, 1, onLoadedPipeline(identityIdle)},
+	{"operate/replay", usualPersons, 1, onLoadedPipeline(replay)},
 	{"operate/sweep", usualPersons, 1, sweep},
 	{"operate/crawl-idle", 10_000, 1, crawlIdle},
 	{"operate/postgres-takeover", 200, 3, takeover(pg)},
@@ -115,7 +118,7 @@ func runScenarios() {
 			failed++
 		}
 	}
-	closeSettled()
+	closeLoadedPipeline()
 	if failed > 0 {
 		failf("%d of %d scenarios failed", failed, len(chosen))
 	}
@@ -142,11 +145,11 @@ func choose(pattern *regexp.Regexp) (chosen []scenario) {
 
 // run prints the scenario's rows and reports whether all went well.
 func (s scenario) run() bool {
-	r := &rig{size: s.size}
+	r := &environment{size: s.size}
 	defer r.close()
-	var entries []*entry
+	var entries []*contenderRuns
 	if err := attempt(func() { entries = s.setUp(r).run(s.rounds) }); err != nil {
-		entries = []*entry{{name: "set-up", err: err}}
+		entries = []*contenderRuns{{name: "set-up", err: err}}
 	}
 	ok := true
 	for _, e := range entries {

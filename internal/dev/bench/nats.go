@@ -36,13 +36,13 @@ type natsServers struct {
 }
 
 // embeddedNATS stands for the server that `run` will start.
-func (r *rig) embeddedNATS() *natsServers {
+func (r *environment) embeddedNATS() *natsServers {
 	addr := must(child.FreeAddr())
 	return &natsServers{url: "nats://" + secret + "@" + addr, section: fmt.Sprintf("{listen: %q}", addr)}
 }
 
 // outsideNATS starts a server with default settings, or a cluster of them.
-func (r *rig) outsideNATS(nodes int) *natsServers {
+func (r *environment) outsideNATS(nodes int) *natsServers {
 	var urls, routes []string
 	for range nodes {
 		routes = append(routes, "nats://"+must(child.FreeAddr()))
@@ -71,7 +71,7 @@ func (r *rig) outsideNATS(nodes int) *natsServers {
 }
 
 // connect waits for the server that runs in host, unless there is a connection already.
-func (n *natsServers) connect(r *rig, host *process) {
+func (n *natsServers) connect(r *environment, host *process) {
 	host.await("NATS is up", func() bool {
 		if n.js != nil {
 			return true
@@ -88,8 +88,8 @@ func (n *natsServers) connect(r *rig, host *process) {
 // eventSubjects leaves out tailrace's bookkeeping messages.
 const eventSubjects = "cdc.>"
 
-// awaitEvents waits until the reader has stored exactly so many events in a stream, and returns
-// the time since the first. It asks the server for its counts, and reads no messages.
+// awaitEvents waits until the reader has stored exactly the wanted number of events in a stream,
+// and returns the time since the first. It asks the server for its counts, and reads no messages.
 func (n *natsServers) awaitEvents(reader *process, name string, want int) time.Duration {
 	var (
 		stream jetstream.Stream

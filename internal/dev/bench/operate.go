@@ -13,49 +13,50 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// settledShop has taken its people to analytics. Getting there takes long, so scenarios share one.
-type settledShop struct {
-	*shop
+// loadedPipeline is an identityPipeline whose backlog has already
+// reached analytics. Getting there takes long, so scenarios share one.
+type loadedPipeline struct {
+	*identityPipeline
 	running *process // during a scenario
 	// ordersTimed is how many of the unsold orders a round of orderLatency takes.
 	ordersTimed int
 }
 
-var settled *settledShop
+var loaded *loadedPipeline
 
-// onSettled gives a scenario the settled shop, running and caught up. The size is its number of persons.
-func onSettled(setUp func(*settledShop) race) func(*rig) race {
-	return func(r *rig) race {
-		if settled == nil {
-			own := &rig{size: r.size}
-			s := &settledShop{shop: newShop(own, own.embeddedNATS()), ordersTimed: max(r.size/300, 2)}
-			s.stock(own.people(), s.ordersTimed*cmp.Or(*roundsFlag, 1))
-			settled = s
+// onLoadedPipeline gives a scenario the loaded pipeline, running and caught up. The size is its number of persons.
+func onLoadedPipeline(setUp func(*loadedPipeline) comparison) func(*environment) comparison {
+	return func(r *environment) comparison {
+		if loaded == nil {
+			own := &environment{size: r.size}
+			s := &loadedPipeline{identityPipeline: newIdentityPipeline(own, own.embeddedNATS()), ordersTimed: max(r.size/300, 2)}
+			s.writeBacklog(own.people(), s.ordersTimed*cmp.Or(*roundsFlag, 1))
+			loaded = s
 		}
-		settled.rainbow.server.Thaw()
-		r.onClose(settled.rainbow.server.Freeze) // so that its vacuuming disturbs no other scenario
-		settled.running = settled.run()
-		r.onClose(func() { _ = settled.running.Stop(syscall.SIGTERM) })
-		settled.wait(settled.running)
-		settled.expectAllOrders()
-		return setUp(settled)
+		loaded.rainbow.server.Thaw()
+		r.onClose(loaded.rainbow.server.Freeze) // so that its vacuuming disturbs no other scenario
+		loaded.running = loaded.run()
+		r.onClose(func() { _ = loaded.running.Stop(syscall.SIGTERM) })
+		loaded.wait(loaded.running)
+		loaded.expectAllOrders()
+		return setUp(loaded)
 	}
 }
 
-func closeSettled() {
-	if settled != nil {
-		settled.rainbow.server.Thaw()
-		settled.rig.close()
+func closeLoadedPipeline() {
+	if loaded != nil {
+		loaded.rainbow.server.Thaw()
+		loaded.environment.close()
 	}
 }
 
-func (s *settledShop) persons() int {
+func (s *loadedPipeline) persons() int {
 	return value[int](s.rainbow, "SELECT count(*) FROM order_persons")
 }
 
 // orderLatency sells 50 orders a second. One has arrived when all its persons have their customers.
-func orderLatency(s *settledShop) race {
-	return solo("tailrace", func() result {
+func orderLatency(s *loadedPipeline) comparison {
+	return single("tailrace", func() result {
 		stored, orders := s.persons(), s.unsold[:s.ordersTimed]
 		s.unsold, s.sold = s.unsold[len(orders):], s.sold+len(orders)
 		inserted, stop := s.watchPersons()
@@ -79,7 +80,7 @@ func orderLatency(s *settledShop) race {
 }
 
 // watchPersons has analytics announce each person as its transaction commits.
-func (s *settledShop) watchPersons() (inserted *arrivals, stop func()) {
+func (s *loadedPipeline) watchPersons() (inserted *arrivals, stop func()) {
 	s.analytics.exec(`
 		CREATE FUNCTION announce() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_notify('persons', NEW.id::text); RETURN NULL; END $$;
 		CREATE TRIGGER announce AFTER INSERT ON order_persons FOR EACH ROW EXECUTE FUNCTION announce()`)
@@ -105,8 +106,8 @@ func (c *lineCounter) Write(text []byte) (int, error) {
 	return len(text), nil
 }
 
-func tail(s *settledShop) race {
-	return solo("tailrace tail", func() result {
+func tail(s *loadedPipeline) comparison {
+	return single("tailrace tail", func() result {
 		var lines lineCounter
 		elapsed, used := s.start(&lines, "tail", "rainbow", "--no-follow").finish()
 		if want := s.sold + s.persons(); int(lines) != want {
@@ -116,22 +117,22 @@ func tail(s *settledShop) race {
 	})
 }
 
-func status(s *settledShop) race {
-	return solo("tailrace status", func() result {
+func status(s *loadedPipeline) comparison {
+	return single("tailrace status", func() result {
 		elapsed, used := s.start(nil, "status").finish()
 		return milliseconds(elapsed).using(usage{cpu: used.cpu})
 	})
 }
 
 // dashboard times the requests behind its pages, and a scrape.
-func dashboard(s *settledShop) race {
+func dashboard(s *loadedPipeline) comparison {
 	customer := value[int](s.analytics, "SELECT max(id) FROM customers")
-	requests := race{unrelated: true}
+	requests := comparison{unrelated: true}
 	for _, path := range []string{
 		"/", "/api/status", "/api/sources/rainbow/events", "/api/customers",
 		fmt.Sprint("/api/customers/", customer), "/api/reviews", "/metrics",
 	} {
-		requests.contenders = append(requests.contenders, unprepared("GET "+path, func() result { return s.get(path) }))
+		requests.contenders = append(requests.contenders, withoutPreparation("GET "+path, func() result { return s.get(path) }))
 	}
 	return requests
 }
@@ -151,21 +152,21 @@ func (a *app) get(path string) result {
 	return milliseconds(time.Since(started)).notef("%d bytes", len(body))
 }
 
-func restart(s *settledShop) race {
-	return solo("tailrace run, until wait returns", func() result {
+func restart(s *loadedPipeline) comparison {
+	return single("tailrace run, until wait returns", func() result {
 		s.running.stop()
 		s.running = s.run()
 		return milliseconds(s.wait(s.running))
 	})
 }
 
-func identityIdle(s *settledShop) race { return solo("tailrace", s.running.idle) }
+func identityIdle(s *loadedPipeline) comparison { return single("tailrace", s.running.idle) }
 
 // replay times each consumer's replay of all history, until the work that it causes is done.
-func replay(s *settledShop) race {
-	replays := race{unrelated: true}
+func replay(s *loadedPipeline) comparison {
+	replays := comparison{unrelated: true}
 	for _, consumer := range []string{"scanner", "stage1", "stage2", "analytics"} {
-		replays.contenders = append(replays.contenders, unprepared("tailrace replay "+consumer, func() result {
+		replays.contenders = append(replays.contenders, withoutPreparation("tailrace replay "+consumer, func() result {
 			args := []string{"replay", consumer, "--from-seq", "1"}
 			if consumer == "stage2" { // otherwise it has nothing to do
 				args = []string{"replay", consumer, "--all", "--decide"}

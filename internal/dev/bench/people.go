@@ -25,15 +25,15 @@ type people struct {
 	count int
 }
 
-// people returns as many as the rig's size, from -people or else generated.
-func (r *rig) people() people {
+// people returns as many persons as the scenario's size, from -people or else generated.
+func (r *environment) people() people {
 	if *peopleFlag == "" {
 		return r.generatedPeople(r.size)
 	}
 	return r.savePeople(r.size, readCSV(*peopleFlag, peopleHeading))
 }
 
-func (r *rig) generatedPeople(count int) people {
+func (r *environment) generatedPeople(count int) people {
 	return r.savePeople(count, func(yield func([]string) bool) {
 		for order := range synth.Orders(synth.Options{Seed: 1, Persons: count}) {
 			for _, p := range order.Persons {
@@ -49,7 +49,7 @@ func (r *rig) generatedPeople(count int) people {
 }
 
 // savePeople ends with the order in which the limit is reached.
-func (r *rig) savePeople(limit int, rows iter.Seq[[]string]) people {
+func (r *environment) savePeople(limit int, rows iter.Seq[[]string]) people {
 	p := people{path: r.file("people.csv")}
 	file := must(os.Create(p.path))
 	defer file.Close()
@@ -113,8 +113,8 @@ func sell(orders []int) string {
 		FROM people WHERE order_id BETWEEN %[1]d AND %[2]d`, orders[0], orders[len(orders)-1])
 }
 
-// score judges each person's customer against the truth. It counts the rows that have a name, a
-// gender and a birth date; one without a customer is alone.
+// score compares each person's customer with the true one. It counts the rows that have a
+// name, a gender and a birth date; a row without a customer counts as a customer of its own.
 func (p people) score(customers map[string]string) string {
 	var accuracy match.Accuracy[string, [2]string]
 	for row := range readCSV(p.path, peopleHeading) {

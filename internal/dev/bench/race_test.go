@@ -10,7 +10,7 @@ import (
 func TestRaceAlternatesAndTakesTheMedianOfRatios(t *testing.T) {
 	var steps string
 	scripted := func(name string, values ...float64) contender {
-		return contender{name, func() trial {
+		return contender{name, func() measurement {
 			value := values[0]
 			values = values[1:]
 			steps += "+"
@@ -23,7 +23,7 @@ func TestRaceAlternatesAndTakesTheMedianOfRatios(t *testing.T) {
 			}
 		}}
 	}
-	entries := race{
+	entries := comparison{
 		contenders: []contender{scripted("a", 10, 20, 90), {}, scripted("b", 2, 10, 30), scripted("c", 1, 0, 1)},
 		backlog:    func() { steps += " backlog " },
 	}.run(3)
@@ -36,7 +36,7 @@ func TestRaceAlternatesAndTakesTheMedianOfRatios(t *testing.T) {
 }
 
 func TestScoreCountsPairsOfCompleteRows(t *testing.T) {
-	r := &rig{}
+	r := &environment{}
 	defer r.close()
 	sample := r.savePeople(10, func(yield func([]string) bool) {
 		for _, p := range []struct{ id, birth, truth string }{

@@ -66,8 +66,8 @@ func (db *database) write(changes, transaction int, statement statement) {
 	exec(onEngine(db.server.Engine, "RESET synchronous_commit", "SET GLOBAL sync_binlog = 1, GLOBAL innodb_flush_log_at_trx_commit = 1"))
 }
 
-// settle does now what the server would otherwise do in the background, during somebody's run.
-func (db *database) settle(tables ...string) {
+// flushTables does now the housekeeping that the server would otherwise do in the background, where it would slow a measured run.
+func (db *database) flushTables(tables ...string) {
 	names := strings.Join(tables, ", ")
 	if db.server.Engine == pg {
 		db.exec("VACUUM ANALYZE "+names, "CHECKPOINT")

@@ -81,29 +81,29 @@ func (d database) empty(ctx context.Context) (bool, error) {
 	return tables == 0, nil
 }
 
-// bare returns the databases that have no tables yet.
-func (a *Applications) bare(ctx context.Context) ([]database, error) {
-	var bare []database
+// withoutTables returns the databases that have no tables yet.
+func (a *Applications) withoutTables(ctx context.Context) ([]database, error) {
+	var withoutTables []database
 	for _, d := range a.databases() {
 		empty, err := d.empty(ctx)
 		if err != nil {
 			return nil, err
 		}
 		if empty {
-			bare = append(bare, d)
+			withoutTables = append(withoutTables, d)
 		}
 	}
-	return bare, nil
+	return withoutTables, nil
 }
 
 // Seed creates the reference tables in empty databases and gives Rainbow a history of orders. It can
 // be run again. If any database holds other tables, it changes none.
 func (a *Applications) Seed(ctx context.Context) error {
-	bare, err := a.bare(ctx)
+	withoutTables, err := a.withoutTables(ctx)
 	if err != nil {
 		return err
 	}
-	for _, d := range bare {
+	for _, d := range withoutTables {
 		if _, err := d.db.ExecContext(ctx, "CREATE TABLE "+marker+" (id int PRIMARY KEY);\n"+d.tables); err != nil {
 			return fmt.Errorf("create the tables of %s: %w", d.name, err)
 		}
@@ -113,9 +113,9 @@ func (a *Applications) Seed(ctx context.Context) error {
 
 // Traffic keeps orders and crawls arriving in seeded databases, and returns nil when ctx ends.
 func (a *Applications) Traffic(ctx context.Context) error {
-	bare, err := a.bare(ctx)
-	if err == nil && len(bare) > 0 {
-		err = fmt.Errorf("the %s database has no tables; run `tailrace demo seed` first", bare[0].name)
+	withoutTables, err := a.withoutTables(ctx)
+	if err == nil && len(withoutTables) > 0 {
+		err = fmt.Errorf("the %s database has no tables; run `tailrace demo seed` first", withoutTables[0].name)
 	}
 	if err == nil {
 		group, ctx := errgroup.WithContext(ctx)

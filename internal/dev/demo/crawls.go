@@ -63,8 +63,8 @@ func (a *Applications) requestCrawls(ctx context.Context, later *errgroup.Group)
 	}
 }
 
-// crawl answers a request. Now and then it first delivers a page that is older than the request,
-// which must verify nothing.
+// crawl plays the crawler, which answers a request with an analyzer row. Now and then
+// it first delivers a page that is older than the request, which must verify nothing.
 func (a *Applications) crawl(ctx context.Context, kind crawlKind, mall int, key string) error {
 	ages := []int{0}
 	if rand.IntN(5) == 0 {

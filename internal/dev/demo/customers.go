@@ -27,7 +27,7 @@ const (
 	reasonsShown = 3
 )
 
-// customers tells which customer each person turned out to be, once analytics has the answer.
+// customers narrates which customer each new person belongs to, once analytics has the answer.
 type customers struct {
 	store     *identity.Store
 	analytics *sql.DB
@@ -174,7 +174,7 @@ func strongest(reasons []match.Reason) string {
 	return join(" · ", words...)
 }
 
-// join joins the parts that are not empty.
-func join(separator string, parts ...string) string {
-	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), separator)
+// join joins the texts that are not empty.
+func join(separator string, texts ...string) string {
+	return strings.Join(slices.DeleteFunc(texts, func(text string) bool { return text == "" }), separator)
 }

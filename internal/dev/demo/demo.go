@@ -1,6 +1,6 @@
 // Package demo shows tailrace at work on throwaway databases. It plays the applications that write
 // to them, runs this very binary against them as a user would, and narrates what becomes of each
-// change. Nothing shown is staged: every line comes from a stream or from tailrace's results.
+// change. Nothing shown is scripted: every line comes from a stream or from tailrace's results.
 package demo
 
 import (
@@ -26,8 +26,8 @@ import (
 //go:embed tailrace.yaml.tmpl
 var configTemplate string
 
-// stage is all that the demo sets up. The exported fields fill in the config's template.
-type stage struct {
+// environment is all that the demo sets up. The exported fields fill in the config's template.
+type environment struct {
 	Postgres, MySQL *devdb.Server
 	HTTP, NATS      string // host:port
 
@@ -42,7 +42,7 @@ type stage struct {
 // Run plays the demo until ctx ends, then stops and deletes all that it started. If out is a
 // terminal, a line read from in shows the connection strings again.
 func Run(ctx context.Context, in io.Reader, out *os.File) error {
-	s := &stage{screen: newScreen(out)}
+	s := &environment{screen: newScreen(out)}
 	err := s.play(ctx, in)
 	s.screen.close()
 	for _, cleanup := range slices.Backward(s.cleanups) {
@@ -55,7 +55,7 @@ func Run(ctx context.Context, in io.Reader, out *os.File) error {
 	return nil
 }
 
-func (s *stage) play(ctx context.Context, in io.Reader) error {
+func (s *environment) play(ctx context.Context, in io.Reader) error {
 	s.screen.note("Starting throwaway databases…")
 	if err := s.startDatabases(ctx); err != nil {
 		return err
@@ -80,7 +80,7 @@ func (s *stage) play(ctx context.Context, in io.Reader) error {
 	return group.Wait()
 }
 
-func (s *stage) startDatabases(ctx context.Context) (err error) {
+func (s *environment) startDatabases(ctx context.Context) (err error) {
 	group, starting := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
 		s.Postgres, err = startServer(starting, devdb.Postgres, "rainbow", "identity", "analytics")
@@ -119,7 +119,7 @@ func startServer(ctx context.Context, engine devdb.Engine, databases ...string) 
 	return server, err
 }
 
-func (s *stage) configure() (err error) {
+func (s *environment) configure() (err error) {
 	var remove func()
 	if s.dir, remove, err = child.TempDir("tailrace-demo-"); err != nil {
 		return err
@@ -145,10 +145,10 @@ func (s *stage) configure() (err error) {
 	return err
 }
 
-func (s *stage) configPath() string { return filepath.Join(s.dir, "tailrace.yaml") }
+func (s *environment) configPath() string { return filepath.Join(s.dir, "tailrace.yaml") }
 
 // tailrace runs one of this binary's commands until it or ctx ends. A nil stdout means the log.
-func (s *stage) tailrace(ctx context.Context, stdout io.Writer, args ...string) error {
+func (s *environment) tailrace(ctx context.Context, stdout io.Writer, args ...string) error {
 	cmd := exec.Command(s.program, append(args, "-c", s.configPath())...)
 	cmd.Stdout = stdout
 	log := filepath.Join(s.dir, "tailrace.log")

@@ -12,7 +12,7 @@ import (
 )
 
 // guide tells the user how to reach everything. Its passwords are random and die with the demo.
-func (s *stage) guide() (string, error) {
+func (s *environment) guide() (string, error) {
 	secret, err := broker.Secret(s.config)
 	if err != nil {
 		return "", err
@@ -38,7 +38,7 @@ func (s *stage) guide() (string, error) {
 }
 
 // psql prefers the client beside the server, as a fetched server's is not on PATH.
-func (s *stage) psql() string {
+func (s *environment) psql() string {
 	if path, err := exec.LookPath(filepath.Join(filepath.Dir(s.Postgres.Program), "psql")); err == nil {
 		return path
 	}

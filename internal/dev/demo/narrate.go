@@ -12,7 +12,7 @@ import (
 )
 
 // narrate runs the traffic and tells what becomes of it, and of the user's own rows, until ctx ends.
-func (s *stage) narrate(ctx context.Context) error {
+func (s *environment) narrate(ctx context.Context) error {
 	customers, err := openCustomers(s.config.Identity, s.screen)
 	if err != nil {
 		return err
@@ -37,7 +37,7 @@ func (s *stage) narrate(ctx context.Context) error {
 }
 
 // tail hands on what `tailrace tail` prints.
-func (s *stage) tail(ctx context.Context, source string, from time.Time, handle func(table string, event gjson.Result)) error {
+func (s *environment) tail(ctx context.Context, source string, from time.Time, handle func(table string, event gjson.Result)) error {
 	events, output := io.Pipe()
 	go func() {
 		output.CloseWithError(s.tailrace(ctx, output, "tail", source, "--from-time="+from.Format(time.RFC3339Nano)))
@@ -53,7 +53,7 @@ func (s *stage) tail(ctx context.Context, source string, from time.Time, handle 
 	}
 }
 
-func (s *stage) tellOrder(event gjson.Result) {
+func (s *environment) tellOrder(event gjson.Result) {
 	id, order := event.Get("key.id"), event.Get("after")
 	status := order.Get("status").Str
 	about := ordered
@@ -70,7 +70,7 @@ func (s *stage) tellOrder(event gjson.Result) {
 	}
 }
 
-// crawlSubjects gives, for each console table, the words for a record and the column that ends them.
+// crawlSubjects gives, for each console table, the words that describe a record, and the column whose value follows those words.
 var crawlSubjects = map[string][2]string{
 	"summary_wishlist_products":        {"product", "input"},
 	"summary_wishlist_product_reviews": {"reviews of product", "summary_wishlist_product_id"},
@@ -78,7 +78,7 @@ var crawlSubjects = map[string][2]string{
 	"summary_wishlist_search_queries":  {"search for", "keyword"},
 }
 
-func (s *stage) tellCrawl(table string, event gjson.Result) {
+func (s *environment) tellCrawl(table string, event gjson.Result) {
 	status := func(image string) string {
 		return s.config.Crawl.Statuses.Name(event.Get(image + ".crawl_status").Int())
 	}

@@ -23,7 +23,7 @@ const (
 	cancelled = "Anulowane"
 )
 
-// janKowalski is seeded so that the user has a known customer to come back as janekKowalski.
+// janKowalski is seeded so that the user can insert janekKowalski, and watch the two being merged.
 const (
 	janKowalski = `INSERT INTO orders (id, status, destination, ordered_at) VALUES (9000001, 'Sprzedana', 'Kreta', '2024-03-01') ON CONFLICT DO NOTHING;
 INSERT INTO order_persons (id, order_id, role, first_name, last_name, gender, birth_date, email, city)
@@ -36,7 +36,7 @@ VALUES (9000002, 9000002, 'orderer', 'JANEK', 'Kowalski', 'M', '1985-03-12', 'ja
 
 var destinations = []string{"Kreta", "Madera", "Teneryfa", "Zanzibar", "Sycylia", "Rodos", "Marsa Alam", "Alanya", "Malediwy", "Albania"}
 
-// insertOrder writes an order and its persons in one transaction. It yields to ids that the user took.
+// insertOrder writes an order and its persons in one transaction. It skips ids that the user has taken.
 const insertOrder = `
 WITH placed AS (
     INSERT INTO orders (id, status, product_code, product_name, destination, departure_date, return_date, amount, currency, ordered_at)

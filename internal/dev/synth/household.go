@@ -40,9 +40,9 @@ type address struct {
 	postal, city string
 }
 
-// household is rebuilt from its number whenever it orders, which is why none need be remembered.
+// household is a family at one address. It is generated again from its number for each of its orders, so none is kept in memory.
 type household struct {
-	dice
+	random
 	number  int64
 	home    changing[address]
 	members []*individual
@@ -51,8 +51,8 @@ type household struct {
 const maxMembers = 16
 
 func newHousehold(seed uint64, number int64) *household {
-	h := &household{dice: newDice(seed, number), number: number}
-	h.home = changing[address]{h.address(), h.address(), h.moment(0.25)}
+	h := &household{random: newRandom(seed, number), number: number}
+	h.home = changing[address]{h.address(), h.address(), h.changeTime(0.25)}
 	surname, born := h.surname(), h.between(1945, 1999)
 	if h.chance(0.25) {
 		h.add(h.chance(0.55), surname, h.day(born))
@@ -67,7 +67,7 @@ func newHousehold(seed uint64, number int64) *household {
 	}
 	mother := h.add(true, surname, h.day(min(born+h.between(-2, 6), 2000)))
 	h.marry(mother)
-	for range pick(h.dice, 0, 0, 1, 1, 2, 2, 3) {
+	for range pick(h.random, 0, 0, 1, 1, 2, 2, 3) {
 		if born := mother.born.Year() + h.between(20, 40); born < firstOrder.Year() {
 			h.addChild(father, surname, h.day(born))
 		}
@@ -83,7 +83,7 @@ func (h *household) marry(wife *individual) {
 	wife.last.before = maiden
 	switch {
 	case wife.born.Year() > 1984:
-		wife.last.when = h.moment(0.5)
+		wife.last.when = h.changeTime(0.5)
 	case h.chance(0.88):
 		wife.last.when = time.Time{} // long married
 	}
@@ -106,7 +106,7 @@ func (h *household) add(female bool, surname string, born time.Time) *individual
 	}
 	m := &individual{
 		truth: h.number*maxMembers + int64(len(h.members)), female: female, born: born, home: &h.home,
-		last: changing[string]{surname, surname, h.moment(0)}, informal: h.chance(0.2),
+		last: changing[string]{surname, surname, h.changeTime(0)}, informal: h.chance(0.2),
 	}
 	for m.first == "" || slices.ContainsFunc(h.members, func(other *individual) bool { return other.first == m.first }) {
 		m.first = h.firstName(female, born.Year())
@@ -117,23 +117,23 @@ func (h *household) add(female bool, surname string, born time.Time) *individual
 	if h.chance(0.12) {
 		m.loyaltyID = fmt.Sprintf("LDE%08d", m.truth)
 	}
-	m.email = changing[string]{h.email(m), h.email(m), h.moment(0.2)}
-	m.phone = changing[string]{h.phone(), h.phone(), h.moment(0.15)}
+	m.email = changing[string]{h.email(m), h.email(m), h.changeTime(0.2)}
+	m.phone = changing[string]{h.phone(), h.phone(), h.changeTime(0.15)}
 	h.members = append(h.members, m)
 	return m
 }
 
-func (d dice) email(m *individual) string {
+func (d random) email(m *individual) string {
 	first, last := person.Fold(m.first), person.Fold(m.last.before)
 	mailbox := pick(d, first+"."+last, first[:1]+last, last+"."+first, first+"_"+last[:min(3, len(last))])
 	return fmt.Sprintf("%s%d@%s", mailbox, d.IntN(1000), pick(d, mailDomains...))
 }
 
-func (d dice) phone() string {
+func (d random) phone() string {
 	return fmt.Sprintf("%d%07d", pick(d, 50, 51, 53, 57, 60, 66, 69, 72, 78, 79, 88), d.IntN(10_000_000))
 }
 
-func (d dice) address() address {
+func (d random) address() address {
 	a := address{street: pick(d, streets...), house: 1 + d.skewed(150)}
 	var area int
 	if d.chance(0.55) {
@@ -148,7 +148,7 @@ func (d dice) address() address {
 }
 
 // party picks who travels. The first is an adult, who places the order.
-func (h *household) party(d dice, at time.Time) []*individual {
+func (h *household) party(d random, at time.Time) []*individual {
 	age := func(m *individual) int { return at.Year() - m.born.Year() }
 	adults := slices.DeleteFunc(slices.Clone(h.members), func(m *individual) bool { return age(m) < 19 })
 	leader := adults[d.skewed(len(adults))]

@@ -24,7 +24,7 @@ func newUrn(list names.List, bearers func(names.Name) int) urn {
 	return u
 }
 
-func (u urn) draw(d dice) string {
+func (u urn) draw(d random) string {
 	at, _ := slices.BinarySearch(u.upTo, 1+d.IntN(u.upTo[len(u.upTo)-1]))
 	return u.names[at]
 }
@@ -42,7 +42,7 @@ var polish = sync.OnceValue(func() urns {
 	}
 })
 
-func (d dice) firstName(female bool, born int) string {
+func (d random) firstName(female bool, born int) string {
 	switch {
 	case female && born >= 2000:
 		return polish().girls.draw(d)
@@ -55,7 +55,7 @@ func (d dice) firstName(female bool, born int) string {
 }
 
 // surname is in its masculine form. A quarter of Poles bear one too rare for the list.
-func (d dice) surname() string {
+func (d random) surname() string {
 	name := polish().surnames.draw(d)
 	if d.chance(0.75) {
 		return name

@@ -1,6 +1,6 @@
 // Package synth makes up travellers and their orders, spelled as carelessly as real ones, and
-// says who each of them truly is. The same options always give the same orders, and memory does
-// not grow with their number. Every rate in it is a judgement, not a measurement.
+// says who each of them truly is. The same options always give the same orders, and memory
+// does not grow with their number. Every rate in it is an estimate, not a measurement.
 package synth
 
 import (
@@ -48,28 +48,28 @@ const (
 // after their fathers, full namesakes, married names, diminutives, typing errors, swapped names, travel agents'
 // contacts, placeholders and loyalty ids. About 2% of the rows are incomplete.
 func Orders(o Options) iter.Seq[Order] {
-	return o.generate(func(c clerk) func(time.Time) []Person {
+	return o.generate(func(t typist) func(time.Time) []Person {
 		var households int64
 		return func(at time.Time) []Person {
 			number := households + 1
-			if households > 0 && c.chance(0.62) {
-				number = 1 + c.Int64N(households)
+			if households > 0 && t.chance(0.62) {
+				number = 1 + t.Int64N(households)
 			} else {
 				households++
 			}
-			party := newHousehold(o.Seed, number).party(c.dice, at)
-			if c.chance(0.08) { // friends come along: the next household, so that they can come again
-				party = append(party, newHousehold(o.Seed, number+1).party(c.dice, at)...)
+			party := newHousehold(o.Seed, number).party(t.random, at)
+			if t.chance(0.08) { // friends come along: the next household, so that they can come again
+				party = append(party, newHousehold(o.Seed, number+1).party(t.random, at)...)
 			}
-			return c.takeOrder(party, at)
+			return t.takeOrder(party, at)
 		}
 	})
 }
 
-// generate numbers and dates the orders that the function from start makes.
-func (o Options) generate(start func(clerk) func(time.Time) []Person) iter.Seq[Order] {
+// generate yields orders with their ids and times. start is called once, and returns the function that makes each order's persons.
+func (o Options) generate(start func(typist) func(time.Time) []Person) iter.Seq[Order] {
 	return func(yield func(Order) bool) {
-		next := start(clerk{dice: newDice(o.Seed, 0), noise: cmp.Or(o.Noise, 1)})
+		next := start(typist{random: newRandom(o.Seed, 0), noise: cmp.Or(o.Noise, 1)})
 		step := span / time.Duration(cmp.Or(o.Persons, 200_000))
 		order := Order{OrderedAt: firstOrder}
 		for rows := int64(0); o.Persons == 0 || rows < int64(o.Persons); {
@@ -87,34 +87,35 @@ func (o Options) generate(start func(clerk) func(time.Time) []Person) iter.Seq[O
 	}
 }
 
-// dice is a seeded source of choices.
-type dice struct{ *rand.Rand }
+// random is a seeded source of choices.
+type random struct{ *rand.Rand }
 
-func newDice(seed uint64, stream int64) dice {
+func newRandom(seed uint64, stream int64) random {
 	const spread = 0x9e3779b97f4a7c15 // so that neighbouring streams start far apart
-	return dice{rand.New(rand.NewPCG(seed, uint64(stream)*spread))}
+	return random{rand.New(rand.NewPCG(seed, uint64(stream)*spread))}
 }
 
-func (d dice) chance(p float64) bool { return d.Float64() < p }
+func (d random) chance(p float64) bool { return d.Float64() < p }
 
-func (d dice) between(low, high int) int { return low + d.IntN(high-low+1) }
+func (d random) between(low, high int) int { return low + d.IntN(high-low+1) }
 
 // skewed gives a number below n, small ones far more often.
-func (d dice) skewed(n int) int {
+func (d random) skewed(n int) int {
 	x := d.Float64()
 	return int(x * x * x * float64(n))
 }
 
-func (d dice) day(year int) time.Time {
+func (d random) day(year int) time.Time {
 	return time.Date(year, time.January, 1+d.IntN(365), 0, 0, 0, 0, time.UTC)
 }
 
-// moment is some time during the span of the orders with chance p, and otherwise never.
-func (d dice) moment(p float64) time.Time {
+// changeTime returns when a value such as an address changes: with
+// probability p during the span of the orders, and otherwise long after.
+func (d random) changeTime(p float64) time.Time {
 	if d.chance(p) {
 		return firstOrder.Add(time.Duration(d.Int64N(int64(span))))
 	}
 	return firstOrder.AddDate(5000, 0, 0)
 }
 
-func pick[T any](d dice, choices ...T) T { return choices[d.IntN(len(choices))] }
+func pick[T any](d random, choices ...T) T { return choices[d.IntN(len(choices))] }

@@ -14,7 +14,7 @@ import (
 )
 
 func TestOrdersAreRepeatableAndFitADatabase(t *testing.T) {
-	for _, generate := range []func(synth.Options) iter.Seq[synth.Order]{synth.Orders, synth.Register} {
+	for _, generate := range []func(synth.Options) iter.Seq[synth.Order]{synth.Orders, synth.NoisyRecords} {
 		options := synth.Options{Seed: 1, Persons: 5000, Noise: 3}
 		orders := slices.Collect(generate(options))
 		require.Equal(t, orders, slices.Collect(generate(options)))

@@ -41,8 +41,8 @@ func TestQualityOnPolishHouseholds(t *testing.T) {
 	assert.GreaterOrEqual(t, agreement, 0.999)
 }
 
-func TestQualityOnASloppyRegister(t *testing.T) {
-	orders := slices.Collect(synth.Register(synth.Options{Seed: 2027, Persons: 10_000}))
+func TestQualityOnNoisyRecords(t *testing.T) {
+	orders := slices.Collect(synth.NoisyRecords(synth.Options{Seed: 2027, Persons: 10_000}))
 	for _, perBatch := range []int{50, len(orders)} {
 		accuracy := newStore(t).run(slices.Values(orders), perBatch).accuracy(orders)
 		t.Logf("%d orders a batch: precision %.4f, recall %.4f", perBatch, accuracy.Precision(), accuracy.Recall())

@@ -9,7 +9,6 @@ import (
 	"runtime"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/nats-io/nats-server/v2/server"
@@ -17,95 +16,8 @@ import (
 	"github.com/tailrace/tailrace/internal/dev/devdb"
 )
 
-// result is what one run measured.
-type result struct {
-	value float64
-	unit  string
-	usage
-	note string
-}
-
-func rate(count int, things string, elapsed time.Duration) result {
-	return result{value: float64(count) / elapsed.Seconds(), unit: things + "/s"}
-}
-
-func milliseconds(elapsed time.Duration) result {
-	return result{value: elapsed.Seconds() * 1000, unit: "ms"}
-}
-
-func (r result) using(u usage) result {
-	r.usage = u
-	return r
-}
-
-func (r result) notef(format string, args ...any) result {
-	r.note = fmt.Sprintf(format, args...)
-	return r
-}
-
-// trial makes one run.
-type trial func() result
-
-// contender is tailrace in some arrangement, or a baseline. The zero value is left out of a race.
-type contender struct {
-	name string
-	// enter readies one run, before the backlog is written.
-	enter func() trial
-}
-
-// unprepared is a contender that needs nothing done before the backlog.
-func unprepared(name string, run trial) contender {
-	return contender{name, func() trial { return run }}
-}
-
-// race is a scenario that has been set up.
-type race struct {
-	// contenders are compared with the first.
-	contenders []contender
-	// backlog, if there is one, writes what every run of every contender then reads.
-	backlog func()
-	// unrelated contenders measure different things, and so get no ratios.
-	unrelated bool
-}
-
-func solo(name string, run trial) race { return race{contenders: []contender{unprepared(name, run)}} }
-
-// entry is a contender's part in a race. It makes no more runs after an error.
-type entry struct {
-	name     string
-	compared bool
-	trials   []trial
-	results  []result
-	err      error
-}
-
-// run lets the contenders take turns, so that a slow spell of the machine falls on all of them.
-func (r race) run(rounds int) (entries []*entry) {
-	for i, c := range r.contenders {
-		if c.name == "" {
-			continue
-		}
-		e := &entry{name: c.name, compared: i > 0 && !r.unrelated}
-		for range rounds {
-			e.trials = append(e.trials, c.enter())
-		}
-		entries = append(entries, e)
-	}
-	if r.backlog != nil {
-		r.backlog()
-	}
-	for round := range rounds {
-		for _, e := range entries {
-			if e.err == nil {
-				e.err = attempt(func() { e.results = append(e.results, e.trials[round]()) })
-			}
-		}
-	}
-	return entries
-}
-
-// row gives the entry's median run, and the median of the rounds' ratios between first and it.
-func (e *entry) row(scenario string, first *entry) string {
+// row formats the contender's median run, and the median over the rounds of first's result divided by its own.
+func (e *contenderRuns) row(scenario string, first *contenderRuns) string {
 	if e.err != nil {
 		return tableRow(scenario, e.name, "failed", "", "", "", "")
 	}

@@ -9,19 +9,19 @@ import (
 	"github.com/tailrace/tailrace/processors/identity/person"
 )
 
-// Register yields orders of one English person each, as an old register would hold them: only
-// a name, birth date, gender and place, and in most rows one or more of those wrong.
-func Register(o Options) iter.Seq[Order] {
-	return o.generate(func(c clerk) func(time.Time) []Person {
+// NoisyRecords yields orders of one English person each, with only a name,
+// birth date, gender and place. In most rows one or more of those are wrong.
+func NoisyRecords(o Options) iter.Seq[Order] {
+	return o.generate(func(t typist) func(time.Time) []Person {
 		var people int64
 		return func(time.Time) []Person {
 			truth := people + 1
-			if people > 0 && c.chance(0.7) {
-				truth = 1 + c.Int64N(people)
+			if people > 0 && t.chance(0.7) {
+				truth = 1 + t.Int64N(people)
 			} else {
 				people++
 			}
-			return []Person{{Role: "orderer", Raw: c.miscopy(newDice(o.Seed, truth).foreigner()), Truth: truth}}
+			return []Person{{Role: "orderer", Raw: t.withMistakes(newRandom(o.Seed, truth).englishPerson()), Truth: truth}}
 		}
 	})
 }
@@ -49,7 +49,7 @@ func englishWord(number int) string {
 	return englishStems[number%stems] + englishLinks[number/stems/endings%len(englishLinks)] + englishEndings[number/stems%endings]
 }
 
-func (d dice) foreigner() person.Raw {
+func (d random) englishPerson() person.Raw {
 	r := person.Raw{Gender: "male", FirstName: englishMen[d.skewed(len(englishMen))]}
 	if d.chance(0.4) {
 		r.Gender, r.FirstName = "female", englishWomen[d.skewed(len(englishWomen))]
@@ -65,48 +65,48 @@ func (d dice) foreigner() person.Raw {
 	return r
 }
 
-func (c clerk) miscopy(r person.Raw) person.Raw {
-	other := c.foreigner()
-	if forms := englishNicknames[r.FirstName]; forms != nil && c.slips(0.12) {
-		r.FirstName = pick(c.dice, forms...)
+func (t typist) withMistakes(r person.Raw) person.Raw {
+	other := t.englishPerson()
+	if forms := englishNicknames[r.FirstName]; forms != nil && t.errs(0.12) {
+		r.FirstName = pick(t.random, forms...)
 	}
-	r.FirstName, r.LastName = c.garble(r.FirstName, other.FirstName), c.garble(r.LastName, other.LastName)
-	r.City, r.PostalCode = c.garble(r.City, other.City), c.garble(r.PostalCode, other.PostalCode)
-	if c.slips(0.03) {
+	r.FirstName, r.LastName = t.mistype(r.FirstName, other.FirstName), t.mistype(r.LastName, other.LastName)
+	r.City, r.PostalCode = t.mistype(r.City, other.City), t.mistype(r.PostalCode, other.PostalCode)
+	if t.errs(0.03) {
 		r.FirstName, r.LastName = r.LastName, r.FirstName
 	}
-	if c.slips(0.03) {
+	if t.errs(0.03) {
 		r.Gender = other.Gender
 	}
-	if c.slips(0.12) {
+	if t.errs(0.12) {
 		r.PostalCode = ""
 	}
-	if c.slips(0.1) {
+	if t.errs(0.1) {
 		r.City = ""
 	}
-	born, _ := time.Parse(time.DateOnly, r.BirthDate) // foreigner wrote it
+	born, _ := time.Parse(time.DateOnly, r.BirthDate) // englishPerson wrote it
 	switch {
-	case c.slips(0.03):
+	case t.errs(0.03):
 		r.BirthDate = other.BirthDate
-	case c.slips(0.05):
+	case t.errs(0.05):
 		r.BirthDate = born.Format("2006") + "-01-01"
-	case c.slips(0.12):
-		r.BirthDate = c.wrongDigit(born).Format(time.DateOnly)
-	case c.slips(0.02):
-		r.BirthDate = c.wrongDigit(c.wrongDigit(born)).Format(time.DateOnly)
+	case t.errs(0.12):
+		r.BirthDate = t.wrongDigit(born).Format(time.DateOnly)
+	case t.errs(0.02):
+		r.BirthDate = t.wrongDigit(t.wrongDigit(born)).Format(time.DateOnly)
 	}
 	return r
 }
 
-// garble mistypes a value once or twice, or puts somebody else's in its place.
-func (c clerk) garble(text, other string) string {
+// mistype mistypes a value once or twice, or puts somebody else's in its place.
+func (t typist) mistype(text, other string) string {
 	switch {
-	case c.slips(0.028):
+	case t.errs(0.028):
 		return other
-	case c.slips(0.12):
-		return c.typo(text)
-	case c.slips(0.03):
-		return c.typo(c.typo(text))
+	case t.errs(0.12):
+		return t.typo(text)
+	case t.errs(0.03):
+		return t.typo(t.typo(text))
 	}
 	return text
 }
