@@ -10,7 +10,7 @@ type Database struct {
 	Server string `json:"server"`
 	// Names holds PostgreSQL's one database, or the MySQL databases that the captured tables are in.
 	Names []string `json:"names"`
-	// Ancestors are the MySQL servers whose transactions this one holds, each as Server gives it up to any @.
+	// Ancestors are the MySQL servers whose transactions this one holds. Each is a server UUID, or for MariaDB a server id.
 	Ancestors []string `json:"-"`
 	// Slot and Publication name what capture makes in a PostgreSQL database.
 	Slot        string `json:"slot,omitempty"`

@@ -22,9 +22,9 @@ func (e *permanentError) Unwrap() error { return e.error }
 // GapError means that some changes are missing between the stream and the source's log. A snapshot repairs that.
 type GapError struct {
 	Cause string `json:"cause"`
-	// Source is the source whose snapshot is the repair. Readers leave it to capture to fill in.
+	// Source is the source whose snapshot is the repair. Readers leave it empty, and capture fills it in.
 	Source string `json:"source"`
-	// Recheck says that the changes may yet be had, so capture keeps trying. Any other gap stays until it is repaired.
+	// Recheck says that the changes may still become readable, so capture keeps trying. Any other gap stays until it is repaired.
 	Recheck bool `json:"recheck,omitempty"`
 }
 

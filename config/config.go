@@ -1,4 +1,7 @@
 // Package config holds tailrace's settings: one struct, read from one YAML file.
+//
+// Each section has a type whose complete method fills in the defaults and refuses bad values. A new section needs a
+// field in [Config] and a call in Config.complete. Describe every new key in example.yaml and docs/configuration.md.
 package config
 
 import (

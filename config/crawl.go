@@ -100,8 +100,8 @@ type CrawlType struct {
 	Analyzer CrawlRows    `yaml:"analyzer"`
 }
 
-// CrawlRecords names a console table and its columns. A review has a Parent in place of
-// Mall and Key, and only a product has an InputType.
+// CrawlRecords names a console table and its columns. A product review has
+// a Parent in place of Mall and Key, and only a product has an InputType.
 type CrawlRecords struct {
 	Table     Table  `yaml:"table"`
 	Status    string `yaml:"status"`

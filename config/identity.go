@@ -100,8 +100,8 @@ type PersonGroup struct {
 	PersonFields `yaml:",squash"`
 }
 
-// PersonFields names the columns that describe a person. Email and Phone list columns that each
-// hold one. Street lists the parts of one address, in the order in which it is written.
+// PersonFields names the columns that describe a person. Email and Phone list columns that
+// each hold one. Street lists the pieces of one address, in the order in which it is written.
 type PersonFields struct {
 	FirstName  string   `yaml:"first_name"`
 	LastName   string   `yaml:"last_name"`
@@ -138,7 +138,7 @@ func (c MappedColumn) Names() []string {
 	return slices.DeleteFunc(names, func(name string) bool { return name == "" })
 }
 
-// UseDefaultNames makes each line that names no column name the one that is called like its key.
+// UseDefaultNames fills in each line that names no column: the line first_name, for example, gets the column first_name.
 func UseDefaultNames(columns []MappedColumn) {
 	for _, c := range columns {
 		switch {

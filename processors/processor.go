@@ -4,8 +4,9 @@
 // It describes itself as a [Processor]. From that description alone, `run`, `check`, `wait`, `status`,
 // `replay`, dead letters, metrics, alerts and the dashboard all work with it.
 //
-// To add one, write its package with a [Kind], give it a section in package config, and add
-// the Kind to the list in cmd/tailrace/kinds.go.
+// To add one, write its package with a [Kind], give it a section in package config, and add the
+// Kind to the list in cmd/tailrace/kinds.go. processors/crawl/processor.go is a short example. A
+// sink for Kafka, say, would have one Consumer whose Run calls consume.Follow inside Part.Lead.
 package processors
 
 import (
@@ -41,14 +42,15 @@ type Env struct {
 
 // Processor is one configured job or sink.
 type Processor struct {
-	// Name heads its findings in `check`, and its totals in `status`.
+	// Name is the heading of the processor's findings in `check`, and of its totals in `status`.
 	Name string
 	// Consumers are listed in the order in which work passes through them.
 	Consumers []*Consumer
 	// Check tests all that the consumers need, and changes nothing. `run` calls it too, and
 	// refuses to start on any finding but a warning. An error means that Check could not tell.
 	Check func(context.Context) ([]cdc.Finding, error)
-	// Survey, if set, looks at rows, which may take long. Only `check` calls it, so no finding of it keeps `run` from starting.
+	// Survey, if set, runs the checks that read rows, which may take long.
+	// Only `check` calls it, so no finding of it keeps `run` from starting.
 	Survey func(context.Context) (notes []string, findings []cdc.Finding, err error)
 	// Store is set if the processor has workers.
 	Store *Store
@@ -58,15 +60,15 @@ type Processor struct {
 	Close func()
 }
 
-// Consumer is a part of a processor that can run by itself. It is either
-// a follower, which reads sources' streams in order, or a worker, which reads a queue.
+// Consumer is one of a processor's parts, which `run --only` can name. It is either a
+// follower, which reads sources' streams in order, or a worker, which reads a queue.
 type Consumer struct {
 	// Name is how commands, reports, cursors and dead letters know it. A worker's queue has the same name.
 	Name string
 	// Job says what it does in two or three words, for the dashboard.
 	Job string
-	// Sources names those whose streams it follows, and is empty for a worker.
-	// A sequence given to `replay` is one of the first source's, unless --source says otherwise.
+	// Sources names the sources whose streams it follows, and is empty for a worker. A sequence
+	// given to `replay` refers to the first source's stream, unless --source says otherwise.
 	Sources []string
 	// Run works until ctx ends. It retries outages by itself.
 	Run func(context.Context, *stream.Bus) error
@@ -75,8 +77,8 @@ type Consumer struct {
 	Replay Replay
 }
 
-// Replay has a consumer look again at what past messages name. It runs in the
-// process of the command, beside any `run`, and must never apply old data over new.
+// Replay has a consumer process again the rows or keys that past messages name. It runs in
+// the process of the command, beside any `run`, and must never apply old data over new.
 type Replay struct {
 	// Refusal, if set, says why the config allows neither replays nor retries.
 	Refusal error
@@ -84,14 +86,14 @@ type Replay struct {
 	Events func(*stream.Bus) func(context.Context, []cdc.Event) error
 	// Keys, for a worker, is given each batch of keys.
 	Keys func(context.Context, *stream.Bus, []string) error
-	// All looks at everything there is now, and needs no history.
+	// All processes everything that exists now, and needs no history.
 	All func(context.Context, *stream.Bus) error
 	// Decide, if set, is All for `replay --decide`, which may change earlier decisions.
 	Decide func(context.Context, *stream.Bus) error
 }
 
-// Store is the database in which a processor records the work that is pending for its workers.
-// Their queues hold only reminders of that work, so `wait` and `status` ask the store.
+// Store is the database in which a processor records the work that is pending for its
+// workers. Their queues only announce that work, so `wait` and `status` ask the store.
 type Store struct {
 	// Title names it in messages, such as "the customer store".
 	Title string

@@ -19,7 +19,7 @@ import (
 func Run(ctx context.Context, b *stream.Bus, settings *config.Source, source Source) error {
 	c := &capture{
 		stream: b.Stream(settings.Name), part: b.Parts.Part(stream.CapturePart(settings.Name)),
-		settings: settings, source: source, comebacks: comebacks{},
+		settings: settings, source: source, recoveries: recoveries{},
 	}
 	var retention sync.WaitGroup
 	defer retention.Wait()
@@ -52,15 +52,16 @@ type capture struct {
 	source   Source
 
 	releaseDelay releaseDelay
-	// checking guards comebacks, and lets one Source.Check run at a time.
-	checking  sync.Mutex
-	comebacks comebacks
+	// checking guards recoveries, and lets one Source.Check run at a time.
+	checking   sync.Mutex
+	recoveries recoveries
 	// unrecordedGap is a gap that could not yet be stored in NATS.
 	unrecordedGap *cdc.GapError
 	// atGap says that an attempt ended at a gap, and that none has counted as running since.
 	atGap  atomic.Bool
 	streak failureStreak
-	// skipped and lackedStorageAt are what NATS's refusals have taught. See refusal.go.
+	// skipped is a message that NATS may have left out, and lackedStorageAt
+	// is when NATS last refused one for lack of storage. See refusal.go.
 	skipped         skippedMessage
 	lackedStorageAt time.Time
 }
@@ -127,9 +128,9 @@ func (a *attempt) run(parent context.Context) error {
 	zerolog.Ctx(ctx).Info().Str("position", cdc.ShortLogPosition(a.w.state.LogPosition)).Msg("capturing")
 
 	var tasks sync.WaitGroup
-	started, probation := time.Now(), a.streak.probation()
+	started, minRunTime := time.Now(), a.streak.minRunTime()
 	tasks.Go(func() {
-		if err := a.passProbation(ctx, probation); err != nil {
+		if err := a.reportRunningAfter(ctx, minRunTime); err != nil {
 			fail(err)
 		}
 	})
@@ -143,7 +144,8 @@ func (a *attempt) run(parent context.Context) error {
 // closePublisher keeps what the next attempt must know of the messages that NATS refused.
 func (a *attempt) closePublisher(ctx context.Context) {
 	a.publisher.close()
-	// Sequences count from the attempt's first checkpoint. If that was refused, an earlier attempt's skipped message still stands.
+	// Sequences count from the attempt's first checkpoint. If that was
+	// refused, keep the skipped message that an earlier attempt recorded.
 	if seq := a.publisher.skipped.Load(); seq > a.w.state.StartedAfter+1 {
 		a.skipped = skippedMessage{seq, a.w.state.StartedAfter}
 	}
@@ -177,10 +179,10 @@ func CheckStart(ctx context.Context, s *stream.Stream, source Source) ([]cdc.Fin
 	return withoutTolerated(ctx, s, findings)
 }
 
-// withoutTolerated removes the problems of single tables, if there is no other problem and the source has been captured before.
-// At the first start nothing is lost by refusing, and a mistyped table name is best learned of at once.
+// withoutTolerated removes the problems of single tables, if there is no other problem and the source has been captured
+// before. At the first start nothing is lost by refusing, and the user learns at once of a mistyped table name.
 func withoutTolerated(ctx context.Context, s *stream.Stream, findings []cdc.Finding) ([]cdc.Finding, error) {
-	if cdc.Refusal(findings) == nil || concernSource(findings) {
+	if cdc.Refusal(findings) == nil || anyAboutWholeSource(findings) {
 		return findings, nil
 	}
 	switch v, err := s.View(ctx); {

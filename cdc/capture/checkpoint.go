@@ -39,12 +39,12 @@ type fullList struct {
 	written time.Time
 
 	checkpointsSince, bytesSince int
-	// outdated says that it has tables that are no longer captured.
+	// outdated says that the list has tables that are no longer captured.
 	outdated bool
 }
 
-// fullListDue reports whether the next checkpoint should list all tables. Those lists take
-// a ninth of the stream at most, unless they are needed sooner for history to be discarded.
+// fullListDue reports whether the next checkpoint should list all tables. Full lists are spaced so as to take at
+// most a ninth of the stream's bytes. One is written sooner if the last one keeps old history from being discarded.
 func (w *Writer) fullListDue() bool {
 	last, streamBytes := w.state.fullList, int(w.stream.Bus.Settings.MaxBytes)
 	return last.outdated || last.bytes <= smallListBytes || w.fullListHoldsHistory() ||

@@ -82,10 +82,10 @@ func nextLimit(rows int, took time.Duration, bytes, maxBytes int) int {
 type chunkHistory struct {
 	// limit is the number of rows to ask for next, or 0 at first.
 	limit int
-	// failures counts the errors in a row, and postponedSince is the first of the ErrNotVisible in a row.
+	// failures counts consecutive errors. postponedSince is when the present series of ErrNotVisible began.
 	failures       int
 	postponedSince time.Time
-	// retryAt is when the table may be read again after either.
+	// retryAt is when the table may be read again after a failure or a postponement.
 	retryAt time.Time
 }
 

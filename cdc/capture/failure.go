@@ -11,8 +11,9 @@ import (
 	"github.com/tailrace/tailrace/internal/lib/clock"
 )
 
-// Some errors come back in every attempt, but only after the source has been opened: a record in the log
-// that cannot be decoded, for one. Such attempts must not pass for running, nor be repeated for ever without a way out.
+// Some errors come back in every attempt, but only after the source has been opened, such
+// as a record in the log that cannot be decoded. Such an attempt must not be reported as
+// running. If the error lasts, the operator is offered a snapshot to get past it.
 
 // failureStreak is the attempts in a row that opened the source and then failed in the same way.
 type failureStreak struct {
@@ -35,16 +36,16 @@ func (s *failureStreak) add(f failure, started, now time.Time) {
 	s.count, s.lasted = s.count+1, now.Sub(started)
 }
 
-// probation is how long the next attempt must last to count as running.
-func (s *failureStreak) probation() time.Duration {
+// minRunTime is how long the next attempt must last to count as running.
+func (s *failureStreak) minRunTime() time.Duration {
 	if s.count < 2 {
 		return 0
 	}
 	return min(2*s.lasted+time.Second, time.Minute)
 }
 
-// hopeless reports whether the operator should be offered a snapshot as the way out.
-func (s *failureStreak) hopeless(now time.Time) bool {
+// isStuck reports whether the operator should be offered a snapshot as the way out.
+func (s *failureStreak) isStuck(now time.Time) bool {
 	return s.count >= 5 && now.Sub(s.since) > 30*time.Second
 }
 
@@ -72,16 +73,16 @@ func (c *capture) recordFailure(err error, from Resume, started time.Time) error
 		return err
 	}
 	c.streak.add(failure{err.Error(), from.LogPosition, from.Tx}, started, time.Now())
-	if _, inLog := errors.AsType[logError](err); !inLog || cdc.IsGap(err) || !c.streak.hopeless(time.Now()) {
+	if _, inLog := errors.AsType[logError](err); !inLog || cdc.IsGap(err) || !c.streak.isStuck(time.Now()) {
 		return err
 	}
 	return &cdc.GapError{Recheck: true, Cause: fmt.Sprintf("the log cannot be read beyond %s: %v. Capture keeps trying, and loses nothing "+
 		"if you remove the cause. If you cannot, the changes from there on have to be given up", cdc.ShortLogPosition(from.LogPosition), err)}
 }
 
-// passProbation reports the attempt as running once it has outlasted those that failed before it.
-func (a *attempt) passProbation(ctx context.Context, probation time.Duration) error {
-	if err := clock.Sleep(ctx, probation); err != nil {
+// reportRunningAfter reports the attempt as running once it has outlasted those that failed before it.
+func (a *attempt) reportRunningAfter(ctx context.Context, minRunTime time.Duration) error {
+	if err := clock.Sleep(ctx, minRunTime); err != nil {
 		return err
 	}
 	return a.reportRunning(ctx)

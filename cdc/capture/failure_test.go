@@ -17,11 +17,11 @@ func TestAnErrorThatKeepsComingBackInTheLogOffersASnapshot(t *testing.T) {
 	}
 	unreadable := logError{errors.New("unknown record")}
 	require.Equal(t, unreadable, fail(unreadable, "1"))
-	require.Zero(t, c.streak.probation(), "one error may be an outage")
+	require.Zero(t, c.streak.minRunTime(), "one error may be an outage")
 	for range 5 {
 		require.Equal(t, unreadable, fail(unreadable, "1"))
 	}
-	require.Positive(t, c.streak.probation())
+	require.Positive(t, c.streak.minRunTime())
 
 	c.streak.since = time.Now().Add(-time.Minute)
 	gap, _ := errors.AsType[*cdc.GapError](fail(unreadable, "1"))
@@ -30,9 +30,9 @@ func TestAnErrorThatKeepsComingBackInTheLogOffersASnapshot(t *testing.T) {
 }
 
 func TestATableThatKeepsBeingSuspendedComesBackLessOften(t *testing.T) {
-	c, now, name := comebacks{}, time.Now(), public("a")
+	c, now, name := recoveries{}, time.Now(), public("a")
 	suspended := []tableState{{TableName: name}}
-	for range promptComebacks {
+	for range immediateRecoveries {
 		require.Len(t, c.due(suspended, nil, now), 1)
 		c.add(name, now)
 	}

@@ -20,7 +20,7 @@ func FindGap(ctx context.Context, s *stream.Stream, settings *config.Source, sou
 	if gap, err := s.Requests().Gap(ctx); gap != nil || err != nil {
 		return gap, err
 	}
-	// A capture that works knows best, and it moves on while it is being looked at.
+	// A running capture has no gap. Verifying its stream could also mislead, since the stream's end keeps moving.
 	if report, up, err := s.Bus.Parts.Leader(ctx, stream.CapturePart(s.Source)); err != nil || up && report.State == stream.Running {
 		return nil, err
 	}

@@ -59,8 +59,8 @@ func (w *Writer) readAgain(ctx context.Context, due map[cdc.TableName]phase, why
 	return w.checkpoint()
 }
 
-// AddPendingCheck keeps a short text about something in the log that Inspect must look into. Later readers get
-// it even if they resume past that point. It is called within a transaction, before the rows concerned.
+// AddPendingCheck keeps a short text about something in the log that Inspect must compare with the catalog. Later
+// readers get it even if they resume past that point. It is called within a transaction, before the rows concerned.
 func (w *Writer) AddPendingCheck(check string) error {
 	if slices.Contains(w.state.PendingChecks, check) {
 		return nil

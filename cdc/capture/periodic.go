@@ -31,7 +31,7 @@ func (a *attempt) periodicTasks() []func(context.Context) error {
 		}
 	}
 	return []func(context.Context) error{
-		// Waiting for NATS's answer brings to light a message that was lost without an error.
+		// Waiting for NATS's answer reveals a message that was lost without an error.
 		every(flushEvery, func(context.Context) error { return a.publisher.flush() }),
 		// Moving the log position on even when nothing captured changes lets the source's log be released.
 		every(checkpointEvery, func(context.Context) error { return a.w.between(a.w.checkpointIfMoved) }),
@@ -48,7 +48,8 @@ func (a *attempt) checkpointStored() {
 	a.releaseDelay.add(a.w.state.LogPosition, streamEpoch{a.w.state.StartedAfter, a.publisher.lastSeq(), a.reconnects})
 }
 
-// checkpointSent passes on what a checkpoint has recorded.
+// checkpointSent puts a new checkpoint's log position in the report. It wakes the snapshot
+// loop if a table is due a snapshot, and has the findings reported again if one is suspended.
 func (a *attempt) checkpointSent(changed []*tableState) {
 	position := cdc.ShortLogPosition(a.w.state.LogPosition)
 	a.part.UpdateCapture(func(r *stream.CaptureReport) { r.Position = position })
@@ -84,7 +85,7 @@ func (a *attempt) keepReleasingAndReporting(ctx context.Context) error {
 	})
 }
 
-// inspect looks for what the log does not tell, and starts the snapshots that it calls for.
+// inspect searches the catalog for changes that the log does not carry, and starts the snapshots that they require.
 func (a *attempt) inspect(ctx context.Context) error {
 	if err := a.inspectSource(ctx); err != nil {
 		return err

@@ -26,7 +26,7 @@ type problems struct {
 	checkTook time.Duration
 	// checkFailure is set once Source.Check has done nothing but fail for a while.
 	checkFailure *cdc.Finding
-	// snapshots holds why a table's snapshot does not get on.
+	// snapshots holds why a table's snapshot makes no progress.
 	snapshots map[cdc.TableName]cdc.Finding
 	// reported holds what the engine gave to SetFindings, by topic.
 	reported map[string][]cdc.Finding
@@ -98,7 +98,7 @@ func (p *problems) names(table cdc.TableName) bool {
 	return p.named[table]
 }
 
-// setSnapshot records why a table's snapshot does not get on, or with nil that it does.
+// setSnapshot records why a table's snapshot makes no progress. A nil finding clears that.
 func (p *problems) setSnapshot(table cdc.TableName, finding *cdc.Finding) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

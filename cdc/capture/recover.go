@@ -63,7 +63,7 @@ func readEnd(ctx context.Context, s *stream.Stream, skipped skippedMessage) (*st
 	if err := e.readLastEvent(ctx, msg.Sequence); err != nil {
 		return e, err
 	}
-	// No follower's cursor rests on a fragment, so a repaired stream must not build on one.
+	// Followers never store a fragment's sequence as their cursor, so capture must not resume from a fragment either.
 	for ; e.lastIntact < e.LastSeq; e.lastIntact-- {
 		if msg, err := e.At(ctx, e.lastIntact); msg == nil || !s.IsFragment(msg.Subject) {
 			return e, err
@@ -164,7 +164,7 @@ func (e *streamEnd) readLastEvent(ctx context.Context, checkpoint uint64) error 
 		if err != nil {
 			return err
 		}
-		// Passed over are fragments that never got their stub, and whatever somebody else has published here.
+		// Skip fragments whose event was never completed, and messages that another program has published to the stream.
 		if msg != nil && e.stream.Bus.Names.IsEvent(msg.Subject) && e.state.addLastEvent(msg.Data) {
 			break
 		}

@@ -40,7 +40,7 @@ var errNoStorage = errors.New("NATS has reached the storage limit of the account
 const checkEachFor = 24 * time.Hour
 
 // mayRunOutOfStorage reports whether NATS is likely to refuse a message in the way that does not end a batch.
-// Every server has a limit too, but does not tell it, so that is learned from the first refusal.
+// An account's limit can be read. The server's own cannot, so capture learns of it from the first refusal.
 func (c *capture) mayRunOutOfStorage(ctx context.Context, v stream.View) (bool, error) {
 	if v.CachedInfo().Config.Replicas > 1 {
 		return false, nil

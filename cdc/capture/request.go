@@ -52,8 +52,8 @@ func (a *attempt) answerWaits(ctx context.Context) error {
 	})
 }
 
-// catchUp returns the stream's last sequence once the stream follows from the source
-// as it was at the call. The tables of which that is not true are findings by then.
+// catchUp waits until the stream reflects all that the source had committed at the call, and returns the
+// stream's last sequence. Any table that could not be brought up to date has been reported as a finding by then.
 func (a *attempt) catchUp(ctx context.Context) (seq uint64, err error) {
 	for _, step := range []func(context.Context) error{a.takeRequest, a.reader.Barrier, a.inspect, a.checkSource, a.reportRunning, a.snapshots.await} {
 		if err := step(ctx); err != nil {

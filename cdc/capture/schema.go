@@ -12,11 +12,11 @@ import (
 // schemaWatch is what compareSchemas keeps from call to call.
 type schemaWatch struct {
 	mu   sync.Mutex
-	last catalogLook
+	last catalogReading
 }
 
-// catalogLook is the tables' definitions, and how many alterations the log had reported when they were read.
-type catalogLook struct {
+// catalogReading is the tables' definitions, and how many alterations the log had reported when they were read.
+type catalogReading struct {
 	alterations uint64
 	tables      []Definition
 }
@@ -29,8 +29,9 @@ func (w *Writer) Alter(name cdc.TableName, by Alteration) {
 	w.alterations.Add(1)
 }
 
-// Describe records the columns with which a table's rows are about to be published. It is for a log that does not show
-// ALTER TABLE. There a column could otherwise be added or renamed, written, and renamed again between two looks at the catalog.
+// Describe records the columns with which a table's rows are about to be published.
+// It is for a log that does not show ALTER TABLE. There a column could otherwise be
+// added or renamed, written, and renamed again between two readings of the catalog.
 func (w *Writer) Describe(t *Table) error {
 	known := w.state.tables.get(t.Name).Shape
 	if known == nil {
@@ -64,7 +65,7 @@ func (a *attempt) compareSchemas(ctx context.Context) error {
 	watch.mu.Lock()
 	defer watch.mu.Unlock()
 	for {
-		now := catalogLook{alterations: a.w.alterations.Load()}
+		now := catalogReading{alterations: a.w.alterations.Load()}
 		var err error
 		if now.tables, err = a.reader.Define(ctx); err != nil || reflect.DeepEqual(now, watch.last) {
 			return err

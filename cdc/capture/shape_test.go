@@ -73,7 +73,7 @@ func TestCatalogChangesThatCallForASnapshot(t *testing.T) {
 		next, got := shapeOf(numbered(orders())).compare(now)
 		assert.Equal(t, c.want, got, name)
 		_, again := next.compare(now)
-		assert.Equal(t, live, again, "%s, at the second look", name)
+		assert.Equal(t, live, again, "%s, at the second comparison", name)
 	}
 }
 

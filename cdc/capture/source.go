@@ -36,9 +36,9 @@ type Reader interface {
 	Stream(ctx context.Context, w *Writer) error
 	// Barrier returns once Stream has passed everything that was committed before the call.
 	Barrier(ctx context.Context) error
-	// Chunk reads part of a table while Stream is held between two transactions, and returns the resume
-	// key of the last row that it emitted, or "" at the table's end. It returns ErrNotVisible, before
-	// emitting a row, if queries cannot yet see all that the stream holds.
+	// Chunk reads some rows of a table while Stream is held between two transactions, and returns
+	// the resume key of the last row that it emitted, or "" at the table's end. It returns
+	// ErrNotVisible, before emitting a row, if queries cannot yet see all that the stream holds.
 	//
 	// Any other error but a gap leaves the Reader open: it is reported as a problem of that table, and the chunk is
 	// tried again later. Its text must hold no row data. Return a cdc.TableError to give advice with it.

@@ -17,7 +17,7 @@ type streamState struct {
 	LastTx txRecord `json:"last_tx,omitzero"`
 	// OpenTx is the source.tx of the stream's last logged event, if that event does not have tx_end.
 	OpenTx string `json:"open_tx,omitempty"`
-	// PendingChecks are what the reader has met in the log and has yet to look into.
+	// PendingChecks are what the reader has met in the log and has yet to compare with the catalog. See Writer.AddPendingCheck.
 	PendingChecks []string `json:"leads,omitempty"`
 	// StartedAfter is the stream's last sequence when the attempt that wrote the checkpoint started.
 	// That attempt has dealt with any messages that were missing up to there.

@@ -127,7 +127,7 @@ func (a *attempt) keepChecking(ctx context.Context) error {
 func (a *attempt) checkSource(ctx context.Context) error {
 	a.checking.Lock()
 	defer a.checking.Unlock()
-	// A table that is suspended during the check may have become unfit after it was looked at.
+	// A table that is suspended during the check may have become unfit after the check had examined it.
 	suspended := a.w.saved.where(func(t tableState) bool { return t.Suspended != nil })
 	started := time.Now()
 	findings, err := a.source.Check(ctx)
@@ -141,7 +141,7 @@ func (a *attempt) checkSource(ctx context.Context) error {
 		return err
 	}
 
-	fit := a.comebacks.due(suspended, findings, time.Now())
+	fit := a.recoveries.due(suspended, findings, time.Now())
 	drained := a.w.saved.where(func(t tableState) bool { return t.Changes == draining })
 	if len(fit) == 0 && len(drained) == 0 {
 		return nil
@@ -156,7 +156,7 @@ func (a *attempt) checkSource(ctx context.Context) error {
 		for _, name := range fit {
 			zerolog.Ctx(ctx).Info().Stringer("table", name).Msg("the table can be captured again, so it is cleared and read afresh")
 			a.w.state.startTableOver(name)
-			a.comebacks.add(name, time.Now())
+			a.recoveries.add(name, time.Now())
 		}
 		if err := a.w.checkpoint(); err != nil || len(fit) == 0 {
 			return err
@@ -165,24 +165,24 @@ func (a *attempt) checkSource(ctx context.Context) error {
 	})
 }
 
-// comebacks remembers when suspensions ended. A table whose trouble shows only in the log passes
+// recoveries remembers when suspensions ended. A table whose trouble shows only in the log passes
 // Source.Check at once. If that trouble keeps coming back, the table must not be read again every few seconds.
-type comebacks map[cdc.TableName]comeback
+type recoveries map[cdc.TableName]recovery
 
-type comeback struct {
+type recovery struct {
 	count int
 	last  time.Time
 }
 
 const (
-	// promptComebacks is how many suspensions of a table in a row end without a pause.
-	promptComebacks      = 3
-	longestComebackPause = 5 * time.Minute
+	// immediateRecoveries is how many suspensions of a table in a row end without a pause.
+	immediateRecoveries  = 3
+	longestRecoveryPause = 5 * time.Minute
 )
 
 // due returns the suspended tables that can be captured again now, given the findings of Source.Check.
-func (c comebacks) due(suspended []tableState, findings []cdc.Finding, now time.Time) (fit []cdc.TableName) {
-	if concernSource(findings) { // the check may not have got as far as the tables, and a new attempt would be refused
+func (c recoveries) due(suspended []tableState, findings []cdc.Finding, now time.Time) (fit []cdc.TableName) {
+	if anyAboutWholeSource(findings) { // the check may not have got as far as the tables, and a new attempt would be refused
 		return nil
 	}
 	unfit := map[cdc.TableName]bool{}
@@ -200,22 +200,22 @@ func (c comebacks) due(suspended []tableState, findings []cdc.Finding, now time.
 	return fit
 }
 
-func (c comeback) pause() time.Duration {
-	if c.count < promptComebacks {
+func (c recovery) pause() time.Duration {
+	if c.count < immediateRecoveries {
 		return 0
 	}
-	return min(5*time.Second<<min(c.count-promptComebacks, 10), longestComebackPause)
+	return min(5*time.Second<<min(c.count-immediateRecoveries, 10), longestRecoveryPause)
 }
 
-func (c comebacks) add(name cdc.TableName, now time.Time) {
+func (c recoveries) add(name cdc.TableName, now time.Time) {
 	earlier := c[name]
-	if now.Sub(earlier.last) > 2*longestComebackPause {
+	if now.Sub(earlier.last) > 2*longestRecoveryPause {
 		earlier.count = 0
 	}
-	c[name] = comeback{earlier.count + 1, now}
+	c[name] = recovery{earlier.count + 1, now}
 }
 
-// concernSource reports whether a finding that is not a warning is about the source as a whole.
-func concernSource(findings []cdc.Finding) bool {
+// anyAboutWholeSource reports whether a finding that is not a warning is about the source as a whole.
+func anyAboutWholeSource(findings []cdc.Finding) bool {
 	return slices.ContainsFunc(findings, func(f cdc.Finding) bool { return !f.Warning && f.Table == cdc.TableName{} })
 }

@@ -16,7 +16,7 @@ type tableState struct {
 	Columns string `json:"columns,omitempty"`
 	// Note is the text that the reader gave to Writer.Note.
 	Note string `json:"note,omitempty"`
-	// Shape is what the rows in the stream look like, or nil before the first look at the catalog.
+	// Shape is what the rows in the stream look like, or nil until the catalog is first read.
 	Shape *shape `json:"shape,omitempty"`
 	snapshotState
 	// Suspended, if set, says why the table cannot be captured. See suspend.go.
@@ -56,7 +56,7 @@ const (
 	live phase = ""
 )
 
-// unread reports whether a snapshot is due and has not yet got anywhere.
+// unread reports whether a snapshot is due and has read no rows yet.
 func (t *tableState) unread() bool {
 	return t.Phase == clearing || t.Phase == reading && t.ResumeKey == ""
 }

@@ -66,7 +66,8 @@ func (a *attempt) writeAfter(ctx context.Context, end *streamEnd, repair bool) (
 		// Whichever checkpoint a crash leaves last, it must not offer the old position again.
 		end.state.LogPosition, end.state.LastChange, end.state.LastTx = "", cdc.Position{}, txRecord{}
 	case end.outOfOrder:
-		// Nothing is removed: a follower that found its place gone would skip as many changes as it had already applied.
+		// The misplaced messages stay. If they were deleted, a follower that had
+		// applied them would skip that many of the changes that are read again.
 		log.Warn().Uint64("after", end.lastIntact).Msg("NATS left a message out and stored later ones; reading them from the source again")
 	case !intact:
 		log.Warn().Uint64("after", end.lastIntact).Msg("the stream is damaged; reading the rest from the source again")

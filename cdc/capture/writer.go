@@ -98,8 +98,8 @@ func (w *Writer) lock() error {
 
 func (w *Writer) unlock() { <-w.txLock }
 
-// between runs do while no transaction is open. After an error it keeps the transaction lock, since
-// the state may then be ahead of the stream, and nobody else must write it into a checkpoint.
+// between calls the function do while no transaction is open. After an error it keeps the transaction
+// lock, since the state may then be ahead of the stream, and nobody else must write it into a checkpoint.
 func (w *Writer) between(do func() error) error {
 	if err := w.lock(); err != nil {
 		return err
@@ -111,7 +111,7 @@ func (w *Writer) between(do func() error) error {
 	return nil
 }
 
-// locked runs do with the transaction lock, for Stream's goroutine, which may hold it already.
+// locked calls the function do with the transaction lock, for Stream's goroutine, which may hold it already.
 func (w *Writer) locked(do func() error) error {
 	if w.tx.open {
 		return do()

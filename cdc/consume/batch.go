@@ -72,8 +72,8 @@ func (t task) count(done int) {
 	handled.WithLabelValues(t.consumer).Add(float64(done))
 }
 
-// process sees to it that every item is either handled by try or given to deadLetter, in order.
-// It fails only when ctx ends or a follower's cursor has moved.
+// process makes sure that every item is either handled by try or given to deadLetter,
+// in order. It fails only when ctx ends or a follower's cursor has moved.
 func process[T any](ctx context.Context, t task, items []T, try func([]T) error, deadLetter func(T, error) error) error {
 	return Bisect(items, func(items []T) error {
 		started := time.Now()

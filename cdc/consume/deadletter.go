@@ -65,7 +65,7 @@ func letterID(consumer, subject string) string {
 	return consumer + "-" + strconv.FormatUint(xxhash.Sum64String(subject), 36)
 }
 
-// consumerOf undoes letterID. A consumer's name may have hyphens of its own.
+// consumerOf returns the consumer's name from an id that letterID made. A consumer's name may have hyphens of its own.
 func consumerOf(id string) string { return id[:max(strings.LastIndexByte(id, '-'), 0)] }
 
 func newLetter(consumer, subject string, cause error) DeadLetter {

@@ -25,14 +25,14 @@ type StreamFacts struct {
 	// LogPosition is where capture would resume, and Gap the gap at which it has stopped, if any.
 	LogPosition string        `json:"-"`
 	Gap         *cdc.GapError `json:"-"`
-	// Followers holds those that were asked for, and Others the users' durable consumers.
+	// Followers holds the followers named in the call of Inspect, and Others the users' durable consumers.
 	Followers, Others []ConsumerFacts `json:"-"`
 }
 
 // ConsumerFacts is how far a consumer has come. In a source's stream only events count.
 type ConsumerFacts struct {
 	Name string `json:"name"`
-	// Pending is all that the consumer has not finished, and InFlight the part of it that was delivered.
+	// Pending is all that the consumer has not finished, and InFlight how much of that has been delivered.
 	Pending     uint64 `json:"pending"`
 	InFlight    uint64 `json:"in_flight"`
 	Redelivered uint64 `json:"redelivered"`
@@ -123,7 +123,7 @@ func inspectOthers(ctx context.Context, s *stream.Stream, v stream.View, consume
 		if err != nil {
 			return nil, err
 		}
-		facts.Lost = losses.Of(consumer).Events + v.Overtaken(consumer)
+		facts.Lost = losses.Of(consumer).Events + v.RemovedUnread(consumer)
 		all = append(all, facts)
 	}
 	return all, nil

@@ -23,8 +23,8 @@ func seek(ctx context.Context, s *stream.Stream, c stream.Cursor) (start, repeat
 		return c.Seq + 1, 0, err
 	}
 
-	// Messages are missing: the stream lost its last ones, has a hole or has expired. Capture reads again
-	// what it can before it answers AwaitCapture.
+	// Messages are missing: the stream lost its last ones, has a hole or has expired.
+	// Wait for capture, which reads again whatever it can before it answers AwaitCapture.
 	if c.Seq == 0 {
 		if start, _, err := findRestart(ctx, s, c); start != 0 || err != nil {
 			return start, 0, err

@@ -100,7 +100,7 @@ func alteredColumns(clauses tokenReader, strict bool) capture.Alteration {
 	return found
 }
 
-// notColumns are the words with which an ALTER TABLE names other parts of a table.
+// notColumns are the words with which an ALTER TABLE names something other than a column.
 var notColumns = []string{"INDEX", "KEY", "PRIMARY", "UNIQUE", "FULLTEXT", "SPATIAL", "FOREIGN", "CONSTRAINT", "CHECK", "PARTITION"}
 
 // nextColumn returns the name of the column that comes next, in lower case, or nothing if an index or the like comes next.

@@ -113,7 +113,8 @@ func (c continuity) checkMariaDBReached(ctx context.Context, position string) er
 	return nil
 }
 
-// missingTransactions takes whether the server made any of them itself. If not, it may be a replica that is still catching up.
+// missingTransactions returns the gap for transactions that the stream has and the server lacks. own
+// says that this server first ran some of them. If not, it may be a replica that is still catching up.
 func missingTransactions(which string, own bool) error {
 	const cause = "the stream holds transactions that this server does not have (%s), as after a restore or a failover that lost them"
 	if own {

@@ -62,7 +62,7 @@ func (p *documentPrinter) value(tag byte, data []byte, depth int) error {
 // integerSize returns an integer's bytes. The tags come in this order: signed and unsigned of 2 bytes, of 4, of 8.
 func integerSize(tag byte) int { return 2 << ((tag - replication.JSONB_INT16) / 2) }
 
-// sized reads data that follows its length.
+// sized reads a length, and then that many bytes.
 func (p *documentPrinter) sized(in *input) []byte {
 	size, n := binary.Uvarint(in.rest)
 	if n <= 0 || size > uint64(max(p.unread, 0)) {

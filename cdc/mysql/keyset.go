@@ -27,7 +27,7 @@ type resumeKey struct {
 type keyset struct {
 	table   string
 	columns []keyColumn
-	// last is resumeKey.Last.
+	// last is the table's highest key when the snapshot began, as in resumeKey.Last.
 	last []string
 }
 
@@ -45,13 +45,13 @@ func newKeyset(table catalogTable) keyset {
 	return k
 }
 
-// signature is resumeKey.Key.
+// signature describes the key's columns, for resumeKey.Key.
 func (k *keyset) signature() string {
-	var parts []string
+	var descriptions []string
 	for _, c := range k.columns {
-		parts = append(parts, strings.TrimSpace(c.Name+" "+c.FullType+" "+c.Collation))
+		descriptions = append(descriptions, strings.TrimSpace(c.Name+" "+c.FullType+" "+c.Collation))
 	}
-	return k.order() + "; " + strings.Join(parts, ", ")
+	return k.order() + "; " + strings.Join(descriptions, ", ")
 }
 
 func (k *keyset) order() string { return k.orderBy(false) }

@@ -13,8 +13,8 @@ import (
 	"pgregory.net/rapid"
 )
 
-// However transactions are ordered and whenever marks fall, the last mark and the
-// last transaction with a change must give exactly the transactions before that one.
+// However transactions are ordered and whenever checkpoints are written, the last checkpoint
+// and the last transaction with a change must give exactly the transactions before that one.
 func TestResumeFromAnyCheckpoint(t *testing.T) {
 	origins := map[string][]string{
 		gomysql.MySQLFlavor:   {"aaaaaaaa-aaaa-aaaa-aaaa-aaaaaaaaaaaa:", "aaaaaaaa-aaaa-aaaa-aaaa-aaaaaaaaaaaa:tag:", "bbbbbbbb-bbbb-bbbb-bbbb-bbbbbbbbbbbb:"},
@@ -45,7 +45,7 @@ func TestResumeFromAnyCheckpoint(t *testing.T) {
 			require.NoError(t, p.advance(coordinates{}, 0))
 			require.NoError(t, want.Update(id))
 			resumesAtWant(p.String(), "")
-			if rapid.Bool().Draw(t, "mark") {
+			if rapid.Bool().Draw(t, "checkpoint") {
 				marked = p.String()
 			}
 		}

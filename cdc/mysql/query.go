@@ -17,7 +17,7 @@ type query struct {
 	mode      uint64
 	collation int
 	session   session
-	// sessionSpecific is statement.sessionSpecific.
+	// sessionSpecific is the log's flag for a statement that used a temporary table. See statement.sessionSpecific.
 	sessionSpecific bool
 	// databases lists every database that the statement used, even through a trigger or the like. It is nil if the log does not say.
 	databases []string

@@ -22,7 +22,7 @@ type reader struct {
 	server  server
 	tables  tableSet
 	layouts *layouts
-	// binlogOwner is server.binlogOwner, which every transaction needs.
+	// binlogOwner caches server.binlogOwner, since the anchor of every transaction needs it.
 	binlogOwner string
 	// from is the log position at which Stream starts.
 	from string

@@ -10,7 +10,7 @@ import (
 	"github.com/tailrace/tailrace/internal/lib/mysqlurl"
 )
 
-// This file judges a table's definition. It runs no query.
+// This file has the rules of `tailrace check` for a table's definition. It runs no query.
 
 // checkTable returns the findings that are particular to MySQL. cdc.CheckTables has those of any engine.
 func (s server) checkTable(table catalogTable, wanted func(column string) bool) []cdc.Finding {
@@ -60,7 +60,7 @@ func checkEngine(table catalogTable) []cdc.Finding {
 	}
 	return []cdc.Finding{{
 		Warning: true,
-		Problem: fmt.Sprintf("table %s uses engine %s, where a snapshot may block writes and a crash may part the table from the binlog", table.name, table.Engine),
+		Problem: fmt.Sprintf("table %s uses engine %s, where a snapshot may block writes and a crash may leave the table and the binlog out of step", table.name, table.Engine),
 		Fix:     "ALTER TABLE " + quoteTable(table.name) + " ENGINE=InnoDB;",
 	}}
 }

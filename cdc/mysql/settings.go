@@ -9,7 +9,7 @@ import (
 	"github.com/tailrace/tailrace/cdc"
 )
 
-// This file judges a server's global variables. It runs no query.
+// This file has the rules of `tailrace check` for a server's global variables. It runs no query.
 
 // platform is where a server runs. A managed service refuses SET PERSIST and has no option file, so it needs other fixes.
 type platform uint8

@@ -10,11 +10,11 @@ import (
 type readerState struct {
 	position logPosition
 	anchor   anchor
-	// temporary is temporaryTables.saved.
+	// temporary lists, in JSON, the temporary tables that have a captured table's name. See temporaryTables.saved.
 	temporary string
 }
 
-// String returns "position | anchor | temporary tables", less the parts at the end that are empty.
+// String returns "position | anchor | temporary tables", without any empty fields at the end.
 func (s *readerState) String() string {
 	if s.anchor.server == "" {
 		return s.position.String()

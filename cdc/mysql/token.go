@@ -118,7 +118,7 @@ func (r *tokenReader) accept(keywords ...string) bool {
 	return true
 }
 
-// skip consumes whichever of the keywords come next, in their order.
+// skip consumes optional keywords, in the order given. With "LOW_PRIORITY" and "IGNORE", it consumes either, both or neither.
 func (r *tokenReader) skip(keywords ...string) {
 	for _, keyword := range keywords {
 		r.accept(keyword)

@@ -76,7 +76,7 @@ func (tx *transaction) buffer(c change, limit int) {
 
 func (tx *transaction) dropBuffer() { tx.buffered, tx.overflowed = nil, true }
 
-// noteOrigin takes the header of an event with which a statement begins.
+// noteOrigin sets originTime, if the log has not given it, from the header of an event with which a statement begins.
 func (tx *transaction) noteOrigin(header *replication.EventHeader) {
 	if tx.originTime == 0 {
 		tx.originTime = uint64(header.Timestamp)

@@ -46,7 +46,7 @@ SELECT backend_xid::text, coalesce(datname, '')::text, '', pid, awaited
  WHERE backend_xid IS NOT NULL AND (awaited OR xact_start < now() - interval '10 seconds')
  ORDER BY 1`
 
-// checkBlockers looks twice, a second apart, to leave out the transactions that are about to end anyway.
+// checkBlockers queries twice, a second apart, to leave out the transactions that are about to end anyway.
 func (s *Source) checkBlockers(ctx context.Context, db querier) (findings []cdc.Finding, err error) {
 	load := func() ([]blocker, error) {
 		rows, _ := db.Query(ctx, blockersQuery, s.slot)

@@ -74,7 +74,8 @@ type member struct {
 	// ChangedBy is the id of the transaction that last altered it, and AttachedBy of the one that made it a partition.
 	ChangedBy  uint32 `json:"changed_by"`
 	AttachedBy uint32 `json:"attached_by"`
-	// Filled names the columns that were added with a default since the last rewrite.
+	// Filled names the columns that were added with a default since the table was
+	// last rewritten. Older rows show that default, which the log never carried.
 	Filled []string `json:"filled"`
 }
 

@@ -53,7 +53,7 @@ func (s *Source) Check(ctx context.Context) (findings []cdc.Finding, err error) 
 // Survey returns the problems that `run` waits out: a standby that holds the log back, and the transactions
 // that would hold up a new slot if one is needed. They are not among the findings of Check, which would make `run` exit.
 func (s *Source) Survey(ctx context.Context) (notes []string, findings []cdc.Finding, err error) {
-	err = s.briefly(ctx, func(ctx context.Context, db querier) error {
+	err = s.withShortConn(ctx, func(ctx context.Context, db querier) error {
 		srv, err := loadServer(ctx, db)
 		if err != nil {
 			return err

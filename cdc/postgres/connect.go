@@ -132,8 +132,8 @@ type querier interface {
 	QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
 }
 
-// briefly runs a few small queries on a connection of their own.
-func (s *Source) briefly(ctx context.Context, do func(context.Context, querier) error) error {
+// withShortConn runs a few small queries on a connection of their own.
+func (s *Source) withShortConn(ctx context.Context, do func(context.Context, querier) error) error {
 	return s.withConn(ctx, func(ctx context.Context, conn *pgx.Conn) error { return do(ctx, conn) })
 }
 

@@ -19,7 +19,7 @@ import (
 // transaction that the stream has a record of, up to the stream's log position, and requires two things:
 //
 //  1. That transaction is there, with the same commit time and id. Then the WAL before it is the same as well.
-//  2. No other transaction follows before the stream's log position. The stream passed over that part because it held none.
+//  2. No other transaction follows before the stream's log position. The stream passed over that range because it held none.
 //
 // If the slot is confirmed beyond that transaction, the server will not send it again, and need not: we confirm only what we have
 // read from this very server, so any backup that has the confirmation also has the transaction.
@@ -60,7 +60,7 @@ func resumeLSN(from capture.Resume) (pglogrepl.LSN, error) {
 	return lsn, nil
 }
 
-// Verify implements capture.Source. If the slot is in use, or reading the log again takes long, it leaves that part to Open.
+// Verify implements capture.Source. If the slot is in use, or reading the log again takes long, it leaves the reading to Open.
 func (s *Source) Verify(ctx context.Context, from capture.Resume) error {
 	return s.withConn(ctx, func(ctx context.Context, db *pgx.Conn) error {
 		s.proven.Store(nil)
@@ -152,15 +152,15 @@ func (s *Source) prove(ctx context.Context, server *pgx.ConnConfig, slot *slot, 
 	return cmp.Or(ctx.Err(), s.gapIfStuck(err, plan.start))
 }
 
-// proof is a part of the log, and what it must hold.
+// proof is a range of the log, and what it must hold.
 type proof struct {
-	// The part has the transactions whose commit record starts at start or later, and before end.
+	// The range has the transactions whose commit record starts at start or later, and before end.
 	start, end pglogrepl.LSN
 	// expected is the only one that it may and must have. If its ID is empty, it may have none.
 	expected capture.Transaction
 }
 
-// planProof returns the part of the log that must be read again, or a gap if the positions alone show one.
+// planProof returns the range of the log that must be read again, or a gap if the positions alone show one.
 func planProof(from capture.Resume, confirmed pglogrepl.LSN, server timelines, walEnd pglogrepl.LSN) (proof, error) {
 	end, err := resumeLSN(from)
 	if err != nil {
@@ -197,7 +197,7 @@ func restored(evidence string, args ...any) error {
 	return cdc.Gap("%s: the server was restored from a backup or replaced, and has been written to since", fmt.Sprintf(evidence, args...))
 }
 
-// run reads the part from a sender that was started at p.start.
+// run reads the range from a sender that was started at p.start.
 func (p proof) run(log *sender) error {
 	const longestSilence = 3 * queryTimeout
 	awaited := p.expected.ID != ""
@@ -229,8 +229,8 @@ func (p proof) run(log *sender) error {
 	}
 }
 
-// markBeginning gives a stream that has no record of its last transaction an empty one, from which later proofs can start.
-func (r *reader) markBeginning(w *capture.Writer) error {
+// recordBeginning gives a stream that has no record of its last transaction an empty one, from which later proofs can start.
+func (r *reader) recordBeginning(w *capture.Writer) error {
 	if r.from.Last.ID != "" || r.from.Tx != "" {
 		return nil
 	}

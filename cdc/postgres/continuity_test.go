@@ -31,7 +31,7 @@ func (r *rig) confirm() {
 	})
 	// Advancing a slot, even by nothing, has it saved to disk.
 	r.stop()
-	require.NoError(r.t, r.source.briefly(r.t.Context(), r.source.freeSlot))
+	require.NoError(r.t, r.source.withShortConn(r.t.Context(), r.source.freeSlot))
 	r.Exec("SELECT pg_replication_slot_advance($1, $2::text::pg_lsn)", r.source.slot, position)
 	require.NoError(r.t, r.start())
 }

@@ -69,7 +69,7 @@ func (r *reader) newKeyQuery(ctx context.Context, t table) (keyQuery, error) {
 	return q, nil
 }
 
-// order is resumeKey.Order.
+// order describes the key's columns, for resumeKey.Order.
 func (q keyQuery) order() (order string) {
 	for _, c := range q.key {
 		order += fmt.Sprintf("%q %s;", c.Name, c.Stamp)

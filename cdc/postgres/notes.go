@@ -12,7 +12,7 @@ import (
 // tableNote is what the catalog said of a table when the stream was last known to match it. It is kept in the
 // checkpoints, so that a change which the log does not carry is noticed even if it is made while tailrace is stopped.
 type tableNote struct {
-	// membership is table.Membership.
+	// membership identifies the table's entry in the publication. See table.Membership.
 	membership string
 	// partitions is zero for a table whose files are not watched. See table.watchFiles.
 	partitions partitionDigest

@@ -11,7 +11,8 @@ import (
 	"github.com/tailrace/tailrace/config"
 )
 
-// qualifiedName is the part of the slot's and the publication's name that tells installations apart.
+// qualifiedName joins the namespace and the source's name. It goes into
+// the names of the slot and the publication, to tell installations apart.
 //
 // No source's name starts with an underscore, so a name with a namespace never equals one without. An underscore inside
 // the namespace is replaced, which makes objectName add a hash: else a_b with source c would equal a with source b_c.
@@ -31,7 +32,7 @@ func (s *Source) Address() string {
 // Identify implements cdc.Identifier. The system identifier is the same on a primary and its standbys.
 func (s *Source) Identify(ctx context.Context) (found cdc.Database, state cdc.SlotState, err error) {
 	found = cdc.Database{Address: s.Address(), Names: make([]string, 1), Slot: s.slot, Publication: s.publication}
-	err = s.briefly(ctx, func(ctx context.Context, db querier) error {
+	err = s.withShortConn(ctx, func(ctx context.Context, db querier) error {
 		return db.QueryRow(ctx, `
 			WITH labels AS (
 			    SELECT pubname, split_part(note, $3, 1) AS label, split_part(note, $3, 2) AS slot
@@ -53,7 +54,7 @@ const beforeSlotName = "; its slot is "
 
 // Label implements cdc.SlotKeeper. A slot can have no comment, so the label is the comment on its publication.
 func (s *Source) Label(ctx context.Context, label string) error {
-	return s.briefly(ctx, func(ctx context.Context, db querier) error {
+	return s.withShortConn(ctx, func(ctx context.Context, db querier) error {
 		var statement string
 		err := db.QueryRow(ctx, `
 			SELECT coalesce((SELECT format('COMMENT ON PUBLICATION %I IS %L', pubname, $2::text) FROM pg_publication
@@ -68,7 +69,7 @@ func (s *Source) Label(ctx context.Context, label string) error {
 
 // DropIdleSlot implements cdc.SlotKeeper.
 func (s *Source) DropIdleSlot(ctx context.Context) error {
-	return s.briefly(ctx, func(ctx context.Context, db querier) error {
+	return s.withShortConn(ctx, func(ctx context.Context, db querier) error {
 		_, err := db.Exec(ctx, `SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = $1 AND database = current_database()`, s.slot)
 		if err != nil {
 			return fmt.Errorf("drop slot %s: %w", s.slot, err)

@@ -27,9 +27,10 @@ func (c pendingCheck) String() string {
 // pendingChecks passes pending checks from the decoder to Inspect.
 type pendingChecks struct {
 	mu sync.Mutex
-	// held maps each one to whether the stream has it too.
+	// held has the pending checks. The value says whether a checkpoint has recorded the check too.
 	held map[pendingCheck]bool
-	// covered is tableNotes.coveredPartitions of the notes in the stream.
+	// covered holds the partitions whose loss the stored notes would
+	// show, and which so need no check. See tableNotes.coveredPartitions.
 	covered map[uint32]bool
 	// done holds those that Inspect has taken and that are still to be removed from the stream.
 	done []string

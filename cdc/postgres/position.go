@@ -13,7 +13,7 @@ import (
 // A position in the WAL is written as 16/B374D848 on the first timeline, and as 16/B374D848@2 on the second.
 // After a failover, the LSN alone could name WAL that the old primary wrote and the new one never had.
 
-// timelines tells which timeline wrote each part of a server's WAL. Every promotion starts a new one.
+// timelines tells which timeline wrote each range of a server's WAL. Every promotion starts a new one.
 type timelines struct {
 	ended   []endedTimeline // oldest first
 	current int32

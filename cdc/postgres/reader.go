@@ -104,7 +104,7 @@ func (r *reader) open(ctx context.Context) (err error) {
 		err = r.log.start(ctx, r.slot, r.publication, r.start)
 	}
 	if err != nil && afresh { // no stream knows of this slot, so it would only keep WAL
-		err = errors.Join(err, r.briefly(context.WithoutCancel(ctx), r.dropSlot))
+		err = errors.Join(err, r.withShortConn(context.WithoutCancel(ctx), r.dropSlot))
 	}
 	return err
 }
@@ -135,7 +135,7 @@ func (r *reader) Stream(ctx context.Context, w *capture.Writer) error {
 	defer cancel()
 	go r.log.keepAlive(ctx, false)
 
-	if err := r.markBeginning(w); err != nil {
+	if err := r.recordBeginning(w); err != nil {
 		return err
 	}
 	// A snapshot runs ahead of the log. So it may have read commits on the old primary that a promoted standby never got.

@@ -43,8 +43,8 @@ func (d *decoder) convertNames(ctx context.Context, message *pglogrepl.RelationM
 	return nil
 }
 
-// capturedName returns the name under which a table's rows are published, if they are. The message has the name
-// that the table had when the rows were written. Names that no longer mean the same table are suspended on the way.
+// capturedName returns the name under which a table's rows are published, if they are. The message has the name that the
+// table had when the rows were written. If a configured name no longer means the same table, this also suspends that table.
 func (d *decoder) capturedName(ctx context.Context, message *pglogrepl.RelationMessage) (name cdc.TableName, captured bool, err error) {
 	logged := cdc.TableName{Schema: message.Namespace, Name: message.RelationName}
 	followed, isFollowed := d.names[message.RelationID]

@@ -20,7 +20,7 @@ type slot struct {
 	Confirmed pglogrepl.LSN
 	// Holder is the process that reads the slot, or zero.
 	Holder uint32
-	// Retained is the bytes of WAL that the slot keeps, and RetainedConfirmed the part of them that we have already confirmed.
+	// Retained is the bytes of WAL that the slot keeps, and RetainedConfirmed how many of them we have already confirmed.
 	Retained, RetainedConfirmed int64
 }
 
@@ -40,7 +40,7 @@ func (s *Source) loadSlot(ctx context.Context, db querier) (*slot, error) {
 
 // Retained returns the bytes of WAL that the slot keeps, whether or not it is being read.
 func (s *Source) Retained(ctx context.Context) (bytes int64, err error) {
-	err = s.briefly(ctx, func(ctx context.Context, db querier) error {
+	err = s.withShortConn(ctx, func(ctx context.Context, db querier) error {
 		slot, err := s.loadSlot(ctx, db)
 		if slot != nil {
 			bytes = slot.Retained

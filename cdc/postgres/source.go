@@ -1,8 +1,11 @@
 // Package postgres reads PostgreSQL 14 and later by logical replication, with the built-in pgoutput plugin.
 //
-// Source checks a server (check.go, server.go) and opens a reader on it (reader.go), once it has proved that the log continues
-// the stream (continuity.go). The reader has three jobs. It decodes the log (decode.go, relation.go), reads
-// chunks of snapshots (snapshot.go), and watches the catalog for changes that the log does not carry (inspect.go, define.go).
+// Source checks a server (check.go, server.go) and opens a reader on it (reader.go), once it has proved that the log
+// continues the stream (continuity.go). The reader has three jobs. It decodes the log (decode.go, relation.go), reads chunks
+// of snapshots (snapshot.go), and watches the catalog for changes that the log does not carry (inspect.go, define.go).
+//
+// values.go turns each type's text into JSON, and a type that it does not list becomes a string. To
+// support a new type, add it to scalarEncoder there, and give it a column type in sinks/pgtable/types.go.
 package postgres
 
 import (
@@ -72,7 +75,7 @@ func objectName(name string) string {
 
 // Describe implements capture.Source.
 func (s *Source) Describe(ctx context.Context) (infos []cdc.TableInfo, err error) {
-	err = s.briefly(ctx, func(ctx context.Context, db querier) error {
+	err = s.withShortConn(ctx, func(ctx context.Context, db querier) error {
 		tables, err := s.loadConfigured(ctx, db)
 		infos = describe(tables)
 		return err
@@ -82,7 +85,7 @@ func (s *Source) Describe(ctx context.Context) (infos []cdc.TableInfo, err error
 
 // Teardown implements capture.Source. It leaves a publication that another role made.
 func (s *Source) Teardown(ctx context.Context) error {
-	return s.briefly(ctx, func(ctx context.Context, db querier) error {
+	return s.withShortConn(ctx, func(ctx context.Context, db querier) error {
 		if err := s.dropSlot(ctx, db); err != nil {
 			return err
 		}

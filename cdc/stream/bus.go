@@ -19,7 +19,7 @@ type Bus struct {
 	Settings  config.NATS
 	Names     Names
 	Parts     *Parts
-	// DeadLetters is the bucket in which package consume keeps them.
+	// DeadLetters is the bucket in which package consume stores dead letters.
 	DeadLetters jetstream.KeyValue
 
 	// state is the bucket of cursors, snapshot requests, gaps, losses and owners.

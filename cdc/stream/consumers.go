@@ -52,9 +52,9 @@ func (s *Stream) EventFilters(consumer *jetstream.ConsumerInfo) []string {
 	return slices.DeleteFunc(slices.Clone(subjects), s.Bus.Names.IsInternal)
 }
 
-// Overtaken counts the messages that were removed before a consumer got them, as when an operator sets a limit on the stream.
+// RemovedUnread counts the messages that were removed before a consumer got them, as when an operator sets a limit on the stream.
 // A consumer with a filter and nothing pending has lost none: it lags only because no later message matches its filter.
-func (v View) Overtaken(consumer *jetstream.ConsumerInfo) uint64 {
+func (v View) RemovedUnread(consumer *jetstream.ConsumerInfo) uint64 {
 	if len(Filters(consumer)) > 0 && consumer.NumPending == 0 {
 		return 0
 	}

@@ -44,7 +44,7 @@ func (c Cursors) Save(ctx context.Context, follower string, cursor Cursor) error
 	return Store(ctx, c.stream.Bus.state, c.key(follower), savedCursor{follower, cursor})
 }
 
-// Followers names those that have a saved cursor.
+// Followers names the followers that have a saved cursor.
 func (c Cursors) Followers(ctx context.Context) (names []string, err error) {
 	all, err := c.all(ctx)
 	for _, saved := range all {

@@ -86,7 +86,7 @@ func (b *Bus) permissions(needs Needs) []permission {
 		each(api+"CONSUMER.LIST.", "*", streams, ""),
 		each(api+"CONSUMER.MSG.NEXT.", ">", streams, consumer),
 		each("$JS.ACK.", ">", streams[len(needs.Sources):], consumer), // only the queues' consumers acknowledge
-		rarely(each("$JS.FC.", ">", buckets, consumer)), // flow control, while a large bucket is read
+		rarely(each("$JS.FC.", ">", buckets, consumer)),               // flow control, while a large bucket is read
 	)
 }
 

@@ -82,7 +82,8 @@ func (b *Bus) find(ctx context.Context, name string) (*jetstream.StreamConfig, e
 	return &v.CachedInfo().Config, nil
 }
 
-// findOwn is find, but refuses a stream that tailrace did not make. Each that it makes has one of its internal subjects.
+// findOwn is find, but refuses a stream that tailrace did not make.
+// Every stream that tailrace makes has one of its internal subjects.
 func (b *Bus) findOwn(ctx context.Context, name string) (*jetstream.StreamConfig, error) {
 	present, err := b.find(ctx, name)
 	if present != nil && !slices.ContainsFunc(present.Subjects, b.Names.IsInternal) {
@@ -152,7 +153,8 @@ func (b *Bus) buckets() []jetstream.KeyValueConfig {
 
 // findOwnBuckets returns the settings of the buckets that exist, by name. It refuses one that tailrace did not make.
 //
-// Earlier versions gave their buckets no description. They always made all three, which tells theirs from a user's.
+// Earlier versions gave their buckets no description. They always made
+// all three, so three buckets without a description count as tailrace's.
 func (b *Bus) findOwnBuckets(ctx context.Context) (map[string]*jetstream.StreamConfig, error) {
 	present := map[string]*jetstream.StreamConfig{}
 	for _, bucket := range b.buckets() {

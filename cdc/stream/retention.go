@@ -108,7 +108,7 @@ func (r Retention) discard(ctx context.Context) error {
 func (r Retention) roomCutoff(ctx context.Context, v View) (time.Time, error) {
 	// Round up to a checkpoint. If many small rows precede a few large ones, the oldest third may hold no checkpoint to cut at.
 	seq := v.LastSeq - v.Msgs*2/3
-	// And beyond the checkpoints that build on the stream's first message, since keeping one of those frees nothing.
+	// Also go past the checkpoints that build on the stream's first message, since keeping one of those frees nothing.
 	needsAll, err := v.Last(ctx, r.stream.Subject(AnyCheckpoint), func(msg *jetstream.RawStreamMsg) bool {
 		checkpoint, _ := ParseCheckpoint(msg.Data)
 		return cmp.Or(checkpoint.Base, msg.Sequence) <= v.FirstSeq

@@ -11,7 +11,8 @@ import (
 // Kind is the kind of a message that is not an event. It ends the message's subject.
 type Kind string
 
-// The kinds of message between a stream's events.
+// The kinds of message between a stream's events. Stored streams have these
+// subjects, in which a checkpoint is spelled "mark" and a fragment "part".
 const (
 	// StartCheckpoint is the first checkpoint after capture starts, or one that begins a snapshot.
 	StartCheckpoint Kind = "mark.start"

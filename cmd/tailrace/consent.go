@@ -9,7 +9,8 @@ import (
 	"github.com/tailrace/tailrace/internal/ops/ownership"
 )
 
-// consent holds the flags of `snapshot` by which an operator allows what would otherwise be refused as harm to another installation.
+// consent holds --new-database and --take-over. With these flags of `snapshot` an operator
+// allows a step that is otherwise refused, because it could harm another installation.
 type consent struct{ newDatabase, takeOver bool }
 
 func (c *consent) addFlags(cmd *cobra.Command) {

@@ -18,7 +18,7 @@ func deadLettersCommand(a *app) *cobra.Command {
 	return group("dead-letters", "List, show, retry or drop what a consumer could not handle",
 		listLettersCommand(a),
 		showLetterCommand(a),
-		eachLetterCommand(a, "retry", "Give dead letters back to their consumers, once the cause is mended", "Retrying", repair.Kit.Retry),
+		eachLetterCommand(a, "retry", "Give dead letters back to their consumers, once the cause is fixed", "Retrying", repair.Kit.Retry),
 		eachLetterCommand(a, "drop", "Give dead letters up, and erase the data in them", "Dropped", repair.Kit.Drop),
 	)
 }

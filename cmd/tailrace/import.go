@@ -26,7 +26,7 @@ func customerImportCommand(a *app, asJSON *bool) *cobra.Command {
 		Short: "Take over the customer ids of the system that tailrace replaces",
 		Long: `FILE is a CSV file of person_id,customer_id. Import it before the first run.
 Each old id becomes the id of that person's customer, or an alias where two old customers are joined.
-Where an old customer is split, its id stays with the larger part. New ids start above the old ones.`,
+Where an old customer is split, its id stays with the larger group. New ids start above the old ones.`,
 		Example: "  tailrace customer import old-ids.csv --dry-run\n  tailrace customer import old-ids.csv",
 		Args:    cobra.ExactArgs(1),
 		RunE: a.pipelineAction(func(ctx context.Context, pipeline *identity.Pipeline, path string) error {
@@ -112,8 +112,8 @@ func logWarnings(ctx context.Context, warnings []string) {
 
 func count(n int) string { return humanize.Comma(int64(n)) }
 
-func share(part, whole int) string {
-	return fmt.Sprintf("%s (%.2f%%)", count(part), 100*float64(part)/float64(max(whole, 1)))
+func share(some, whole int) string {
+	return fmt.Sprintf("%s (%.2f%%)", count(some), 100*float64(some)/float64(max(whole, 1)))
 }
 
 func sourceCheckRows(check identity.SourceCheck) [][]string {

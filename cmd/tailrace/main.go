@@ -1,4 +1,7 @@
 // Command tailrace captures database changes into NATS JetStream and runs the processors that consume them.
+//
+// A command's file is named after it, and holds its flags and output. root.go lists the
+// commands, app.go builds what they share from the config, and kinds.go lists the processors.
 package main
 
 import (

@@ -53,7 +53,7 @@ type surveyor interface {
 	Survey(context.Context) (notes []string, findings []cdc.Finding, err error)
 }
 
-// subjects lists what the selected parts cannot work without. Only `run` passes a bus.
+// subjects lists the sources and processors to check for the selected parts. Only `run` passes a bus.
 func (a *app) subjects(bus *stream.Bus, only selection) (subjects []check.Subject) {
 	if only.has(capturePart) {
 		for _, name := range a.config.SourceNames() {

@@ -22,7 +22,7 @@ func replayCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "replay CONSUMER (--from-seq N | --from-time T | --all)",
 		Short: "Reprocess from an offset: " + strings.Join(processors.ConsumerNames(kinds), ", "),
-		Long: `Has a consumer look again at everything that its messages from the offset on name. Old data is never
+		Long: `Has a consumer process again the rows or keys that its messages name, from the offset on. Old data is never
 applied over new, so a replay changes no correct result and no customer id. It works while run is up or down.`,
 		Args:      cobra.ExactArgs(1),
 		ValidArgs: processors.ConsumerNames(kinds),
@@ -54,8 +54,8 @@ applied over new, so a replay changes no correct result and no customer id. It w
 		}),
 	}
 	from.register(cmd)
-	cmd.Flags().BoolVar(&all, "all", false, "look at everything there is now; needs no history")
-	cmd.Flags().BoolVar(&decide, "decide", false, "with stage2 --all, judge every customer anew; this may split and merge customers")
+	cmd.Flags().BoolVar(&all, "all", false, "process everything that exists now; needs no history")
+	cmd.Flags().BoolVar(&decide, "decide", false, "with stage2 --all, evaluate every customer anew; this may split and merge customers")
 	cmd.Flags().StringVar(&source, "source", "", "of a consumer that follows several streams, replay only this source's; for crawl, a sequence means the analyzer's by default")
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "say what would be replayed")
 	cmd.MarkFlagsOneRequired("from-seq", "from-time", "all")
@@ -68,7 +68,7 @@ const replayed = "`tailrace wait` returns when the work is done."
 
 func replayAll(ctx context.Context, kit repair.Kit, consumer *processors.Consumer, dryRun bool) error {
 	if dryRun {
-		fmt.Printf("Would have %s look at everything again.\n", consumer.Name)
+		fmt.Printf("Would have %s process everything again.\n", consumer.Name)
 		return nil
 	}
 	if err := consumer.Replay.All(ctx, kit.Bus); err != nil {
@@ -80,13 +80,13 @@ func replayAll(ctx context.Context, kit repair.Kit, consumer *processors.Consume
 
 func decideAll(ctx context.Context, kit repair.Kit, consumer *processors.Consumer, dryRun bool) error {
 	if dryRun {
-		fmt.Printf("Would have %s judge every customer anew.\n", consumer.Name)
+		fmt.Printf("Would have %s evaluate every customer anew.\n", consumer.Name)
 		return nil
 	}
 	if err := consumer.Replay.Decide(ctx, kit.Bus); err != nil {
 		return err
 	}
-	fmt.Printf("Handed every customer to %s to be judged anew. %s\n", consumer.Name, replayed)
+	fmt.Printf("Handed every customer to %s to be evaluated anew. %s\n", consumer.Name, replayed)
 	return nil
 }
 

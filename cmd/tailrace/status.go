@@ -35,7 +35,7 @@ Exits 0 if all is healthy, 3 if dead letters are the only problem, and 2 for any
 		}),
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON; with --watch, one object a line")
-	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "look again every second, until interrupted")
+	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "refresh every second, until interrupted")
 	return cmd
 }
 

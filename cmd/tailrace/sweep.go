@@ -83,7 +83,7 @@ func (f *sweepFlags) run(ctx context.Context, c *config.Config, files []string) 
 	}
 	spinner := newProgress("reading", -1)
 	sample, err := f.read(ctx, settings, files)
-	_ = spinner.Finish() // as with the bar
+	_ = spinner.Finish() // a spinner that cannot be drawn is no reason to fail
 	if err != nil {
 		return err
 	}

@@ -53,8 +53,8 @@ With --dry-run it is an audit: beside a running tailrace it finds nothing.`,
 			dryRun = true
 		}
 		if dryRun {
-			outcomes, err := job.Audit(ctx, dataType)
-			printAudit(outcomes)
+			outcomes, err := job.DryRun(ctx, dataType)
+			printDryRun(outcomes)
 			return err
 		}
 		outcomes, err := job.Pass(ctx, dataType)
@@ -70,7 +70,7 @@ With --dry-run it is an audit: beside a running tailrace it finds nothing.`,
 	return cmd
 }
 
-func printAudit(outcomes []crawl.Outcome) {
+func printDryRun(outcomes []crawl.Outcome) {
 	const mostIDs = 100
 	for _, outcome := range outcomes {
 		fmt.Printf("%s: %d examined, %d would be updated", outcome.DataType, outcome.Examined, len(outcome.Due))

@@ -157,7 +157,7 @@ func (t *analyzerTable) lookUp(ctx context.Context, records []console.Record, vi
 		earliest := mysqldb.Instant(math.MaxInt64)
 		values := map[*mysqldb.Column]map[string][]any{}
 		for _, record := range page {
-			mall, inputType, value := record.Key.Parts()
+			mall, inputType, value := record.Key.Fields()
 			column := t.column(inputType)
 			if column == nil || !record.Matchable() {
 				continue

@@ -41,7 +41,7 @@ func (m *matcher) matchRows(events []cdc.Event, from stream.Cursor) matches {
 	return found
 }
 
-// matchRow needs m.mu.
+// matchRow adds to found the indexed records that one event of the analyzer verifies. The caller must hold m.mu.
 func (m *matcher) matchRow(t *dataType, event *cdc.Event, from stream.Cursor, found matches) {
 	if event.Op == cdc.Truncate || event.Op == cdc.SnapshotEnd {
 		// The table may be gone, or another may have taken its name and brought rows that no event shows.

@@ -132,7 +132,7 @@ func (r *recordLetters) noteChangeOfAll(t *dataType) {
 	}
 }
 
-// changesOf returns a copy of the part of r.changed that belongs to a data type.
+// changesOf returns a copy of the entries of r.changed that belong to a data type.
 func (r *recordLetters) changesOf(t *dataType) map[recordID]int {
 	r.mu.Lock()
 	defer r.mu.Unlock()

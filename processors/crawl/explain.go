@@ -67,7 +67,7 @@ func (j *Job) Explain(ctx context.Context, typeName string, id uint64) ([]Explan
 }
 
 func (t *dataType) verdict(record console.Stored, nearest []NearMiss) string {
-	_, inputType, _ := record.Key.Parts()
+	_, inputType, _ := record.Key.Fields()
 	switch {
 	case record.Deleted:
 		return "it is soft-deleted, so it is left alone"
@@ -76,7 +76,7 @@ func (t *dataType) verdict(record console.Stored, nearest []NearMiss) string {
 	case record.Key == "" && t.records().Products != nil:
 		return fmt.Sprintf("its product, %d, is missing, is soft-deleted or has a NULL in its key, so nothing can match", record.Parent)
 	case record.Key == "":
-		return "a part of its key is NULL, so nothing can match"
+		return "a field of its key is NULL, so nothing can match"
 	case record.Queued == mysqldb.NoTime:
 		return fmt.Sprintf("its %s is NULL, so nothing can match", t.records().UpdatedAt.Name)
 	case t.rows().column(inputType) == nil:
@@ -95,7 +95,7 @@ func (t *analyzerTable) nearest(ctx context.Context, record console.Record) ([]N
 	if record.Key == "" {
 		return nil, nil
 	}
-	mall, _, value := record.Key.Parts()
+	mall, _, value := record.Key.Fields()
 	spellings := []any{value, strings.TrimSpace(value), strings.TrimLeft(value, "0"), "0" + value}
 	similar := map[string][]any{mall: spellings}
 	err := t.db.Each(ctx, fmt.Sprintf("SELECT DISTINCT %s FROM %s a LIMIT 200", t.mall.Value("a"), t.SQL()), nil,
@@ -138,7 +138,7 @@ func nearer(a, b NearMiss) int {
 
 // compare lists how a row, found by its value in column, differs from one that verifies the record.
 func (t *analyzerTable) compare(record console.Record, column *mysqldb.Column, text func(*mysqldb.Column) (string, bool), crawled mysqldb.Instant) NearMiss {
-	mall, inputType, value := record.Key.Parts()
+	mall, inputType, value := record.Key.Fields()
 	c := NearMiss{Column: column.Name, Crawled: crawled}
 	c.Mall, _ = text(t.mall)
 	c.Value, _ = text(column)

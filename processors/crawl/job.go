@@ -1,5 +1,9 @@
-// Package crawl verifies crawls: a Crawling console record becomes Success once the
-// analyzer has a row with the same key that was crawled after the record was queued.
+// Package crawl verifies crawls across two MySQL databases. The console has a record for each crawl
+// that was requested, and the analyzer a row for each page that was crawled. A Crawling record becomes
+// Success once the analyzer has a row with the same key that was crawled after the record was queued.
+//
+// There are four data types: products, their reviews, categories and search queries. In this package a review is always a
+// shop's product review. A temporary row is one that the analyzer may delete right after writing it, and that still counts.
 //
 // Every Crawling record is held in an index. A new record is first indexed and then looked up in the
 // analyzer, and each new analyzer row is matched against the index, so it does not matter which comes first.

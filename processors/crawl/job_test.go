@@ -73,9 +73,9 @@ func TestPassAppliesTheRule(t *testing.T) {
 	db := reference(t, sample)
 	job := openJob(t, db.URL, allTables, "batch_size: 2")
 
-	audit, err := job.Audit(t.Context(), "summarysearchquery")
+	dryRun, err := job.DryRun(t.Context(), "summarysearchquery")
 	require.NoError(t, err)
-	assert.Equal(t, []Outcome{{DataType: "SummarySearchQuery", Examined: 5, Due: []uint64{1, 3, 5}}}, audit)
+	assert.Equal(t, []Outcome{{DataType: "SummarySearchQuery", Examined: 5, Due: []uint64{1, 3, 5}}}, dryRun)
 
 	assert.Equal(t, []Outcome{
 		{DataType: "SummaryProduct", Examined: 9, Updated: 2}, {DataType: "SummaryProductReview", Examined: 4, Updated: 1},

@@ -28,7 +28,7 @@ type matcher struct {
 	// mu guards the following, and the changing fields of each data type. It is never held during I/O.
 	mu    sync.Mutex
 	cache rowCache
-	// lastProducts holds the keys of the newest products, so that a new review seldom needs a query for its key.
+	// lastProducts holds the keys of the newest products, so that a new product review seldom needs a query for its key.
 	lastProducts recent[uint64, console.Key]
 	// offsetFindings is the last result of compareOffsets.
 	offsetFindings []cdc.Finding
@@ -39,8 +39,8 @@ type candidate struct {
 	console.Record
 	// committed is when the change that made it a candidate was committed. It is zero if no event did.
 	committed time.Time
-	// proof is set if a cached row may be all that verifies the record. A restart must read the analyzer's stream from there.
-	proof *streamPlace
+	// rereadFrom is set if a cached row may be all that verifies the record. A restart must read the analyzer's stream from there.
+	rereadFrom *streamPlace
 }
 
 // matches holds verified records by data type.
@@ -89,17 +89,18 @@ func (m *matcher) reopenUnmarked(t *dataType, records []console.Record, changed 
 	}
 }
 
-// collect returns a visitor that adds to found the indexed records that each crawl verifies. The visitor needs m.mu.
+// collect returns a visitor that adds to found the indexed records that each crawl verifies. Call the visitor with m.mu held.
 func (m *matcher) collect(found matches, t *dataType, committed time.Time) crawlVisitor {
 	return func(key console.Key, crawled mysqldb.Instant) {
 		t.index.match(key, crawled.Add(-t.margin), func(record console.Record) {
-			found[t] = append(found[t], candidate{record, committed, m.proofFor(t)})
+			found[t] = append(found[t], candidate{record, committed, m.rereadPlace(t)})
 		})
 	}
 }
 
-// proofFor needs m.mu.
-func (m *matcher) proofFor(t *dataType) *streamPlace {
+// rereadPlace returns candidate.rereadFrom for a record that is verified now: the start of the
+// cache if its data type has temporary rows, and otherwise nil. The caller must hold m.mu.
+func (m *matcher) rereadPlace(t *dataType) *streamPlace {
 	if !t.rows().temporary {
 		return nil
 	}
@@ -111,7 +112,7 @@ func (m *matcher) examine(ctx context.Context, t *dataType, candidates []candida
 	latest := make(map[console.Key]mysqldb.Instant, len(candidates))
 	var unproven []console.Record
 	m.mu.Lock()
-	margin, proof := t.margin, m.proofFor(t)
+	margin, rereadFrom := t.margin, m.rereadPlace(t)
 	verified := func(c candidate) bool { return latest[c.Key].Add(-margin).After(c.Queued) }
 	for _, c := range candidates {
 		if latest[c.Key] = m.cache.latest(typedKey{t, c.Key}); !verified(c) {
@@ -136,7 +137,7 @@ func (m *matcher) examine(ctx context.Context, t *dataType, candidates []candida
 
 	candidates = slices.DeleteFunc(slices.Clone(candidates), func(c candidate) bool { return !verified(c) })
 	for i := range candidates {
-		candidates[i].proof = proof
+		candidates[i].rereadFrom = rereadFrom
 	}
 	return candidates, nil
 }

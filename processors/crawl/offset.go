@@ -86,7 +86,8 @@ func (d *offsetDetector) observe(written, committed time.Time) bool {
 		return false
 	}
 
-	// Times in the future are never back-dated by design, but may be late by any amount, so they all count as one streak.
+	// No application writes future times on purpose, and a slow commit can shrink
+	// the offset by any amount. So all positive offsets count as one streak.
 	if !d.streak.known() || ahead != d.streak.Ahead && min(ahead, d.streak.Ahead) <= 0 {
 		d.streak = streak{offset: offset{Ahead: ahead}, firstTime: written}
 	}

@@ -9,10 +9,10 @@ import (
 	"github.com/tailrace/tailrace/sinks/console"
 )
 
-// auditDelay is how long a dry run gives a running verifier to mark what was found.
-const auditDelay = 2 * time.Second
+// dryRunDelay is how long a dry run gives a running verifier to mark what was found.
+const dryRunDelay = 2 * time.Second
 
-// Outcome is what a pass did for one data type.
+// Outcome is what Pass or DryRun did for one data type.
 type Outcome struct {
 	DataType          string
 	Examined, Updated int64
@@ -44,9 +44,9 @@ func (m *matcher) checkAll(ctx context.Context) error {
 	return m.reloadAll(ctx)
 }
 
-// Audit is Pass without the updates. It leaves out records that change within
-// auditDelay of being found, so it finds nothing beside a verifier that keeps up.
-func (j *Job) Audit(ctx context.Context, typeName string) ([]Outcome, error) {
+// DryRun is Pass without the updates. It leaves out records that change within
+// dryRunDelay of being found, so it finds nothing beside a verifier that keeps up.
+func (j *Job) DryRun(ctx context.Context, typeName string) ([]Outcome, error) {
 	types, err := j.typesNamed(ctx, typeName)
 	if err != nil {
 		return nil, err
@@ -60,7 +60,7 @@ func (j *Job) Audit(ctx context.Context, typeName string) ([]Outcome, error) {
 	}
 	problems := m.runOnce(ctx, m.checkAll)
 	if len(found) > 0 {
-		if err := clock.Sleep(ctx, auditDelay); err != nil {
+		if err := clock.Sleep(ctx, dryRunDelay); err != nil {
 			return nil, err
 		}
 	}
@@ -86,7 +86,7 @@ func (m *matcher) logCounts(ctx context.Context) []Outcome {
 	return outcomes
 }
 
-// unchanged returns the records that the guarded update would mark now.
+// unchanged returns the records that are still as they were found, which are those that an update would mark now.
 func (t *dataType) unchanged(ctx context.Context, records []console.Record) ([]console.Record, error) {
 	stored, err := t.records().Fetch(ctx, idsOf(records))
 	return slices.DeleteFunc(slices.Clone(records), func(record console.Record) bool {

@@ -119,8 +119,8 @@ func (v *verifier) expireCache(ctx context.Context) error {
 	return nil
 }
 
-// reportDelays reports records that stay unwritten. Such a record may keep the cursor before its temporary row. To keep
-// the stream from filling up, it becomes a dead letter once that holds back twice as much as the cache may.
+// reportDelays reports records that stay unwritten. If a temporary row verified such a record, the stream must be kept from
+// that row on, and could fill up. So once that keeps twice as many bytes as the cache may, the record becomes a dead letter.
 func (v *verifier) reportDelays(ctx context.Context) error {
 	v.reporting.Lock()
 	v.delayFindings = v.writer.findings()
@@ -131,7 +131,7 @@ func (v *verifier) reportDelays(ctx context.Context) error {
 	v.mu.Lock()
 	limit := v.cache.bytesRead - 2*v.cache.maxBytes
 	v.mu.Unlock()
-	return v.writer.releaseProofs(ctx, limit, v.letters.add)
+	return v.writer.releaseStream(ctx, limit, v.letters.add)
 }
 
 // report publishes the findings, and saves the time offsets if they have changed.

@@ -26,37 +26,37 @@ type shadow struct {
 	slack *slack.Notifier
 
 	mu sync.Mutex
-	// Each holds the verdicts that only its side has reached so far, and when it did.
-	ours, theirs map[verdict]time.Time
+	// ours and theirs each hold the verifications that only that side has made so far, and when it made them.
+	ours, theirs map[verification]time.Time
 }
 
-// verdict says that a record is verified. Once the record is queued again, it needs a new verdict.
-type verdict struct {
+// verification says that a record is verified. Once the record is queued again, it needs a new verification.
+type verification struct {
 	t      *dataType
 	id     uint64
 	queued mysqldb.Instant
 }
 
 func newShadow(notifier *slack.Notifier) *shadow {
-	return &shadow{slack: notifier, ours: map[verdict]time.Time{}, theirs: map[verdict]time.Time{}}
+	return &shadow{slack: notifier, ours: map[verification]time.Time{}, theirs: map[verification]time.Time{}}
 }
 
 // mark takes the place of the update. It counts the records that the update would change.
 func (s *shadow) mark(ctx context.Context, t *dataType, records []console.Record) (int, error) {
 	due, err := t.unchanged(ctx, records)
 	for _, record := range due {
-		s.pair(verdict{t, record.ID, record.Queued}, s.ours, s.theirs)
+		s.pair(verification{t, record.ID, record.Queued}, s.ours, s.theirs)
 	}
 	return len(due), err
 }
 
 // sawSuccess notes that the cron job marked a Crawling record.
 func (s *shadow) sawSuccess(t *dataType, record console.Record) {
-	s.pair(verdict{t, record.ID, record.Queued}, s.theirs, s.ours)
+	s.pair(verification{t, record.ID, record.Queued}, s.theirs, s.ours)
 }
 
-// pair notes one side's verdict, or counts an agreement if the other side has reached it too.
-func (s *shadow) pair(v verdict, side, otherSide map[verdict]time.Time) {
+// pair notes one side's verification, or counts an agreement if the other side has made it too.
+func (s *shadow) pair(v verification, side, otherSide map[verification]time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if _, shared := otherSide[v]; shared {
@@ -67,8 +67,8 @@ func (s *shadow) pair(v verdict, side, otherSide map[verdict]time.Time) {
 	}
 }
 
-// before returns the verdicts of one side that are older than a time.
-func (s *shadow) before(side map[verdict]time.Time, limit time.Time) (old []verdict) {
+// before returns the verifications of one side that are older than a time.
+func (s *shadow) before(side map[verification]time.Time, limit time.Time) (old []verification) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for v, since := range side {
@@ -79,8 +79,8 @@ func (s *shadow) before(side map[verdict]time.Time, limit time.Time) (old []verd
 	return old
 }
 
-// conclude counts and removes one side's verdict, unless the other side has agreed meanwhile.
-func (s *shadow) conclude(ctx context.Context, side map[verdict]time.Time, v verdict, verifiedBy string) {
+// conclude counts and removes one side's verification, unless the other side has agreed meanwhile.
+func (s *shadow) conclude(ctx context.Context, side map[verification]time.Time, v verification, verifiedBy string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if _, open := side[v]; !open {
@@ -94,13 +94,13 @@ func (s *shadow) conclude(ctx context.Context, side map[verdict]time.Time, v ver
 	}
 }
 
-func (s *shadow) count(v verdict, verifiedBy string) {
+func (s *shadow) count(v verification, verifiedBy string) {
 	verdicts.WithLabelValues(v.t.name, verifiedBy).Inc()
 	s.slack.Count(v.t.name+" in shadow mode, verified by "+verifiedBy, 1)
 }
 
-// reportDisagreements reports the verdicts that only one side has reached. A lagging stream would look
-// like a disagreement, so it first waits for the stream that could bring the other side's verdict.
+// reportDisagreements reports the verifications that only one side has made. A lagging stream would
+// look like a disagreement, so it first waits for the stream that could bring the other side's.
 func (v *verifier) reportDisagreements(ctx context.Context) error {
 	s, now := v.shadow, time.Now()
 	if theirs := s.before(s.theirs, now); len(theirs) > 0 {
@@ -128,8 +128,8 @@ func (v *verifier) reportDisagreements(ctx context.Context) error {
 }
 
 // checkTheirs applies the rule to those of a data type's records that the cron job has marked.
-func (v *verifier) checkTheirs(ctx context.Context, t *dataType, theirs []verdict) error {
-	theirs = slices.DeleteFunc(slices.Clone(theirs), func(one verdict) bool { return one.t != t })
+func (v *verifier) checkTheirs(ctx context.Context, t *dataType, theirs []verification) error {
+	theirs = slices.DeleteFunc(slices.Clone(theirs), func(one verification) bool { return one.t != t })
 	ids := make([]uint64, len(theirs))
 	for i, one := range theirs {
 		ids[i] = one.id
@@ -140,7 +140,7 @@ func (v *verifier) checkTheirs(ctx context.Context, t *dataType, theirs []verdic
 	}
 	candidates := make([]candidate, len(theirs))
 	for i, one := range theirs {
-		// The cron job's update may have changed updated_at, so the time comes from the verdict.
+		// The cron job's update may have changed updated_at, so the time comes from the verification.
 		candidates[i].Record = console.Record{ID: one.id, Key: stored[one.id].Key, Queued: one.queued}
 	}
 	verified, err := v.examine(ctx, t, candidates)
@@ -148,7 +148,7 @@ func (v *verifier) checkTheirs(ctx context.Context, t *dataType, theirs []verdic
 		return err
 	}
 	for _, h := range verified {
-		v.shadow.conclude(ctx, v.shadow.theirs, verdict{t, h.ID, h.Queued}, byBoth)
+		v.shadow.conclude(ctx, v.shadow.theirs, verification{t, h.ID, h.Queued}, byBoth)
 	}
 	for _, one := range theirs {
 		v.shadow.conclude(ctx, v.shadow.theirs, one, byOther)

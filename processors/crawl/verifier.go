@@ -14,8 +14,8 @@ import (
 	"github.com/tailrace/tailrace/sinks/console"
 )
 
-// Run verifies crawls as the rows arrive, until ctx ends. One copy works and the others stand by.
-// A copy that has lost its lease without knowing does no harm, since every update is guarded.
+// Run verifies crawls as the rows arrive, until ctx ends. One copy works and the others stand by. A copy that has
+// lost its lease without knowing does no harm, since every update first compares the record's status, time and key.
 func (j *Job) Run(ctx context.Context, bus *stream.Bus) error {
 	part := bus.Parts.Part(Name)
 	return part.Lead(ctx, func(ctx context.Context) error {
@@ -191,8 +191,8 @@ func (v *verifier) restartCursor() stream.Cursor {
 	v.mu.Lock()
 	cursor := v.cache.resume(v.analyzer.cursor())
 	v.mu.Unlock()
-	if proof := v.writer.earliestProof(); proof != nil && proof.cursor.Seq < cursor.Seq {
-		return proof.cursor
+	if rereadFrom := v.writer.earliestReread(); rereadFrom != nil && rereadFrom.cursor.Seq < cursor.Seq {
+		return rereadFrom.cursor
 	}
 	return cursor
 }

@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	// retryConnections is how many connections the refused records get, and as many again the delayed ones.
+	// retryConnections is how many connections the refused records get, and how many the delayed ones get.
 	retryConnections = 2
 	// writeConnections is how many new batches are written at once. The server then syncs their commits together.
 	writeConnections = mysqldb.Connections - 2*retryConnections
@@ -63,7 +63,7 @@ type write struct {
 	committed, added time.Time
 
 	// The writer's mutex guards the rest.
-	proof *streamPlace
+	rereadFrom *streamPlace
 	// failure is why the record was last delayed, and timeouts how often it has waited for a lock in vain.
 	failure  error
 	timeouts int
@@ -76,7 +76,7 @@ type queue struct {
 	filled chan struct{}
 }
 
-// push needs the writer's mutex.
+// push appends to the queue and wakes its goroutine. The caller must hold the writer's mutex.
 func (q *queue) push(writes ...*write) {
 	q.writes = append(q.writes, writes...)
 	wake.Up(q.filled)
@@ -101,7 +101,7 @@ func (w *writer) add(ctx context.Context, found matches) error {
 				known.addedAgain = true
 				continue
 			}
-			added := &write{typedRecord: record, committed: c.committed, added: now, proof: c.proof}
+			added := &write{typedRecord: record, committed: c.committed, added: now, rereadFrom: c.rereadFrom}
 			w.unwritten[record] = added
 			w.ready.push(added)
 		}

@@ -27,7 +27,7 @@ type refusedRecord struct {
 	cause error
 }
 
-// describe names the record too, which a dead letter's error does not.
+// describe returns the error with the record's data type and id, which a dead letter's error leaves out.
 func (r refusedRecord) describe() error {
 	return fmt.Errorf("%s, record %d, is still Crawling: %w", r.t.records(), r.ID, r.cause)
 }
@@ -44,10 +44,10 @@ func (w *writer) isolateRefused(ctx context.Context, writes []*write) {
 	}
 	causes := map[*write]error{}
 	inBatches(writes, w.batchSize, retryConnections, func(batch []*write) {
-		_ = consume.Bisect(batch, func(part []*write) error { // neither function returns any other error
-			err := w.writeBatch(ctx, part)
+		_ = consume.Bisect(batch, func(subset []*write) error { // neither function returns any other error
+			err := w.writeBatch(ctx, subset)
 			if err != nil && !cdc.IsPermanent(err) {
-				w.requeue(part, err)
+				w.requeue(subset, err)
 				return nil
 			}
 			return err
@@ -92,7 +92,7 @@ func (w *writer) delayedRetrier() func(context.Context, []*write) {
 // retryDelayed asks the server which records are still locked, and writes the others.
 // That takes no waiting, so a record is soon written after its lock ends, however many stay locked.
 //
-// It then spends about a second on single updates that wait their turn for a lock. They serve a record that one
+// It then spends about a second on single updates that queue for a lock. They serve a record that one
 // transaction after another keeps locked, and one whose update needs a lock elsewhere, as a trigger's may.
 func (w *writer) retryDelayed(ctx context.Context, writes []*write) {
 	var free, locked, blockedElsewhere []*write
@@ -187,13 +187,13 @@ func (w *writer) findings() (findings []cdc.Finding) {
 	return findings
 }
 
-// earliestProof returns the earliest place in the analyzer's stream that an unwritten record depends on, or nil.
-func (w *writer) earliestProof() (earliest *streamPlace) {
+// earliestReread returns the earliest place in the analyzer's stream that an unwritten record depends on, or nil.
+func (w *writer) earliestReread() (earliest *streamPlace) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, write := range w.unwritten {
-		if write.proof != nil && (earliest == nil || write.proof.cursor.Seq < earliest.cursor.Seq) {
-			earliest = write.proof
+		if write.rereadFrom != nil && (earliest == nil || write.rereadFrom.cursor.Seq < earliest.cursor.Seq) {
+			earliest = write.rereadFrom
 		}
 	}
 	return earliest
@@ -201,14 +201,14 @@ func (w *writer) earliestProof() (earliest *streamPlace) {
 
 var errDelayedTooLong = errors.New("a verified record has been locked or unwritable for so long that its crawl is leaving the stream; it is marked as soon as it can be")
 
-// releaseProofs lets the stream discard all before a byte offset. Delayed records that depend on
-// that part are passed to store, which must keep them through a restart. They also stay in their queue.
-func (w *writer) releaseProofs(ctx context.Context, beforeByte int64, store func(context.Context, []refusedRecord) error) error {
+// releaseStream lets the stream discard all before a byte offset. Delayed records that depend on those
+// bytes are passed to store, which must keep them through a restart. They also stay in their queue.
+func (w *writer) releaseStream(ctx context.Context, beforeByte int64, store func(context.Context, []refusedRecord) error) error {
 	var writes []*write
 	var records []refusedRecord
 	w.mu.Lock()
 	for _, write := range w.unwritten {
-		if write.failure != nil && write.proof != nil && write.proof.bytes < beforeByte {
+		if write.failure != nil && write.rereadFrom != nil && write.rereadFrom.bytes < beforeByte {
 			writes, records = append(writes, write), append(records, refusedRecord{write.typedRecord, errDelayedTooLong})
 		}
 	}
@@ -222,7 +222,7 @@ func (w *writer) releaseProofs(ctx context.Context, beforeByte int64, store func
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, write := range writes {
-		write.proof = nil
+		write.rereadFrom = nil
 	}
 	return nil
 }

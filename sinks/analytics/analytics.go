@@ -98,8 +98,8 @@ const setting = "identity.analytics"
 type Sink struct {
 	db       *pgdb.DB
 	describe func(context.Context) (Shape, error)
-	// settled says that the last write found nothing wrong with the tables.
-	settled atomic.Bool
+	// tablesReady says that the last write found nothing wrong with the tables.
+	tablesReady atomic.Bool
 
 	mu      sync.Mutex
 	writers map[string]*pgtable.Writer
@@ -127,7 +127,7 @@ func (s *Sink) Close() { s.db.Close() }
 
 // NeedsWrite reports whether Write should be called every few seconds even if there
 // are no changes: the tables have not been prepared yet, or a finding may have been repaired.
-func (s *Sink) NeedsWrite() bool { return !s.settled.Load() }
+func (s *Sink) NeedsWrite() bool { return !s.tablesReady.Load() }
 
 // Write applies what read returns in one transaction, leaving out what the Result lists. Before that it creates
 // and alters the tables as needed, in transactions of their own, so read may be called several times.
@@ -137,7 +137,7 @@ func (s *Sink) NeedsWrite() bool { return !s.settled.Load() }
 func (s *Sink) Write(ctx context.Context, read func() (Changes, error)) (Result, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.settled.Store(false)
+	s.tablesReady.Store(false)
 
 	w := &write{sink: s, read: read}
 	for {
@@ -152,7 +152,7 @@ func (s *Sink) Write(ctx context.Context, read func() (Changes, error)) (Result,
 		case err != nil:
 			return Result{}, fmt.Errorf("write to analytics: %w", s.withRepair(ctx, err, w.tables))
 		default:
-			s.settled.Store(len(w.result.Findings) == 0 && s.describedAt != nil)
+			s.tablesReady.Store(len(w.result.Findings) == 0 && s.describedAt != nil)
 			return w.result, nil
 		}
 	}
@@ -160,7 +160,7 @@ func (s *Sink) Write(ctx context.Context, read func() (Changes, error)) (Result,
 
 // withRepair adds to an error that holds up all writing what an operator can do about it.
 func (s *Sink) withRepair(ctx context.Context, err error, tables map[string]pgtable.Table) error {
-	switch pgdb.SubjectOf(err) {
+	switch pgdb.CauseOf(err) {
 	case pgdb.AboutStatement:
 		return fmt.Errorf("%w. For the repair, run: tailrace check", err)
 	case pgdb.AboutLock:

@@ -64,8 +64,8 @@ func checkIssuer(ctx context.Context, tx pgx.Tx, customers pgtable.Table, read f
 	return nil, nil
 }
 
-// skipIDs returns statements that use up a store's next customer ids. They work on a store that has no tables yet, too.
-// Unlike setval, it cannot turn the sequence back.
+// skipIDs returns statements that use up a store's next customer ids. They work on a
+// store that has no tables yet, too. Unlike setval, they cannot turn the sequence back.
 func skipIDs(count int64) string {
 	return fmt.Sprintf("CREATE SEQUENCE IF NOT EXISTS identity_customer_ids; SELECT max(nextval('identity_customer_ids')) FROM generate_series(1, %d)", count)
 }

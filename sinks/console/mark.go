@@ -65,7 +65,8 @@ func (t *Table) explain(err error, withRecords bool) error {
 	return fmt.Errorf("update %s: %w", t, err)
 }
 
-// update runs the guarded statement. It retries deadlocks with exponential backoff, for about as long as it would wait for a lock.
+// update runs the statement that updateSQL builds. It retries deadlocks
+// with exponential backoff, for about as long as it would wait for a lock.
 func (t *Table) update(ctx context.Context, records []Record) (int, error) {
 	autoUpdated, err := t.autoUpdatedNow(ctx)
 	if err != nil {

@@ -119,14 +119,14 @@ func (t *Table) keyColumns() []*mysqldb.Column {
 
 // keyOf builds a key from the values of the n columns that keyColumns returns. A NULL makes the key empty.
 func keyOf(n int, value func(i int) (string, bool)) Key {
-	var parts [3]string
+	var fields [3]string
 	for i := range n {
 		var known bool
-		if parts[i], known = value(i); !known {
+		if fields[i], known = value(i); !known {
 			return ""
 		}
 	}
-	return NewKey(parts[0], FoldInputType(parts[2]), parts[1])
+	return NewKey(fields[0], FoldInputType(fields[2]), fields[1])
 }
 
 // keyOwner returns the table that holds the key, and its alias.
@@ -188,7 +188,7 @@ func (t *Table) EachCrawling(ctx context.Context, visit func(page []Record) erro
 // Stored is a record as the table holds it now.
 type Stored struct {
 	Record
-	// Crawling is false for a record that is Deleted, that is soft-deleted, whatever its Status.
+	// Deleted says that the record is soft-deleted. Crawling is then false, whatever its Status.
 	Crawling, Deleted bool
 	// Status is the status's name and number.
 	Status string

@@ -161,7 +161,7 @@ func (l *Layout) alterColumn(ctx context.Context, tx pgx.Tx, f field) ([]cdc.Fin
 		zerolog.Ctx(ctx).Info().Str("table", l.Table.Name).Str("column", f.Name).Str("type", string(target)).Msg("altered a table to follow its source")
 		return nil, nil
 	}
-	if pgdb.SubjectOf(err) == pgdb.AboutServer {
+	if pgdb.CauseOf(err) == pgdb.AboutServer {
 		return nil, err
 	}
 	return l.explainRefusal(ctx, tx, f, err)

@@ -17,7 +17,7 @@ func (l *Layout) Check(ctx context.Context, tx pgx.Tx) ([]cdc.Finding, error) {
 	if !l.Table.Exists {
 		trial := *l
 		trial.Table.Name = fmt.Sprint("tailrace_check_", tx.Conn().PgConn().PID()) // the real name would hold up a writer that creates it now
-		return l.rehearse(ctx, tx, "create", "let the user in the URL create tables in schema "+l.Table.Schema, func(tx pgx.Tx) error {
+		return l.tryAndUndo(ctx, tx, "create", "let the user in the URL create tables in schema "+l.Table.Schema, func(tx pgx.Tx) error {
 			_, err := tx.Exec(ctx, trial.createStatements())
 			return err
 		})
@@ -41,27 +41,27 @@ func (l *Layout) Check(ctx context.Context, tx pgx.Tx) ([]cdc.Finding, error) {
 		return findings, err
 	}
 	grant := fmt.Sprintf("GRANT SELECT, INSERT, UPDATE, DELETE ON %s TO %s;", l.Table.Quoted(), pgdb.Quote(user))
-	refused, err := l.rehearse(ctx, tx, "write to", grant, func(tx pgx.Tx) error {
+	refused, err := l.tryAndUndo(ctx, tx, "write to", grant, func(tx pgx.Tx) error {
 		return Run(ctx, tx, l.Encode(nil).Upsert(nil), l.Delete(nil))
 	})
 	return append(findings, refused...), err
 }
 
-// rehearse runs work and undoes it. grant is the fix for a missing privilege.
-func (l *Layout) rehearse(ctx context.Context, tx pgx.Tx, verb, grant string, work func(pgx.Tx) error) ([]cdc.Finding, error) {
+// tryAndUndo runs work and undoes it. grant is the fix for a missing privilege.
+func (l *Layout) tryAndUndo(ctx context.Context, tx pgx.Tx, verb, grant string, work func(pgx.Tx) error) ([]cdc.Finding, error) {
 	savepoint, err := tx.Begin(ctx)
 	if err != nil {
 		return nil, err
 	}
 	refusal := pgdb.Redact(work(savepoint))
-	if refusal != nil && pgdb.SubjectOf(refusal) == pgdb.AboutServer {
+	if refusal != nil && pgdb.CauseOf(refusal) == pgdb.AboutServer {
 		return nil, refusal
 	}
 	if err := savepoint.Rollback(ctx); err != nil || refusal == nil {
 		return nil, err
 	}
 	finding := cdc.Finding{
-		Warning: pgdb.SubjectOf(refusal) == pgdb.AboutLock,
+		Warning: pgdb.CauseOf(refusal) == pgdb.AboutLock,
 		Problem: fmt.Sprintf("tailrace cannot %s table %s: %s", verb, l.Table.Name, refusal),
 		Fix:     "remove the cause, which PostgreSQL's log describes",
 	}

@@ -95,7 +95,7 @@ func (l *Layout) lock(ctx context.Context, tx pgx.Tx, exclusive bool) (bool, err
 		w.lockFailures = 0
 		return true, nil
 	}
-	if pgdb.SubjectOf(err) != pgdb.AboutLock {
+	if pgdb.CauseOf(err) != pgdb.AboutLock {
 		return false, err
 	}
 	w.lockFailures++
@@ -103,7 +103,8 @@ func (l *Layout) lock(ctx context.Context, tx pgx.Tx, exclusive bool) (bool, err
 	return false, err
 }
 
-// waitingForLock is only a warning, since the wait ends by itself.
+// waitingForLock returns the finding for an ALTER TABLE that cannot
+// get its lock. It is only a warning, since the wait ends by itself.
 func (l *Layout) waitingForLock(due []field) cdc.Finding {
 	what := "its comment"
 	if len(due) > 0 {
@@ -154,7 +155,7 @@ func (l *Layout) conversionBlocked(f field, dependents []string) cdc.Finding {
 
 // explainRefusal describes a change to a column that PostgreSQL has refused.
 func (l *Layout) explainRefusal(ctx context.Context, tx pgx.Tx, f field, refusal error) ([]cdc.Finding, error) {
-	if target := l.targetType(f); f.stored != "" && f.stored != target && pgdb.SubjectOf(refusal) != pgdb.AboutLock {
+	if target := l.targetType(f); f.stored != "" && f.stored != target && pgdb.CauseOf(refusal) != pgdb.AboutLock {
 		_, others, err := l.dependents(ctx, tx, f)
 		if err != nil {
 			return nil, err

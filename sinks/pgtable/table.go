@@ -115,20 +115,20 @@ func (t Table) column(name string) (StoredColumn, bool) {
 	return t.Columns[at], true
 }
 
-// The comment's first line is ownMark and a note of the caller's. Another line is recordPrefix
+// The comment's first line is ownHeading and a note of the caller's. Another line is recordPrefix
 // and the Definition that the table last followed, in JSON. Any other line is the user's.
 const (
-	ownMark      = "Written by tailrace. Keep this comment."
+	ownHeading   = "Written by tailrace. Keep this comment."
 	recordPrefix = "Columns of tailrace: "
 )
 
 // Foreign reports whether the name is taken by something that tailrace did not create. It must not be written.
-func (t Table) Foreign() bool { return t.Exists && !strings.HasPrefix(t.Comment, ownMark) }
+func (t Table) Foreign() bool { return t.Exists && !strings.HasPrefix(t.Comment, ownHeading) }
 
 // Note returns the Layout.Note with which the table was last altered.
 func (t Table) Note() string {
 	first, _, _ := strings.Cut(t.Comment, "\n")
-	return strings.TrimPrefix(strings.TrimPrefix(first, ownMark), " ")
+	return strings.TrimPrefix(strings.TrimPrefix(first, ownHeading), " ")
 }
 
 // Recorded returns the Definition that the table last followed, with the names that its columns really have.
@@ -157,7 +157,7 @@ func (t Table) record() (recorded Definition, ok bool) {
 // commentWith returns the table's comment with another note and record.
 func (t Table) commentWith(note string, record Definition) string {
 	encoded, _ := json.Marshal(record) // strings always encode
-	lines := []string{strings.TrimSpace(ownMark + " " + note), recordPrefix + string(encoded)}
+	lines := []string{strings.TrimSpace(ownHeading + " " + note), recordPrefix + string(encoded)}
 	for _, line := range strings.Split(t.Comment, "\n")[1:] {
 		if !strings.HasPrefix(line, recordPrefix) {
 			lines = append(lines, line)

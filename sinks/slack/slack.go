@@ -1,4 +1,5 @@
-// Package slack reports to an incoming webhook: counts in a digest, errors at once.
+// Package slack sends messages to a Slack incoming webhook: errors at once, and counts summed up
+// in a periodic digest. It carries the alerts of every part, and crawl verification's totals.
 package slack
 
 import (

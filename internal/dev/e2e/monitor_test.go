@@ -115,7 +115,7 @@ func TestMonitorStatusWorksWhileRunIsUpOrDown(t *testing.T) {
 	assert.Equal(t, "null", gjson.Get(app.Try("status", "--json").Stdout, "sources.0.retained_bytes").Raw, "it is not known, so it is not zero")
 }
 
-func TestMonitorCountsEventsAndNotMarksForUsersConsumers(t *testing.T) {
+func TestMonitorCountsEventsAndNotCheckpointsForUsersConsumers(t *testing.T) {
 	t.Parallel()
 	db, natsURL := testkit.Postgres(t, watchedTable), testkit.InProcessNATS(t)
 	app := testkit.NewApp(t, watchedConfig(db.URL, "url: "+natsURL)).Start()
@@ -126,7 +126,7 @@ func TestMonitorCountsEventsAndNotMarksForUsersConsumers(t *testing.T) {
 	for range 2 {
 		addItems(db, 10)
 		app.Wait()
-		app.Stop() // every start writes a mark
+		app.Stop() // every start writes a checkpoint
 		app.Start().Wait()
 	}
 
@@ -136,7 +136,7 @@ func TestMonitorCountsEventsAndNotMarksForUsersConsumers(t *testing.T) {
 	take(t, items, 3, false)
 	status, code := awaitStatus(t, app, "consumers.#.[name,pending,in_flight]|@ugly", `[["everything",0,0],["items",15,3],["other",0,0]]`)
 	assert.Zero(t, code)
-	assert.Zero(t, status.Get("consumers.0.lag_seconds").Num, "only marks are left for it")
+	assert.Zero(t, status.Get("consumers.0.lag_seconds").Num, "only checkpoints are left for it")
 	assert.Positive(t, status.Get("consumers.1.lag_seconds").Num)
 	awaitMetric(t, app, `tailrace_consumer_pending{consumer="items",stream="CDC_shop"} 15`)
 }

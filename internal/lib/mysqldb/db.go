@@ -1,5 +1,8 @@
-// Package mysqldb reads an application's MySQL tables so that a value is the
-// same whether it comes from a query or from a change event.
+// Package mysqldb gives processors and sinks their connections to an application's MySQL tables, such as the
+// crawl console's and analyzer's. A value is the same whether it comes from a query or from a change event.
+//
+// errors.go sorts the server's errors by cause, and so decides which are retried
+// and which make a dead letter. Capture does not use this package: see cdc/mysql.
 package mysqldb
 
 import (

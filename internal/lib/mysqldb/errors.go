@@ -37,7 +37,7 @@ var outageNumbers = []uint16{
 	3024, 3169, 4031, // the statement or the session was ended
 }
 
-// CauseOf sorts an error. It looks at the SQLSTATE first, since a trigger's SIGNAL may choose any number.
+// CauseOf classifies an error. It looks at the SQLSTATE first, since a trigger's SIGNAL may choose any number.
 func CauseOf(err error) Cause {
 	answer, answered := errors.AsType[*mysql.MySQLError](err)
 	if !answered {

@@ -1,4 +1,5 @@
-// Package names holds public lists of the commonest names in Poland. README.md gives their source.
+// Package names holds public lists of the commonest given names and surnames in Poland, for customer matching and
+// for generated test data. README.md gives their source. The rules for spellings are in processors/identity/person.
 package names
 
 import (

@@ -12,12 +12,12 @@ import (
 	"github.com/tailrace/tailrace/cdc"
 )
 
-// Subject is what an error from PostgreSQL is about, and so what can be done about it.
-type Subject int
+// Cause is what an error from PostgreSQL is about, and so what can be done about it.
+type Cause int
 
 const (
 	// AboutServer is an outage, a failover, a full disk or a lost connection. The same work may succeed later.
-	AboutServer Subject = iota
+	AboutServer Cause = iota
 	// AboutLock means that another session was in the way.
 	AboutLock
 	// AboutStatement means that the statement fails whatever its rows are, as when a table or a privilege is missing.
@@ -26,8 +26,8 @@ const (
 	AboutRow
 )
 
-// SubjectOf sorts an error, whether or not Redact has been through it. One that PostgreSQL did not send is AboutServer.
-func SubjectOf(err error) Subject {
+// CauseOf classifies an error, redacted or not. One that PostgreSQL did not send is AboutServer.
+func CauseOf(err error) Cause {
 	if redacted, ok := errors.AsType[*redactedError](err); ok {
 		return redacted.subject
 	}
@@ -72,7 +72,7 @@ var (
 	}
 )
 
-// statementError finds the server's answer to a statement. A refused login is none.
+// statementError finds the server's answer to a statement. A refused login does not count as one.
 func statementError(err error) (*pgconn.PgError, bool) {
 	if _, connecting := errors.AsType[*pgconn.ConnectError](err); connecting {
 		return nil, false
@@ -87,7 +87,7 @@ func raisedByUser(refusal *pgconn.PgError) bool {
 
 // redactedError stands for an error from PostgreSQL. It does not wrap it, so that nobody prints the original by accident.
 type redactedError struct {
-	subject    Subject
+	subject    Cause
 	code, text string
 }
 
@@ -101,7 +101,7 @@ func Redact(err error) error {
 	if !ok {
 		return err
 	}
-	redacted := &redactedError{subject: SubjectOf(err), code: refusal.Code}
+	redacted := &redactedError{subject: CauseOf(err), code: refusal.Code}
 	detail := strings.Join(nonEmpty(refusal.Message, refusal.Detail, refusal.Hint, refusal.Where), "\n")
 	switch {
 	case redacted.subject == AboutRow:

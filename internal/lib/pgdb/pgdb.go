@@ -1,4 +1,5 @@
 // Package pgdb connects to the PostgreSQL databases that tailrace writes: the customer store and analytics.
+// errors.go sorts the server's errors by cause, and so decides which are retried and which make a dead letter.
 package pgdb
 
 import (
@@ -77,7 +78,7 @@ func (db *DB) Write(ctx context.Context, work func(pgx.Tx) error) error {
 	for attempt := 1; ; attempt++ {
 		err := pgx.BeginFunc(ctx, db, work)
 		// If work has redacted an error about a lock, it wants to report that error itself.
-		if _, fromServer := statementError(err); !fromServer || SubjectOf(err) != AboutLock {
+		if _, fromServer := statementError(err); !fromServer || CauseOf(err) != AboutLock {
 			return Redact(err)
 		}
 		if attempt == 2 { // a single deadlock between copies is routine

@@ -1,4 +1,5 @@
-// Package broker connects to NATS: an existing server, or the one embedded in tailrace.
+// Package broker connects to NATS: an existing server, or the one embedded in tailrace. It also
+// looks after data_dir, which holds the embedded server's storage and the generated secret.
 package broker
 
 import (
@@ -41,7 +42,7 @@ type Broker struct {
 	*stream.Bus
 	conn     *nats.Conn
 	embedded *embedded
-	// needs is set for a Host, which makes sure that NATS allows them before it creates anything.
+	// needs is set for a Host, which tests that NATS has the permissions and room for these streams before it creates any.
 	needs *stream.Needs
 }
 

@@ -1,5 +1,9 @@
-// Package check gathers what the sources and the processors find wrong with their databases:
-// for `tailrace check`, and for `run` before it changes anything.
+// Package check runs the checks of NATS, the sources and the processors, and prints
+// their findings: for `tailrace check`, and for `run` before it changes anything.
+//
+// It has no rules of its own. A rule goes in the check.go of the package that knows the matter:
+// cdc/stream for NATS's permissions and limits, internal/ops/broker for data_dir and the listening
+// addresses, cdc/postgres or cdc/mysql for a source, and each processor for the databases that it uses.
 package check
 
 import (
@@ -93,7 +97,8 @@ func (r Result) Text() string {
 	return out.String()
 }
 
-// Preflight logs the subjects' warnings and returns their refusals. What cannot be reached is left to the parts, which retry.
+// Preflight logs the subjects' warnings and returns their refusals. A server
+// that cannot be reached is no refusal, since each part retries by itself.
 func Preflight(ctx context.Context, subjects []Subject) error {
 	quick := make([]Subject, len(subjects))
 	for i, subject := range subjects {

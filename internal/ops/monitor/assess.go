@@ -30,7 +30,7 @@ func assess(c *config.Config, set processors.Set, o observation, program string)
 			s.stores = append(s.stores, storeStatus{processor.Name, processor.Store.Title, *store})
 		}
 		for _, consumer := range processor.Consumers {
-			s.Consumers = append(s.Consumers, o.readings(names, processor, consumer)...)
+			s.Consumers = append(s.Consumers, o.consumerEntries(names, processor, consumer)...)
 		}
 	}
 	s.orphanLetters = o.countLetters(s.Consumers)
@@ -91,8 +91,8 @@ func (o observation) source(c *config.Config, name string) Source {
 	return s
 }
 
-// readings returns an entry for each stream that a follower reads, or one for a worker's queue.
-func (o observation) readings(names stream.Names, processor *processors.Processor, consumer *processors.Consumer) (entries []Consumer) {
+// consumerEntries returns an entry for each stream that a follower reads, or one for a worker's queue.
+func (o observation) consumerEntries(names stream.Names, processor *processors.Processor, consumer *processors.Consumer) (entries []Consumer) {
 	for _, source := range slices.Sorted(slices.Values(consumer.Sources)) {
 		entries = append(entries, o.follower(names, consumer.Name, source))
 	}
@@ -115,7 +115,7 @@ func (o observation) follower(names stream.Names, name, source string) Consumer 
 	return c
 }
 
-// worker takes the pending work from the store, since a queue's messages are only reminders of it.
+// worker takes the pending work from the store, since a queue's messages only announce it.
 func (o observation) worker(names stream.Names, name string, store *storeObservation) Consumer {
 	facts := *o.queues[name]
 	facts.Name = name

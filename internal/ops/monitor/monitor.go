@@ -75,8 +75,8 @@ func (m *Monitor) Status(ctx context.Context) Status {
 	return m.cached
 }
 
-// retainer is a source whose server keeps log for tailrace. MySQL does not: it purges by age.
-type retainer interface {
+// logRetainer is a source whose server keeps log for tailrace. MySQL does not: it purges by age.
+type logRetainer interface {
 	Retained(context.Context) (bytes int64, err error)
 }
 
@@ -87,7 +87,7 @@ func (m *Monitor) askRetained(ctx context.Context, sources []Source) {
 	defer cancel()
 	var asking sync.WaitGroup
 	for i, s := range sources {
-		if server, retains := m.sources[s.Name].(retainer); retains && s.RetainedBytes == nil {
+		if server, retains := m.sources[s.Name].(logRetainer); retains && s.RetainedBytes == nil {
 			asking.Go(func() {
 				if bytes, err := server.Retained(ctx); err == nil {
 					sources[i].RetainedBytes = &bytes
@@ -98,7 +98,7 @@ func (m *Monitor) askRetained(ctx context.Context, sources []Source) {
 	asking.Wait()
 }
 
-// Refresh makes the next Status look again, so that it shows what an action has just changed.
+// Refresh makes the next Status ask the servers again, so that it shows what an action has just changed.
 func (m *Monitor) Refresh() {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -1,5 +1,9 @@
-// Package monitor tells what is behind, why, and what repairs it: for `tailrace status` and `wait`,
-// Prometheus, health probes and the dashboard. It looks only when asked, and never at a source's tables.
+// Package monitor tells what is behind, why, and what repairs it: for `tailrace status` and `wait`, Prometheus,
+// health probes and the dashboard. It asks the servers only on demand, and never reads a source's tables.
+//
+// A [Status] is made in three steps: observe.go asks NATS and the processors' stores, assess.go fills
+// in the fields, and diagnose.go lists the problems. Its JSON is what `status --json` prints. A
+// processor adds a figure of its own there through processors.Total, with no change to this package.
 package monitor
 
 import (
@@ -111,7 +115,8 @@ type Consumer struct {
 	Stream string `json:"stream"`
 	// Source is empty for a worker.
 	Source string `json:"source,omitempty"`
-	// Processor and Job say whose it is and what it does. They are empty for a consumer of the user's own.
+	// Processor names the consumer's processor, and Job says what the
+	// consumer does. They are empty for a consumer of the user's own.
 	Processor string `json:"processor,omitempty"`
 	Job       string `json:"job,omitempty"`
 	Activity
@@ -123,7 +128,7 @@ type Consumer struct {
 // Problem is something that needs attention.
 type Problem struct {
 	Kind Kind `json:"kind"`
-	// Warning marks what does not count against health.
+	// Warning is set for a problem that leaves the installation healthy.
 	Warning bool   `json:"warning"`
 	Summary string `json:"summary"`
 	Cause   string `json:"cause,omitempty"`

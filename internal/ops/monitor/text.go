@@ -74,7 +74,7 @@ func (p Problem) text(style terminal.Style) string {
 	return text
 }
 
-// Most of a MySQL position identifies the server. The table shortens that part.
+// Most of a MySQL position identifies the server. The table abbreviates that.
 var (
 	serverUUID = regexp.MustCompile(`(\w{8})(-\w{4}){3}-\w{12}`)
 	fileOrigin = regexp.MustCompile(`^file \S+ \d+ `)

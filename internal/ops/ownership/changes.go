@@ -14,7 +14,7 @@ import (
 )
 
 // examineAll is examine for a step that needs the named source to answer, if it is configured and has a slot.
-func (in *Installation) examineAll(ctx context.Context, name string) (verdict, sourceEvidence, error) {
+func (in *Installation) examineAll(ctx context.Context, name string) (decision, sourceEvidence, error) {
 	v, err := in.examine(ctx, nil, longPatience)
 	at := slices.IndexFunc(v.sources, func(s sourceEvidence) bool { return s.name == name })
 	if err != nil || at < 0 {
@@ -76,12 +76,12 @@ func (in *Installation) TakeOver(ctx context.Context, name string) error {
 		return err
 	}
 	takesSlot := slices.Contains(v.refusals, s.foreignSlot())
-	if v.id == "" || v.followedNeighbour != "" || takesSlot && (s.slot.Active || s.slot.OtherDatabase != "") {
+	if v.id == "" || v.neighbourWithFollowers != "" || takesSlot && (s.slot.Active || s.slot.OtherDatabase != "") {
 		return cdc.Refusal(v.refusals)
 	}
 	v.stores = slices.DeleteFunc(v.stores, func(store storeEvidence) bool { return store.Source != name })
 	for _, store := range v.stores {
-		if len(v.judgeStore(store, v.ours)) == 0 {
+		if len(v.decideStore(store, v.ours)) == 0 {
 			continue
 		}
 		if err := in.bus.Parts.AwaitIdle(ctx, store.Follower); err != nil {
@@ -129,7 +129,7 @@ func (in *Installation) Teardown(ctx context.Context, name string) error {
 		return cdc.Refusal(v.refusals)
 	case !configured && !recorded:
 		return in.dropAbandoned(ctx, v.sources, name)
-	case !configured && !slices.Contains(v.ours, owner.Installation) && !v.mayHaveHad(owner):
+	case !configured && !slices.Contains(v.ours, owner.Installation) && !v.mayBeFormerSource(owner):
 		return fmt.Errorf("source %s belongs to another installation, so tear it down with a config that has it; %s", name, setNamespace)
 	}
 	if err := in.bus.Parts.AwaitIdle(ctx, stream.CapturePart(name)); err != nil {

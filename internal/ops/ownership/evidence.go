@@ -14,9 +14,9 @@ import (
 	"github.com/tailrace/tailrace/cdc/stream"
 )
 
-// evidence is all that the rules look at.
+// evidence is all the facts that the rules use.
 type evidence struct {
-	// place is this process's, and claimed the id that it last stored, if any.
+	// place is where this process runs (see placeOf), and claimed the installation id that it last stored, if any.
 	place, claimed string
 	// private says that NATS is embedded, so that no other installation can have made its streams.
 	private bool
@@ -51,14 +51,14 @@ type otherSource struct {
 	followed, capturing bool
 }
 
-// examine gathers and judges the evidence about some sources or, given none, about the whole installation.
-func (in *Installation) examine(ctx context.Context, sources []string, patience time.Duration) (verdict, error) {
+// examine gathers the evidence and applies the rules, for the named sources or, given none, for the whole installation.
+func (in *Installation) examine(ctx context.Context, sources []string, patience time.Duration) (decision, error) {
 	for {
 		e, err := in.gather(ctx, sources, patience)
 		if err != nil {
-			return verdict{}, err
+			return decision{}, err
 		}
-		v, err := judge(e)
+		v, err := decide(e)
 		if errors.Is(err, errUnsure) && patience < longPatience {
 			patience = longPatience
 			continue
@@ -176,8 +176,8 @@ func (in *Installation) askNATS(ctx context.Context, s *sourceEvidence, owner st
 	return err
 }
 
-// hasOurSchemas tests a stream that an earlier version made. All of a MySQL
-// server's databases share one log, so only the stream's tables tell which of them it holds.
+// hasOurSchemas reports whether a stream with no owner on record has events from our databases. All of
+// a MySQL server's databases share one log, so only the stream's tables tell which of them it holds.
 func hasOurSchemas(ctx context.Context, source *stream.Stream, view stream.View, database cdc.Database) (bool, error) {
 	if database.Slot != "" {
 		return true, nil

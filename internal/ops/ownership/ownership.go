@@ -1,7 +1,8 @@
 // Package ownership keeps installations from taking each other's streams, slots and stores.
 //
-// The copies of an installation share no secret, so it is known by its databases. NATS records the database that fills
-// each stream, with a random id for the installation. That id is also written, as a label, on its slots and stores.
+// The copies of an installation need not share a secret, so an installation is recognised
+// by its databases. NATS records the database that fills each stream, with a random id
+// for the installation. That id is also written, as a label, on its slots and stores.
 //
 //   - A stream is ours if our URL leads to the recorded database, or to a server that continues its log.
 //   - A slot or a store is ours if its label has our id. If NATS has lost the id, it is ours if it was last used from this place:
@@ -66,8 +67,10 @@ var urlPassword = regexp.MustCompile(`:[^:@/,]*@`)
 
 // placeOf returns two hashes, joined by a hyphen: of where this process runs, and of where it keeps its streams.
 func placeOf(c *config.Config) string {
-	hash := func(parts ...string) string { return fmt.Sprintf("%.6x", sha256.Sum256(fmt.Appendf(nil, "%q", parts))) }
-	host, _ := os.Hostname()          // without it, the other parts still differ
+	hash := func(values ...string) string {
+		return fmt.Sprintf("%.6x", sha256.Sum256(fmt.Appendf(nil, "%q", values)))
+	}
+	host, _ := os.Hostname()          // without it, the folder and the account still tell places apart
 	dir, _ := filepath.Abs(c.DataDir) // likewise
 	url := urlPassword.ReplaceAllString(c.NATS.URL, "@")
 	return hash(host, dir) + "-" + hash(url, filepath.Base(c.NATS.Credentials), c.NATS.Domain, c.NATS.Namespace)
@@ -98,11 +101,11 @@ func (in *Installation) VerifySource(ctx context.Context, name string) error {
 	return cmp.Or(err, v.refusal())
 }
 
-// VerifyDeadLetters is Verify, and also refuses an installation without consumers whose neighbour has some.
+// VerifyDeadLetters is Verify, and also refuses an installation without consumers if another one on the same NATS account has some.
 func (in *Installation) VerifyDeadLetters(ctx context.Context) error {
 	v, err := in.examine(ctx, nil, shortPatience)
-	if err == nil && len(v.refusals) == 0 && v.followedNeighbour != "" {
-		v.refusals = append(v.refusals, sharedConsumers(v.followedNeighbour, false))
+	if err == nil && len(v.refusals) == 0 && v.neighbourWithFollowers != "" {
+		v.refusals = append(v.refusals, sharedConsumers(v.neighbourWithFollowers, false))
 	}
 	return cmp.Or(err, v.refusal())
 }
@@ -151,7 +154,7 @@ func (in *Installation) Claim(ctx context.Context, provision func() error) error
 }
 
 // claim stores the claim in NATS, unless something is refused.
-func (in *Installation) claim(ctx context.Context, sources []string, patience time.Duration) (verdict, error) {
+func (in *Installation) claim(ctx context.Context, sources []string, patience time.Duration) (decision, error) {
 	for {
 		v, err := in.examine(ctx, sources, patience)
 		if err := cmp.Or(err, v.refusal()); err != nil {
@@ -171,8 +174,8 @@ func (in *Installation) claim(ctx context.Context, sources []string, patience ti
 	}
 }
 
-// labelStores returns false if another installation has labelled one of the stores since it was examined.
-func (in *Installation) labelStores(ctx context.Context, v verdict) bool {
+// labelStores writes our label on each store. It returns false if another installation has labelled one since it was examined.
+func (in *Installation) labelStores(ctx context.Context, v decision) bool {
 	for _, store := range v.stores {
 		switch err := store.relabel(ctx, label{v.id, in.place}); {
 		case errors.Is(err, errLabelChanged):

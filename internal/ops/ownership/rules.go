@@ -16,31 +16,31 @@ import (
 
 const setNamespace = "if this is a second installation, set nats.namespace to a name of its own, such as staging"
 
-// verdict is what follows from the evidence.
-type verdict struct {
+// decision is what follows from the evidence.
+type decision struct {
 	evidence
 	refusals, warnings []cdc.Finding
 	// ours holds the installation's ids, and id the first. There are several after two configs were joined into one.
 	ours []string
 	id   string
-	// followedNeighbour names a source of another installation that has followers, if there is one.
-	followedNeighbour string
+	// neighbourWithFollowers names a source of another installation that has followers, if there is one.
+	neighbourWithFollowers string
 	// claim is the record of owners with this installation's sources in it.
 	claim   stream.Owners
 	changed bool
 }
 
 // refusal returns the refusals as one permanent error, or nil.
-func (v *verdict) refusal() error {
+func (v *decision) refusal() error {
 	if len(v.refusals) == 0 {
 		return nil
 	}
 	return cdc.Permanent(cdc.Refusal(v.refusals))
 }
 
-// judge decides whose everything is. It fails with errUnsure if that depends on a database that does not answer.
-func judge(e evidence) (verdict, error) {
-	v := verdict{evidence: e}
+// decide decides whose everything is. It fails with errUnsure if that depends on a database that does not answer.
+func decide(e evidence) (decision, error) {
+	v := decision{evidence: e}
 	var (
 		established bool // some stream is known to be ours, and is not new
 		unsure      error
@@ -75,9 +75,9 @@ func judge(e evidence) (verdict, error) {
 		}
 	}
 	for _, store := range e.stores {
-		v.refusals = append(v.refusals, e.judgeStore(store, v.ours)...)
+		v.refusals = append(v.refusals, e.decideStore(store, v.ours)...)
 	}
-	v.judgeOthers(established)
+	v.decideOthers(established)
 	v.claim = e.withClaim(v.id)
 	v.changed = !reflect.DeepEqual(v.claim, e.owners)
 	for _, slot := range v.claim.Abandoned {
@@ -88,7 +88,7 @@ func judge(e evidence) (verdict, error) {
 }
 
 // warnOfIdleSlots names the slots that were last read from this folder and that NATS has no record of, as after a change of namespace.
-func (v *verdict) warnOfIdleSlots() {
+func (v *decision) warnOfIdleSlots() {
 	known := map[string]bool{}
 	for _, owner := range v.claim.Sources {
 		known[owner.Database.Slot] = true
@@ -176,17 +176,17 @@ func (e evidence) ownsSlot(s sourceEvidence, ours []string) bool {
 	}
 }
 
-// hasUnknownReader is asked while no copy of ours can be reading the slot.
+// hasUnknownReader reports whether somebody else may be reading the slot. Call it only while no copy of ours can be.
 func (s sourceEvidence) hasUnknownReader() bool {
 	return s.slot.Active && parseLabel(s.slot.Label) == label{}
 }
 
-// judgeOthers looks at the sources that NATS knows and the config lacks. Installations without consumers may share
+// decideOthers looks at the sources that NATS knows and the config lacks. Installations without consumers may share
 // an account if their sources have different names. Consumers cannot, since leases, queues and dead letters have fixed names.
-func (v *verdict) judgeOthers(established bool) {
+func (v *decision) decideOthers(established bool) {
 	for _, other := range v.others {
 		owner, recorded := v.owners.Sources[other.name]
-		removed, renamed := slices.Contains(v.ours, owner.Installation), v.mayHaveHad(owner)
+		removed, renamed := slices.Contains(v.ours, owner.Installation), v.mayBeFormerSource(owner)
 		if recorded && (removed || renamed) && !other.capturing {
 			v.warnings = append(v.warnings, removedWarning(other.name, owner.Database))
 		}
@@ -194,7 +194,7 @@ func (v *verdict) judgeOthers(established bool) {
 			continue
 		}
 		if other.followed {
-			v.followedNeighbour = other.name
+			v.neighbourWithFollowers = other.name
 		}
 		if v.hasConsumers && other.followed || !established && (v.hasConsumers || other.followed) {
 			v.refusals = append(v.refusals, sharedConsumers(other.name, recorded && renamed && !other.capturing))
@@ -202,9 +202,9 @@ func (v *verdict) judgeOthers(established bool) {
 	}
 }
 
-// mayHaveHad reports whether a source that the config lacks may be a former one of ours, although it shares no id
+// mayBeFormerSource reports whether a source that the config lacks may be a former one of ours, although it shares no id
 // with those that remain: it was captured from this place, or a configured source of another name reads its database.
-func (e evidence) mayHaveHad(owner stream.Owner) bool {
+func (e evidence) mayBeFormerSource(owner stream.Owner) bool {
 	return e.private || slices.Contains(owner.Places, e.place) || slices.ContainsFunc(e.sources, func(s sourceEvidence) bool {
 		s.database.Slot = owner.Database.Slot
 		return s.unreachable == nil && sameDatabase(owner.Database, s.database)

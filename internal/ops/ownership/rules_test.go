@@ -47,12 +47,12 @@ func TestWhoseStreamItIs(t *testing.T) {
 		if c.samePlace {
 			e.place = "first"
 		}
-		v, err := judge(e)
+		v, err := decide(e)
 		require.NoError(t, err, c.name)
 		require.Equal(t, c.ours, v.refusal() == nil, c.name)
 		if c.ours { // a claim that changed at every start would make copies retry for ever
 			e.owners = v.claim
-			again, err := judge(e)
+			again, err := decide(e)
 			require.NoError(t, err, c.name)
 			require.NoError(t, again.refusal(), c.name)
 			require.False(t, again.changed, c.name)

@@ -60,7 +60,8 @@ func readLabel(row pgx.Row) (label, error) {
 	return parseLabel(text), err
 }
 
-// askNATS is needed only for a store without a label: a new one, or one that an earlier version made.
+// askNATS compares the store's cursor with what NATS holds. That is needed only
+// for a store without a label: a new one, or one that an earlier version made.
 func (s *storeEvidence) askNATS(ctx context.Context, bus *stream.Bus) (err error) {
 	if s.unreachable != nil || s.label != (label{}) {
 		return nil
@@ -82,8 +83,8 @@ func (s *storeEvidence) askNATS(ctx context.Context, bus *stream.Bus) (err error
 	return err
 }
 
-// judgeStore refuses a store that another installation fills, and an empty one if another store follows the stream.
-func (e evidence) judgeStore(s storeEvidence, ours []string) (refusals []cdc.Finding) {
+// decideStore refuses a store that another installation fills, and an empty one if another store follows the stream.
+func (e evidence) decideStore(s storeEvidence, ours []string) (refusals []cdc.Finding) {
 	owner := e.owners.Sources[s.Source]
 	takeOver := fmt.Sprintf("run `tailrace snapshot %s --take-over`", s.Source)
 	switch recorded := owner.Stores[s.Setting]; {

@@ -1,8 +1,3 @@
-// Package repair holds what an operator does to an installation, from a command or the dashboard:
-// replays, retries of dead letters, snapshots and teardown.
-//
-// Replays and retries work from the calling process and move no consumer. They apply no old data,
-// and only have the processors look at the present state of what the old messages name.
 package repair
 
 import (
@@ -14,28 +9,11 @@ import (
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/cdc/consume"
 	"github.com/tailrace/tailrace/cdc/stream"
-	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/processors"
 )
 
 // batchSize is how many events or keys are handed to a processor at once.
 const batchSize = 5000
-
-// Kit holds what repairs need.
-type Kit struct {
-	Config     *config.Config
-	Bus        *stream.Bus
-	Processors processors.Set
-}
-
-// Consumer returns the named consumer, unless it does not exist or the config lets it write nothing.
-func (k Kit) Consumer(name string) (*processors.Consumer, error) {
-	consumer, err := k.Processors.Consumer(name)
-	if err != nil {
-		return nil, err
-	}
-	return consumer, consumer.Replay.Refusal
-}
 
 // Span is the messages of one stream that a replay reads.
 type Span struct {
@@ -81,7 +59,7 @@ func explainExpiry(consumer string, err error) error {
 	return err
 }
 
-// Replay has the consumer look again at all that the span's messages name. reached is told each sequence read.
+// Replay has the consumer process again the rows or keys that the span's messages name. reached is told each sequence read.
 func (k Kit) Replay(ctx context.Context, consumer *processors.Consumer, span Span, reached func(seq uint64)) error {
 	if span.source == "" {
 		return k.replayQueue(ctx, consumer, span.Range, reached)

@@ -1,4 +1,8 @@
 // Package web serves the dashboard, the metrics and the health probes.
+//
+// The dashboard is the JavaScript in static/, which is embedded as it is, with no build step. To add a
+// page, write a module there, list it under sections in static/app.js, and add the requests that it makes
+// to routes.go. session.go signs users in, and guard.go refuses requests that other web sites cause.
 package web
 
 import (
@@ -42,7 +46,7 @@ func NewServer(m *monitor.Monitor, kit repair.Kit, customers *identity.Store, se
 //go:embed static
 var static embed.FS
 
-// Listen takes the address, so that a clash comes to light before anything has started.
+// Listen takes the address, so that a clash is found before anything has started.
 func Listen(settings config.HTTP) (net.Listener, error) {
 	listener, err := net.Listen("tcp", settings.Listen)
 	if errors.Is(err, syscall.EADDRINUSE) {

@@ -20,7 +20,7 @@ const (
 	// A session is kept by the page and sent in a header. A cookie would also go to
 	// every other port of the host, and along with requests that other sites cause.
 	session purpose = "session"
-	// A ticket is the part of a sign-in link that is traded for a session.
+	// A ticket comes in a sign-in link, and is traded for a session.
 	ticket purpose = "ticket"
 
 	sessionLife = 12 * time.Hour
@@ -72,7 +72,7 @@ func URL(listen string) string {
 }
 
 // SignInLink returns a link that signs one browser in to a `run` that is already up. It lasts an hour,
-// and does not give the secret away. Browsers keep the part after # out of requests, and so out of logs.
+// and does not give the secret away. Browsers keep the text after # out of requests, and so out of logs.
 func SignInLink(listen, secret string) string {
 	return URL(listen) + "#/enter/" + newToken("", time.Now()).signed(secret, ticket)
 }
