@@ -15,11 +15,11 @@ import (
 	"github.com/tailrace/tailrace/processors/identity/person"
 )
 
-// A member whose order is withdrawn, or whose row is deleted or given to somebody else, becomes absent. Its profile
-// keeps keyed hashes of it, and with them its ids and reviews, even if no member is left. The member is back when
-// Stage1 sees the same data in the same setting (placement.go). When the person turns up on another order, or
-// with other contacts, Stage2 recognises them (recognise.go). Once the source has been without the
-// person for identity.remember, Stage2 deletes the hashes, and the profile if that leaves it empty.
+// A member whose order is withdrawn, or whose row is deleted or given to somebody else, becomes absent. Its
+// profile keeps keyed hashes of it, and with them its ids and reviews, even if no member is left. The member is
+// back when Stage1 sees the same data on what looks like the same order (placement.go). When the person appears
+// on another order, or with other contacts, Stage2 recognises them (recognise.go). Once the source has been
+// without the person for identity.remember, Stage2 deletes the hashes, and the profile if that leaves it empty.
 
 // absence is a row of identity_absent.
 type absence struct {
@@ -62,8 +62,8 @@ const (
 	detailCount
 )
 
-// memberHashes is what is kept of an absent member. Each hash but data also covers the first name, birth date
-// and gender, so it says nothing to someone who does not know those. A missing value has the hash 0.
+// memberHashes is what is kept of an absent member. Every hash other than the field data also covers the first name,
+// birth date and gender, so it says nothing to someone who does not know those. A missing value has the hash 0.
 type memberHashes struct {
 	// lookup covers only the first name, birth date and gender, and data the whole person.
 	lookup, data int64

@@ -31,15 +31,15 @@ const (
 	archiveStale archiveState = 2
 )
 
-// markArchivesStale needs the profiles' locks.
+// markArchivesStale has Stage2 read all members of these profiles at its next evaluation. The caller must hold the profiles' locks.
 func (tx *storeTx) markArchivesStale(profiles []int64) {
 	if len(profiles) > 0 {
 		tx.Queue(`UPDATE identity_profiles SET shelf = $2 WHERE profile = ANY($1) AND shelf = $3`, profiles, int16(archiveStale), int16(archiveCurrent))
 	}
 }
 
-// updateArchives is Stage1's part: a member that is gone may have represented archived ones, and one that
-// joins an old order must be seen beside those who were on it.
+// updateArchives keeps archives valid when Stage1 changes members. An archive becomes stale if a member leaves, as
+// that one may have represented archived ones. If a member joins an old order, the others on it leave the archive.
 func (b *stage1Batch) updateArchives(tx *storeTx) {
 	var archived, stale []int64
 	for number, p := range b.locked {
@@ -95,7 +95,7 @@ type archiveChoice struct {
 	whole bool
 }
 
-// chooseArchived returns the part of a profile that later rounds are to read, and whether members move for that.
+// chooseArchived returns the members of a profile that later rounds are to read, and whether any must enter or leave the archive.
 func (o *outcome) chooseArchived(before archiveState, now match.Profile, keys []match.Key) (kept match.Profile, moves bool) {
 	kept = now
 	if now.Abridged || len(now.Records) > o.large {
@@ -112,7 +112,8 @@ func (o *outcome) chooseArchived(before archiveState, now match.Profile, keys []
 	return kept, true
 }
 
-// rulingsOn counts open reviews too, this round's included: they go once a side is not to be seen.
+// rulingsOn returns the rulings whose members must stay out of a profile's archive. It counts open reviews
+// too, including this round's, since a review is dropped if Stage2 sees no member of one of its sides.
 func (o *outcome) rulingsOn(number int64) []match.Ruling {
 	rulings := slices.Clone(o.rejections)
 	for _, review := range o.reviews {
@@ -139,7 +140,7 @@ func (o *outcome) neighbours(number int64, keys []match.Key) []match.Profile {
 	return slices.Collect(maps.Values(found))
 }
 
-// writeArchives must follow the moving of members between profiles.
+// writeArchives moves members into and out of archives. Call it after members have been moved between profiles.
 func (o *outcome) writeArchives(tx *storeTx) {
 	for _, s := range o.archiveChoices {
 		statement := `UPDATE identity_members SET shelved = NOT shelved WHERE profile = $1 AND shelved = (order_id IN (SELECT unnest($2::text[])))`

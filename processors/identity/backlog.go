@@ -60,9 +60,9 @@ func (s PendingWork) anySince(ctx context.Context, moment *time.Time) (bool, err
 	return found, err
 }
 
-// Wait returns once all work that was pending before the call has been through every stage. Later
-// traffic does not hold it up, and outages are ridden out. If ctx ends first, it returns
-// an error, and the stages that have pending work if the store answers.
+// Wait returns once all work that was pending before the call has been through every
+// stage. Later traffic does not hold it up, and it waits through outages. If ctx ends
+// first, it returns an error, and the stages that have pending work if the store answers.
 func (s PendingWork) Wait(ctx context.Context) ([]Backlog, error) {
 	var moment time.Time
 	for pause := pollEvery; ctx.Err() == nil; pause = min(pause+pause/8, 20*pollEvery) {

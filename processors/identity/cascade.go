@@ -13,9 +13,9 @@ import (
 	"github.com/tailrace/tailrace/internal/lib/mysqlurl"
 )
 
-// cascade finds out whether an order takes its persons along unlogged when it is deleted or
-// renumbered. That takes a foreign key with such an action. Without
-// one the persons stay in the source, and count again should the order come back.
+// cascade finds out whether deleting or renumbering an order also changes its persons
+// without the log showing it, as a MySQL foreign key with CASCADE does. Without such
+// a key the persons stay in the source, and count again if the order comes back.
 type cascade struct {
 	source   *config.Source
 	settings *config.Identity
@@ -30,7 +30,7 @@ func mayCascade(e *cdc.Event) bool {
 	return e.Op == cdc.Delete || e.Op == cdc.SnapshotEnd || e.OldKey != ""
 }
 
-// applies reads the source's catalog, and only for a batch to which the answer matters.
+// applies returns the cascades that the source declares. It reads the source's catalog only for a batch to which the answer matters.
 func (c *cascade) applies(ctx context.Context, events []cdc.Event) (cascades, error) {
 	matters := func(e cdc.Event) bool { return isOrders(c.settings, e.Table) && mayCascade(&e) }
 	if c.source.Engine() != config.MySQL || c.settings.Persons == nil || !slices.ContainsFunc(events, matters) {
@@ -70,8 +70,8 @@ func (c *cascade) ask(ctx context.Context) (cascades, error) {
 	return cascadesIn(persons.ForeignKeys, c.settings.Orders.Table.Name), err
 }
 
-// cascadesIn reads the actions of a table's foreign keys to the orders. ON DELETE SET NULL
-// counts as deleting, since a person without an order is nothing to the pipeline.
+// cascadesIn reads the actions of a table's foreign keys to the orders. ON DELETE
+// SET NULL counts as deleting, since the pipeline ignores a person without an order.
 func cascadesIn(keys []mysqlcatalog.ForeignKey, orders string) (found cascades) {
 	for _, key := range keys {
 		if key.Parent == orders {

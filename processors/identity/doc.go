@@ -1,5 +1,5 @@
-// Package identity keeps one profile per real person behind a source's orders, and tells analytics
-// whose each order is. Four stages share a PostgreSQL store:
+// Package identity deduplicates customers. It keeps one profile for each real person behind a source's
+// orders, and tells analytics which customer each order belongs to. Four stages share a PostgreSQL store:
 //
 //   - the Scanner copies orders and persons from the change stream (scanner.go);
 //   - Stage1 normalises an order's persons and gives each a profile (stage1.go);
@@ -10,7 +10,15 @@
 // (pending.go), and the stage that does the work reads the present state and clears that record.
 // A message only wakes a stage up, so one that is lost, repeated or late changes no result.
 //
-// A member is one complete person on one sold order, and a profile is the members of one customer. Ids and
-// answers outlast the rows: hold.go and rewrite.go deal with a transaction that rewrites them, and absent.go
-// with members who leave and come back.
+// The package uses these words:
+//
+//   - A member is one complete person on one sold order. Package match calls it a record, and the manual an appearance.
+//   - A profile is the members of one customer. Its number is internal, and is not the customer id.
+//   - To evaluate a profile is to split off the members that no longer fit (a refresh), and to merge it with its duplicates.
+//   - A round is one transaction of Stage2, which evaluates a batch of profiles.
+//   - An absent member has left the source or its order is no longer sold, and is remembered for a while (absent.go).
+//   - The anchor of a customer id is the member to whom it was given, and whom it follows in a split (ids.go).
+//
+// Customer ids and reviewers' answers outlast the source's rows: hold.go
+// and rewrite.go deal with a transaction that rewrites those rows.
 package identity

@@ -11,11 +11,12 @@ type issuedID struct {
 	anchor            string
 }
 
-// anchorOf picks the last record, which after a merge is the oldest.
+// anchorOf returns the person to whom a profile's new id is tied, and whom that id
+// follows in a split. It picks the last record, which after a merge is the oldest.
 func anchorOf(p match.Profile) string { return p.Records[len(p.Records)-1].PersonID }
 
-// followAnchors sends each retired id of a split profile after its anchor. homes maps the persons
-// who left to their new profiles. The present id stays, with another anchor if need be.
+// followAnchors moves each retired id of a split profile to the profile that now has its anchor. homes
+// maps the persons who left to their new profiles. The present id stays, with another anchor if need be.
 func (o *outcome) followAnchors(present int64, kept match.Profile, profileOf map[string]int64, from origin) {
 	left := false
 	for _, id := range o.ids[kept.ID] {

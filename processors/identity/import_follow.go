@@ -32,7 +32,7 @@ func (r *reassignment) rewriteImports(tx *storeTx) {
 }
 
 // forgetImports deletes what was imported about forgotten members. It must come before the ids of emptied
-// profiles are deleted: the claims to those go too, so that a forgotten customer's id passes to no other part.
+// profiles are deleted: the claims to those go too, so that a forgotten customer's id passes to no other profile.
 func (o *outcome) forgetImports(tx *storeTx) {
 	if names := slices.Collect(maps.Keys(o.forgotten)); len(names) > 0 {
 		tx.Queue(`DELETE FROM identity_claims WHERE person_id = ANY($1)`, names)
@@ -43,8 +43,9 @@ func (o *outcome) forgetImports(tx *storeTx) {
 	}
 }
 
-// withSameData widens the imported rejections whose two persons are both in a profile, given its members' rows. As with a
-// reviewer's, each side takes in the members with its very data. The split would otherwise be free to leave them with the other.
+// withSameData widens the imported rejections whose two persons are both in a profile,
+// given its members' rows. As with a reviewer's, each side also gets the members with
+// identical data. The split would otherwise be free to leave them with the other.
 func withSameData(rows []rejection, p match.Profile) (added []rejection) {
 	for _, row := range rows {
 		if row.orderID != "" {

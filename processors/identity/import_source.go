@@ -87,8 +87,8 @@ func (p *Pipeline) eachRow(ctx context.Context, table mappedTable, columns []str
 	return nil
 }
 
-// findInSource gives the order of each of the persons whom the source has, and counts the others.
-// It takes a file for the wrong one if the source has persons, but none of these.
+// findInSource gives the order of each of the persons whom the source has, and counts the
+// others. It refuses the file as the wrong one if the source has persons, but none of these.
 func (p *Pipeline) findInSource(ctx context.Context, persons []string, check *SourceCheck) (orderOf map[string]string, err error) {
 	tables, err := p.describeMapped(ctx)
 	if err != nil {
@@ -132,7 +132,7 @@ func (p *Pipeline) findInSource(ctx context.Context, persons []string, check *So
 	return orderOf, nil
 }
 
-// textRow takes names and values in turns.
+// textRow builds a row from alternating column names and values.
 func textRow(columns ...string) cdc.Row {
 	row := []byte{'{'}
 	for i, text := range columns {

@@ -41,7 +41,7 @@ func (r *rig) leadsTo(id int64) int64 {
 		SELECT coalesce((SELECT id FROM customers WHERE id = $1), (SELECT customer_id FROM customer_aliases WHERE retired_id = $1), 0)`, id))
 }
 
-func TestOldIDsGoToTheLargerPartInAnyOrder(t *testing.T) {
+func TestOldIDsGoToTheLargerGroupInAnyOrder(t *testing.T) {
 	t.Parallel()
 	// The old system took Maria for Jan (70), and Janek for somebody else (90). It never saw person 5.
 	persons := map[int64]person.Raw{1: maria, 2: jan, 3: jan, 4: janek, 5: with(janek, func(p *person.Raw) { p.City = "Radom" })}
@@ -223,7 +223,7 @@ func TestImportedVerdictsHold(t *testing.T) {
 	}
 }
 
-func TestASettledOldIDMovesOnlyWhenItsCustomerIsSplit(t *testing.T) {
+func TestAfterADayAnOldIDMovesOnlyWhenItsCustomerIsSplit(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, doubtful)
 	r.importIDs(map[int64]int64{1: 70, 2: 70, 3: 70, 4: 70})

@@ -30,7 +30,7 @@ type sourcePerson struct {
 	removed time.Time
 }
 
-// idOf spells a key as text. The parts of a composite key are joined by colons.
+// idOf spells a key as text. The columns of a composite key are joined by colons.
 func idOf(key cdc.Row) string {
 	var parts []string
 	for _, value := range key.All() {
@@ -73,8 +73,9 @@ func (o sourceOrder) records(settings *config.Identity, orderID string) (records
 	return order.Records(settings.Roles)
 }
 
-// stillOnOrder tells pruning from somebody leaving an order, which look alike in the log: a
-// deletion that leaves the order with nobody is pruning, and those whom it deleted still count.
+// stillOnOrder returns the persons who count, with on_delete: keep. Deleting old data and
+// taking somebody off an order look alike in the log. A deletion that leaves the order with
+// nobody is taken for the first, called pruning, and the persons whom it deleted still count.
 func stillOnOrder(persons []sourcePerson) []sourcePerson {
 	var last time.Time
 	if !slices.ContainsFunc(persons, func(p sourcePerson) bool { return p.removed.IsZero() }) {

@@ -18,7 +18,7 @@ import (
 
 // mirror is the store's copy of a source's table, with the changes that wait to be written to it.
 type mirror struct {
-	// table's column `order` names each row's order, and the SQL expression `hash` gives its rowHash.
+	// table names the store's table, and order its column with each row's order id. hash is the SQL expression for a row's rowHash.
 	table, order, hash string
 	// snapshot counts the snapshots of the source's table that have begun.
 	snapshot int64
@@ -46,7 +46,8 @@ func (m *mirror) put(id, orderID string, row cdc.Row) {
 	delete(m.deleted, id)
 }
 
-// rowHash is the hash of a row that is about to be written. The store computes that of a row that it removes, in the same way.
+// rowHash hashes a row that is about to be written. hashSQL computes the same hash in SQL for a
+// row that is removed, so that deleting a row and inserting it again cancel out. See hold.go.
 func rowHash(id, doc string, jsonNull []string) int64 {
 	sum := sha256.Sum256([]byte(id + doc + strings.Join(jsonNull, ",")))
 	return int64(binary.BigEndian.Uint64(sum[:])) //nolint:gosec // any 64 bits will do

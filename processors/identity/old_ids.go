@@ -18,9 +18,9 @@ import (
 // profiles merge and split, so each round of Stage2 ends by deciding anew about the old ids whose claims it has moved.
 // That is part of the round's transaction, and follows the lock on identity_totals, so rounds do it one at a time.
 
-// settlesAfter is how long an old id can pass to a larger part, counted from its first person's arrival.
-// After that the CRM relies on it, and an old order that is sold at last must not move it.
-const settlesAfter = 24 * time.Hour
+// movableFor is how long an old id can pass to a profile with more claims, counted from its first person's
+// arrival. After that the CRM relies on it, and an old order that is sold at last must not move it.
+const movableFor = 24 * time.Hour
 
 // claim is a row of identity_claims.
 type claim struct {
@@ -53,7 +53,8 @@ func (tx *storeTx) readClaims(into map[int32]claim, condition string, values any
 	})
 }
 
-// placeOldIDs must follow the writing of the outcome. Ids up to highest are old ones. It returns the work that follows.
+// placeOldIDs gives each old id whose claims have moved to the profile that has most of them. Call
+// it after the outcome is written. Ids up to highest are old ones. It returns the work that follows.
 func (o *outcome) placeOldIDs(ctx context.Context, tx *storeTx, highest int64) (workList, error) {
 	changed, err := o.readChangedClaims(ctx, tx)
 	if err != nil {
@@ -165,8 +166,8 @@ func (o *outcome) findIDMoves(ctx context.Context, tx *storeTx, changed map[int3
 	return moves, nil
 }
 
-// countedClaims picks, of the claims to one old id, those that have a say. holder is the profile that has the id, or 0.
-// Once the id has settled, only a split of its holder can move it, so only the claims in the parts of that split count.
+// countedClaims picks, of the claims to one old id, those that count. holder is the profile that has the id, or 0.
+// After movableFor, only a split of its holder can move the id, so only the claims in the profiles of that split count.
 func countedClaims(claims []claim, holder int64, now time.Time) []claim {
 	var firstArrival time.Time // zero, and so long ago, if all who came earlier are forgotten
 	splitFrom := map[int64]int64{}
@@ -174,20 +175,20 @@ func countedClaims(claims []claim, holder int64, now time.Time) []claim {
 		firstArrival = earliest(firstArrival, c.arrivedAt.Time)
 		splitFrom[c.profile] = max(splitFrom[c.profile], c.splitFrom)
 	}
-	if holder == 0 || now.Sub(firstArrival) < settlesAfter {
+	if holder == 0 || now.Sub(firstArrival) < movableFor {
 		return claims
 	}
 	whole := func(number int64) int64 { return cmp.Or(splitFrom[number], number) }
 	return slices.DeleteFunc(claims, func(c claim) bool { return whole(c.profile) != whole(holder) })
 }
 
-// winningClaim takes the claims to one old id by rank, and returns the first one of the larger part.
+// winningClaim takes the claims to one old id by rank, and returns the first of those in the profile that has the most.
 func winningClaim(claims []claim) claim {
 	profiles := make([]int64, len(claims))
 	for i, c := range claims {
 		profiles[i] = c.profile
 	}
-	return claims[slices.Index(profiles, cutover.LargerPart(profiles))]
+	return claims[slices.Index(profiles, cutover.LargerGroup(profiles))]
 }
 
 func (tx *storeTx) updateClaims(claims map[int32]claim) {

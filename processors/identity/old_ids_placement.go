@@ -12,7 +12,7 @@ import (
 // idPlacement moves old ids between profiles, and chooses the id that each of those shows.
 type idPlacement struct {
 	highest int64
-	// profiles holds those whose locks were had, and ids all the ids of each.
+	// profiles holds the profiles that could be locked, and ids all the ids of each.
 	profiles         map[int64]*profile
 	ids              map[int64][]issuedID
 	lostID, gainedID map[int64]bool
@@ -20,7 +20,7 @@ type idPlacement struct {
 	work             workList
 }
 
-// move returns the old ids that have to wait for a lock.
+// move carries out the moves, and returns the old ids that have to wait for a lock.
 func (p *idPlacement) move(tx *storeTx, moves []idMove) (blocked map[int64]bool) {
 	var issued, moved []issuedID
 	blocked = map[int64]bool{}
@@ -126,7 +126,7 @@ func (p *idPlacement) resendOrders(tx *storeTx) map[int64]string {
 	return persons
 }
 
-// withID leaves the empty summary of a withdrawn customer empty.
+// withID returns a customer's summary with another id. The empty summary of a withdrawn customer stays empty.
 func withID(summary string, id int64) (string, error) {
 	if summary == "" {
 		return "", nil

@@ -17,7 +17,7 @@ type arrival struct {
 	member
 	// hashes is set only if an absent member may be this one.
 	hashes *memberHashes
-	// familiar says that Stage2 has judged this very appearance before, and leftAt since when it was absent.
+	// familiar says that Stage2 has evaluated this same appearance before. leftAt is when it became absent.
 	familiar bool
 	leftAt   pgtype.Timestamptz
 }
@@ -41,7 +41,8 @@ type trackedAbsence struct {
 	relocated bool
 }
 
-// fit says how well an arrival with the same data fits an absent member's setting. At 0 it is another appearance of the person.
+// fit says how well an arrival with the same data fits the order on which
+// an absent member was. At 0 it is another appearance of the person.
 func (a *absence) fit(h *memberHashes) (fit int) {
 	if !a.shares(h, roleDetail) {
 		return 0
@@ -183,7 +184,7 @@ func (b *stage1Batch) place(change *orderChange) {
 	}
 }
 
-// isCopy reports whether a member's order has the very date of another order.
+// isCopy reports whether a member's order has exactly the date of another order.
 func isCopy(orderID string, orderedAt time.Time, m *member) bool {
 	return orderID != m.orderID && !orderedAt.IsZero() && orderedAt.Equal(m.orderedAt)
 }
@@ -214,7 +215,7 @@ func (b *stage1Batch) bringBack(m *arrival, absent *trackedAbsence, change *orde
 	}
 }
 
-// hasNewData reports whether the order now says something that Stage2 has not judged before.
+// hasNewData reports whether the order now says something that Stage2 has not evaluated before.
 func (c *orderChange) hasNewData() bool {
 	if slices.ContainsFunc(c.added, func(m arrival) bool { return !m.familiar }) ||
 		slices.ContainsFunc(c.changed, func(m memberChange) bool { return m.hasNewData() }) {

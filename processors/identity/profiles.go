@@ -19,7 +19,7 @@ type profile struct {
 	// version rises with every change, so that a plan made without the row's lock can be checked.
 	version int64
 	archive archiveState
-	// evaluatedAt is when Stage2 last judged new data of the profile.
+	// evaluatedAt is when Stage2 last evaluated new data of the profile.
 	evaluatedAt time.Time
 	parting     parting
 	// customer is 0 until Stage2 first evaluates the profile. The rest is empty until then, and while all members are absent.
@@ -90,8 +90,7 @@ func (m *member) decoded() person.Person {
 	return p
 }
 
-// fingerprint finds members with identical data. Should two different people ever share one,
-// Stage2's refresh parts them again.
+// fingerprint finds members with identical data. Should two different people ever share one, Stage2's refresh separates them again.
 func (m *member) fingerprint() int64 {
 	return int64(xxhash.Sum64String(m.person)) //nolint:gosec // any 64 bits will do
 }

@@ -29,7 +29,7 @@ type move struct {
 	copied bool
 }
 
-// reassignment rewrites what names some members. It needs the locks of their profiles, and of those they were parted from.
+// reassignment rewrites what names some members. It needs the locks of their profiles, and of those they were split from.
 type reassignment struct {
 	// moves are kept by family (see reunion.go) and old person id. familyOf gives each profile's family.
 	moves    map[int64]map[string]move
@@ -52,7 +52,7 @@ func (r *reassignment) add(m move, partedFrom int64) {
 	r.moves[family][m.from.personID], r.byName[m.from] = m, m
 }
 
-// apply takes the members of the profiles that have a move with lostData.
+// apply rewrites everything that names a moved member. remaining holds the members of each profile that has a move with lostData.
 func (r *reassignment) apply(ctx context.Context, tx *storeTx, remaining map[int64][]member) error {
 	if len(r.moves) == 0 {
 		return nil

@@ -67,8 +67,8 @@ func (s Replay) All(ctx context.Context, bus *stream.Bus, stage Stage) error {
 	return s.redoAll(ctx, bus, stage, (*storeTx).replayAll)
 }
 
-// DecideAll has Stage2 judge every customer anew, by today's frequencies and thresholds.
-// Unlike a replay, it may split and merge customers.
+// DecideAll has Stage2 evaluate every customer anew, by today's frequencies
+// and thresholds. Unlike a replay, it may split and merge customers.
 func (s Replay) DecideAll(ctx context.Context, bus *stream.Bus) error {
 	return s.redoAll(ctx, bus, Stage2, (*storeTx).addAllPending)
 }

@@ -64,7 +64,8 @@ func isPersons(settings *config.Identity, table cdc.TableName) bool {
 	return settings.Persons != nil && table == tableName(settings.Persons.Table)
 }
 
-// moveCursor is the Scanner's fence: of two copies that start from one cursor, only one commits.
+// moveCursor stores the new cursor only if the old one is still there.
+// So of two copies that start from one cursor, only one commits.
 func moveCursor[C comparable](ctx context.Context, tx *storeTx, from, to C) error {
 	var stored C
 	pgdb.Scan(tx.Queue(`SELECT cursor FROM identity_scanner FOR UPDATE`), &stored)

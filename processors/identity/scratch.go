@@ -37,7 +37,7 @@ func openScratch(ctx context.Context, settings *config.Identity, schema string) 
 const (
 	// scratchLife is how long a scratch store, with its personal data, outlasts its last use.
 	scratchLife = 24 * time.Hour
-	// expiryMark starts the comment by which a scratch store's schema is known. A time follows it.
+	// expiryPrefix starts the comment by which a scratch store's schema is known. A time follows it.
 	expiryMark = "Scratch space of tailrace, which drops it after "
 )
 

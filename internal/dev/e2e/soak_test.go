@@ -142,7 +142,7 @@ func (s *soak) judge() {
 	sales, crawls := s.readSales(), s.readCrawls()
 	assert.Empty(s.t, sales.problems(), "analytics")
 	assert.Positive(s.t, s.analytics.Int("SELECT count(*) FROM customer_aliases"), "customers must have been merged")
-	assert.Zero(s.t, s.store.Int("SELECT count(*) FROM identity_owed"), "work still owed")
+	assert.Zero(s.t, s.store.Int("SELECT count(*) FROM identity_owed"), "work still pending")
 	records := 0
 	for i, kind := range crawls {
 		assert.Empty(s.t, kind.problems(), crawlKinds[i].records)

@@ -6,9 +6,9 @@ import (
 	"slices"
 )
 
-// LargerPart picks the customer that gets an old id. It takes the customer of each of the old customer's
-// persons, in order of person id. Of parts of equal size, the one with the lowest person id wins.
-func LargerPart(customers []int64) (winner int64) {
+// LargerGroup picks the customer that gets an old id. It takes the customer of each of the old customer's
+// persons, in order of person id. Of groups of equal size, the one with the lowest person id wins.
+func LargerGroup(customers []int64) (winner int64) {
 	sizes := map[int64]int{}
 	for _, customer := range customers {
 		sizes[customer]++
@@ -21,7 +21,7 @@ func LargerPart(customers []int64) (winner int64) {
 	return winner
 }
 
-// Matched is what tailrace makes of a person.
+// Matched is the customer that tailrace has found for a person.
 type Matched struct {
 	// Customer is any number above 0 that the persons of one customer share.
 	Customer int64
@@ -46,7 +46,7 @@ type Comparison struct {
 	SplitExamples []Example `json:"split_examples"`
 }
 
-// Example is one join or split: the groups of persons that are brought together or parted, the largest first.
+// Example is one join or split: the groups of persons that are brought together or separated, the largest first.
 type Example []Group
 
 // Group is the persons who have the same customer in both systems.
@@ -80,7 +80,7 @@ func Compare(rows []OldID, matched map[string]Matched, examples int) Comparison 
 		c.Compared++
 	}
 	for old, customers := range customersOf {
-		winner := LargerPart(customers)
+		winner := LargerGroup(customers)
 		g := groups[both{old, winner}]
 		g.KeepsID = true
 		c.Reached += len(g.Persons)

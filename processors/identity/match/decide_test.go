@@ -60,7 +60,7 @@ var cases = map[string][]string{
 	},
 	"spelt by ear": {"A Jan Dąbrowski M 1980-03-05", "A Jan Dombrowski M 1980-03-05"},
 	"married name": {"A Anna Lis K 1990-05-17" + home, "A Anna Wrona K 1990-05-17 phone=601234987"},
-	"married name known by a fellow traveller": {jan + ";B Anna Lis K 1990-05-17", jan + ";B Anna Kowalska K 1990-05-17"},
+	"married name known by a co-traveller": {jan + ";B Anna Lis K 1990-05-17", jan + ";B Anna Kowalska K 1990-05-17"},
 	"double-barrelled":                         {"A Anna Lis K 1990-05-17", "A Anna Wrona-Lis K 1990-05-17"},
 	"swapped names":                            {jan, "A Kowalski Jan M 1980-03-05"},
 	"swapped foreign names":                    {"A Tarquin Okonkwo M 1980-03-05", "A Okonkwo Tarquin M 1980-03-05"},
@@ -116,13 +116,13 @@ func TestWhoIsWho(t *testing.T) {
 	}
 }
 
-func settled(t *testing.T, texts ...string) *store {
+func evaluatedStore(t *testing.T, texts ...string) *store {
 	t.Helper()
 	return newStore(t).run(slices.Values(parseOrders(texts...)), 1)
 }
 
 func TestATypingErrorDoesNotChainTwins(t *testing.T) {
-	s := settled(t, "A Maria Lis K 2010-06-01"+home, "A Marua Lis K 2010-06-01"+home, "B Marta Lis K 2010-06-01"+home)
+	s := evaluatedStore(t, "A Maria Lis K 2010-06-01"+home, "A Marua Lis K 2010-06-01"+home, "B Marta Lis K 2010-06-01"+home)
 	assert.NotEqual(t, s.owner["1"], s.owner["3"])
 }
 
@@ -134,7 +134,7 @@ func TestRareNamesProveMore(t *testing.T) {
 			order.ID, order.Persons[0].ID = -order.ID, -order.ID
 			s.add(order)
 		}
-		s.settle()
+		s.evaluatePending()
 		require.Len(t, s.links, 1)
 		return s.links[0].Score
 	}
@@ -144,7 +144,7 @@ func TestRareNamesProveMore(t *testing.T) {
 func TestAnAgentsContactProvesNothing(t *testing.T) {
 	const agent = " email=biuro@example.com"
 	pair := []string{"A Anna Lis K 1990-05-17" + agent, "B Anna Wrona K 1990-05-17" + agent}
-	alone := settled(t, pair...)
+	alone := evaluatedStore(t, pair...)
 	require.Equal(t, alone.owner["1"], alone.owner["2"])
 
 	for i := range 300 {
@@ -155,7 +155,7 @@ func TestAnAgentsContactProvesNothing(t *testing.T) {
 }
 
 func TestRefreshDetachesWhatNoLongerFits(t *testing.T) {
-	s := settled(t, jan+" lde=7", jan+home, ewa+" lde=7")
+	s := evaluatedStore(t, jan+" lde=7", jan+home, ewa+" lde=7")
 	require.Len(t, s.customers, 1)
 
 	s.remove("1")
@@ -165,13 +165,13 @@ func TestRefreshDetachesWhatNoLongerFits(t *testing.T) {
 	require.Len(t, plan.Splits[0].Detached, 1)
 	assert.Negative(t, plan.Splits[0].Detached[0].Link.Score)
 	s.apply(b, plan)
-	s.settle()
+	s.evaluatePending()
 	assert.Len(t, s.customers, 2)
 }
 
 func doubtfulMerge(t *testing.T) (*store, match.Link) {
 	t.Helper()
-	s := settled(t, jan+home, jan+home, "B Jan Kowalski M 1950-03-05"+home)
+	s := evaluatedStore(t, jan+home, jan+home, "B Jan Kowalski M 1950-03-05"+home)
 	require.Len(t, s.customers, 1)
 	require.True(t, s.links[0].Review)
 	return s, s.links[0]
@@ -181,7 +181,7 @@ func TestRejectionLasts(t *testing.T) {
 	s, link := doubtfulMerge(t)
 	s.rulings = []match.Ruling{{A: link.A, B: link.B}}
 	s.markAllPending()
-	s.settle()
+	s.evaluatePending()
 	assert.Equal(t, s.owner["1"], s.owner["2"])
 	assert.NotEqual(t, s.owner["1"], s.owner["3"])
 
@@ -189,7 +189,7 @@ func TestRejectionLasts(t *testing.T) {
 	for _, order := range parseOrders(jan+home+" lde=7", "B Jan Kowalski M 1950-03-05"+home+" lde=7") {
 		order.ID, order.Persons[0].ID = order.ID+10, order.ID+10
 		s.add(order)
-		s.settle()
+		s.evaluatePending()
 	}
 	assert.NotEqual(t, s.owner["1"], s.owner["3"])
 }
@@ -202,13 +202,13 @@ func TestConfirmationOutlastsTheRefresh(t *testing.T) {
 		}
 		s.thresholds = match.Thresholds{Review: 15, Merge: 20}
 		s.markAllPending()
-		s.settle()
+		s.evaluatePending()
 		assert.Equal(t, confirmed, s.owner["1"] == s.owner["3"])
 	}
 }
 
 func TestReasonsAddUpAndHoldNoPersonalData(t *testing.T) {
-	link := settled(t, jan+home, "A Jan Kowalsk M 1980-03-05 email=dom@example.com").links[0]
+	link := evaluatedStore(t, jan+home, "A Jan Kowalsk M 1980-03-05 email=dom@example.com").links[0]
 	findings, sum := map[string]string{}, 0.0
 	for _, reason := range link.Reasons {
 		findings[reason.Field] = reason.Finding

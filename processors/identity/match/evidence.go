@@ -27,7 +27,7 @@ func stronger(a, b evidence) evidence {
 }
 
 // rate is how often something happens between two records of one person, in a source that is
-// typed with ordinary care and in a sloppy one. The figures are judgements, not fitted to data.
+// typed with ordinary care and in a sloppy one. The figures are estimates, not fitted to data.
 type rate struct{ careful, sloppy float64 }
 
 // scorer weighs evidence, knowing how common each value is in the source and how carelessly the source is typed.

@@ -95,7 +95,7 @@ var (
 	postalTypo = rate{0.02, 0.15}
 )
 
-// place weighs an address that is not the same in every part.
+// place weighs an address that is not the same in every detail.
 func (s scorer) place(a, b *groupValues) evidence {
 	postal := field[string]{compare: s.comparePostalCodes, changes: true}.weigh(a.postal, b.postal)
 	city := field[string]{compare: s.compareCities, changes: true}.weigh(a.city, b.city)

@@ -32,7 +32,7 @@ func (s scorer) surnames(changed float64) field[string] {
 	}
 }
 
-// compareSurnames lets one part of a double surname stand for the whole: Nowak and Nowak-Lis.
+// compareSurnames lets one half of a double surname stand for the whole: Nowak and Nowak-Lis.
 func (s scorer) compareSurnames(a, b string) evidence {
 	partsA, partsB := surnameParts(a), surnameParts(b)
 	if partsA[1] == "" && partsB[1] == "" {

@@ -66,12 +66,12 @@ func TestALoyaltyIDOnTwoPeopleGoesToReview(t *testing.T) {
 		"a mistyped day":   {[]string{jan + home + card, "A Jan Kowalski M 1980-03-06" + home + card}, false},
 		"married, moved":   {[]string{ewa + home + card, "E Ewa Wrona K 1982-11-23" + away + card}, false},
 	} {
-		s := settled(t, c.orders...)
+		s := evaluatedStore(t, c.orders...)
 		require.Len(t, s.links, 1, name)
 		assert.Equal(t, c.review, s.links[0].Review, name)
 	}
 
-	assert.Len(t, settled(t, jan+" lde=999999999", "B Zofia Lis K 1955-01-20 lde=999999999").customers, 2, "a filler")
+	assert.Len(t, evaluatedStore(t, jan+" lde=999999999", "B Zofia Lis K 1955-01-20 lde=999999999").customers, 2, "a filler")
 
 	s := newStore(t)
 	s.rulings = []match.Ruling{{Same: true, A: []string{"1"}, B: []string{"2"}}}

@@ -38,7 +38,7 @@ type Plan struct {
 }
 
 // Split takes records out of a customer of Batch.Evaluate. The customer keeps its id and the records
-// in Kept. It and every detached part, which becomes a new customer, must be evaluated again.
+// in Kept. It and every detached group, which becomes a new customer, must be evaluated again.
 type Split struct {
 	Kept     Profile
 	Detached []Detachment

@@ -83,10 +83,10 @@ func TestMergingAndDetachingComeToRest(t *testing.T) {
 					s.markAllPending()
 				}
 			case 2, 3, 4, 5:
-				s.settle()
+				s.evaluatePending()
 			}
 		}
-		s.settle()
+		s.evaluatePending()
 
 		holders := map[string]int64{}
 		for id, c := range s.customers {

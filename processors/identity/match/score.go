@@ -18,8 +18,8 @@ const (
 	siblings        = 2     // same surname; spouses too
 )
 
-// relativesPresent multiplies those numbers. A sloppy source that lists people one by one is taken to be a register, in
-// which relatives are rarer than among the bookings of family holidays.
+// relativesPresent multiplies those numbers. A sloppy source that lists people one by one is taken to be
+// a list of unrelated people, in which relatives are rarer than among the bookings of family holidays.
 var relativesPresent = rate{1, 0.2}
 
 // comparison is the result of comparing two groups of records.

@@ -59,16 +59,16 @@ func recordsOf(order synth.Order) []match.Record {
 	return records
 }
 
-// run takes in the orders, settling after every so many.
+// run takes in the orders, evaluating the pending customers after every so many.
 func (s *store) run(orders iter.Seq[synth.Order], ordersPerBatch int) *store {
 	waiting := 0
 	for order := range orders {
 		s.add(order)
 		if waiting++; waiting%ordersPerBatch == 0 {
-			s.settle()
+			s.evaluatePending()
 		}
 	}
-	s.settle()
+	s.evaluatePending()
 	return s
 }
 
@@ -147,8 +147,8 @@ func (s *store) unindex(c *customer) {
 	s.counted--
 }
 
-// settle evaluates customers until none is pending, and fails the test if that does not come about.
-func (s *store) settle() {
+// evaluatePending evaluates customers until none is pending, and fails the test if that does not come about.
+func (s *store) evaluatePending() {
 	for round := 0; len(s.pending) > 0; round++ {
 		require.Less(s.tb, round, 20, "merging and detaching do not come to rest")
 		batch := s.load()

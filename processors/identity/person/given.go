@@ -91,7 +91,7 @@ func Root(key string) string {
 	return key
 }
 
-// Forms lists the other names of which SameName knows that they may stand for the same name as a key:
+// Forms lists the other names that the lists treat as forms of a key:
 // aleksandra and olga for ola, and ola, sandra and others for aleksandra.
 func Forms(key string) []string {
 	d := given()

@@ -1,6 +1,8 @@
-// Package person turns the text that a source holds about a traveller into values fit to show
-// and keys fit to compare. It knows Polish names, addresses and phone numbers, and leaves
-// foreign ones intact.
+// Package person turns the text that a source holds about a traveller into values fit to show and keys
+// fit to compare. It knows Polish names, addresses and phone numbers, and leaves foreign ones intact.
+//
+// To treat two spellings of a name as one, list a diminutive in given-female.txt or given-male.txt, or
+// add letters that sound alike to sound.go. How much a similar name counts is decided in package match.
 package person
 
 import (
@@ -46,7 +48,7 @@ func (p *Person) HasMoreContacts() bool { return p.moreEmails != "" || p.morePho
 type Keys struct {
 	First  string // the first given name, formal if its diminutive has only one source
 	Middle string // further given names
-	Last   string // the surname's parts, separated by spaces, in their masculine form
+	Last   string // the surname's words, separated by spaces, in their masculine form
 	Street string // the last word of the street's name
 	House  string // the house number, then "/" and the flat if there is one
 	City   string
