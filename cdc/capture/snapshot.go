@@ -78,7 +78,8 @@ type snapshotWork struct {
 	retryAt time.Time
 }
 
-// findWork needs the transaction lock. Reading comes before finishing, so that one wait for the log can end many snapshots.
+// findWork picks what the snapshot loop does next. The caller must hold the transaction
+// lock. Reading comes before finishing, so that one wait for the log can end many snapshots.
 func (s *snapshotter) findWork() (work snapshotWork) {
 	tables, now := s.w.state.tables.all, time.Now()
 	if s.w.state.OpenTx != "" { // the stream ends within a transaction, whose other events must come first
@@ -147,7 +148,7 @@ func (s *snapshotter) loadEstimate(ctx context.Context, name cdc.TableName) {
 	s.estimates.Store(&estimates)
 }
 
-// publishNext publishes the next piece of a table's snapshot. It needs the transaction lock.
+// publishNext publishes the next piece of a table's snapshot. The caller must hold the transaction lock.
 func (s *snapshotter) publishNext(ctx context.Context, table *tableState) (err error) {
 	if s.w.sinceCheckpoint > 0 { // after a crash, a snapshot's events would not tell how far the log was read
 		if err := s.w.checkpoint(); err != nil {

@@ -5,9 +5,10 @@ import (
 	"errors"
 )
 
-// RESET BINARY LOGS, which comes before loading a dump, does not end a dump of the binlog. The server goes on
-// watching the file that it has deleted: it sends heartbeats, no changes, and perhaps later the next file of the new log.
-// So a reader proves its anchor again whenever it sees a sign of that. A proof takes a connection, and a line in MariaDB's error log.
+// RESET BINARY LOGS, which is run before a backup is loaded, does not end a reader's connection
+// to the binlog. The server goes on watching the file that it has deleted: it sends heartbeats,
+// no changes, and perhaps later the next file of the new log. So a reader proves its anchor again
+// whenever it sees a sign of that. A proof takes a connection, and a line in MariaDB's error log.
 
 // progress is how far a reader has come, as a point in the server's files and as a log position.
 type progress struct {
@@ -15,16 +16,16 @@ type progress struct {
 	logPosition string
 }
 
-// resetWatch is what a reader keeps from one look at the server's log to the next.
+// resetWatch is what a reader keeps from one inspection of the server's log to the next.
 type resetWatch struct {
 	last progress
 	// provenAt is the point at which the reader last stood still and was found to be merely slow.
 	provenAt coordinates
 }
 
-// look takes in the reader's progress and the end of the server's log, which must have been
-// read in that order. It returns the log position that has to be proved again, or "".
-func (w *resetWatch) look(now progress, end coordinates) string {
+// observe takes in the reader's progress and the end of the server's log, which must have
+// been read in that order. It returns the log position that has to be proved again, or "".
+func (w *resetWatch) observe(now progress, end coordinates) string {
 	last := w.last
 	w.last = now
 	switch {
@@ -45,7 +46,7 @@ func (r *reader) ruleOutReset(ctx context.Context, now progress, end coordinates
 		return nil
 	}
 	var err error
-	if doubted := r.resets.look(now, end); doubted != "" {
+	if doubted := r.resets.observe(now, end); doubted != "" {
 		c := continuity{source: r.source, db: r.db, server: r.server}
 		if c.start, err = parseReaderState(doubted, ""); err == nil && c.start.anchor.server == r.binlogOwner {
 			err = c.checkAnchor(ctx)

@@ -103,7 +103,7 @@ func (o tableOffset) orFrom(others []tableOffset) tableOffset {
 	return o
 }
 
-// compareOffsets sets each data type's margin, and m.offsetFindings. It needs m.mu.
+// compareOffsets sets each data type's margin, and m.offsetFindings. The caller must hold m.mu.
 func (m *matcher) compareOffsets() {
 	var records, rows []tableOffset
 	for _, t := range m.types {
@@ -226,7 +226,7 @@ func (v *verifier) loadOffsets(ctx context.Context) (err error) {
 	return v.probeOffsets(ctx)
 }
 
-// saveOffsets stores the offsets if they have changed. It needs v.reporting.
+// saveOffsets stores the offsets if they have changed. The caller must hold v.reporting.
 func (v *verifier) saveOffsets(ctx context.Context) error {
 	offsets := savedOffsets{}
 	v.mu.Lock()

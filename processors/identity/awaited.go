@@ -84,8 +84,8 @@ func (r *round) awaitedRulings() (rulings []match.Ruling) {
 	return rulings
 }
 
-// confirmAwaited turns each pair that is now in one profile into a confirmed review. That also answers
-// an open review which has the two on its opposite sides. It must follow the writing of profiles and reviews.
+// confirmAwaited turns each pair that is now in one profile into a confirmed review. That also answers an
+// open review which has the two on its opposite sides. Call it after profiles and reviews are written.
 func (o *outcome) confirmAwaited(tx *storeTx) {
 	if len(o.awaited) == 0 {
 		return

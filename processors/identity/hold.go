@@ -154,7 +154,7 @@ func (s *scan) holdAs(h hold) {
 	}
 }
 
-// saveHeld moves held changes from memory to the store. It must follow a flush.
+// saveHeld moves held changes from memory to the store. Call it after a flush.
 func (s *scan) saveHeld(h hold) {
 	type row struct {
 		orderID string

@@ -49,8 +49,8 @@ type recognition struct {
 	score    int
 }
 
-// recognise moves new profiles into those of absent members, and leaves these to a later round.
-// It must follow the reading of candidates, so that a member who is leaving meanwhile is seen as one or the other.
+// recognise moves new profiles into those of absent members, and leaves these to a later round. Call it
+// after the candidates are read, so that a member who is leaving meanwhile is seen as one or the other.
 func (r *round) recognise(ctx context.Context, tx *storeTx) error {
 	found, err := r.findRecognitions(ctx, tx)
 	if err != nil || len(found) == 0 {

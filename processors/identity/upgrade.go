@@ -14,8 +14,9 @@ import (
 // wrote is brought up to date before any other use: first its orders, and then its customers. Each page of them is a transaction
 // that records how far it got, so the upgrade resumes after an interruption, and copies that start together share it.
 //
-// Stage1 could renormalise the orders too, but would take each difference for an edit, and have the customer judged
-// again. Here the profiles are only marked as sameData, which makes Stage2 derive their summaries and keys anew and decide nothing.
+// Stage1 could renormalise the orders too, but would take each difference for an edit,
+// and have the customer evaluated again. Here the profiles are only marked as sameData,
+// which makes Stage2 derive their summaries and keys anew and decide nothing.
 
 const upgradePageSize = 2000
 
@@ -65,7 +66,7 @@ func (s *database) upgradePage(ctx context.Context, tx *storeTx) (unfinished boo
 	case progress.OrdersDone:
 		unfinished, err = tx.indexCustomers(ctx, progress)
 	case s.checkMapping(mapping) != nil:
-		// With another mapping, a difference may be more than normalisation. Stage1 has to judge that.
+		// With another mapping, a difference may be more than normalisation. Stage1 has to decide that.
 		tx.addAllPending(Stage1)
 		progress.OrdersDone = true
 	default:

@@ -30,7 +30,7 @@ const (
 	soundsAlike                  // Żepka for Rzepka
 )
 
-// term is one part of a query, such as a word or a date. A person must have one of its alternatives.
+// term is one element of a query, such as a word or a date. A person must have one of its alternatives.
 type term struct {
 	alternatives []alternative
 	// optional is set for a word such as "van" or "pani", which only the closest results need to have.
@@ -108,7 +108,7 @@ type Match struct {
 
 var notes = map[closeness]string{otherForm: "another form of the name", sameStart: "starts alike", soundsAlike: "sounds alike"}
 
-// Explain finds, for each part of the query, the value in the records that fits it best. Of equal ones it takes the first.
+// Explain finds, for each term of the query, the value in the records that fits it best. Of equal ones it takes the first.
 func (q Query) Explain(records []match.Record, name string) []Match {
 	shown := person.Words(name)
 	values := make([][]value, len(records))
