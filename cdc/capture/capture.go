@@ -60,10 +60,8 @@ type capture struct {
 	// atGap says that an attempt ended at a gap, and that none has counted as running since.
 	atGap  atomic.Bool
 	streak failureStreak
-	// skipped is a message that NATS may have left out, and lackedStorageAt
-	// is when NATS last refused one for lack of storage. See refusal.go.
-	skipped         skippedMessage
-	lackedStorageAt time.Time
+	// unrecordedShortage is one that could not yet be stored in NATS. See refusal.go.
+	unrecordedShortage *stream.Shortage
 }
 
 // attempt is one Reader and one Writer. Any error ends it, and the next starts from what the stream holds.
@@ -74,6 +72,8 @@ type attempt struct {
 	w         *Writer
 	// reconnects is the count of lost connections to NATS when the attempt began.
 	reconnects uint64
+	// lastShortage is the one that the stream had on record when the attempt began.
+	lastShortage stream.Shortage
 	// running says that the part has been reported as running.
 	running atomic.Bool
 
@@ -139,19 +139,6 @@ func (a *attempt) run(parent context.Context) error {
 	}
 	tasks.Wait()
 	return a.recordFailure(context.Cause(ctx), from, started)
-}
-
-// closePublisher keeps what the next attempt must know of the messages that NATS refused.
-func (a *attempt) closePublisher(ctx context.Context) {
-	a.publisher.close()
-	// Sequences count from the attempt's first checkpoint. If that was
-	// refused, keep the skipped message that an earlier attempt recorded.
-	if seq := a.publisher.skipped.Load(); seq > a.w.state.StartedAfter+1 {
-		a.skipped = skippedMessage{seq, a.w.state.StartedAfter}
-	}
-	if errors.Is(context.Cause(ctx), errNoStorage) {
-		a.lackedStorageAt = time.Now()
-	}
 }
 
 // preflight refuses a source that `tailrace check` would refuse, unless only some of its tables need to be suspended.

@@ -29,7 +29,7 @@ type streamEnd struct {
 
 // readEnd works out where capture stopped. Its error is a gap if the stream no longer says.
 // If the stream reaches to a message that the last attempt knows to have been skipped, it ends just before that.
-func readEnd(ctx context.Context, s *stream.Stream, skipped skippedMessage) (*streamEnd, error) {
+func readEnd(ctx context.Context, s *stream.Stream) (*streamEnd, error) {
 	v, err := s.View(ctx)
 	e := &streamEnd{View: v, stream: s, lastIntact: v.LastSeq}
 	if err != nil || v.LastSeq == 0 {
@@ -44,8 +44,8 @@ func readEnd(ctx context.Context, s *stream.Stream, skipped skippedMessage) (*st
 	if err != nil {
 		return e, err
 	}
-	if skipped.startedAfter == e.predecessor && skipped.seq > e.predecessor+1 && skipped.seq <= cmp.Or(hole, e.LastSeq) {
-		e.outOfOrder, hole = hole == 0, skipped.seq
+	if known := v.Shortage(); known.StartedAfter == e.predecessor && known.Skipped > e.predecessor+1 && known.Skipped <= cmp.Or(hole, e.LastSeq) {
+		e.outOfOrder, hole = hole == 0, known.Skipped
 	}
 	if hole != 0 {
 		e.lastIntact = hole - 1

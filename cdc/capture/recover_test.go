@@ -101,12 +101,15 @@ func TestCaptureGoesBackToAMessageThatNATSSkipped(t *testing.T) {
 	all := r.memory.all()
 	s := store(t, config.NATS{MaxBytes: 64 << 20}, append(all[:skipped-1:skipped-1], all[skipped:]...))
 
-	end, err := readEnd(t.Context(), s, skippedMessage{seq: skipped})
+	require.NoError(t, s.RecordShortage(t.Context(), stream.Shortage{Skipped: skipped}))
+	require.NoError(t, s.Provision(t.Context()), "as another process does when it starts")
+	end, err := readEnd(t.Context(), s)
 	require.NoError(t, err)
 	require.True(t, end.outOfOrder)
 	require.Equal(t, "0", end.resume(r.settings).Tx)
 
-	end, err = readEnd(t.Context(), s, skippedMessage{seq: end.LastSeq + 1})
+	require.NoError(t, s.RecordShortage(t.Context(), stream.Shortage{Skipped: end.LastSeq + 1}))
+	end, err = readEnd(t.Context(), s)
 	require.NoError(t, err)
 	require.False(t, end.outOfOrder, "nothing was stored after that refusal")
 }

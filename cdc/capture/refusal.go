@@ -23,6 +23,8 @@ import (
 //   - Where a limit is known to be near, every message names the sequence that it must follow, and none can take another's place.
 //   - Otherwise the next attempt looks whether one did, and reads the log again from the message that was left out.
 //     Consumers then see the few changes after it twice, the second time in their proper order.
+//
+// Both rest on a stream.Shortage, which outlasts the process, since an operator may well restart tailrace while NATS is full.
 
 // JetStream's error codes.
 const (
@@ -49,14 +51,37 @@ func (c *capture) mayRunOutOfStorage(ctx context.Context, v stream.View) (bool, 
 	if err != nil {
 		return false, fmt.Errorf("read the NATS account's limits: %w", err)
 	}
-	return account.Limits.MaxStore >= 0 || len(account.Tiers) > 0 || time.Since(c.lackedStorageAt) < checkEachFor, nil
+	return account.Limits.MaxStore >= 0 || len(account.Tiers) > 0 || time.Since(v.Shortage().At) < checkEachFor, nil
 }
 
-// skippedMessage is a place in the stream that may hold a later message than the one that was meant for it.
-type skippedMessage struct {
-	seq uint64
-	// startedAfter names the attempt that sent it.
-	startedAfter uint64
+// closePublisher records what the next attempt must know of the messages that NATS refused.
+func (a *attempt) closePublisher(ctx context.Context) {
+	a.publisher.close()
+	var shortage stream.Shortage
+	// Sequences count from the attempt's first checkpoint. If that was refused, an earlier attempt's skipped message still stands.
+	if seq := a.publisher.skipped.Load(); seq > a.w.state.StartedAfter+1 {
+		shortage = stream.Shortage{Skipped: seq, StartedAfter: a.w.state.StartedAfter}
+	} else if errors.Is(context.Cause(ctx), errNoStorage) {
+		shortage = a.lastShortage
+	} else {
+		return
+	}
+	shortage.At = time.Now()
+	a.unrecordedShortage = &shortage
+	parting, cancel := context.WithTimeout(context.WithoutCancel(ctx), ackTimeout)
+	defer cancel()
+	_ = a.recordShortage(parting) // the next attempt tries again, and reports the error
+}
+
+func (c *capture) recordShortage(ctx context.Context) error {
+	if c.unrecordedShortage == nil {
+		return nil
+	}
+	if err := c.stream.RecordShortage(ctx, *c.unrecordedShortage); err != nil {
+		return err
+	}
+	c.unrecordedShortage = nil
+	return nil
 }
 
 // answer is any of the server's replies. The one that ends a batch has no type.

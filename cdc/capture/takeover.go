@@ -76,6 +76,7 @@ func (a *attempt) writeAfter(ctx context.Context, end *streamEnd, repair bool) (
 		}
 	}
 
+	a.lastShortage = end.Shortage()
 	if a.publisher.checkEach, err = a.mayRunOutOfStorage(ctx, end.View); err != nil {
 		return err
 	}
@@ -84,9 +85,5 @@ func (a *attempt) writeAfter(ctx context.Context, end *streamEnd, repair bool) (
 	}
 	a.w.state = end.state
 	a.w.state.StartedAfter = end.LastSeq
-	if err := a.w.firstCheckpoint(follows); err != nil {
-		return err
-	}
-	a.skipped = skippedMessage{}
-	return nil
+	return a.w.firstCheckpoint(follows)
 }

@@ -98,9 +98,14 @@ func refuseForeign(what string) error {
 }
 
 // CreateStream creates a JetStream stream with the configured replicas, or brings it in line with these settings.
+// If they have no metadata, the stream keeps its own.
 func (b *Bus) CreateStream(ctx context.Context, settings jetstream.StreamConfig) (jetstream.Stream, error) {
-	if _, err := b.findOwn(ctx, settings.Name); err != nil {
+	present, err := b.findOwn(ctx, settings.Name)
+	if err != nil {
 		return nil, err
+	}
+	if present != nil && settings.Metadata == nil {
+		settings.Metadata = present.Metadata
 	}
 	settings.Replicas = b.Settings.Replicas
 	created, err := awaitPeers(ctx, func() (jetstream.Stream, error) { return b.JetStream.CreateOrUpdateStream(ctx, settings) })

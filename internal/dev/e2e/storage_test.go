@@ -14,9 +14,23 @@ import (
 
 func TestStorageOfTheAccountRunsOutAndIsFreed(t *testing.T) {
 	t.Parallel()
-	server := testkit.StartNATS(t, `accounts: {A: {jetstream: {max_file: 64MB}, users: [{user: a, password: a}]}}`, "no_auth_user: a")
-	l, js := newLedger(t, devdb.Postgres), testkit.JetStream(t, server.URL)
-	app := l.start("max_bytes: 8MiB, url: " + server.URL)
+	runOutOfStorage(t, testkit.StartNATS(t, `accounts: {A: {jetstream: {max_file: 64MB}, users: [{user: a, password: a}]}}`, "no_auth_user: a").URL)
+}
+
+// A server does not tell its own limit, so what capture learns from the first refusal must outlast a restart.
+func TestStorageOfTheServerRunsOutAndIsFreed(t *testing.T) {
+	t.Parallel()
+	url := testkit.StartNATS(t, "jetstream: {max_file_store: 64MB}").URL
+	runOutOfStorage(t, url)
+	stream, err := testkit.JetStream(t, url).Stream(t.Context(), "CDC_db")
+	require.NoError(t, err)
+	require.Contains(t, stream.CachedInfo().Config.Metadata, "tailrace.shortage")
+}
+
+// runOutOfStorage has a neighbour fill NATS, kills and restarts tailrace meanwhile, and requires that nothing is lost.
+func runOutOfStorage(t *testing.T, natsURL string) {
+	l, js := newLedger(t, devdb.Postgres), testkit.JetStream(t, natsURL)
+	app := l.start("max_bytes: 8MiB, url: " + natsURL)
 	neighbour, err := js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "neighbour"})
 	require.NoError(t, err)
 	for err == nil {
@@ -27,6 +41,10 @@ func TestStorageOfTheAccountRunsOutAndIsFreed(t *testing.T) {
 		l.insert(1, 5)
 	}
 	app.AwaitLog("storage limit")
+	app.Kill()
+	app.Start()
+	require.NotZero(t, app.Try("wait", "--timeout", "2s").Code)
+	require.True(t, app.Running(), "a NATS that is full is waited for")
 	require.NoError(t, neighbour.Purge(t.Context()))
 	l.requireExact(app)
 }
