@@ -51,7 +51,7 @@ func printAuditLog(entries []audit.Entry) {
 // auditedCommands are those that change something. Their arguments are ids and names, never personal data.
 var auditedCommands = []string{
 	"dead-letters retry", "dead-letters drop", "replay", "snapshot", "teardown", "review confirm", "review reject",
-	"customer import", "review import",
+	"review undo", "customer merge", "customer split", "customer import", "review import",
 }
 
 // recordCommand adds a command that has succeeded to the audit log, if it changed something.

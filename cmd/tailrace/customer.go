@@ -11,17 +11,17 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/processors/identity"
-	"github.com/tailrace/tailrace/processors/identity/match"
 	"github.com/tailrace/tailrace/sinks/analytics"
 )
 
 func customerCommand(a *app) *cobra.Command {
-	var asJSON bool
+	var f format
 	show := &cobra.Command{
 		Use:   "show ID",
 		Short: "Show a customer, its orders, and every decision with its reasons",
-		Long:  "A retired id leads to the customer that it was merged into.",
+		Long:  "A retired id leads to the customer that it was merged into. --json prints all that the store holds about the person.",
 		Args:  cobra.ExactArgs(1),
 		RunE: a.storeAction(func(ctx context.Context, store *identity.Store, args []string) error {
 			id, err := parseID("customer", args[0])
@@ -32,12 +32,14 @@ func customerCommand(a *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return printAs(asJSON, customer, printCustomer)
+			return printAs(f.json, customer, f.printCustomer)
 		}),
 	}
+	f.addBitsFlag(show)
 
-	cmd := group("customer", "Look up customers, or import their old ids", customerImportCommand(a, &asJSON), show, customerSearchCommand(a, &asJSON))
-	cmd.PersistentFlags().BoolVar(&asJSON, "json", false, "print JSON")
+	cmd := group("customer", "Look up and correct customers", show, customerSearchCommand(a, &f.json),
+		customerWhyCommand(a, &f), customerMergeCommand(a, &f.json), customerSplitCommand(a, &f.json), customerImportCommand(a, &f.json))
+	cmd.PersistentFlags().BoolVar(&f.json, "json", false, "print JSON")
 	return cmd
 }
 
@@ -72,6 +74,14 @@ func parseID(of, typed string) (int64, error) {
 	return id, nil
 }
 
+func parseIDs(of string, typed []string) (ids []int64, err error) {
+	ids = make([]int64, len(typed))
+	for i := 0; i < len(typed) && err == nil; i++ {
+		ids[i], err = parseID(of, typed[i])
+	}
+	return ids, err
+}
+
 // customerFields gives labels and values in the order in which they are shown.
 func customerFields(c analytics.Customer) [][]string {
 	return [][]string{
@@ -85,7 +95,7 @@ func customerFields(c analytics.Customer) [][]string {
 	}
 }
 
-func printCustomer(c identity.Customer) {
+func (f *format) printCustomer(c identity.Customer) {
 	fmt.Println("Customer", c.ID)
 	fields := customerFields(c.Customer)
 	if len(c.RetiredIDs) > 0 {
@@ -96,28 +106,48 @@ func printCustomer(c identity.Customer) {
 	}
 	printColumns("  ", fields)
 
-	fmt.Println("\nOrders")
-	rows := [][]string{{"ORDER", "PLACED", "PERSON", "ROLE", "NAME", "BORN", "CONTACT"}}
-	for _, on := range c.Appearances {
-		placed := ""
-		if !on.OrderedAt.IsZero() {
-			placed = on.OrderedAt.Format(time.DateOnly)
-		}
-		rows = append(rows, []string{on.OrderID, placed, on.PersonID, on.Role, on.FirstName + " " + on.LastName, on.BirthDate, joinPresent(on.Email, on.Phone, on.City, on.LDE)})
-	}
-	printColumns("  ", rows)
-
+	printOrders(c.Orders)
+	printAppearances(slices.Concat(c.Appearances, c.Uncounted))
 	for _, d := range c.History {
-		printColumns("\n", [][]string{{fmt.Sprintf("%s  %s: person %s and person %s, %+.1f bits", d.At.UTC().Format(time.RFC3339),
-			strings.ReplaceAll(string(d.Kind), "_", " "), strings.Join(d.A, ", "), strings.Join(d.B, ", "), d.Score)}})
-		printReasons(d.Reasons)
+		title := d.At.UTC().Format(time.RFC3339) + "  " + inWords(d.Kind)
+		if d.Answer != 0 {
+			title += fmt.Sprintf(" (answer %d, by %s)", d.Answer, cmp.Or(d.By, "a reviewer"))
+		}
+		printColumns("\n", [][]string{{title}})
+		printColumns("  ", [][]string{{d.Text}})
+		if d.Note != "" {
+			printColumns("  ", [][]string{{"Note: " + d.Note}})
+		}
+		f.printEvidence(d.Evidence, d.Score, d.Reasons)
 	}
 }
 
-func printReasons(reasons []match.Reason) {
-	var rows [][]string
-	for _, reason := range reasons {
-		rows = append(rows, []string{fmt.Sprintf("%+6.1f", reason.Bits), reason.Field, reason.Finding})
+func printOrders(orders []identity.Order) {
+	fmt.Println("\nOrders")
+	rows := [][]string{{"ORDER", "PLACED", "STATUS", "DETAILS"}}
+	for _, order := range orders {
+		placed := ""
+		if !order.OrderedAt.IsZero() {
+			placed = order.OrderedAt.Format(time.DateOnly)
+		}
+		var details []string
+		for _, value := range cdc.Row(order.Details).All() {
+			details = append(details, cmp.Or(value.Str, strings.TrimPrefix(value.Raw, "null")))
+		}
+		rows = append(rows, []string{order.ID, placed, order.Status, joinPresent(details...)})
+	}
+	printColumns("  ", rows)
+}
+
+func printAppearances(appearances []identity.Appearance) {
+	fmt.Println("\nAppearances")
+	rows := [][]string{{"PERSON", "ORDER", "ROLE", "NAME", "BORN", "CONTACT"}}
+	for _, on := range appearances {
+		row := []string{on.PersonID, on.OrderID, on.Role, on.WrittenName, on.BirthDate, joinPresent(on.Email, on.Phone, on.City, on.LDE)}
+		if on.NotCounted != "" {
+			row = append(row, "not counted: "+on.NotCounted)
+		}
+		rows = append(rows, row)
 	}
 	printColumns("  ", rows)
 }

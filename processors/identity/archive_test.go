@@ -158,7 +158,7 @@ func TestAnswersHoldForArchivedMembers(t *testing.T) {
 	})
 	t.Run("confirmation", func(t *testing.T) {
 		r := reviewed(t)
-		require.NoError(t, r.Reviews.Confirm(r.ctx, r.onlyReview().ID))
+		r.done(r.corrector().Confirm(r.ctx, r.onlyReview().ID, ""))
 		r.thresholds.Review = 999
 		r.decideEverything()
 		require.Equal(t, r.customerOf(120), r.customerOf(220))

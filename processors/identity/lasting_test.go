@@ -60,9 +60,9 @@ func newAgency(t *testing.T, settings string, seed uint64, persons int) *agency 
 	for i, review := range reviews {
 		switch i % 3 {
 		case 0:
-			require.NoError(t, a.Reviews.Reject(a.ctx, nil, review.ID))
+			a.done(a.corrector().Reject(a.ctx, review.ID, ""))
 		case 1:
-			require.NoError(t, a.Reviews.Confirm(a.ctx, review.ID))
+			a.done(a.corrector().Confirm(a.ctx, review.ID, ""))
 		}
 	}
 	a.runAll()

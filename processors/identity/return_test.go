@@ -194,7 +194,7 @@ func TestAnswersFollowPeople(t *testing.T) {
 			change(r)
 			r.runAll()
 			require.Equal(t, review.ID, r.onlyReview().ID)
-			require.NoError(t, r.Reviews.Confirm(r.ctx, review.ID))
+			r.done(r.corrector().Confirm(r.ctx, review.ID, ""))
 			r.thresholds.Review = 999
 			r.decideEverything()
 			require.Equal(t, []int64{review.Customer, review.Customer}, []int64{r.customerOf(1), r.customerOf(7)})
@@ -240,7 +240,7 @@ func TestTheOldestIDStaysWithItsPerson(t *testing.T) {
 	r.sell(2, with(anna, func(p *person.Raw) { p.Phone = "" }))
 	r.runAll()
 	require.Equal(t, []int64{id, id}, []int64{r.customerOf(1), r.customerOf(2)})
-	require.NoError(t, r.Reviews.Confirm(r.ctx, r.onlyReview().ID))
+	r.done(r.corrector().Confirm(r.ctx, r.onlyReview().ID, ""))
 	require.Zero(t, r.analytics.Int(`SELECT count(*) FROM customer_aliases`))
 
 	r.thresholds.Review = 999

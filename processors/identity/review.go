@@ -1,33 +1,27 @@
 package identity
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
-	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/internal/lib/pgdb"
 	"github.com/tailrace/tailrace/processors/identity/match"
-	"github.com/tailrace/tailrace/sinks/analytics"
 )
 
-// Reviews is the queue of merges that a person is to judge.
+// Reviews is the queue of merges that a person is to judge. A Corrector answers them.
 type Reviews struct{ *database }
 
-// Review is a merge that was made on evidence too weak to go unseen.
+// Review is a merge that was made on evidence too weak to go unseen. Its two sides hold all of the
+// customer's appearances, divided as a rejection would divide them. Its figures are those of the merge.
 type Review struct {
 	ID int64 `json:"id"`
 	// Customer is the present id of the merged customer.
-	Customer int64          `json:"customer_id"`
-	At       time.Time      `json:"at"`
-	Score    float64        `json:"score"`
-	Reasons  []match.Reason `json:"reasons"`
-	A        Side           `json:"a"`
-	B        Side           `json:"b"`
+	Customer int64     `json:"customer_id"`
+	At       time.Time `json:"at"`
+	Comparison
 }
 
 // storedReview is a row of identity_reviews.
@@ -40,89 +34,88 @@ type storedReview struct {
 // isOpen is the condition for a review that awaits an answer.
 const isOpen = `NOT confirmed AND NOT suspended`
 
-// Side is one of the two people of a review: how they would look as a customer, with id 0, and where they appear.
-type Side struct {
-	Summary     analytics.Customer `json:"summary"`
-	Appearances []Appearance       `json:"appearances"`
-}
-
-func sideOf(p *profile, personIDs []string) Side {
-	var side match.Profile
-	for _, record := range p.Records {
-		if slices.Contains(personIDs, record.PersonID) {
-			side.Records = append(side.Records, record)
-		}
-	}
-	return Side{customerOf(0, side.Summary()), appearances(side.Records)}
-}
-
 // List returns up to limit of the waiting reviews whose ids are above after, oldest first.
 func (s Reviews) List(ctx context.Context, after int64, limit int) ([]Review, error) {
+	const page = 500
 	reviews := []Review{}
-	err := s.read(ctx, func(tx *storeTx) error {
-		var (
-			row     storedReview
-			made    time.Time
-			stored  []storedReview
-			numbers []int64
-		)
-		query := tx.Queue(`SELECT id, profile, made, link FROM identity_reviews WHERE id > $1 AND `+isOpen+` ORDER BY id LIMIT $2`, after, limit)
-		pgdb.Each(query, []any{&row.id, &row.profile, &made, &row.link}, func() error {
-			reviews = append(reviews, Review{ID: row.id, At: made, Score: row.link.Score, Reasons: row.link.Reasons})
-			stored, numbers, row = append(stored, row), append(numbers, row.profile), storedReview{}
-			return nil
+	for len(reviews) < limit {
+		var ids []int64
+		err := s.read(ctx, func(tx *storeTx) error {
+			pgdb.Scan(tx.Queue(`SELECT ARRAY(SELECT id FROM identity_reviews WHERE id > $1 AND `+isOpen+` ORDER BY id LIMIT $2)`, after, min(limit-len(reviews), page)), &ids)
+			if err := tx.flush(ctx); err != nil {
+				return err
+			}
+			more, err := s.readOpen(ctx, tx, ids)
+			reviews = append(reviews, more...)
+			return err
 		})
-		if err := tx.flush(ctx); err != nil {
-			return err
+		if err != nil || len(ids) == 0 {
+			return reviews, err
 		}
-		profiles := map[int64]*profile{}
-		tx.readProfiles(numbers, "", profiles)
-		tx.readMembers(numbers, profiles)
-		if err := tx.flush(ctx); err != nil {
-			return err
-		}
-		for i, row := range stored {
-			p := profiles[row.profile]
-			reviews[i].Customer, reviews[i].A, reviews[i].B = p.customer, sideOf(p, row.link.A), sideOf(p, row.link.B)
-		}
+		after = ids[len(ids)-1]
+	}
+	return reviews, nil
+}
+
+// readOpen returns those of the reviews that await an answer, in the order of their ids.
+func (s Reviews) readOpen(ctx context.Context, tx *storeTx, ids []int64) ([]Review, error) {
+	var (
+		id, number int64
+		made       time.Time
+	)
+	madeAt, numbers := map[int64]time.Time{}, map[int64]bool{}
+	pgdb.Each(tx.Queue(`SELECT id, profile, made FROM identity_reviews WHERE id = ANY($1) AND `+isOpen, ids), []any{&id, &number, &made}, func() error {
+		madeAt[id], numbers[number] = made, true
 		return nil
 	})
-	return reviews, err
-}
-
-// Confirm keeps a merge and takes it off the queue. The refresh will not undo it.
-func (s Reviews) Confirm(ctx context.Context, id int64) error {
-	return s.answer(ctx, id, Confirmed, func(tx *storeTx, _ storedReview) {
-		tx.Queue(`UPDATE identity_reviews SET confirmed = true WHERE id = $1`, id)
-	})
-}
-
-// rejectSides records a rejection of the persons on a review's two sides. It includes the members that came
-// after the merge with the very data of one side. The split would otherwise be free to leave them with the other.
-const rejectSides = `
-	WITH members AS (SELECT person_id, order_id, fingerprint FROM identity_members WHERE profile = $2),
-	named AS (SELECT unnest($3::text[]) AS person_id, true AS a UNION ALL SELECT unnest($4::text[]), false),
-	sides AS (SELECT fingerprint, bool_or(a) AS a FROM members JOIN named USING (person_id) GROUP BY fingerprint HAVING bool_or(a) = bool_and(a))
-	INSERT INTO identity_rejections (person_id, order_id, review, side_a)
-	SELECT person_id, coalesce(order_id, ''), $1::bigint, a FROM named LEFT JOIN members USING (person_id)
-	UNION ALL SELECT person_id, order_id, $1, a FROM members JOIN sides USING (fingerprint)
-	ON CONFLICT DO NOTHING`
-
-// Reject has Stage2 undo a merge, and keeps its two sides apart for good. Without a bus,
-// Stage2 finds the work by itself within seconds.
-func (s Reviews) Reject(ctx context.Context, bus *stream.Bus, id int64) error {
-	var work workList
-	err := s.answer(ctx, id, Rejected, func(tx *storeTx, review storedReview) {
-		tx.Queue(`DELETE FROM identity_reviews WHERE id = $1`, id)
-		tx.Queue(rejectSides, id, review.profile, review.link.A, review.link.B)
-		tx.markArchivesStale([]int64{review.profile})
-		work = workList{{stage: Stage2, key: profileKey(review.profile)}}
-		tx.addPending(work)
-	})
-	if err == nil && bus != nil {
-		logUnannounced(ctx, announce(ctx, bus, work))
+	if err := tx.flush(ctx); err != nil || len(madeAt) == 0 {
+		return nil, err
 	}
-	return err
+	e, err := s.explain(ctx, tx, sortedKeys(numbers))
+	if err != nil {
+		return nil, err
+	}
+	var reviews []Review
+	confirmations := e.confirmationsByProfile()
+	for _, review := range e.reviews {
+		at, wanted := madeAt[review.id]
+		if !wanted {
+			continue
+		}
+		if sides, whole := e.sidesOf(review, confirmations); whole {
+			p := e.evaluated[review.profile]
+			c := e.comparison(e.comparerWithin(p), sides[0], sides[1])
+			c.Conclusion = whyInQueue(c, review.link, s.thresholds)
+			c.Score, c.Reasons = review.link.Score, review.link.Reasons
+			reviews = append(reviews, Review{review.id, p.customer, at, c})
+		}
+	}
+	slices.SortFunc(reviews, func(a, b Review) int { return cmp.Compare(a.ID, b.ID) })
+	return reviews, nil
+}
+
+// sidesOf divides all the records of a review's profile between its two sides.
+// A side is empty if its last member has just left, and Stage2 has yet to suspend the review.
+func (in *inspection) sidesOf(review storedReview, confirmations map[int64][]match.Ruling) (sides [][]match.Record, whole bool) {
+	p := in.evaluated[review.profile]
+	if len(p.Records) == 0 {
+		return nil, false
+	}
+	sides = in.comparerWithin(p, confirmations[p.ID]...).Divide(p.Records, [][]string{review.link.A, review.link.B})
+	return sides, len(sides[0]) > 0 && len(sides[1]) > 0
+}
+
+func errNotOpen(id int64) error {
+	return fmt.Errorf("review %d: %w; it has been answered, or its people are no longer one customer", id, ErrNotFound)
+}
+
+// whyNotOpen names the author, if the review has been answered.
+func (tx *storeTx) whyNotOpen(ctx context.Context, id int64) error {
+	answers, err := tx.readAnswers(ctx, []int64{id})
+	if err != nil || len(answers) == 0 || answers[0].Undone != nil {
+		return cmp.Or(err, errNotOpen(id))
+	}
+	return fmt.Errorf("review %d: %w in the queue; it has been answered (%s by %s)", id, ErrNotFound, answers[0].Kind, cmp.Or(answers[0].By, "a reviewer"))
 }
 
 func (tx *storeTx) readReviews(profiles []int64, visit func(storedReview)) {
@@ -139,37 +132,4 @@ func (tx *storeTx) readReviews(profiles []int64, visit func(storedReview)) {
 func (tx *storeTx) dropConfirmations(renamed []member) {
 	c := columnsOf(renamed)
 	tx.Queue(`DELETE FROM identity_reviews WHERE profile = ANY($1) AND confirmed AND ((link->'a') || (link->'b')) ?| $2`, c.profiles, c.personIDs)
-}
-
-var errReviewMoved = errors.New("the review went to another profile")
-
-// answer records a reviewer's answer while holding the lock of the review's profile.
-func (s Reviews) answer(ctx context.Context, id int64, kind Kind, record func(*storeTx, storedReview)) error {
-	work := func(tx *storeTx) error {
-		var locked int64
-		review := storedReview{id: id}
-		const waiting = ` FROM identity_reviews WHERE id = $1 AND ` + isOpen
-		pgdb.Each(tx.Queue(`UPDATE identity_profiles SET version = version + 1 WHERE profile = (SELECT profile`+waiting+`) RETURNING profile`, id),
-			[]any{&locked}, func() error { return nil })
-		pgdb.Scan(tx.Queue(`SELECT profile, link`+waiting, id), &review.profile, &review.link)
-		switch err := tx.flush(ctx); {
-		case errors.Is(err, pgx.ErrNoRows):
-			return fmt.Errorf("review %d: %w; it has been answered, or its people are no longer one customer", id, ErrNotFound)
-		case err != nil:
-			return err
-		case review.profile != locked:
-			return errReviewMoved
-		}
-		record(tx, review)
-		tx.recordDecisions([]decision{{review.profile, kind, review.link}})
-		return nil
-	}
-	err := s.write(ctx, work)
-	for errors.Is(err, errReviewMoved) {
-		err = s.write(ctx, work)
-	}
-	if err == nil {
-		decisionCounts{kind: 1}.report()
-	}
-	return err
 }

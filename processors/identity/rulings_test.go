@@ -21,7 +21,7 @@ func newDoubtfulPair(t *testing.T) (r *rig, ofJan, ofJanek int64) {
 	return r, ofJan, ofJanek
 }
 
-func (r *rig) reject() { require.NoError(r.t, r.Reviews.Reject(r.ctx, nil, r.onlyReview().ID)) }
+func (r *rig) reject() { r.done(r.corrector().Reject(r.ctx, r.onlyReview().ID, "")) }
 
 func (r *rig) requireLeadsTo(retired, personID int64) {
 	customer, err := r.Customers.Get(r.ctx, retired)
@@ -56,7 +56,7 @@ func TestAReviewAndItsIDsOutliveTheOrdersThatTheyName(t *testing.T) {
 
 func TestAConfirmationOutlivesTheOrderThatItNames(t *testing.T) {
 	r, _, _ := newDoubtfulPair(t)
-	require.NoError(t, r.Reviews.Confirm(r.ctx, r.onlyReview().ID))
+	r.done(r.corrector().Confirm(r.ctx, r.onlyReview().ID, ""))
 	r.sell(4, janek)
 	r.runAll()
 	r.putOrder(2, "Anulowane")

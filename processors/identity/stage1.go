@@ -121,6 +121,7 @@ func (s stage1) readChanges(ctx context.Context, tx *storeTx, keys []string, b *
 		change.id, change.from, change.unsold, change.skipped, change.absent = id, origins[id], unsold, skipped, absent[id]
 		changes = append(changes, change)
 	}
+	tx.fileUncounted(s.settings, b.key, changes, orders)
 	tx.addPending(held) // without announcing them: the queue asks for pending keys every few seconds
 	return changes, nil
 }

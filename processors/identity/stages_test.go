@@ -250,8 +250,9 @@ func TestARejectionLasts(t *testing.T) {
 	require.Equal(t, r.customerOf(1), review.Customer)
 	require.ElementsMatch(t, []string{"1", "2"}, []string{review.A.Appearances[0].PersonID, review.B.Appearances[0].PersonID})
 
-	require.NoError(t, r.Reviews.Reject(r.ctx, nil, review.ID))
-	require.ErrorIs(t, r.Reviews.Confirm(r.ctx, review.ID), ErrNotFound)
+	r.done(r.corrector().Reject(r.ctx, review.ID, ""))
+	_, err := r.corrector().Confirm(r.ctx, review.ID, "")
+	require.ErrorIs(t, err, ErrNotFound)
 	r.runAll()
 	require.NotEqual(t, r.customerOf(1), r.customerOf(2))
 
@@ -281,7 +282,7 @@ func TestAConfirmationLastsUntilAPersonIsRenamed(t *testing.T) {
 	r.sell(1, jan)
 	r.sell(2, janek)
 	r.runAll()
-	require.NoError(t, r.Reviews.Confirm(r.ctx, r.onlyReview().ID))
+	r.done(r.corrector().Confirm(r.ctx, r.onlyReview().ID, ""))
 	before := r.dump()
 	r.decideEverything()
 	require.Equal(t, before, r.dump())

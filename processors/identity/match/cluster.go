@@ -59,7 +59,7 @@ func (m *matcher) valuesOf(g *group) *groupValues {
 func (m *matcher) scorePair(p *pair) {
 	p.a, p.b = p.a.root(), p.b.root()
 	if size := len(p.a.records) + len(p.b.records); size != p.size {
-		v := m.compare(m.valuesOf(p.a), m.valuesOf(p.b), m.rulings)
+		v := m.compareGroups(p.a, p.b)
 		p.size, p.comparison = size, &v
 	}
 }

@@ -1,5 +1,7 @@
 package match
 
+import "slices"
+
 // side names one side of one ruling. It is never zero.
 type side int32
 
@@ -42,4 +44,39 @@ func (r *rulings) between(a, b *groupValues) (rejected, confirmed bool) {
 		}
 	}
 	return rejected, confirmed
+}
+
+// compareGroups is compare for two groups that may hold a confirmation. A person can join records that look nothing alike,
+// such as ten of Maria Nowak and one of Marysia Okoń. Taken together they are mostly Maria Nowak, and Marysia's next order
+// would not fit. So if the whole groups fall short, each confirmed side is also compared alone, and the best result counts.
+func (m *matcher) compareGroups(a, b *group) comparison {
+	wholeA, wholeB := m.valuesOf(a), m.valuesOf(b)
+	best := m.compare(wholeA, wholeB, m.rulings)
+	if len(wholeA.sides)+len(wholeB.sides) == 0 || best.override.Bits != 0 || best.score >= m.thresholds.Review {
+		return best
+	}
+	consider := func(x, y *groupValues) {
+		if v := m.compare(x, y, m.rulings); v.score > best.score {
+			best = v
+		}
+	}
+	for _, values := range m.confirmedSides(a) {
+		consider(values, wholeB)
+	}
+	for _, values := range m.confirmedSides(b) {
+		consider(wholeA, values)
+	}
+	return best
+}
+
+// confirmedSides returns the values of each side of the confirmations whose two sides are both in the group.
+func (m *matcher) confirmedSides(g *group) (sides []*groupValues) {
+	present := m.valuesOf(g).sides
+	for _, s := range present {
+		if m.rulings.all[s.ruling()].Same && present.has(s.opposite()) {
+			onSide := slices.DeleteFunc(slices.Clone(g.records), func(r *Record) bool { return !slices.Contains(m.rulings.sides[r.PersonID], s) })
+			sides = append(sides, m.collectValues(onSide))
+		}
+	}
+	return sides
 }

@@ -128,3 +128,39 @@ CREATE TABLE identity_awaited (
 );
 CREATE INDEX ON identity_awaited (review);
 CREATE INDEX ON identity_awaited (person_id);
+
+-- A person's answer or correction is an entry in the history, under the id of its review or rejection: see answers.go.
+-- The note is free text, and so the only personal data in this table. `undo` is an undoState.
+ALTER TABLE identity_decisions
+    ADD answer bigint,
+    ADD author text NOT NULL DEFAULT '',
+    ADD note text NOT NULL DEFAULT '',
+    ADD undo jsonb;
+CREATE INDEX ON identity_decisions (answer) WHERE answer IS NOT NULL;
+CREATE INDEX ON identity_rejections (review);
+
+-- Store 1 did not say which review an entry answered. Its persons do.
+UPDATE identity_decisions d SET answer = r.id FROM identity_reviews r
+WHERE d.kind = 'confirmed' AND r.confirmed AND r.profile = d.profile AND r.link->'a' ? (d.link::jsonb->'a'->>0) AND r.link->'b' ? (d.link::jsonb->'b'->>0);
+UPDATE identity_decisions d SET answer = a.review,
+    undo = jsonb_build_object('overruled', jsonb_build_array(d.link::jsonb - 'a' - 'b' || jsonb_build_object('id', a.review)))
+FROM identity_rejections a JOIN identity_rejections b USING (review)
+WHERE d.kind = 'rejected' AND a.side_a AND NOT b.side_a AND a.person_id = d.link::jsonb->'a'->>0 AND b.person_id = d.link::jsonb->'b'->>0;
+
+-- Who is looking at a review, and until when: see review_deal.go.
+ALTER TABLE identity_reviews
+    ADD dealt_to text NOT NULL DEFAULT '',
+    ADD dealt_until timestamptz NOT NULL DEFAULT 'epoch';
+CREATE INDEX ON identity_reviews (dealt_to) WHERE dealt_to <> '';
+
+-- The persons who are incomplete or on an unsold order, by a keyed hash: see uncounted.go.
+-- Stage1 files them, and so must see each order again that has a person who is no member.
+CREATE TABLE identity_uncounted (
+    key      bigint NOT NULL,
+    order_id text COLLATE "C" NOT NULL
+);
+CREATE INDEX ON identity_uncounted (key);
+CREATE INDEX ON identity_uncounted (order_id);
+INSERT INTO identity_owed (stage, key)
+SELECT 1, order_id FROM (SELECT order_id, id FROM identity_persons EXCEPT SELECT order_id, person_id FROM identity_members) p
+UNION (SELECT 1, id FROM identity_orders EXCEPT SELECT 1, order_id FROM identity_members);

@@ -1,153 +1,152 @@
-// The review queue: one merge at a time, its two people side by side.
+// The review queue: one merge at a time, its two people side by side. The server deals each tab a merge that no other has.
 
-import { get, post } from './api.js';
-import { avatar } from './customers.js';
-import { h, s } from './dom.js';
-import { day, fullName, moment, plural } from './format.js';
-import { card, empty, failure, heading, icon, signed, toast } from './widgets.js';
+import { answers } from './answers.js';
+import { may, post } from './api.js';
+import { comparison, evidenceCard } from './comparison.js';
+import { customerLinks, kinds, Saver, signature } from './corrections.js';
+import { h } from './dom.js';
+import { moment, plural } from './format.js';
+import { empty, failure, heading, icon } from './widgets.js';
 
-export function review({ args: [wanted], draw }) {
-  let queue, error, counted;
-  let position = 0;
-  let busy = false;
+const tab = sessionStorage.getItem('tab') ?? crypto.getRandomValues(new Uint32Array(3)).join('-');
+sessionStorage.setItem('tab', tab);
 
-  async function fetchAfter(id) {
-    try {
-      error = null;
-      return await get(`reviews?after=${id}`);
-    } catch (failed) {
-      error = failed;
-      return [];
-    }
+/** How often the page asks again, which keeps the card fresh and the review held. */
+const refreshEvery = 3000;
+/** How long a new card cannot be given the last one's answer, so that a double click or key press answers only once. */
+const guardFor = 800;
+
+export const review = (context) => (context.args[0] === 'answered' ? answers(context) : queue(context));
+
+function queue({ args: [wanted], draw }) {
+  const saver = new Saver(draw);
+  const linked = /^[1-9]\d*$/.test(wanted) ? wanted : null;
+  const trail = [];
+  let address = location.hash;
+  let id, state, error, changed, last, unguard;
+  let guarded = [];
+  let [moving, asked, askedAt] = [false, 0, 0];
+
+  function guard(...verbs) {
+    guarded = verbs;
+    clearTimeout(unguard);
+    unguard = setTimeout(() => { guarded = []; draw(); }, guardFor);
   }
 
-  /** Keeps keys from acting while what they would act on is changing. */
-  async function exclusively(work) {
-    if (busy) return;
-    busy = true;
-    await work();
-    busy = false;
+  /** Shows the review whose id `find` gives, or the empty queue for 0. A later call overtakes an earlier one. */
+  async function load(find) {
+    const turn = ++asked;
+    askedAt = Infinity;
+    const [found, next, failed] = await fetchState(find);
+    if (turn !== asked || location.hash !== address) return;
+    [error, moving, askedAt] = [failed, false, Date.now()];
+    if (!failed) show(found, next);
     draw();
   }
 
-  /** Goes to a position; past the last one fetched it fetches more, and then starts over. */
-  async function move(to) {
-    if (to >= queue.length && queue.length > 0) queue.push(...await fetchAfter(queue.at(-1).id));
-    if (to >= queue.length) [queue, to] = [await fetchAfter(0), 0];
-    position = Math.max(to, 0);
+  function show(found, next) {
+    if (found !== id) {
+      if (id) saver.reset();
+      changed = false;
+      address = found ? `#/review/${found}` : '#/review';
+      history.replaceState(null, '', address); // so that Back from a customer returns to this very review
+      guard(last?.verb);
+    } else if (state?.review && next.review && next.review.version !== state.review.version) {
+      changed = true;
+      guard('confirm', 'reject');
+    }
+    [id, state] = [found, next];
   }
 
-  const step = (by) => exclusively(() => move(position + by));
-  const decide = (verb, done) => exclusively(async () => {
-    const { id, a } = queue[position];
-    const failed = await post(`reviews/${id}/${verb}`).then(() => null, (refusal) => refusal);
-    toast(failed?.message ?? `${done}: ${fullName(a.summary)}`);
-    if (failed && failed.status !== 404) return;
-    queue.splice(position, 1);
-    await move(position);
-  });
-  const confirm = () => decide('confirm', 'Confirmed');
-  const reject = () => decide('reject', 'Rejected');
+  const deal = () => post('reviews/deal', { tab, after: id ?? '0' });
+  const refresh = () => load(() => (state ? id : linked) ?? deal());
+
+  function move(find) {
+    if (moving || saver.busy) return;
+    moving = true;
+    load(find);
+  }
+
+  const onward = () => move(() => { if (id && trail.at(-1) !== id) trail.push(id); return deal(); });
+  const back = () => trail.length > 0 && move(() => trail.pop());
+
+  const mayAnswer = (verb) => may('reviewer') && state?.review && !moving && !saver.busy && !guarded.includes(verb);
+
+  async function decide(verb) {
+    if (!mayAnswer(verb)) return;
+    [asked, askedAt] = [asked + 1, Infinity]; // a refresh that is on its way is out of date
+    const answer = await saver.save(`reviews/${id}/${verb}`, { version: state.review.version });
+    if (!answer) {
+      refresh();
+      return;
+    }
+    [last, state] = [{ verb, answer }, { ...state, review: null, answer }];
+    onward();
+  }
+
+  const reopen = (answer) => () => { last = null; move(() => answer.id); };
+  const outcome = (answer) => [h('b', `${kinds[answer.kind][0]}: `), customerLinks(answer.customers)];
 
   const verdict = () => h('section.card.verdict',
-    h('button.confirm', { onclick: confirm }, icon('check'), 'Confirm', h('kbd', 'C')),
-    h('button.reject', { onclick: reject }, icon('cross'), 'Reject', h('kbd', 'R')),
-    h('p.muted', 'Confirm if this is one person. Rejecting undoes the merge, and keeps the two apart for good.'));
+    saver.noteField(),
+    saver.button('confirm', () => decide('confirm'), [icon('check'), 'Confirm', h('kbd', 'C')], !mayAnswer('confirm')),
+    saver.button('reject', () => decide('reject'), [icon('cross'), 'Reject', h('kbd', 'R')], !mayAnswer('reject')),
+    h('p.muted', 'Confirm if this is one person. Reject parts the left from the right, and keeps them apart. Either can be undone.'));
+
+  const open = (r) => h('div.review', { 'data-key': id }, comparison(r), h('div.stack',
+    may('reviewer') && verdict(),
+    evidenceCard('Why it is in the queue', r, 'Figures at the time of the merge',
+      h('p.muted', 'Merged into ', h('a', { href: `#/customers/${r.customer_id}` }, `customer ${r.customer_id}`), ` on ${moment(r.at)}`))));
+
+  const answered = (answer) => h('section.card.answered', { 'data-key': id },
+    h('div', h('h2', `Review ${id} has been answered`), h('p', outcome(answer)), h('p.muted', signature(answer)), answer.note && h('blockquote', answer.note)),
+    answer.in_force && saver.undoControl(answer.id, reopen(answer)));
+
+  function body(waiting) {
+    if (state.review) return open(state.review);
+    if (state.answer && !state.answer.undone) return answered(state.answer);
+    if (id) return empty('check', `Review ${id} needs no answer`, 'Its people are no longer one customer, or there is no such review.');
+    return empty('check', 'Nothing to review', waiting > 0 ? 'Other reviewers have the merges that are waiting.' : 'Doubtful merges will appear here.');
+  }
+
+  const warning = (text) => h('section.notice.warn', { role: 'status' }, icon('alert'), h('div', text));
 
   function view(status) {
     const waiting = status.identity?.reviews;
-    if (queue?.length === 0 && waiting !== counted) step(0);
-    counted = waiting;
-    const current = queue?.[position];
+    if (Date.now() - askedAt > refreshEvery && !saver.busy) refresh();
+    const recent = last && String(last.answer.id) !== id && last.answer;
     return [
-      heading('Review', `Merges made on weak evidence.${waiting > 0 ? ` ${plural(waiting, 'merge')} waiting.` : ''}`, current && [
-        h('button', { onclick: () => step(-1), disabled: position === 0 }, 'Previous', h('kbd', 'K')),
-        h('button', { onclick: () => step(1) }, 'Skip', h('kbd', 'J')),
-      ]),
-      failure(error),
-      current
-        ? h('div.review', { 'data-key': current.id }, comparison(current), h('div.stack', verdict(), evidence(current)))
-        : queue && !error && empty('check', 'Nothing to review', 'Doubtful merges will appear here.'),
+      heading('Review', `Merges made on weak evidence.${waiting > 0 ? ` ${plural(waiting, 'merge')} waiting.` : ''}`,
+        h('div.recent', recent && [h('p', outcome(recent)), saver.undoControl(recent.id, reopen(recent))]),
+        h('a.button', { href: '#/review/answered' }, 'Answered'),
+        h('button', { onclick: back, disabled: trail.length === 0 }, 'Previous', h('kbd', 'K')),
+        h('button.skip', { onclick: onward, disabled: !id }, state?.review ? 'Skip' : 'Next', h('kbd', 'J'))),
+      saver.status(),
+      h('div.problems', failure(error),
+        state?.review && changed && warning('The records changed while this was open. This is how they are now.'),
+        state?.taken && warning('Somebody else has this review open. The first answer counts.')),
+      state && body(waiting),
     ];
   }
 
-  exclusively(async () => { queue = await fetchAfter(/^[1-9]\d*$/.test(wanted) ? BigInt(wanted) - 1n : 0); });
-  const keys = { c: confirm, r: reject, j: () => step(1), arrowright: () => step(1), k: () => step(-1), arrowleft: () => step(-1) };
+  refresh();
+  const keys = { c: () => decide('confirm'), r: () => decide('reject'), j: onward, arrowright: onward, k: back, arrowleft: back };
   return {
     view,
     onkey({ key, repeat }) {
-      const action = queue?.[position] && keys[key.toLowerCase()];
+      const action = keys[key.toLowerCase()];
       if (action && !repeat) action(); // a key that is held down must not answer what nobody has seen
       return action;
     },
   };
 }
 
-const fields = [
-  ['First name', 'first_name'], ['Last name', 'last_name'], ['Born', 'birth_date'], ['Gender', 'gender'], ['E-mail', 'email'],
-  ['Phone', 'phone'], ['Street', 'street'], ['Postal code', 'postal_code'], ['City', 'city'], ['LDE id', 'lde_id'],
-];
-
-/** Returns every value that a side has had in a field, newest first. */
-const valuesOf = (side, field) => [...new Set(side.appearances.map((appearance) => appearance[field]).filter(Boolean))];
-
-function comparison({ a, b }) {
-  const row = ([label, field]) => {
-    const [left, right] = [valuesOf(a, field), valuesOf(b, field)];
-    const same = left.some((value) => right.includes(value));
-    const [kind, sign] = same ? ['good', '='] : left.length > 0 && right.length > 0 ? ['warn', '≠'] : ['plain', ''];
-    const cell = (own, other) => h('td', own.length > 0 ? own.map((value) => h('div', marked(value, other))) : h('span.faint', '–'));
-    return left.length + right.length > 0 && h(`tr.${kind}`, h('th', label), cell(left, right), h('td.sign', h('span', sign)), cell(right, left));
-  };
-  const head = ({ summary, appearances }) => h('th', h('div.person', avatar(summary), h('div', fullName(summary), h('p.muted', plural(appearances.length, 'appearance')))));
-  const order = ([id, roles]) => h('div', id, h('span.muted', roles[0].ordered_at && ` · ${day(roles[0].ordered_at)}`, ` · ${roles.map((one) => one.role).join(', ')}`));
-  const orders = ({ appearances }) => h('td', [...Map.groupBy(appearances, (one) => one.order_id)].slice(0, 5).map(order));
-  return card(null, h('table.comparison',
-    h('thead', h('tr', h('td'), head(a), h('td.sign'), head(b))),
-    h('tbody', fields.map(row), h('tr', h('th', 'Latest orders'), orders(a), h('td.sign'), orders(b)))));
-}
-
-/** Marks the letters in which a value differs from the other side's likest, or all of it if none is much alike. */
-function marked(value, others) {
-  if (others.length === 0 || others.includes(value)) return value;
-  const letters = [...value];
-  const kept = others.map((other) => shared(letters, [...other])).reduce((x, y) => (y.size > x.size ? y : x));
-  if (kept.size < letters.length * 0.6) return h('mark', value);
-  const runs = [];
-  letters.forEach((letter, i) => {
-    if (runs.at(-1)?.kept === kept.has(i)) runs.at(-1).text += letter;
-    else runs.push({ kept: kept.has(i), text: letter });
-  });
-  return runs.map((run) => (run.kept ? run.text : h('mark', run.text)));
-}
-
-/** Returns the positions in a of a longest subsequence that it has in common with b. */
-function shared(a, b) {
-  const longest = Array.from({ length: a.length + 1 }, () => new Uint16Array(b.length + 1));
-  for (let i = a.length - 1; i >= 0; i--) {
-    for (let j = b.length - 1; j >= 0; j--) {
-      longest[i][j] = a[i] === b[j] ? longest[i + 1][j + 1] + 1 : Math.max(longest[i + 1][j], longest[i][j + 1]);
-    }
+/** Returns the review's id as text, its state, and an error if either could not be had. */
+async function fetchState(find) {
+  try {
+    const id = String(await find());
+    return id === '0' ? [null, {}] : [id, await post(`reviews/${id}/open`, { tab })];
+  } catch (error) {
+    return [null, null, error];
   }
-  const positions = new Set();
-  for (let i = 0, j = 0; i < a.length && j < b.length;) {
-    if (a[i] === b[j]) positions.add(i);
-    if (a[i] === b[j] || longest[i + 1][j + 1] === longest[i][j]) [i, j] = [i + 1, j + 1];
-    else if (longest[i + 1][j] >= longest[i][j + 1]) i++;
-    else j++;
-  }
-  return positions;
-}
-
-function evidence({ score, reasons, customer_id: customer, at }) {
-  const most = Math.max(1, ...reasons.map((reason) => Math.abs(reason.bits)));
-  const bar = (bits) => {
-    const length = Math.max(1, (Math.abs(bits) / most) * 40);
-    return s('svg', { viewBox: '0 0 80 14', 'aria-hidden': 'true' },
-      s('rect', { x: bits < 0 ? 40 - length : 40, y: 3, width: length, height: 8, rx: 2 }), s('line', { x1: 40, x2: 40, y2: 14 }));
-  };
-  return h('section.card.evidence',
-    h('h2', 'Evidence', h('span.muted', `${signed(score)} bits`)),
-    h('ul', reasons.map(({ field, finding, bits }) => h(`li.${bits < 0 ? 'bad' : 'good'}`, h('div', field, h('p.muted', finding)), bar(bits), h('b', signed(bits))))),
-    h('p.muted', 'Merged into ', h('a', { href: `#/customers/${customer}` }, `customer ${customer}`), ` on ${moment(at)}`));
 }

@@ -1,10 +1,9 @@
 // The Customers page: a search box and its results.
 
 import { get } from './api.js';
-import { avatar } from './customers.js';
 import { h } from './dom.js';
 import { count, fullName, plural } from './format.js';
-import { card, empty, failure, heading, icon, table } from './widgets.js';
+import { avatar, card, empty, failure, heading, icon, table } from './widgets.js';
 
 // These outlive the page, so that Back finds the same results. A query is personal data, so it stays out of the address.
 let query = '';

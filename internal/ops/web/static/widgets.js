@@ -14,6 +14,7 @@ export const outlines = {
   waves: 'M3 7c6-4 12 4 18 0M3 12c6-4 12 4 18 0M3 17c6-4 12 4 18 0',
   check: 'M5 12.5l4.5 4.5L19 7.5',
   cross: 'M6 6l12 12M18 6L6 18',
+  tilde: 'M4 14c3-7 6-4 8-2s5 5 8-2',
   alert: 'M12 4L2.5 20h19zM12 10v4.5M12 17.2v.1',
   copy: 'M9 9h11v11H9zM5 15H4V4h11v1',
   search: 'M10.5 17a6.5 6.5 0 1 0 0-13 6.5 6.5 0 0 0 0 13M15.5 15.5L20 20',
@@ -45,6 +46,8 @@ export const prose = (text) => text.split('`').map((part, i) => (i % 2 ? h('code
 export const table = (headings, rows) => h('div.scroll', h('table',
   h('thead', h('tr', headings.map((text) => (text.startsWith('>') ? h('th.figure', text.slice(1)) : h('th', text))))),
   h('tbody', rows)));
+
+export const avatar = (person) => h('span.avatar', { 'aria-hidden': 'true' }, [person.first_name, person.last_name].map((name) => [...name][0]));
 
 export const json = (value) => h('pre.json', JSON.stringify(value, null, 2));
 

@@ -1,0 +1,149 @@
+package identity
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"slices"
+	"time"
+
+	"github.com/tailrace/tailrace/internal/lib/pgdb"
+	"github.com/tailrace/tailrace/processors/identity/match"
+	"github.com/tailrace/tailrace/sinks/analytics"
+)
+
+// An answer has two halves. Its effect is a confirmed row of identity_reviews, or rows of identity_rejections,
+// which Stage2 obeys. Its record is a row of identity_decisions in the history of each profile that it concerns.
+
+// Answer is what a person has decided: an answer to a review, under the review's id, or a merge or split by hand.
+type Answer struct {
+	ID   int64 `json:"id"`
+	Kind Kind  `json:"kind"`
+	Signature
+	// InForce says that the answer still applies, and so can be undone. It
+	// does not if it was undone or overruled, or if its people were renamed or erased.
+	InForce bool       `json:"in_force"`
+	Undone  *Signature `json:"undone,omitempty"`
+	// Customers are those that it concerns, as they are now.
+	Customers []analytics.Customer `json:"customers"`
+}
+
+// Signature says who decided something, when and why. By is empty for an answer from before authors were recorded.
+type Signature struct {
+	At   time.Time `json:"at"`
+	By   string    `json:"by,omitempty"`
+	Note string    `json:"note,omitempty"`
+}
+
+// answerEntry is an answer on its way into the history.
+type answerEntry struct {
+	id   int64
+	kind Kind
+	link match.Link
+	undo undoState
+}
+
+// record adds the change to the history of each profile that it has left.
+func (ch *change) record(by, note string) {
+	entry := &ch.entry
+	var numbers []int64
+	for _, p := range ch.profiles {
+		entry.undo.Before = append(entry.undo.Before, p.customer)
+		if ch.results == nil {
+			numbers = append(numbers, p.ID)
+		}
+	}
+	for _, p := range ch.results {
+		numbers, entry.undo.After = append(numbers, p.ID), append(entry.undo.After, p.customer)
+	}
+	ch.tx.Queue(`
+		INSERT INTO identity_decisions (profile, made, kind, link, answer, author, note, undo) SELECT unnest($1::bigint[]), $2, $3, $4, $5, $6, $7, $8`,
+		numbers, ch.readAt, string(entry.kind), encodeLink(entry.link), entry.id, by, note, entry.undo)
+}
+
+// eraseNotes removes the notes about people whose last row the source has deleted. A note on
+// two customers goes when either does. It must come before the history of emptied profiles is deleted.
+func (o *outcome) eraseNotes(tx *storeTx) {
+	var erased []int64
+	for number, p := range o.evaluated {
+		inSource := slices.ContainsFunc(o.absent[number], func(a *absence) bool { return !a.deletedAt.Valid })
+		rejoined := p.membersMoved || cmp.Or(o.successors[number], number) != number
+		if len(p.Records) == 0 && !inSource && !rejoined {
+			erased = append(erased, number)
+		}
+	}
+	if len(erased) > 0 {
+		tx.Queue(`
+			UPDATE identity_decisions SET note = '' WHERE note <> ''
+			AND answer = ANY(ARRAY(SELECT answer FROM identity_decisions WHERE profile = ANY($1) AND answer IS NOT NULL))`, erased)
+	}
+}
+
+// answerInForce is the condition that the answer with an id still has its effect.
+func answerInForce(id string) string {
+	return `(EXISTS (SELECT FROM identity_reviews WHERE id = ` + id + ` AND confirmed OFFSET 0)
+		OR (SELECT count(DISTINCT side_a) = 2 FROM identity_rejections WHERE review = ` + id + `))`
+}
+
+// Answered returns up to limit of the answers and corrections whose ids are above after, those given or undone last first.
+func (s Reviews) Answered(ctx context.Context, after int64, limit int) (answers []Answer, err error) {
+	err = s.read(ctx, func(tx *storeTx) error {
+		var ids []int64
+		pgdb.Scan(tx.Queue(`
+			SELECT ARRAY(SELECT answer FROM identity_decisions WHERE answer > $1 GROUP BY answer ORDER BY max(made) DESC, answer DESC LIMIT $2)`, after, limit), &ids)
+		if err := tx.flush(ctx); err != nil {
+			return err
+		}
+		answers, err = tx.readAnswers(ctx, ids)
+		return err
+	})
+	return answers, err
+}
+
+// readAnswers returns the latest answer under each of the ids that has one, in the order of the ids.
+func (tx *storeTx) readAnswers(ctx context.Context, ids []int64) ([]Answer, error) {
+	var (
+		row     Answer
+		summary string
+	)
+	byID := map[int64]*Answer{}
+	query := tx.Queue(`
+		SELECT answer, kind, made, author, note, `+answerInForce("d.answer")+`, (SELECT summary FROM identity_profiles WHERE profile = d.profile)
+		FROM identity_decisions d WHERE answer = ANY($1) ORDER BY made, id`, ids)
+	pgdb.Each(query, []any{&row.ID, &row.Kind, &row.At, &row.By, &row.Note, &row.InForce, &summary}, func() error {
+		answer, signature := byID[row.ID], row.Signature
+		switch {
+		case row.Kind == Undone && answer == nil:
+			return nil
+		case row.Kind == Undone:
+			answer.Undone = &signature
+		case answer == nil || !answer.At.Equal(row.At):
+			answer = &Answer{ID: row.ID, Kind: row.Kind, Signature: signature, InForce: row.InForce, Customers: []analytics.Customer{}}
+			byID[row.ID] = answer
+		}
+		return answer.addCustomer(summary)
+	})
+	if err := tx.flush(ctx); err != nil {
+		return nil, err
+	}
+	answers := []Answer{}
+	for _, id := range ids {
+		if answer := byID[id]; answer != nil {
+			answers = append(answers, *answer)
+		}
+	}
+	return answers, nil
+}
+
+// addCustomer takes a profile's summary, which is empty while it has no sold order.
+func (a *Answer) addCustomer(summary string) error {
+	if summary == "" {
+		return nil
+	}
+	var customer analytics.Customer
+	err := json.Unmarshal([]byte(summary), &customer)
+	if !slices.ContainsFunc(a.Customers, func(other analytics.Customer) bool { return other.ID == customer.ID }) {
+		a.Customers = append(a.Customers, customer)
+	}
+	return err
+}
