@@ -35,6 +35,8 @@ type Follower struct {
 	// Unfinished, if set, reports whether work that Apply has put off is still to be done.
 	// AwaitFollower waits for that too, and calls it from another goroutine.
 	Unfinished func() bool
+	// Between, if set, is called after each batch, and once a second when idle. behind says that the follower is in a backlog.
+	Between func(ctx context.Context, behind bool)
 }
 
 // Follow applies the stream until ctx ends or the follower must load its cursor again. Call it inside Part.Lead.
@@ -104,7 +106,7 @@ func (f *following) run(ctx context.Context) (err error) {
 		bus: f.stream.Bus, task: f.task, reconnects: reconnects,
 		maxItems: 5000, maxWeight: 8 * humanize.MiByte, prefetch: jetstream.PullMaxBytes(4 * humanize.MiByte),
 		receive: func(msg jetstream.Msg) (entry, int) { return f.receive(ctx, msg) },
-		handle:  f.handle, between: f.between,
+		handle:  f.handle, between: f.between, report: f.Between,
 	}
 	return l.run(ctx, consumer)
 }

@@ -35,6 +35,8 @@ type loop[T any] struct {
 	handle func(context.Context, []T) error
 	// between is called after each batch, and every idleEvery while there is none. idle says that no message has come.
 	between func(ctx context.Context, idle bool) error
+	// report, if set, is called before between. It is told whether the loop is in a backlog: see isBehind.
+	report func(ctx context.Context, behind bool)
 
 	// receiving is set while receive runs, which for a very large event takes longer than idleEvery.
 	receiving atomic.Bool
@@ -71,9 +73,13 @@ func (l *loop[T]) run(ctx context.Context, consumer jetstream.Consumer) error {
 		if l.bus.Reconnects() != l.reconnects {
 			return errStartAgain
 		}
-		if batch = l.take(batch); len(batch) > 0 {
+		var large bool
+		if batch, large = l.take(batch); len(batch) > 0 {
 			err, idle = l.handle(ctx, batch), false
 			clear(batch)
+		}
+		if err == nil && l.report != nil {
+			l.report(ctx, l.isBehind(large))
 		}
 		if err == nil {
 			err = l.between(ctx, idle)
@@ -103,11 +109,21 @@ func (l *loop[T]) put(ctx context.Context, msg jetstream.Msg) {
 }
 
 // take returns the waiting items, and has the next ones collected in spare.
-func (l *loop[T]) take(spare []T) []T {
+func (l *loop[T]) take(spare []T) (batch []T, large bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	batch := l.waiting
+	batch, large = l.waiting, l.halfFull()
 	l.waiting, l.weight = spare[:0], 0
 	wake.Up(l.emptied)
-	return batch
+	return batch, large
+}
+
+// halfFull needs mu.
+func (l *loop[T]) halfFull() bool { return 2*l.weight >= l.maxWeight || 2*len(l.waiting) >= l.maxItems }
+
+// isBehind reports whether a large batch waits, or the remainder of one that was just handled.
+func (l *loop[T]) isBehind(afterLarge bool) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.waiting) > 0 && (afterLarge || l.halfFull())
 }

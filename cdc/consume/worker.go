@@ -8,7 +8,10 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+	"github.com/rs/zerolog"
+	"golang.org/x/sync/errgroup"
 
+	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/internal/lib/clock"
 )
 
@@ -16,6 +19,8 @@ import (
 type Worker struct {
 	// Batch is the most keys that Handle is given. They are distinct and sorted.
 	Batch int
+	// AtOnce is how many calls of Handle may run side by side when more keys wait than one takes. The default is 1.
+	AtOnce int
 	// Handle does the work of those keys that are pending. After a cdc.Permanent error the batch is bisected.
 	Handle func(ctx context.Context, keys []string, letters KeyLetters) error
 	// Pending returns keys that still need handling. They are sent again whenever
@@ -23,10 +28,13 @@ type Worker struct {
 	Pending func(ctx context.Context) ([]string, error)
 	// Park records that a key is no longer pending, because it has become a dead letter.
 	Park func(ctx context.Context, key string) error
+	// Between, if set, is called after each batch, and once a second when idle. behind says that the worker is in a backlog.
+	Between func(ctx context.Context, behind bool)
 }
 
 // Work runs a worker until ctx ends.
 func (q *Queue) Work(ctx context.Context, worker Worker) error {
+	worker.AtOnce = max(worker.AtOnce, 1)
 	task := newTask(q.bus, q.name, q.Name())
 	return task.part.Share(ctx, func(ctx context.Context) error {
 		if err := (&working{Worker: worker, queue: q, task: task}).run(ctx); !errors.Is(err, errStartAgain) {
@@ -44,7 +52,18 @@ type working struct {
 	consumer jetstream.Consumer
 	letters  *letterIndex
 	resent   time.Time
+	backlog  backlog
 }
+
+// backlog is a worker's progress since it fell behind. It is zero while the worker keeps up.
+type backlog struct {
+	done int
+	// logged is when the progress was last logged, or else when the worker fell behind.
+	logged time.Time
+}
+
+// progressEvery paces the log's lines about a backlog.
+const progressEvery = 10 * time.Second
 
 // job is a message with the keys in it.
 type job struct {
@@ -67,12 +86,12 @@ func (w *working) run(ctx context.Context) (err error) {
 	}
 	l := &loop[job]{
 		bus: w.queue.bus, task: w.task, reconnects: reconnects,
-		maxItems: w.Batch, maxWeight: w.Batch, prefetch: jetstream.PullMaxMessages(16),
+		maxItems: w.Batch * w.AtOnce, maxWeight: w.Batch * w.AtOnce, prefetch: jetstream.PullMaxMessages(16),
 		receive: func(msg jetstream.Msg) (job, int) {
 			keys := parseKeys(msg.Data())
 			return job{msg, keys}, len(keys)
 		},
-		handle: w.handle, between: w.between,
+		handle: w.handle, between: w.between, report: w.report,
 	}
 	return l.run(ctx, w.consumer)
 }
@@ -91,28 +110,72 @@ func (w *working) handle(ctx context.Context, jobs []job) error {
 		})
 	})
 
-	var keys []string
-	for _, job := range jobs {
-		keys = append(keys, job.keys...)
+	keys := distinctKeys(jobs)
+	var batches errgroup.Group
+	batches.SetLimit(w.AtOnce)
+	for batch := range slices.Chunk(keys, w.batchSize(len(keys))) {
+		batches.Go(func() error { return w.handleBatch(ctx, batch) })
 	}
-	slices.Sort(keys)
-	keys = slices.Compact(keys)
-	// The last message may have brought a few keys more than Batch. Equal batches avoid a tiny last one.
-	batches := (len(keys) + w.Batch - 1) / w.Batch
-	for batch := range slices.Chunk(keys, max(1, (len(keys)+batches-1)/max(batches, 1))) {
-		try := func(keys []string) error { return w.Handle(ctx, keys, w.letters.beginBatch()) }
-		deadLetter := func(key string, cause error) error { return w.deadLetter(ctx, key, cause) }
-		if err := process(ctx, w.task, batch, try, deadLetter); err != nil {
-			return err
-		}
-		w.task.count(len(batch))
+	if err := batches.Wait(); err != nil {
+		return err
 	}
+	w.backlog.done += len(keys)
 	for _, job := range jobs {
 		if err := job.msg.Ack(); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// batchSize divides keys into equal batches. The last message may have brought a few keys too many, and they should not be a batch alone.
+func (w *working) batchSize(keys int) int {
+	if keys <= w.Batch {
+		return w.Batch
+	}
+	turns := (keys-1)/(w.Batch*w.AtOnce) + 1
+	return (keys-1)/(turns*w.AtOnce) + 1
+}
+
+func (w *working) handleBatch(ctx context.Context, keys []string) error {
+	slices.Sort(keys)
+	try := func(keys []string) error { return w.Handle(ctx, keys, w.letters.beginBatch()) }
+	deadLetter := func(key string, cause error) error { return w.deadLetter(ctx, key, cause) }
+	if err := process(ctx, w.task, keys, try, deadLetter); err != nil {
+		return err
+	}
+	w.task.count(len(keys))
+	return nil
+}
+
+// distinctKeys keeps the order in which the keys were sent, so that neighbours end up in one batch.
+func distinctKeys(jobs []job) (keys []string) {
+	seen := make(map[string]bool, len(jobs)*len(jobs[0].keys))
+	for _, job := range jobs {
+		for _, key := range job.keys {
+			if !seen[key] {
+				seen[key], keys = true, append(keys, key)
+			}
+		}
+	}
+	return keys
+}
+
+func (w *working) report(ctx context.Context, behind bool) {
+	switch {
+	case !behind:
+		w.backlog = backlog{}
+	case w.backlog.logged.IsZero():
+		w.backlog.logged = time.Now()
+	case time.Since(w.backlog.logged) >= progressEvery:
+		w.backlog.logged = time.Now()
+		if info, err := w.consumer.Info(ctx); err == nil {
+			zerolog.Ctx(ctx).Info().Int("keys_done", w.backlog.done).Uint64("keys_queued_at_most", keysPerMessage*stream.Unfinished(info)).Msg("working through a backlog")
+		}
+	}
+	if w.Between != nil {
+		w.Between(ctx, behind)
+	}
 }
 
 func (w *working) deadLetter(ctx context.Context, key string, cause error) error {
@@ -124,7 +187,7 @@ func (w *working) deadLetter(ctx context.Context, key string, cause error) error
 
 // between sends pending keys again once the queue has run dry; before that they may simply be waiting in it.
 func (w *working) between(ctx context.Context, idle bool) error {
-	if time.Since(w.resent) < resendEvery {
+	if behind := !w.backlog.logged.IsZero(); behind || time.Since(w.resent) < resendEvery {
 		return nil
 	}
 	info, err := w.consumer.Info(ctx)

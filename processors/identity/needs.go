@@ -96,6 +96,11 @@ func (r *round) sortProfiles(batch *match.Batch) {
 			batch.Candidates = append(batch.Candidates, p.Profile)
 		}
 	}
+	for _, profiles := range [][]match.Profile{batch.Evaluate, batch.Candidates} {
+		for i := range profiles {
+			profiles[i].Precompute()
+		}
+	}
 }
 
 // awaitStage1 puts off the profiles that are about to lose something which older work of Stage1 may yet bring back.

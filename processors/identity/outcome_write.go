@@ -132,8 +132,10 @@ func (o *outcome) writeTerms(tx *storeTx) {
 	}
 	if len(terms) > 0 {
 		tx.Queue(`
-			INSERT INTO identity_terms AS t SELECT * FROM unnest($1::bigint[], $2::integer[])
-			ON CONFLICT (term) DO UPDATE SET customers = t.customers + excluded.customers`, terms, changes)
+			WITH known AS (
+				UPDATE identity_terms t SET customers = t.customers + n.change FROM unnest($1::bigint[], $2::integer[]) n (term, change)
+				WHERE t.term = ANY($1) AND t.term = n.term RETURNING t.term)
+			INSERT INTO identity_terms SELECT * FROM unnest($1, $2) n (term, change) WHERE term NOT IN (SELECT term FROM known)`, terms, changes)
 	}
 	if len(lowered) > 0 {
 		tx.Queue(`DELETE FROM identity_terms WHERE term = ANY($1) AND customers = 0`, lowered)

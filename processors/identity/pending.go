@@ -72,6 +72,8 @@ type workItem struct {
 	// reason is only for Stage2. leftAt is when the member in question left the profile, if one did.
 	reason reason
 	leftAt pgtype.Timestamptz
+	// group is not stored. In a backlog, keys are announced in its order: see groupOf.
+	group uint32
 }
 
 // reason says what has happened to a profile, and so how much Stage2 has to decide. The numbers are stored.
@@ -207,6 +209,9 @@ func (tx *storeTx) queuePage(stage Stage, after string, size int, keys *[]string
 
 // unannounced returns keys that are pending for a stage although its queue has run dry. There may be more.
 func (s PendingWork) unannounced(ctx context.Context, stage Stage) ([]string, error) {
+	if expected, err := s.expectsMore(ctx, stage); expected || err != nil {
+		return nil, err
+	}
 	for keys, err := range s.pages(ctx, stage, pageSize) {
 		return keys, err
 	}

@@ -3,6 +3,7 @@ package identity
 import (
 	"context"
 	"errors"
+	"runtime"
 	"time"
 
 	"github.com/tailrace/tailrace/cdc"
@@ -18,6 +19,9 @@ const ScannerName = "scanner"
 
 // batchSizes are the most keys that a stage takes into one transaction.
 var batchSizes = map[Stage]int{Stage1: 4000, Stage2: 12000, Analytics: 16000}
+
+// batchesAtOnce lets Stage2 use several cores in a backlog. Rounds that overlap are no different from those of two copies.
+var batchesAtOnce = map[Stage]int{Stage1: 1, Stage2: min(runtime.GOMAXPROCS(0), 3)}
 
 const (
 	// pageSize bounds the keys held in memory when all pending work is announced.
@@ -98,7 +102,8 @@ func (p *Pipeline) Scan(ctx context.Context, bus *stream.Bus) error {
 		if remapped {
 			logUnannounced(ctx, errors.Join(p.Pending.announceAll(ctx, bus, Stage1), p.Pending.announceAll(ctx, bus, Analytics)))
 		}
-		return consume.Follow(ctx, bus.Stream(p.source.Name), consume.Follower{Name: ScannerName, From: cursor, Apply: apply})
+		more := &expectation{database: p.database, stage: Stage1}
+		return consume.Follow(ctx, bus.Stream(p.source.Name), consume.Follower{Name: ScannerName, From: cursor, Apply: apply, Between: more.set})
 	})
 }
 
@@ -108,8 +113,9 @@ func (p *Pipeline) Work(ctx context.Context, bus *stream.Bus, stage Stage) error
 	if stage == Analytics {
 		return consume.QueueOf(bus, stage.String()).Work(ctx, p.analyticsWorker(bus))
 	}
+	gathered := p.newGatherer(bus, stage)
 	return consume.QueueOf(bus, stage.String()).Work(ctx, consume.Worker{
-		Batch: batchSizes[stage],
+		Batch: batchSizes[stage], AtOnce: batchesAtOnce[stage], Between: gathered.between,
 		Handle: func(ctx context.Context, keys []string, letters consume.KeyLetters) error {
 			work, err := p.handle(ctx, stage, keys)
 			if err == nil {
@@ -118,7 +124,7 @@ func (p *Pipeline) Work(ctx context.Context, bus *stream.Bus, stage Stage) error
 			if err == nil && stage == Stage2 && p.stage2.withdrew.Swap(false) {
 				err = p.stage2.reportMassWithdrawal(ctx, bus)
 			}
-			logUnannounced(ctx, announce(ctx, bus, work))
+			logUnannounced(ctx, announce(ctx, bus, gathered.keep(work, len(keys))))
 			return err
 		},
 		Pending: func(ctx context.Context) ([]string, error) {

@@ -227,7 +227,9 @@ func (b *stage1Batch) collect(change *orderChange) {
 	for i := range change.added {
 		m := &change.added[i]
 		b.insert = append(b.insert, m.member)
-		b.work = append(b.work, workItem{origin: change.from, stage: Stage2, key: profileKey(m.profile), cause: change.id, reason: why, leftAt: m.leftAt})
+		b.work = append(b.work, workItem{
+			origin: change.from, stage: Stage2, key: profileKey(m.profile), cause: change.id, reason: why, leftAt: m.leftAt, group: groupOf(m.decoded().Birth),
+		})
 	}
 	for _, c := range change.changed {
 		b.insert, b.delete, b.changed = append(b.insert, c.after), append(b.delete, c.before.member), append(b.changed, c)
