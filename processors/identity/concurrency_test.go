@@ -155,6 +155,8 @@ func TestAFrozenCopyOverwritesNothing(t *testing.T) {
 
 func TestWaitingIgnoresLaterTraffic(t *testing.T) {
 	r := newRig(t, "")
+	_, err := r.handle(r.ctx, Analytics, []string{tablesKey}) // creating them later would make everything pending again
+	require.NoError(t, err)
 	r.sell(1, jan)
 	r.scan(2)
 	var moment time.Time
