@@ -3,7 +3,9 @@ package main
 import (
 	"context"
 	"slices"
+	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"github.com/spf13/cobra"
 
 	"github.com/tailrace/tailrace/cdc/capture"
@@ -11,6 +13,7 @@ import (
 	"github.com/tailrace/tailrace/cdc/postgres"
 	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/config"
+	"github.com/tailrace/tailrace/internal/lib/clock"
 	"github.com/tailrace/tailrace/internal/ops/broker"
 	"github.com/tailrace/tailrace/internal/ops/ownership"
 	"github.com/tailrace/tailrace/internal/ops/repair"
@@ -120,9 +123,23 @@ func (a *app) sourceAction(do func(context.Context, repair.Kit, *config.Source) 
 func (a *app) repairKit(ctx context.Context) (repair.Kit, error) {
 	kit, err := a.unverifiedKit(ctx)
 	if err == nil {
-		err = a.owner.Verify(ctx)
+		err = a.retryOnReconnect(ctx, func() error { return a.owner.Verify(ctx) })
 	}
 	return kit, err
+}
+
+// retryOnReconnect repeats a step that failed because the connection to NATS broke. That happens to any
+// command that serves the embedded NATS at the moment when `run` starts and takes it over.
+func (a *app) retryOnReconnect(ctx context.Context, step func() error) error {
+	_, err := backoff.Retry(ctx, func() (struct{}, error) {
+		reconnects, connected := a.bus.Reconnects(), a.bus.Connected()
+		err := step()
+		if connected && a.bus.Connected() && a.bus.Reconnects() == reconnects {
+			err = backoff.Permanent(err)
+		}
+		return struct{}{}, err
+	}, backoff.WithBackOff(clock.RetryPauses()), backoff.WithMaxElapsedTime(30*time.Second))
+	return err
 }
 
 func (a *app) unverifiedKit(ctx context.Context) (repair.Kit, error) {

@@ -30,13 +30,16 @@ from the present and reads all tables. If capture is down, the request waits for
 		Args: cobra.ExactArgs(1),
 		RunE: a.sourceAction(func(ctx context.Context, kit repair.Kit, source *config.Source) error {
 			tables, err := findTables(source, typed)
-			if err == nil {
-				err = consent.apply(ctx, a.owner, source.Name)
-			}
 			if err != nil {
 				return err
 			}
-			if err := a.requestSnapshot(ctx, kit.Bus, source, tables, resync); err != nil {
+			err = a.retryOnReconnect(ctx, func() error {
+				if err := consent.apply(ctx, a.owner, source.Name); err != nil {
+					return err
+				}
+				return a.requestSnapshot(ctx, kit.Bus, source, tables, resync)
+			})
+			if err != nil {
 				return err
 			}
 			if noWait {

@@ -30,6 +30,7 @@ func (k Kit) AwaitSnapshot(ctx context.Context, source string, progress func(str
 	for worked := time.Now(); ; {
 		report, up, err := k.Bus.Parts.Leader(ctx, stream.CapturePart(source))
 		switch {
+		case err != nil && time.Since(worked) < patience: // NATS may be passing from this command to `run`
 		case err != nil:
 			return err
 		case !up:
