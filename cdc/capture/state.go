@@ -22,11 +22,16 @@ type streamState struct {
 	// StartedAfter is the stream's last sequence when the attempt that wrote the checkpoint started.
 	// That attempt has dealt with any messages that were missing up to there.
 	StartedAfter uint64 `json:"settled,omitempty"`
+	// Repairs counts the gaps that were repaired. A restored server uses its transaction ids again,
+	// so each repair moves the steps in positions up by stepsPerRepair, which keeps positions unique.
+	Repairs uint64 `json:"repairs,omitempty"`
 
 	tables tableList
 	// fullList is the last checkpoint that listed every table.
 	fullList fullList
 }
+
+const stepsPerRepair = 1_000_000_000
 
 // txRecord is a Transaction as a checkpoint stores it.
 type txRecord struct {

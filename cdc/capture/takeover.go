@@ -65,6 +65,7 @@ func (a *attempt) writeAfter(ctx context.Context, end *streamEnd, repair bool) (
 		log.Warn().Msg("starting afresh after a gap: every table is read again")
 		// Whichever checkpoint a crash leaves last, it must not offer the old position again.
 		end.state.LogPosition, end.state.LastChange, end.state.LastTx = "", cdc.Position{}, txRecord{}
+		end.state.Repairs++
 	case end.outOfOrder:
 		// The misplaced messages stay. If they were deleted, a follower that had
 		// applied them would skip that many of the changes that are read again.

@@ -135,7 +135,7 @@ func (w *Writer) Begin(tx Transaction) error {
 	w.tx = openTransaction{
 		open: true, repeated: last.ID == tx.ID && last.Whole,
 		record:     txRecord{ID: tx.ID, CommittedMs: tx.Committed.UnixMilli(), Fingerprint: tx.Fingerprint},
-		provenance: provenance{at: cdc.Position{Tx: tx.ID}, tx: tx.label(), committedMs: tx.Committed.UnixMilli()},
+		provenance: provenance{at: cdc.Position{Tx: tx.ID, Step: w.state.Repairs * stepsPerRepair}, tx: tx.label(), committedMs: tx.Committed.UnixMilli()},
 	}
 	return nil
 }

@@ -22,10 +22,7 @@ func TestResetUnderARunningReader(t *testing.T) {
 				"INSERT INTO filler VALUES (REPEAT('x', 100000)); FLUSH BINARY LOGS",
 			} {
 				db := testkit.NewDB(t, server, simpleTable, "CREATE TABLE filler (v mediumtext)")
-				reset := "RESET MASTER"
-				if !server.MariaDB && db.String("SELECT LEFT(@@version, 3)") != "8.0" {
-					reset = "RESET BINARY LOGS AND GTIDS"
-				}
+				reset := resetStatement(db)
 				db.Exec(reset)
 				p := newPipe(t, db.URL, "t").start().sync()
 				db.Exec("INSERT INTO t VALUES (1, 0)")
@@ -36,6 +33,29 @@ func TestResetUnderARunningReader(t *testing.T) {
 			}
 		})
 	}
+}
+
+// A consumer that remembers positions would take a repeated one for a change that it has already had.
+func TestPositionsStayUniqueWhenARestoredServerReusesItsIDs(t *testing.T) {
+	t.Parallel()
+	db := privateDB(t)
+	db.Exec(resetStatement(db))
+	p := newPipe(t, db.URL, "t").start().sync()
+	db.Exec("INSERT INTO t VALUES (1, 0)")
+	p.sync()
+	db.Exec(resetStatement(db))
+	p.repair("").sync()
+	db.Exec("INSERT INTO t VALUES (2, 0)")
+	assert.Equal(t, []string{"c1", "t", "r1", "c2"}, p.changes())
+	events := p.events()
+	assert.NotEqual(t, events[0].Position, events[len(events)-1].Position)
+}
+
+func resetStatement(db *testkit.DB) string {
+	if db.Server.MariaDB || db.String("SELECT LEFT(@@version, 3)") == "8.0" {
+		return "RESET MASTER"
+	}
+	return "RESET BINARY LOGS AND GTIDS"
 }
 
 func TestRotatingAndPurgingUnderARunningReaderIsNoGap(t *testing.T) {
