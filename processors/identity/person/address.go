@@ -2,7 +2,6 @@ package person
 
 import (
 	"strings"
-	"unicode"
 )
 
 // postalCode writes five digits the Polish way, 00-950.
@@ -11,7 +10,7 @@ func postalCode(text string) string {
 	switch {
 	case isPlaceholder(words(text)):
 		return ""
-	case len(code) == 5 && keepOnly(code, unicode.IsDigit) == code:
+	case len(code) == 5 && strings.Trim(code, "0123456789") == "":
 		return code[:2] + "-" + code[2:]
 	}
 	return code
