@@ -64,6 +64,8 @@ func givenNames(text string, gender Gender) (display, first, middle string) {
 	return display, first, middle
 }
 
+var spacedHyphens = strings.NewReplacer(" - ", "-", " -", "-", "- ", "-")
+
 // surname gives the text to show, and a key without particles such as "van" and with masculine endings.
 func surname(text string) (display, key string) {
 	key = words(text)
@@ -82,7 +84,7 @@ func surname(text string) (display, key string) {
 	if len(parts) > 0 {
 		key = strings.Join(parts, " ")
 	}
-	return properCase(strings.NewReplacer(" - ", "-", " -", "-", "- ", "-").Replace(text)), key
+	return properCase(spacedHyphens.Replace(text)), key
 }
 
 // Masculine gives the form of a folded surname that a family shares: kowalski for kowalska.

@@ -1,6 +1,7 @@
 package person
 
 import (
+	"bytes"
 	"cmp"
 	"strings"
 	"unicode"
@@ -17,7 +18,27 @@ const maxFieldBytes = 200
 func tidy(text string) string {
 	text = strings.TrimSpace(text)
 	text = text[:min(len(text), maxFieldBytes)]
-	text = norm.NFKC.String(strings.Map(func(r rune) rune {
+	if !isOrdinary(text) {
+		text = simplifyCharacters(text)
+	}
+	if strings.Contains(text, "  ") {
+		text = strings.Join(strings.Fields(text), " ")
+	}
+	return strings.TrimSpace(text)
+}
+
+// isOrdinary reports whether text has only visible ASCII, spaces and Polish letters, which simplifyCharacters leaves as they are.
+func isOrdinary(text string) bool {
+	for _, r := range text {
+		if (r < ' ' || r > '~') && !strings.ContainsRune("łóśżńęąźćŁÓŚŻŃĘĄŹĆ", r) {
+			return false
+		}
+	}
+	return true
+}
+
+func simplifyCharacters(text string) string {
+	return norm.NFKC.String(strings.Map(func(r rune) rune {
 		switch {
 		case r >= ' ' && r <= '~':
 			return r
@@ -28,10 +49,6 @@ func tidy(text string) string {
 		}
 		return cmp.Or(spacingMarks[r], r)
 	}, text))
-	if strings.Contains(text, "  ") {
-		text = strings.Join(strings.Fields(text), " ")
-	}
-	return strings.TrimSpace(text)
 }
 
 // spacingMarks maps marks that were typed as characters of their own to what was meant. NFKC would put a space before each.
@@ -91,6 +108,34 @@ func IsAlphabetic(key string) bool {
 // An apostrophe does not end a word: O'Brien is also written OBrien.
 // Cyrillic is spelled in Latin letters. Other scripts are not, since many Chinese names share one Latin spelling.
 func words(text string) string {
+	var buffer [64]byte
+	key := buffer[:0]
+	for _, r := range text {
+		if int(r) >= len(latinKeys) {
+			return anyWords(text)
+		}
+		if letters := latinKeys[r]; letters != " " || len(key) > 0 && key[len(key)-1] != ' ' {
+			key = append(key, letters...)
+		}
+	}
+	if key = bytes.TrimSuffix(key, []byte(" ")); string(key) == text {
+		return text
+	}
+	return string(key)
+}
+
+// latinKeys holds what anyWords makes of each character up to the end of Latin Extended-A, when it stands inside a word.
+// Looking that up is several times as fast.
+var latinKeys = func() (keys [0x180]string) {
+	for r := range rune(len(keys)) {
+		key := anyWords("a" + string(r) + "a")
+		keys[r] = key[1 : len(key)-1]
+	}
+	return keys
+}()
+
+// anyWords is words for text in any script.
+func anyWords(text string) string {
 	if strings.ContainsFunc(text, isCyrillic) {
 		text = unidecode.Unidecode(text)
 	}
