@@ -3,6 +3,11 @@ package match
 import (
 	"cmp"
 	"slices"
+	"strings"
+	"sync/atomic"
+
+	"github.com/tailrace/tailrace/internal/lib/parallel"
+	"github.com/tailrace/tailrace/processors/identity/person"
 )
 
 // group is some records that are taken to be one person: a customer, a unit of one (see units.go), or several that have
@@ -16,6 +21,7 @@ type group struct {
 	links      []Link
 	wouldSplit bool // a refresh would split it
 	abridged   bool // see Profile.Abridged
+	paired     bool // it is in some pair
 
 	values *groupValues // built when first compared
 	into   *group       // the group that has absorbed this one, if any
@@ -31,13 +37,6 @@ func (g *group) root() *group {
 		g = g.into
 	}
 	return g
-}
-
-// pair is two groups worth comparing.
-type pair struct {
-	a, b       *group
-	size       int // how many records they had when last compared; 0 before that
-	comparison *comparison
 }
 
 // matcher compares and joins groups.
@@ -66,27 +65,26 @@ func (m *matcher) scorePair(p *pair) {
 
 // cluster joins the pairs that reach the threshold, the highest score first, and returns the groups that remain. A pair is
 // scored again once either side has grown. So if A resembles B and B resembles C, C joins only if it resembles A and B
-// together. join does the joining, and may refuse.
+// together. join does the joining, and may refuse. It is called for several pairs at once, if they have no group in common.
 func (m *matcher) cluster(groups []*group, threshold float64, join func(*pair) bool) []*group {
 	const maxRounds = 4
 	pairs := m.pairs(groups)
-	for range maxRounds {
-		for i := range pairs {
-			m.scorePair(&pairs[i])
+	// The values are collected first, so that the comparisons only read them.
+	parallel.For(len(groups), func(i int) {
+		if groups[i].paired {
+			m.valuesOf(groups[i])
 		}
-		slices.SortStableFunc(pairs, func(p, q pair) int { return cmp.Compare(q.comparison.score, p.comparison.score) })
-		joined := false
-		for i := range pairs {
-			p := &pairs[i]
-			if !p.comparison.reaches(threshold) {
-				break
+	})
+	for round := 0; round < maxRounds && len(pairs) > 0; round++ {
+		parallel.For(len(pairs), func(i int) { m.scorePair(&pairs[i]) })
+		var joined atomic.Bool
+		lists := independentLists(pairs, len(groups), threshold)
+		parallel.For(len(lists), func(i int) {
+			if m.joinBestFirst(lists[i], threshold, join) {
+				joined.Store(true)
 			}
-			if p.a.root() != p.b.root() {
-				m.scorePair(p)
-				joined = p.comparison.reaches(threshold) && join(p) || joined
-			}
-		}
-		if !joined {
+		})
+		if !joined.Load() {
 			break
 		}
 		pairs = distinct(pairs)
@@ -94,70 +92,23 @@ func (m *matcher) cluster(groups []*group, threshold float64, join func(*pair) b
 	return slices.DeleteFunc(slices.Clone(groups), func(g *group) bool { return g.into != nil })
 }
 
+// joinBestFirst reports whether it joined any of the pairs.
+func (m *matcher) joinBestFirst(pairs []*pair, threshold float64, join func(*pair) bool) (joined bool) {
+	slices.SortStableFunc(pairs, func(p, q *pair) int { return cmp.Compare(q.comparison.score, p.comparison.score) })
+	for _, p := range pairs {
+		if p.a.root() != p.b.root() {
+			m.scorePair(p)
+			joined = p.comparison.reaches(threshold) && join(p) || joined
+		}
+	}
+	return joined
+}
+
 func (v *comparison) reaches(threshold float64) bool {
 	if v.override.Bits != 0 {
 		return v.override.Bits > 0
 	}
 	return v.score >= threshold
-}
-
-// pairs lists the pairs to compare: each active group with those that share a key or a confirmation with it.
-func (m *matcher) pairs(groups []*group) []pair {
-	type entry struct {
-		key  Key
-		rank int
-	}
-	var entries []entry
-	for rank, g := range groups {
-		g.rank = rank
-		for _, key := range slices.Concat(g.keys, m.confirmationKeys(g)) {
-			entries = append(entries, entry{key, rank})
-		}
-	}
-	slices.SortFunc(entries, func(a, b entry) int { return cmp.Or(cmp.Compare(a.key, b.key), a.rank-b.rank) })
-	var pairs []pair
-	for i, e := range entries {
-		// If many groups share a key, each is paired only with the next FanOut. Groups are sorted by name and birth date, so those
-		// are the likeliest duplicates.
-		for _, next := range entries[i+1 : min(i+1+FanOut, len(entries))] {
-			if next.key != e.key {
-				break
-			}
-			if a, b := groups[e.rank], groups[next.rank]; a.active || b.active {
-				pairs = append(pairs, pair{a: a, b: b})
-			}
-		}
-	}
-	return distinct(pairs)
-}
-
-// confirmationKeys gives both sides of each confirmation a key in common, so that they are compared.
-func (m *matcher) confirmationKeys(g *group) []Key {
-	if len(m.rulings.all) == 0 {
-		return nil
-	}
-	var keys []Key
-	for _, r := range g.records {
-		for _, s := range m.rulings.sides[r.PersonID] {
-			if m.rulings.all[s.ruling()].Same {
-				keys = append(keys, Key(hash('r', s.ruling())))
-			}
-		}
-	}
-	return sortedSet(keys)
-}
-
-// distinct leaves one pair for every two groups that are still apart, in the order of their ranks.
-func distinct(pairs []pair) []pair {
-	for i := range pairs {
-		p := &pairs[i]
-		if p.a, p.b = p.a.root(), p.b.root(); p.a.rank > p.b.rank {
-			p.a, p.b = p.b, p.a
-		}
-	}
-	pairs = slices.DeleteFunc(pairs, func(p pair) bool { return p.a == p.b })
-	slices.SortFunc(pairs, func(p, q pair) int { return cmp.Or(p.a.rank-q.a.rank, p.b.rank-q.b.rank) })
-	return slices.CompactFunc(pairs, func(p, q pair) bool { return p.a == q.a && p.b == q.b })
 }
 
 // absorb moves the smaller group into the larger, and returns that.
@@ -177,12 +128,27 @@ func (m *matcher) absorb(a, b *group) *group {
 
 // sortGroups sorts by name and birth date, so that the result of clustering does not depend on the order of the input.
 func sortGroups(groups []*group) {
-	slices.SortFunc(groups, func(g, h *group) int {
-		a, b := &g.records[0].Person, &h.records[0].Person
-		if a.Keys.Last != b.Keys.Last {
-			return cmp.Compare(a.Keys.Last, b.Keys.Last)
-		}
-		return cmp.Or(cmp.Compare(a.Keys.First, b.Keys.First), cmp.Compare(a.Birth, b.Birth), cmp.Compare(a.LDE, b.LDE),
-			cmp.Compare(a.Email, b.Email), newestFirst(g.records[0], h.records[0]))
+	// Most comparisons need only the names. Copying those spares each a walk through the records, which lie all over memory.
+	type named struct {
+		last, first string
+		birth       person.Date
+		*group
+	}
+	list := parallel.Map(groups, func(g *group) named {
+		v := &g.records[0].Person
+		return named{v.Keys.Last, v.Keys.First, v.Birth, g}
 	})
+	slices.SortFunc(list, func(g, h named) int {
+		if c := strings.Compare(g.last, h.last); c != 0 {
+			return c
+		}
+		if c := cmp.Or(strings.Compare(g.first, h.first), cmp.Compare(g.birth, h.birth)); c != 0 {
+			return c
+		}
+		a, b := g.records[0], h.records[0]
+		return cmp.Or(cmp.Compare(a.Person.LDE, b.Person.LDE), cmp.Compare(a.Person.Email, b.Person.Email), newestFirst(a, b))
+	})
+	for i := range list {
+		groups[i] = list[i].group
+	}
 }

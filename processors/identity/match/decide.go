@@ -2,6 +2,8 @@ package match
 
 import (
 	"slices"
+
+	"github.com/tailrace/tailrace/internal/lib/parallel"
 )
 
 // Decide refreshes the customers of b.Evaluate and merges them with each other and their candidates.
@@ -33,35 +35,35 @@ func Decide(b Batch) Plan {
 }
 
 func (m *matcher) plan(b Batch) Plan {
-	groups := make([]*group, 0, len(b.Evaluate)+len(b.Candidates))
-	for i, p := range slices.Concat(b.Evaluate, b.Candidates) {
-		records := p.newest()
-		groups = append(groups, &group{customers: []int64{p.ID}, records: records, keys: p.Keys(), abridged: p.Abridged})
-		groups[i].refreshed = i < len(b.Evaluate)
-		groups[i].active = groups[i].refreshed && !p.RefreshOnly
-	}
+	groups := slices.Concat(
+		parallel.Map(b.Evaluate, func(p Profile) *group {
+			g := groupOf(p)
+			g.refreshed, g.active = true, !p.RefreshOnly
+			return g
+		}),
+		parallel.Map(b.Candidates, groupOf))
 	sortGroups(groups)
 
 	var plan Plan
-	groups = slices.DeleteFunc(groups, func(g *group) bool {
-		if !g.refreshed {
-			return false
-		}
-		split, needed := m.refresh(g)
-		if needed {
-			plan.Splits = append(plan.Splits, split)
-		}
-		return needed
-	})
-	for _, g := range m.cluster(groups, m.thresholds.Review, m.merge) {
-		if len(g.customers) > 1 {
-			slices.SortFunc(g.records, newestFirst)
-			plan.Merges = append(plan.Merges, Merge{
-				Customers: sortedSet(g.customers), Records: copyOf(g.records), Links: g.links, Again: g.wouldSplit,
-			})
+	for i, split := range parallel.Map(groups, m.refresh) {
+		if split != nil {
+			plan.Splits, groups[i] = append(plan.Splits, *split), nil
 		}
 	}
+	groups = m.cluster(slices.DeleteFunc(groups, func(g *group) bool { return g == nil }), m.thresholds.Review, m.merge)
+	if merged := slices.DeleteFunc(groups, func(g *group) bool { return len(g.customers) == 1 }); len(merged) > 0 {
+		plan.Merges = parallel.Map(merged, mergeOf)
+	}
 	return plan
+}
+
+func groupOf(p Profile) *group {
+	return &group{customers: []int64{p.ID}, records: p.newest(), keys: p.Keys(), abridged: p.Abridged}
+}
+
+func mergeOf(g *group) Merge {
+	slices.SortFunc(g.records, newestFirst)
+	return Merge{Customers: sortedSet(g.customers), Records: copyOf(g.records), Links: g.links, Again: g.wouldSplit}
 }
 
 // merge joins two customers, unless the next refresh would only split them again, which would go on for ever.

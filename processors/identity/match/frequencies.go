@@ -14,25 +14,23 @@ type termFrequencies struct {
 }
 
 func newTermFrequencies(b Batch) *termFrequencies {
-	c := &termFrequencies{stored: b.Counts, seen: make(map[Term]int, 4*len(b.Evaluate))}
+	profiles := slices.Concat(b.Evaluate, b.Candidates)
+	c := &termFrequencies{stored: b.Counts, seen: make(map[Term]int, 3*len(profiles))}
 	// The batch still has duplicates, which would make their own names look common. So a term counts once for each birth date
 	// that it occurs with, and a birth date once for each first name.
-	type occurrence struct {
-		term  Term
-		birth person.Date
-	}
-	counted := make(map[occurrence]struct{}, 6*len(b.Evaluate))
-	people := make(map[CoTraveller]struct{}, len(b.Evaluate))
-	for _, p := range slices.Concat(b.Evaluate, b.Candidates) {
+	counted := make(map[int64]struct{}, 7*len(profiles))
+	people := make(map[CoTraveller]struct{}, len(profiles))
+	for _, p := range profiles {
 		v := &p.latest().Person
 		people[coTravellerOf(v)] = struct{}{}
+		ownDate := birthTerm(v.Birth)
 		for _, term := range p.Terms() {
 			birth := v.Birth
-			if term == birthTerm(birth) {
+			if term == ownDate {
 				birth = person.Date(coTravellerOf(v))
 			}
-			if _, again := counted[occurrence{term, birth}]; !again {
-				counted[occurrence{term, birth}] = struct{}{}
+			before := len(counted)
+			if counted[combine(int64(term), birth)] = struct{}{}; len(counted) > before {
 				c.seen[term]++
 			}
 		}

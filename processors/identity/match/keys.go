@@ -122,6 +122,12 @@ func hash(kind byte, number int, texts ...string) int64 {
 	return int64(xxhash.Sum64(buffer))
 }
 
+// combine makes one hash of a hash and a small number. A map looks that up much faster than a struct of the two.
+func combine[T ~int | ~int32](hash int64, number T) int64 {
+	const oddAndIrregular = 0x5851f42d4c957f2d
+	return hash + int64(number)*oddAndIrregular
+}
+
 func sortedSet[T ~int64 | ~int32 | ~string](values []T) []T {
 	slices.Sort(values)
 	return slices.Compact(values)

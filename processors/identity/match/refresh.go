@@ -27,10 +27,10 @@ func (m *matcher) recluster(units []*group) []*group {
 	return parts
 }
 
-// refresh returns how to split a customer, if its records no longer fit together.
-func (m *matcher) refresh(customer *group) (Split, bool) {
-	if len(customer.records) == 1 {
-		return Split{}, false
+// refresh returns how to split a customer, or nil if its records still fit together or it is only a candidate.
+func (m *matcher) refresh(customer *group) *Split {
+	if !customer.refreshed || len(customer.records) == 1 {
+		return nil
 	}
 	divide := m.units
 	if customer.abridged {
@@ -38,17 +38,17 @@ func (m *matcher) refresh(customer *group) (Split, bool) {
 	}
 	parts := m.recluster(divide(customer.records))
 	if len(parts) == 1 {
-		return Split{}, false
+		return nil
 	}
 	kept := parts[0]
-	split := Split{Kept: Profile{ID: customer.customers[0], Records: copyOf(kept.records)}}
+	split := &Split{Kept: Profile{ID: customer.customers[0], Records: copyOf(kept.records)}}
 	for _, part := range parts[1:] {
 		a, b := m.valuesOf(kept), m.valuesOf(part)
 		v := m.compare(a, b, m.rulings)
 		link := Link{A: a.personIDs(1), B: b.personIDs(1), Score: tenths(v.score), Reasons: v.reasons()}
 		split.Detached = append(split.Detached, Detachment{Records: copyOf(part.records), Link: link})
 	}
-	return split, true
+	return split
 }
 
 func copyOf(records []*Record) []Record {

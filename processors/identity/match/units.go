@@ -34,19 +34,16 @@ func (m *matcher) coarseUnits(records []*Record) []*group {
 
 // tiedGroups joins the records of one signature that have a token in common.
 func tiedGroups(records []*Record, signatures []int, appendTokens func([]int64, *Record) []int64) []*group {
-	type tie struct {
-		signature int
-		token     int64
-	}
-	holders := make(map[tie]*group, len(records))
+	holders := make(map[int64]*group, 3*len(records))
 	units := make([]group, len(records))
-	var tokens []int64
+	tokens := make([]int64, 0, 16)
 	for i, r := range records {
 		tokens = appendTokens(tokens[:0], r)
 		for _, token := range tokens {
-			holder, held := holders[tie{signatures[i], token}]
+			tie := combine(token, signatures[i])
+			holder, held := holders[tie]
 			if !held {
-				holders[tie{signatures[i], token}] = &units[i]
+				holders[tie] = &units[i]
 			} else if a, b := holder.root(), units[i].root(); a != b {
 				b.into = a
 			}

@@ -32,8 +32,35 @@ type groupValues struct {
 	sides                     set[side]
 }
 
+// newGroupValues makes room for the values that most groups have. One allocation is much faster than one for each field.
+func newGroupValues() *groupValues {
+	room := new(struct {
+		groupValues
+		records [4]*Record
+		texts   [5]variant[string]
+		birth   [1]variant[person.Date]
+		house   [1]string
+		gender  [1]person.Gender
+		terms   [contactKinds]Term
+		orders  [2][4]int64
+		own     [2]CoTraveller
+		others  [2][6]CoTraveller
+	})
+	d := &room.groupValues
+	d.records, d.birth, d.houses, d.genders = room.records[:0], room.birth[:0], room.house[:0], room.gender[:0]
+	for i, field := range [...]*variants[string]{&d.first, &d.last, &d.street, &d.postal, &d.city} {
+		*field = room.texts[i : i : i+1]
+	}
+	for kind := range d.contacts {
+		d.contacts[kind] = room.terms[kind : kind : kind+1]
+	}
+	d.orders, d.participantOrders = room.orders[0][:0], room.orders[1][:0]
+	d.ownHashes, d.coTravellers, d.coParticipants = room.own[:0], room.others[0][:0], room.others[1][:0]
+	return d
+}
+
 func (m *matcher) collectValues(records []*Record) *groupValues {
-	d := &groupValues{records: make([]*Record, 0, len(records))}
+	d := newGroupValues()
 	for _, r := range records {
 		m.addRecord(d, r)
 	}
@@ -184,6 +211,9 @@ func (t *variants[T]) add(value T, order int64) {
 	}
 	v.orders[v.support] = order
 	v.support++
+	if len(*t) == 1 {
+		return
+	}
 	slices.SortFunc(*t, func(a, b variant[T]) int {
 		return cmp.Or(cmp.Compare(b.support, a.support), cmp.Compare(a.value, b.value))
 	})
