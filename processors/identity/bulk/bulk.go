@@ -37,10 +37,19 @@ type customer struct {
 	pending bool
 }
 
-// New takes the records of each order, as match.SetCoTravellers left them. All start as pending.
-func New(orders iter.Seq[[]match.Record], thresholds match.Thresholds) *Load {
-	seed, firstWithData := maphash.MakeSeed(), map[uint64]int32{}
-	return fill(orders, thresholds, func(number int32, r *match.Record) int32 {
+// Input is what a Load is to match.
+type Input struct {
+	// Orders yields the records of each order, as match.SetCoTravellers left them.
+	Orders iter.Seq[[]match.Record]
+	// Size is about how many records there are. It only saves time.
+	Size       int
+	Thresholds match.Thresholds
+}
+
+// New reads the input. All its records start as pending.
+func New(in Input) *Load {
+	seed, firstWithData := maphash.MakeSeed(), make(map[uint64]int32, in.Size)
+	return fill(in, func(number int32, r *match.Record) int32 {
 		// Should two different people ever share a hash, their customer's evaluation parts them.
 		data := maphash.Comparable(seed, r.Person)
 		first, known := firstWithData[data]
@@ -52,9 +61,12 @@ func New(orders iter.Seq[[]match.Record], thresholds match.Thresholds) *Load {
 }
 
 // fill gives each record to the pending customer whose id ownerOf returns.
-func fill(orders iter.Seq[[]match.Record], thresholds match.Thresholds, ownerOf func(number int32, r *match.Record) int32) *Load {
-	l := &Load{thresholds: thresholds, numbers: map[string]int32{}, counts: map[match.Term]int{}}
-	for records := range orders {
+func fill(in Input, ownerOf func(number int32, r *match.Record) int32) *Load {
+	l := &Load{
+		thresholds: in.Thresholds, numbers: make(map[string]int32, in.Size), counts: make(map[match.Term]int, in.Size),
+		owners: make([]int32, 0, in.Size), customers: make([]*customer, 0, in.Size),
+	}
+	for records := range in.Orders {
 		for i := range records {
 			number := int32(len(l.owners)) //nolint:gosec // memory ends long before
 			id := ownerOf(number, &records[i])

@@ -10,7 +10,7 @@ import (
 // Each round looks through all evaluated customers for its candidates. That needs no index,
 // and costs the same for each record at any size, as long as the number of rounds stays the same.
 const (
-	usualRounds    = 8
+	usualRounds    = 4
 	fewestPerRound = 4000 // records
 )
 

@@ -1,7 +1,6 @@
 package bulk
 
 import (
-	"iter"
 	"slices"
 
 	"github.com/tailrace/tailrace/processors/identity/match"
@@ -27,9 +26,9 @@ func (l *Load) State() State {
 	return state
 }
 
-// Resume must get the same records and thresholds as the Load that gave the state. It then ends with the same customers.
-func Resume(orders iter.Seq[[]match.Record], thresholds match.Thresholds, state State) *Load {
-	l := fill(orders, thresholds, func(number int32, _ *match.Record) int32 { return state.Owners[number] })
+// Resume must get the same input as the Load that gave the state. It then ends with the same customers.
+func Resume(in Input, state State) *Load {
+	l := fill(in, func(number int32, _ *match.Record) int32 { return state.Owners[number] })
 	evaluated := make([]*customer, len(state.Evaluated))
 	for i, id := range state.Evaluated {
 		evaluated[i] = l.customers[id]

@@ -1,12 +1,14 @@
 package sweep
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/tailrace/tailrace/internal/lib/parallel"
 	"github.com/tailrace/tailrace/processors/identity/person"
 	"github.com/tailrace/tailrace/processors/identity/sheet"
 )
@@ -31,25 +33,15 @@ func (b *builder) standardiseDates() error {
 	}
 	var unreadable [fieldCount]sheet.Lines
 	var example fields
-	for i, r := range b.rows {
-		f := r.fields()
-		for _, date := range dateFields {
-			t, ok := parseTime(f[date], order)
-			switch {
-			case !ok && strings.ContainsAny(f[date], "123456789"):
-				if unreadable[date].Add(r.line); example[date] == "" {
-					example[date] = f[date]
-				}
-				f[date] = ""
-			case !ok:
-				f[date] = ""
-			case date == birthDate:
-				f[date] = t.Format(time.DateOnly)
-			default:
-				f[date] = t.UTC().Format(time.RFC3339)
+	originals := make([][]string, len(b.rows))
+	parallel.For(len(b.rows), func(i int) { originals[i] = b.rows[i].standardiseDates(order) })
+	for i, texts := range originals {
+		for n, text := range texts {
+			if date := dateFields[n]; text != "" {
+				unreadable[date].Add(b.rows[i].line)
+				example[date] = cmp.Or(example[date], text)
 			}
 		}
-		b.rows[i].packed = f.pack()
 	}
 	for _, date := range dateFields {
 		if t := unreadable[date]; t.Count > len(b.rows)/5 {
@@ -61,6 +53,32 @@ func (b *builder) standardiseDates() error {
 	return nil
 }
 
+// standardiseDates returns nil, or else for each of dateFields the text that could not be read, if any.
+func (r *row) standardiseDates(order DateOrder) (unreadable []string) {
+	before := r.fields()
+	f := before
+	for n, date := range dateFields {
+		t, ok := parseTime(f[date], order)
+		switch {
+		case !ok && strings.ContainsAny(f[date], "123456789"):
+			if unreadable == nil {
+				unreadable = make([]string, len(dateFields))
+			}
+			unreadable[n], f[date] = f[date], ""
+		case !ok:
+			f[date] = ""
+		case date == birthDate:
+			f[date] = t.Format(time.DateOnly)
+		default:
+			f[date] = t.UTC().Format(time.RFC3339)
+		}
+	}
+	if f != before {
+		r.packed = f.pack()
+	}
+	return unreadable
+}
+
 var slashedDate = regexp.MustCompile(`^(\d\d?)/(\d\d?)/\d{4}`)
 
 // dateOrder finds the order from dates that can be read only one way, such as 25/03/1980. Those with dots or hyphens have the day first.
@@ -70,9 +88,11 @@ func (b *builder) dateOrder() (DateOrder, error) {
 	}
 	var dayFirst, monthFirst, ambiguous sheet.Lines
 	for _, r := range b.rows {
-		f := r.fields()
+		if strings.Count(r.packed, "/") < 2 {
+			continue
+		}
 		for _, date := range dateFields {
-			parts := slashedDate.FindStringSubmatch(f[date])
+			parts := slashedDate.FindStringSubmatch(r.field(date))
 			if parts == nil {
 				continue
 			}

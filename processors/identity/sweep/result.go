@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/tailrace/tailrace/internal/lib/parallel"
 	"github.com/tailrace/tailrace/processors/identity/bulk"
 	"github.com/tailrace/tailrace/processors/identity/match"
 )
@@ -45,31 +46,43 @@ type Quality struct {
 	F1          float64 `json:"f1"`
 }
 
+// outcome is what became of one row.
+type outcome struct {
+	notSold, otherRole, matched bool
+	customer                    int64
+	truth                       string
+}
+
 func (s *Sample) result(load *bulk.Load) *Result {
+	outcomes := parallel.Map(s.rows, func(r row) outcome {
+		o := outcome{notSold: !s.sold(r), otherRole: !s.settings.Roles.IsCustomer(s.settings.Roles.Of(r.field(role))), truth: r.field(truth)}
+		o.customer, o.matched = load.CustomerOf(r.field(personID))
+		return o
+	})
 	r := &Result{Summary: Summary{Persons: len(s.rows), Reviews: load.OpenReviews()}, sample: s, customers: make([]int, len(s.rows))}
-	numbers := map[int64]int{}
+	numbers := make([]int, load.Len()) // by the customer's id
 	var pairs match.Accuracy[string, int64]
 	labelled := false
-	for i, row := range s.rows {
-		switch id, matched := load.CustomerOf(row.field(personID)); {
-		case !s.sold(row):
+	for i, o := range outcomes {
+		switch {
+		case o.notSold:
 			r.Summary.NotSold++
-		case !s.settings.Roles.IsCustomer(s.settings.Roles.Of(row.field(role))):
+		case o.otherRole:
 			r.Summary.OtherRole++
-		case !matched:
+		case !o.matched:
 			r.Summary.Incomplete++
 		default:
-			if numbers[id] == 0 {
-				numbers[id] = len(numbers) + 1
+			if numbers[o.customer] == 0 {
+				r.Summary.Customers++
+				numbers[o.customer] = r.Summary.Customers
 			}
-			r.customers[i] = numbers[id]
-			if label := row.field(truth); label != "" {
+			r.customers[i] = numbers[o.customer]
+			if o.truth != "" {
 				labelled = true
-				pairs.Add(label, id)
+				pairs.Add(o.truth, o.customer)
 			}
 		}
 	}
-	r.Summary.Customers = len(numbers)
 	for f := range fieldCount {
 		if s.layout.has(f) {
 			r.Summary.Columns = append(r.Summary.Columns, f.String())

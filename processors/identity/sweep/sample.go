@@ -72,8 +72,7 @@ type builder struct {
 	Sample
 	options  Options
 	headings *headingSet
-	columns  int            // in the header; 0 until that is read
-	lineOf   map[string]int // by person id
+	columns  int // in the header; 0 until that is read
 	notes    sheet.Lines
 }
 
@@ -92,7 +91,7 @@ func newBuilder(origin string, settings *config.Identity, options Options) (*bui
 		Payer:     slices.Concat(settings.Roles.Payer, []string{config.Payer, "płatnik", "platnik"}),
 	}
 	known, err := newHeadingSet(settings, options.Columns)
-	return &builder{Sample: Sample{origin: origin, settings: &withPolish}, options: options, headings: known, lineOf: map[string]int{}}, err
+	return &builder{Sample: Sample{origin: origin, settings: &withPolish}, options: options, headings: known}, err
 }
 
 // add takes the header first, then each row, as sheet.Rows passes them on.
@@ -118,9 +117,12 @@ func (b *builder) add(line int, cells []string) (err error) {
 
 // isNote recognises a line that is no person, such as the total "Razem: 120". A row with both names is always a person.
 func isNote(f *fields, filled int) bool {
+	if filled > 2 || f[birthDate] != "" {
+		return false
+	}
 	_, err := strconv.Atoi(f[personID])
 	named := strings.ContainsFunc(f[firstName], unicode.IsLetter) && strings.ContainsFunc(f[lastName], unicode.IsLetter)
-	return !named && filled <= 2 && f[birthDate] == "" && err != nil
+	return !named && err != nil
 }
 
 func (b *builder) addPerson(line int, f *fields) error {
@@ -139,19 +141,28 @@ func (b *builder) addPerson(line int, f *fields) error {
 	if f[personID] == "" {
 		return fmt.Errorf("line %d has no person_id; fill it in, or have the rows numbered with --column person_id=", line)
 	}
-	if earlier, taken := b.lineOf[f[personID]]; taken {
-		return fmt.Errorf("lines %d and %d both have person_id %q; make it unique, or have the rows numbered with --column person_id=",
-			earlier, line, f[personID])
+	b.rows = append(b.rows, row{line, f.pack()})
+	return nil
+}
+
+func (b *builder) checkUniqueIDs() error {
+	lineOf := make(map[string]int, len(b.rows))
+	for _, r := range b.rows {
+		id := r.field(personID)
+		if earlier, taken := lineOf[id]; taken {
+			return fmt.Errorf("lines %d and %d both have person_id %q; make it unique, or have the rows numbered with --column person_id=", earlier, r.line, id)
+		}
+		lineOf[id] = r.line
 	}
-	packed := f.pack()
-	b.lineOf[packed[:len(f[personID])]] = line
-	b.rows = append(b.rows, row{line, packed})
 	return nil
 }
 
 func (b *builder) finish() (*Sample, error) {
 	if len(b.rows) == 0 {
 		return nil, errors.New("there is a header, but no persons")
+	}
+	if err := b.checkUniqueIDs(); err != nil {
+		return nil, err
 	}
 	if !b.layout.has(role) {
 		b.settings.Roles.Customers = nil // the sample does not say who has which role
@@ -163,14 +174,13 @@ func (b *builder) finish() (*Sample, error) {
 	var genders sheet.Lines
 	var sold, orderers int
 	for _, r := range b.rows {
-		f := r.fields()
-		if f[gender] != "" && person.ParseGender(f[gender]) == "" {
+		if text := r.field(gender); text != "" && person.ParseGender(text) == "" {
 			genders.Add(r.line)
 		}
 		if b.sold(r) {
 			sold++
 		}
-		if b.settings.Roles.Of(f[role]) != config.Participant {
+		if b.settings.Roles.Of(r.field(role)) != config.Participant {
 			orderers++
 		}
 	}

@@ -38,12 +38,13 @@ func (s *Sample) Run(ctx context.Context, job Job) error {
 		return err
 	}
 	file := s.resumeFile(job, thresholds)
+	input := bulk.Input{Orders: s.records(), Size: len(s.rows), Thresholds: thresholds}
 	var load *bulk.Load
 	if state, found := file.read(ctx); found {
-		load = bulk.Resume(s.records(), thresholds, state)
+		load = bulk.Resume(input, state)
 		zerolog.Ctx(ctx).Info().Int("done", s.done(load)).Msg("resuming an interrupted sweep")
 	} else {
-		load = bulk.New(s.records(), thresholds)
+		load = bulk.New(input)
 	}
 	for job.Progress(s.done(load)); load.Pending() > 0; job.Progress(s.done(load)) {
 		if ctx.Err() != nil {
@@ -83,7 +84,7 @@ func (s *Sample) recordsOf(rows []row) []match.Record {
 
 // soldOrders brings each order's rows together, as they are apart in a sheet sorted by name.
 func (s *Sample) soldOrders() (orders [][]row) {
-	places := map[string]int{}
+	places := make(map[string]int, len(s.rows)/2)
 	for _, r := range s.rows {
 		if !s.sold(r) {
 			continue
