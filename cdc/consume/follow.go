@@ -56,7 +56,8 @@ type following struct {
 	stream *stream.Stream
 	task   task
 	cursor stream.Cursor
-	// next is the sequence that must come next, and repeats what seek found.
+	// next is the sequence that must come next. repeats is the last
+	// sequence of the changes that capture has read twice, or 0: see seek.
 	next, repeats uint64
 	// applied is the sequence up to which all is done, for AwaitFollower.
 	applied atomic.Uint64
@@ -279,7 +280,7 @@ func (f *following) save(ctx context.Context) error {
 	return nil
 }
 
-// await waits for a sequence to be applied, but no longer than a question stays open.
+// await waits for a sequence to be applied, for at most stream.AnswerTime.
 func (f *following) await(ctx context.Context, seq uint64) (uint64, error) {
 	var err error
 	behind := func() bool { return f.applied.Load() < seq || f.Unfinished != nil && f.Unfinished() }

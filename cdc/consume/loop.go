@@ -28,7 +28,7 @@ type loop[T any] struct {
 	reconnects uint64
 	// receive turns a message into an item and its weight. It runs ahead of handle, on another goroutine.
 	receive func(jetstream.Msg) (T, int)
-	// A batch ends at maxWeight or maxItems. As much again may wait behind it.
+	// A batch ends at maxWeight or maxItems. One more batch of that size may be waiting.
 	maxWeight, maxItems int
 	prefetch            jetstream.PullConsumeOpt
 	// handle must not keep the slice.

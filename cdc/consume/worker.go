@@ -44,7 +44,7 @@ func (q *Queue) Work(ctx context.Context, worker Worker) error {
 	})
 }
 
-// working is a worker from one setting up of its NATS consumer to the next.
+// working is a running worker. It is replaced whenever its NATS consumer is set up again.
 type working struct {
 	Worker
 	queue    *Queue

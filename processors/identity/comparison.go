@@ -151,12 +151,13 @@ func travelTogether(c Comparison) bool {
 }
 
 const (
-	// nearMissMargin is how many bits below the threshold for merging a pair is still worth a person's look.
+	// nearMissMargin is how many bits below the threshold for merging a pair is still worth showing.
 	nearMissMargin = 8
 	maxNearMisses  = 5
 )
 
-// NearMisses returns the customers who most resemble one, the likest first. It leaves out those who are known to be other people.
+// NearMisses returns the customers who most resemble one, the most
+// similar first. It leaves out those who are known to be other people.
 func (s Customers) NearMisses(ctx context.Context, id int64) (near []Comparison, err error) {
 	near = []Comparison{}
 	err = s.read(ctx, func(tx *storeTx) error {

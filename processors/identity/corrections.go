@@ -23,7 +23,8 @@ type Corrector struct {
 	by, note string
 }
 
-// Corrector takes an optional note. Without a bus, the stages find their work by themselves within seconds.
+// Corrector returns one that acts in the given person's name. The note may be
+// empty. Without a bus, the stages find their work by themselves within seconds.
 func (s *Store) Corrector(bus *stream.Bus, by, note string) Corrector {
 	return Corrector{s.database, bus, strings.TrimSpace(by), strings.TrimSpace(note)}
 }

@@ -124,7 +124,7 @@ func (e *explainer) observe(a, b []match.Record, reasons []match.Reason) []Obser
 	return slices.Concat(observations, e.observeCoTravellers(a, b), observeOrders(a, b))
 }
 
-// observeValues says nothing if a side has no value.
+// observeValues compares one field's values on two sides. It says nothing if a side has no value.
 func observeValues(field string, a, b []string, reasons []match.Reason) Observation {
 	if len(a) == 0 || len(b) == 0 {
 		return Observation{}

@@ -26,10 +26,10 @@ import (
 const (
 	// fewestGathered is the smallest batch whose work is gathered.
 	fewestGathered = 200
-	// A backlog that outlasts either of these limits is passed on in several parts.
+	// A backlog that outlasts either of these limits is passed on in several portions.
 	mostGathered    = 500_000
 	longestGathered = 2 * time.Minute
-	// expectFor is how long an expectation outlasts a copy that has died.
+	// expectFor is how long a row of identity_expected still counts after the copy that wrote it has died.
 	expectFor = 10 * time.Second
 )
 

@@ -78,7 +78,7 @@ var sentences = map[Kind]string{
 	SplitByHand:     "Parted %s from %s.",
 }
 
-// sentence shows no data of a side that has left: it is another person's, or has been erased.
+// sentence describes one decision. It shows no data of a side that has left: it is another person's, or has been erased.
 func (e *explainer) sentence(d *Decision, a, b []match.Record) string {
 	const gone = "records that are no longer this customer's"
 	if len(a) == 0 {

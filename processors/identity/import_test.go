@@ -82,7 +82,7 @@ func TestOldIDsLast(t *testing.T) {
 	require.Equal(t, []int64{20, 10, 30}, []int64{r.customerOf(101), r.customerOf(2), r.customerOf(3)})
 	r.requireConsistent()
 
-	// Days later, a larger part no longer takes an id away.
+	// Days later, a larger group no longer takes an id away.
 	r.store.Exec(`UPDATE identity_claims SET arrived_at = arrived_at - interval '2 days'`)
 	ewa := with(maria, func(p *person.Raw) { p.FirstName, p.LastName, p.BirthDate, p.Email = "Ewa", "Lis", "1999-02-03", "" })
 	r.sell(4, ewa)
@@ -175,7 +175,7 @@ func TestOldIDsReachTheirPersons(t *testing.T) {
 	}
 	comparison := cutover.Compare(ids.Rows, matched, 0)
 	require.Positive(t, min(comparison.Joins, comparison.Splits))
-	require.Equal(t, comparison.Reached, reached, "each old id is with its larger part")
+	require.Equal(t, comparison.Reached, reached, "each old id is with its larger group")
 	require.GreaterOrEqual(t, float64(reached)/float64(persons), 0.995)
 }
 

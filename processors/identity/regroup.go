@@ -16,7 +16,7 @@ type change struct {
 	profiles []*profile
 	// entry is what goes into the history.
 	entry answerEntry
-	// restoring says that the profiles go back to a state that Stage2 has judged before, so that it need not again.
+	// restoring says that the profiles go back to a state that Stage2 has evaluated before, so that it need not do so again.
 	restoring bool
 
 	// results are the profiles that a merge or a split has left, and work is what that made pending.
@@ -40,8 +40,8 @@ func (ch *change) join(ctx context.Context, profiles []*profile, id int64) error
 	return ch.regroup(ctx, match.Plan{Merges: []match.Merge{merge}})
 }
 
-// separate splits a profile in two, and stores the entry's sides as a rejection. The first part keeps the profile.
-func (ch *change) separate(ctx context.Context, p *profile, parts [][]match.Record) error {
+// separate splits a profile in two, and stores the entry's sides as a rejection. The first group keeps the profile.
+func (ch *change) separate(ctx context.Context, p *profile, groups [][]match.Record) error {
 	orderOf := map[string]string{}
 	for i := range p.Records {
 		orderOf[p.Records[i].PersonID] = p.Records[i].OrderID
@@ -54,14 +54,14 @@ func (ch *change) separate(ctx context.Context, p *profile, parts [][]match.Reco
 	}
 	ch.tx.insertRejections(rows)
 	ch.rejections = append(ch.rejections, rulingsOf(rows)...)
-	return ch.divide(ctx, p, parts)
+	return ch.divide(ctx, p, groups)
 }
 
-// divide splits a profile into parts, of which the first keeps the profile.
-func (ch *change) divide(ctx context.Context, p *profile, parts [][]match.Record) error {
-	ch.confineReviews(p, parts)
-	split := match.Split{Kept: match.Profile{ID: p.ID, Records: parts[0]}}
-	for _, records := range parts[1:] {
+// divide splits a profile into groups, of which the first keeps the profile.
+func (ch *change) divide(ctx context.Context, p *profile, groups [][]match.Record) error {
+	ch.confineReviews(p, groups)
+	split := match.Split{Kept: match.Profile{ID: p.ID, Records: groups[0]}}
+	for _, records := range groups[1:] {
 		split.Detached = append(split.Detached, match.Detachment{Records: records})
 	}
 	if err := ch.regroup(ctx, match.Plan{Splits: []match.Split{split}}); err != nil {
@@ -71,11 +71,11 @@ func (ch *change) divide(ctx context.Context, p *profile, parts [][]match.Record
 	return nil
 }
 
-// confineReviews leaves each review of a profile with the persons of one part. A review or confirmation
-// of which the split divides the two sides is deleted, and noted in the entry so that an undo can put it back.
-func (ch *change) confineReviews(p *profile, parts [][]match.Record) {
+// confineReviews leaves each review of a profile with the persons of one group. A review or confirmation of
+// which the split divides the two sides is deleted, and noted in the entry so that an undo can put it back.
+func (ch *change) confineReviews(p *profile, groups [][]match.Record) {
 	partOf := map[string]int64{}
-	for i, records := range parts {
+	for i, records := range groups {
 		for _, id := range personIDs(records) {
 			partOf[id] = int64(i + 1)
 		}

@@ -6,12 +6,14 @@ import (
 	"github.com/tailrace/tailrace/internal/lib/pgdb"
 )
 
-// Several people can work on the queue at once. Each is dealt a review that nobody else has, and holds it for as long as their
-// page asks again. Holds are in the store, so they work across copies of `run`. They only steer: anybody may answer any review.
+// Several people can work on the queue at once. Each is assigned a review that nobody
+// else has, and holds it for as long as their page asks again. Holds are in the store,
+// so they work across copies of `run`. They only steer: anybody may answer any review.
 //
-// A holder is any text that tells one browser tab from another. The empty holder looks without holding.
+// A holder is any text that tells one browser tab from another. With an empty holder, a review is only read.
 
-// holdFor lets a reviewer look something up in another window, where their page no longer asks.
+// holdFor is how long a hold lasts without renewal. It lets a reviewer look
+// something up in another window, while their page is hidden and does not renew it.
 const holdFor = `interval '3 minutes'`
 
 // isFreeFor is the condition that nobody but holder $1 holds a review.

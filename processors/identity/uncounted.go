@@ -15,7 +15,7 @@ import (
 // still asks about that order, and the store holds their data. So Stage1 files such persons in identity_uncounted,
 // under a keyed hash of what they have of first name, surname and birth date, and a customer's page looks them up.
 
-// uncounted returns 0 unless at least two of the three values are there.
+// uncounted returns the hash under which an uncounted person is stored. It is 0 unless at least two of the three values are there.
 func (k hashKey) uncounted(first, last string, birth person.Date) int64 {
 	if first == "" && last == "" || birth == 0 && (first == "" || last == "") {
 		return 0

@@ -97,29 +97,29 @@ func (ch *change) undoMerge(ctx context.Context, p *profile, state undoState) er
 		if at := slices.Index(state.Confirmations, review.id); at >= 0 && review.profile == p.ID {
 			sides[0] = append(sides[0], review.link.A...)
 			sides, former = append(sides, review.link.B), append(former, state.Before[at+1])
-			ch.rejections = append(ch.rejections, match.Ruling{A: review.link.A, B: review.link.B}) // by which absent members find their part
+			ch.rejections = append(ch.rejections, match.Ruling{A: review.link.A, B: review.link.B}) // by which absent members find their group
 		}
 	}
-	parts := ch.comparerWithin(p, ch.confirmationsByProfile(state.Confirmations...)[p.ID]...).Divide(p.Records, sides)
-	if at := slices.IndexFunc(parts, func(part []match.Record) bool { return len(part) == 0 }); at >= 0 {
+	groups := ch.comparerWithin(p, ch.confirmationsByProfile(state.Confirmations...)[p.ID]...).Divide(p.Records, sides)
+	if at := slices.IndexFunc(groups, func(part []match.Record) bool { return len(part) == 0 }); at >= 0 {
 		return refuse("the former customer %d has no sold order now, so there is nothing to part; undo the merge when they have one again", former[at])
 	}
-	ch.entry.link = match.Link{A: personIDs(parts[0]), B: personIDs(slices.Concat(parts[1:]...))}
+	ch.entry.link = match.Link{A: personIDs(groups[0]), B: personIDs(slices.Concat(groups[1:]...))}
 	ch.restoring = slices.Equal(state.After, []int64{p.customer})
-	ch.restoreIDs(p, parts, former)
+	ch.restoreIDs(p, groups, former)
 	ch.tx.Queue(`DELETE FROM identity_reviews WHERE id = ANY($1)`, state.Confirmations)
 	ch.reviews = slices.DeleteFunc(ch.reviews, func(r storedReview) bool { return slices.Contains(state.Confirmations, r.id) })
-	return ch.divide(ctx, p, parts)
+	return ch.divide(ctx, p, groups)
 }
 
-// restoreIDs has each part of a profile get its former id, unless a split has since taken that id to another profile.
-func (ch *change) restoreIDs(p *profile, parts [][]match.Record, former []int64) {
+// restoreIDs has each group of a divided profile get its former id, unless a split has since taken that id to another profile.
+func (ch *change) restoreIDs(p *profile, groups [][]match.Record, former []int64) {
 	issued := ch.ids[p.ID]
 	if slices.Contains(former[1:], p.customer) {
-		p.customer = 0 // the first part needs another id, and gets a new one unless its own is there
+		p.customer = 0 // the first group needs another id, and gets a new one unless its own is there
 	}
 	ch.restoredIDs = map[string]int64{}
-	for i, records := range parts {
+	for i, records := range groups {
 		at := slices.IndexFunc(issued, func(id issuedID) bool { return id.customer == former[i] })
 		if at < 0 {
 			continue
