@@ -7,12 +7,16 @@ import (
 	"github.com/tailrace/tailrace/processors/identity/match"
 )
 
-// Each round looks through all evaluated customers for its candidates. That needs no index,
-// and costs the same for each record at any size, as long as the number of rounds stays the same.
-const (
-	usualRounds    = 4
-	fewestPerRound = 4000 // records
-)
+// roundSize is about how many records a round evaluates. Large rounds are faster, as a returning customer is compared and merged
+// less often. Small ones need less memory, and lose less work to an interruption. The number of rounds is bounded,
+// because each looks through all evaluated customers for its candidates, which saves keeping an index.
+func (l *Load) roundSize() int {
+	const (
+		fewestRounds, mostRounds = 4, 16
+		smallest, usual          = 4000, 80_000
+	)
+	return max(smallest, min(usual, l.Len()/fewestRounds+1), l.Len()/mostRounds+1)
+}
 
 // Round evaluates the first of the pending customers. It returns the plan that it has applied,
 // whose links give the reasons for each merge and split.
@@ -28,7 +32,7 @@ func (l *Load) Round() match.Plan {
 }
 
 func (l *Load) nextPending() (next []*customer) {
-	room := max(l.Len()/usualRounds+1, fewestPerRound)
+	room := l.roundSize()
 	for _, c := range l.customers {
 		if c != nil && c.pending && room > 0 {
 			next, room = append(next, c), room-len(c.Records)
