@@ -65,6 +65,13 @@ func (p *Part) Count(handled int) {
 	}
 }
 
+// AwaitEarlierPart records that the part's work waits, by design, for another part that is making progress. So it is not stalled.
+func (p *Part) AwaitEarlierPart() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.report.Progressed = time.Now()
+}
+
 // UpdateCapture changes the report's fields that only capture has.
 func (p *Part) UpdateCapture(update func(*CaptureReport)) {
 	p.mu.Lock()

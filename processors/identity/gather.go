@@ -146,6 +146,19 @@ func (e *expectation) set(ctx context.Context, expected bool) {
 	}
 }
 
+// toResend is unannounced, unless an earlier stage may still be gathering those keys.
+func (s PendingWork) toResend(ctx context.Context, bus *stream.Bus, stage Stage) ([]string, error) {
+	expected, err := s.expectsMore(ctx, stage)
+	if err != nil {
+		return nil, err
+	}
+	if expected {
+		bus.Parts.Part(stage.String()).AwaitEarlierPart()
+		return nil, nil
+	}
+	return s.unannounced(ctx, stage)
+}
+
 func (s PendingWork) expectsMore(ctx context.Context, stage Stage) (expected bool, err error) {
 	err = s.read(ctx, func(tx *storeTx) error {
 		pgdb.Scan(tx.Queue(`SELECT EXISTS (SELECT FROM identity_expected WHERE stage = $1 AND until > now())`, int16(stage)), &expected)

@@ -3,10 +3,14 @@ package identity
 import (
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/tailrace/tailrace/cdc/stream"
+	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/internal/dev/synth"
+	"github.com/tailrace/tailrace/internal/dev/testkit"
 )
 
 // Each merge of a customer who already has an id leaves an alias, so aliases count the decisions that were made twice.
@@ -47,14 +51,21 @@ func TestExpectedWorkIsNotSentAgainUntilTheExpectationEndsOrExpires(t *testing.T
 	r := newRig(t, "")
 	r.sell(1, jan)
 	r.scan(2)
+	bus, err := stream.NewBus(r.ctx, testkit.JetStream(t, testkit.InProcessNATS(t)).Conn(), config.NATS{Replicas: 1, History: time.Hour, MaxBytes: 64 << 20})
+	require.NoError(t, err)
 	unannounced := func() []string {
-		keys, err := r.Pending.unannounced(r.ctx, Stage1)
+		keys, err := r.Pending.toResend(r.ctx, bus, Stage1)
 		require.NoError(t, err)
 		return keys
 	}
+	progressed := func() time.Time { return bus.Parts.Part(Stage1.String()).Report().Progressed }
+	require.Equal(t, []string{"1"}, unannounced())
+	require.Zero(t, progressed())
+
 	more := &expectation{database: r.database, stage: Stage1}
 	more.set(r.ctx, true)
 	require.Empty(t, unannounced())
+	require.NotZero(t, progressed(), "status must not call the stage stalled")
 	more.set(r.ctx, false)
 	require.Equal(t, []string{"1"}, unannounced())
 

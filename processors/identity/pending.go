@@ -209,9 +209,6 @@ func (tx *storeTx) queuePage(stage Stage, after string, size int, keys *[]string
 
 // unannounced returns keys that are pending for a stage although its queue has run dry. There may be more.
 func (s PendingWork) unannounced(ctx context.Context, stage Stage) ([]string, error) {
-	if expected, err := s.expectsMore(ctx, stage); expected || err != nil {
-		return nil, err
-	}
 	for keys, err := range s.pages(ctx, stage, pageSize) {
 		return keys, err
 	}

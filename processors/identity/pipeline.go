@@ -133,7 +133,7 @@ func (p *Pipeline) Work(ctx context.Context, bus *stream.Bus, stage Stage) error
 					return nil, err
 				}
 			}
-			return p.Pending.unannounced(ctx, stage)
+			return p.Pending.toResend(ctx, bus, stage)
 		},
 		Park: func(ctx context.Context, key string) error { return p.Pending.park(ctx, stage, key) },
 	})

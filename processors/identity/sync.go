@@ -122,7 +122,7 @@ func (p *Pipeline) analyticsWorker(bus *stream.Bus) consume.Worker {
 			})
 		},
 		Pending: func(ctx context.Context) ([]string, error) {
-			keys, err := p.Pending.unannounced(ctx, Analytics)
+			keys, err := p.Pending.toResend(ctx, bus, Analytics)
 			if p.sink.NeedsWrite() {
 				keys = append(keys, tablesKey)
 			}
