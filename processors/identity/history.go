@@ -55,9 +55,10 @@ func (e *explainer) narrate(p *profile, history []Decision) {
 	for i := range history {
 		d := &history[i]
 		a, b := groups.named(d.A), groups.named(d.B)
-		if d.Kind == Merged || d.Kind == MergedForReview {
+		switch d.Kind {
+		case Merged, MergedForReview:
 			a, b = groups.join(a, b)
-		} else if d.Kind == MergedByHand {
+		case MergedByHand: // it names all the records itself
 			groups.join(a, b)
 		}
 		d.Text, d.Evidence = e.sentence(d, a, b), []Observation{}

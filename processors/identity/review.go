@@ -115,7 +115,16 @@ func (tx *storeTx) whyNotOpen(ctx context.Context, id int64) error {
 	if err != nil || len(answers) == 0 || answers[0].Undone != nil {
 		return cmp.Or(err, errNotOpen(id))
 	}
-	return fmt.Errorf("review %d: %w in the queue; it has been answered (%s by %s)", id, ErrNotFound, answers[0].Kind, cmp.Or(answers[0].By, "a reviewer"))
+	return answeredError{answers[0]}
+}
+
+// answeredError is the ErrNotFound for a review that has left the queue by an answer.
+type answeredError struct{ answer Answer }
+
+func (e answeredError) Unwrap() error { return ErrNotFound }
+
+func (e answeredError) Error() string {
+	return fmt.Sprintf("review %d has been answered already: it was %s by %s", e.answer.ID, e.answer.Kind, cmp.Or(e.answer.By, "a reviewer"))
 }
 
 func (tx *storeTx) readReviews(profiles []int64, visit func(storedReview)) {

@@ -267,6 +267,13 @@ func (s *upgradeSite) requireUpgradeLosesNothing() {
 	require.True(t, slices.ContainsFunc(s.Tail("rainbow"), func(event gjson.Result) bool {
 		return event.Get("after.body").Str == strings.Repeat("x", upgradeNoteSize)
 	}), "the large event is whole")
+
+	// The old answers are listed, and can be undone. Mazur is in the queue because of order 31.
+	answered := gjson.Parse(s.Run("review", "list", "--answered", "--json"))
+	require.JSONEq(t, `["rejected", "rejected", "confirmed"]`, answered.Get("#.kind").Raw)
+	s.Run("review", "undo", answered.Get("1.id").Raw)
+	s.Run("review", "undo", answered.Get("2.id").Raw)
+	require.ElementsMatch(t, []any{"Kowalski", "Nowak", "Mazur"}, gjson.Get(s.Run("review", "list", "--json"), "#.a.summary.last_name").Value())
 	s.Run("status")
 	s.Stop()
 }
