@@ -21,6 +21,8 @@ type need struct {
 	leftAt, leftSince time.Time
 	// backFrom is when the first of the members left who are back.
 	backFrom time.Time
+	// undoneSince is when the first of the edits was made that have been undone.
+	undoneSince time.Time
 }
 
 func (r *round) noteNeeds(work workList) {
@@ -32,6 +34,8 @@ func (r *round) noteNeeds(work workList) {
 			n.newData = true
 		case memberLeft:
 			n.leftAt, n.leftSince = earliest(n.leftAt, item.leftAt.Time), latest(n.leftSince, item.since)
+		case editUndone:
+			n.undoneSince, n.leftSince = earliest(n.undoneSince, item.leftAt.Time), latest(n.leftSince, item.since)
 		case sameData:
 			n.backFrom = earliest(n.backFrom, item.leftAt.Time)
 		}

@@ -36,9 +36,13 @@ type knownMember struct {
 type memberChange struct {
 	before knownMember
 	after  member
+	// undoes says that the row is back at the data that it had before an earlier edit.
+	undoes bool
 }
 
-func (c *memberChange) hasNewData() bool {
+func (c *memberChange) hasNewData() bool { return c.isEdit() && !c.undoes }
+
+func (c *memberChange) isEdit() bool {
 	return c.before.person != c.after.person || c.before.role != c.after.role
 }
 
@@ -63,6 +67,7 @@ var samePerson = []func(old, now *member) bool{
 		return old.personID == now.personID && editOf(old, now) >= match.OneValueReplaced
 	},
 	func(old, now *member) bool { return samePlace(old, now) && editOf(old, now) >= match.Corrected },
+	func(old, now *member) bool { return samePlace(old, now) && editOf(old, now) >= match.OneValueReplaced },
 }
 
 // The later ways compare each person with each member. In a huge order that would take minutes, so
@@ -116,7 +121,7 @@ func (c *orderChange) pair(old knownMember, now member) {
 		return
 	}
 	now.profile = old.profile
-	c.changed = append(c.changed, memberChange{old, now})
+	c.changed = append(c.changed, memberChange{before: old, after: now})
 	c.restsOn(old.profile, old.seen)
 }
 

@@ -3,6 +3,7 @@ package identity
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/processors/identity/match"
@@ -38,6 +39,11 @@ type outcome struct {
 	obsoleteAbsent, movedAbsent []*absence
 	// forgotten holds the names of the absent members that have expired.
 	forgotten map[string]bool
+	// regrouped pairs each profile of a merge or a split with the one that stays.
+	regrouped     pairs
+	obsoleteEdits []editEntry
+	// rolledBackTo has the moment of each profile's rollback. erasedSince has it if the reviews and history since then go too.
+	rolledBackTo, erasedSince map[int64]time.Time
 	// withdrawn counts the customers who have gone, less those who are back.
 	withdrawn int64
 
@@ -67,12 +73,16 @@ func (r *round) outcomeOf(plan roundPlan) *outcome {
 	o := &outcome{
 		round: r, successors: make(map[int64]int64, len(r.evaluated)), deferred: map[int64]bool{}, terms: map[match.Term]int32{},
 		partings: map[int64]parting{}, forgotten: map[string]bool{}, counts: decisionCounts{}, searchEntries: searchEntries{},
+		rolledBackTo: map[int64]time.Time{}, erasedSince: map[int64]time.Time{},
 	}
 	o.forgetExpired()
 	for _, p := range r.evaluated {
 		if r.hasNewData(p) {
 			p.evaluatedAt = r.readAt
 		}
+	}
+	for i := range r.rollbacks {
+		o.rollBack(&r.rollbacks[i])
 	}
 	for _, found := range plan.reunions {
 		o.reunite(found)
@@ -147,6 +157,7 @@ func (o *outcome) merge(merge match.Merge) {
 func (o *outcome) join(merge match.Merge, sources []*profile, survivor *profile, id int64) {
 	from := o.originOf(merge.Customers...)
 	for _, p := range sources {
+		o.regrouped.add(p.ID, survivor.ID)
 		if p.customer != 0 {
 			o.work.add(Analytics, customerKey(p.customer), from)
 		}

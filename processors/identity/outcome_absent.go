@@ -1,7 +1,10 @@
 package identity
 
 import (
+	"cmp"
 	"slices"
+
+	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/tailrace/tailrace/processors/identity/match"
 )
@@ -84,14 +87,19 @@ func (o *outcome) followReviews() {
 			review.link.A = o.withStandIn(review.link.A, review.link.B, before.profile, profileOf)
 			review.link.B = o.withStandIn(review.link.B, review.link.A, before.profile, profileOf)
 		}
-		review.profile, review.suspended = commonProfile(review.link, profileOf), false
-		if review.profile == 0 {
-			review.profile, review.suspended = successor, true
+		if since, rolledBack := o.rolledBackTo[before.profile]; rolledBack && !review.lapsedAt.Time.Before(since) {
+			review.lapsedAt = pgtype.Timestamptz{}
 		}
-		switch {
-		case review.suspended && !o.mayResume(review.link, before):
+		review.profile = commonProfile(review.link, profileOf)
+		review.profile, review.suspended = cmp.Or(review.profile, successor), review.profile == 0 || review.lapsedAt.Valid
+		stale := review.suspended && !o.mayResume(review.link, before)
+		if stale && o.anyEdits && len(review.link.A) > 0 && len(review.link.B) > 0 { // an edit may have parted its sides
+			stale, review.lapsedAt = false, nullable(o.readAt)
+		}
+		switch since, erased := o.erasedSince[before.profile]; {
+		case stale || erased && !review.made.Before(since):
 			o.staleReviews = append(o.staleReviews, review.id)
-		case review.suspended != before.suspended || !sameSides(review.link, before.link):
+		case review.suspended != before.suspended || review.lapsedAt != before.lapsedAt || !sameSides(review.link, before.link):
 			o.changedReviews = append(o.changedReviews, review)
 		case review.profile != before.profile:
 			o.movedReviews.add(review.id, review.profile)

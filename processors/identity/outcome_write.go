@@ -15,6 +15,8 @@ func (o *outcome) write(tx *storeTx) {
 	o.forgetImports(tx)
 	o.eraseNotes(tx)
 	o.writeAbsent(tx)
+	o.logRegrouped(tx)
+	o.writeRollbacks(tx)
 	o.writeMoves(tx)
 	o.writeArchives(tx)
 	o.writeProfiles(tx)
@@ -26,7 +28,8 @@ func (o *outcome) write(tx *storeTx) {
 	}
 	tx.reassign("identity_reviews", "id", o.movedReviews)
 	for _, review := range o.changedReviews {
-		tx.Queue(`UPDATE identity_reviews SET (profile, suspended, link) = ($2, $3, $4) WHERE id = $1`, review.id, review.profile, review.suspended, review.link)
+		tx.Queue(`UPDATE identity_reviews SET (profile, suspended, link, lapsed_at) = ($2, $3, $4, $5) WHERE id = $1`,
+			review.id, review.profile, review.suspended, review.link, review.lapsedAt)
 	}
 	for number, p := range o.partings {
 		tx.Queue(`UPDATE identity_profiles SET (parted_from, parted_at, parted_by) = (nullif($2::bigint, 0), $3, $4) WHERE profile = $1`, number, p.from, nullable(p.at), p.by)

@@ -86,6 +86,8 @@ const (
 	memberLeft reason = 1
 	// sameData means that a member is back, or has another row id. Stage2 has judged all of the data before.
 	sameData reason = 2
+	// editUndone asks for a rollback to the item's leftAt, which is when the edit was made.
+	editUndone reason = 3
 )
 
 // workList is the work that a transaction leaves for later ones.

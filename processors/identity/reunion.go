@@ -57,10 +57,7 @@ func (r *round) readFamilies(ctx context.Context, tx *storeTx) error {
 		return err
 	}
 
-	var (
-		others []int64
-		keys   []string
-	)
+	var others []int64
 	for parent, parts := range r.families {
 		if parents[parent] && existing[parent] == nil { // it has been merged into another, or forgotten
 			for _, number := range parts {
@@ -72,13 +69,26 @@ func (r *round) readFamilies(ctx context.Context, tx *storeTx) error {
 			continue
 		}
 		slices.Sort(parts)
-		for _, number := range append([]int64{parent}, parts...) {
-			if r.evaluated[number] == nil && r.busy[number] == nil {
-				others, keys = append(others, number), append(keys, profileKey(number))
-			}
+		others = append(append(others, parent), parts...)
+	}
+	return r.addProfiles(ctx, tx, others)
+}
+
+// addProfiles adds to the round those of the profiles that it lacks, and can lock without waiting.
+func (r *round) addProfiles(ctx context.Context, tx *storeTx, numbers []int64) error {
+	var (
+		others  []int64
+		keys    []string
+		pending workList
+	)
+	for _, number := range numbers {
+		if r.evaluated[number] == nil && r.busy[number] == nil {
+			others, keys = append(others, number), append(keys, profileKey(number))
 		}
 	}
-	var pending workList
+	if len(others) == 0 {
+		return nil
+	}
 	added := map[int64]*profile{}
 	tx.readProfiles(others, skipLocked, added)
 	tx.peek(Stage2, keys, &pending)

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgtype"
+
 	"github.com/tailrace/tailrace/internal/lib/pgdb"
 	"github.com/tailrace/tailrace/processors/identity/match"
 )
@@ -29,6 +31,9 @@ type storedReview struct {
 	id, profile          int64
 	confirmed, suspended bool
 	link                 match.Link
+	made                 time.Time
+	// lapsedAt is set if an edit has ended the review. It then counts as suspended and not as confirmed.
+	lapsedAt pgtype.Timestamptz
 }
 
 // isOpen is the condition for a review that awaits an answer.
@@ -129,16 +134,18 @@ func (e answeredError) Error() string {
 
 func (tx *storeTx) readReviews(profiles []int64, visit func(storedReview)) {
 	var review storedReview
-	query := tx.Queue(`SELECT id, profile, confirmed, suspended, link FROM identity_reviews WHERE profile = ANY($1)`, profiles)
-	pgdb.Each(query, []any{&review.id, &review.profile, &review.confirmed, &review.suspended, &review.link}, func() error {
+	query := tx.Queue(`SELECT id, profile, confirmed AND lapsed_at IS NULL, suspended, link, made, lapsed_at FROM identity_reviews WHERE profile = ANY($1)`, profiles)
+	pgdb.Each(query, []any{&review.id, &review.profile, &review.confirmed, &review.suspended, &review.link, &review.made, &review.lapsedAt}, func() error {
 		visit(review)
 		review = storedReview{}
 		return nil
 	})
 }
 
-// dropConfirmations deletes the confirmations of members whose name or birth date has changed, since the reviewer saw other data.
-func (tx *storeTx) dropConfirmations(renamed []member) {
+// endConfirmations lets the confirmations of members lapse whose name or birth date has changed, since the reviewer saw other data.
+func (tx *storeTx) endConfirmations(renamed []member) {
 	c := columnsOf(renamed)
-	tx.Queue(`DELETE FROM identity_reviews WHERE profile = ANY($1) AND confirmed AND ((link->'a') || (link->'b')) ?| $2`, c.profiles, c.personIDs)
+	tx.Queue(`
+		UPDATE identity_reviews SET (suspended, lapsed_at) = (true, now())
+		WHERE profile = ANY($1) AND confirmed AND lapsed_at IS NULL AND ((link->'a') || (link->'b')) ?| $2`, c.profiles, c.personIDs)
 }

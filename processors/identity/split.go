@@ -11,6 +11,7 @@ import (
 // split gives each detached part a profile of its own. Absent members and retired ids go with the people they belong to.
 func (o *outcome) split(split match.Split) {
 	kept, from := o.evaluated[split.Kept.ID], o.originOf(split.Kept.ID)
+	o.regrouped.add(kept.ID, kept.ID)
 	if o.settings.OnMerge == config.OldestID {
 		split = keepAnchor(split, o.ids[kept.ID], kept.customer)
 	}
@@ -79,11 +80,15 @@ func (o *outcome) divideAbsent(kept match.Profile, parts []match.Profile, profil
 	}
 	for _, a := range o.absent[kept.ID] {
 		if to := cmp.Or(bySide[a.name()], byHash[a.data], byHash[a.lookup], kept.ID); to != kept.ID && !o.expired(a) {
-			moved := *a
-			moved.profile, profileOf[a.name()] = to, to
-			o.obsoleteAbsent, o.movedAbsent = append(o.obsoleteAbsent, a), append(o.movedAbsent, &moved)
+			o.moveAbsent(a, to, profileOf)
 		}
 	}
+}
+
+func (o *outcome) moveAbsent(a *absence, to int64, profileOf map[string]int64) {
+	moved := *a
+	moved.profile, profileOf[a.name()] = to, to
+	o.obsoleteAbsent, o.movedAbsent = append(o.obsoleteAbsent, a), append(o.movedAbsent, &moved)
 }
 
 // keepAnchor makes the part that stays the one with the person to whom the present id was given. With

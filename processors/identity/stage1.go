@@ -26,6 +26,7 @@ type stage1Batch struct {
 	absentByData map[int64][]*trackedAbsence
 	locked       map[int64]*profile
 	unused       numbers
+	edits        editLog
 
 	// lost holds the profiles of members who are removed, or changed in more than their co-travellers.
 	// amended lists the orders where members came or changed beside others that did not.
@@ -59,6 +60,9 @@ func (s stage1) identify(ctx context.Context, keys []string) (workList, error) {
 			return err
 		}
 		if err := b.lock(ctx, tx, changes); err != nil {
+			return err
+		}
+		if err := b.readEdits(ctx, tx, changes); err != nil {
 			return err
 		}
 		b.decide(changes)
@@ -210,7 +214,7 @@ func (b *stage1Batch) decide(changes []*orderChange) {
 		}
 		return outdated
 	})
-	for _, step := range []func(*orderChange){b.depart, b.place, b.keepRemembering, b.collect} {
+	for _, step := range []func(*orderChange){b.depart, b.place, b.keepRemembering, b.logEdits, b.collect} {
 		for _, change := range changes {
 			step(change)
 		}

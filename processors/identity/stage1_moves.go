@@ -10,11 +10,12 @@ import (
 // writeMoves stores who has become absent or is back, and has all that names those members follow them.
 // It must come after the writing of members.
 func (b *stage1Batch) writeMoves(ctx context.Context, tx *storeTx) error {
+	b.edits.write(tx)
 	var corrected []member
 	r := newReassignment()
 	for _, c := range b.changed {
 		m := move{profile: c.before.profile, from: c.before.name(), to: c.after.name()}
-		if renamed(c.before.person, c.after.person) {
+		if !c.undoes && renamed(c.before.person, c.after.person) {
 			m.lostData, corrected = c.before.person, append(corrected, c.after)
 		}
 		if m.from != m.to || m.lostData != "" {
@@ -49,7 +50,7 @@ func (b *stage1Batch) writeMoves(ctx context.Context, tx *storeTx) error {
 		return err
 	}
 	if len(corrected) > 0 {
-		tx.dropConfirmations(corrected)
+		tx.endConfirmations(corrected)
 	}
 	return nil
 }

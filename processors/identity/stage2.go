@@ -58,6 +58,10 @@ type round struct {
 	// anyAwaited says that the store has imported verdicts of "same" to apply, and awaited lists those that this round can.
 	anyAwaited bool
 	awaited    []awaitedPair
+	// anyEdits says that identity_edits has entries. rollbackNumbers are for the profiles that the rollbacks create.
+	anyEdits        bool
+	rollbacks       []rollback
+	rollbackNumbers numbers
 	// large is the number of members above which a profile gets an archive.
 	large int
 	// ids holds the customer ids of the profiles to split, and of those that are not shown.
@@ -120,6 +124,9 @@ func (s stage2) resolveAtOnce(ctx context.Context, keys []string) (workList, err
 		if err := r.readAwaited(ctx, tx); err != nil {
 			return err
 		}
+		if err := r.prepareRollbacks(ctx, tx); err != nil {
+			return err
+		}
 		plan, err := r.decide(ctx, tx, batch)
 		if err != nil {
 			return err
@@ -156,12 +163,15 @@ func (r *round) decide(ctx context.Context, tx *storeTx, batch match.Batch) (rou
 		}
 		tx.insertRejections(inherited)
 		var concerned []int64
-		plan := roundPlan{reunions: r.findReunions(batch)}
+		rolledBack := r.rolledBack()
+		plan := roundPlan{reunions: slices.DeleteFunc(r.findReunions(batch), func(found reunion) bool {
+			return slices.ContainsFunc(found.Customers, func(number int64) bool { return rolledBack[number] })
+		})}
 		for _, found := range plan.reunions {
 			concerned = append(concerned, found.Customers...)
 		}
-		reunited := func(p match.Profile) bool { return slices.Contains(concerned, p.ID) }
-		batch.Evaluate, batch.Candidates = slices.DeleteFunc(batch.Evaluate, reunited), slices.DeleteFunc(batch.Candidates, reunited)
+		decided := func(p match.Profile) bool { return rolledBack[p.ID] || slices.Contains(concerned, p.ID) }
+		batch.Evaluate, batch.Candidates = slices.DeleteFunc(batch.Evaluate, decided), slices.DeleteFunc(batch.Candidates, decided)
 		if len(batch.Evaluate) > 0 {
 			plan.Plan = match.Decide(batch)
 		}

@@ -21,6 +21,7 @@ func (r *round) readEvaluated(ctx context.Context, tx *storeTx, keys []string, b
 	tx.readProfiles(numbers, lockingFor(len(r.claimed)), r.evaluated)
 	pgdb.Scan(tx.Queue(`SELECT rounds, customers, secret, clock_timestamp(), EXISTS (SELECT FROM identity_awaited WHERE review > 0) FROM identity_totals`),
 		&r.number, &batch.Customers, (*[]byte)(&r.key), &r.began, &r.anyAwaited)
+	pgdb.Scan(tx.Queue(`SELECT EXISTS (SELECT FROM identity_edits WHERE order_id >= '')`), &r.anyEdits)
 	r.queueParts(tx, numbers)
 	if err := r.readContents(ctx, tx, numbers, r.evaluated); err != nil {
 		return err
@@ -30,6 +31,9 @@ func (r *round) readEvaluated(ctx context.Context, tx *storeTx, keys []string, b
 		if err := tx.flush(ctx); err != nil {
 			return err
 		}
+	}
+	if err := r.readRollbacks(ctx, tx); err != nil {
+		return err
 	}
 	if err := r.readFamilies(ctx, tx); err != nil {
 		return err

@@ -75,9 +75,10 @@ func (s stage2) reportMassWithdrawal(ctx context.Context, bus *stream.Bus) error
 	return err
 }
 
-// addExpired makes the profiles pending that have an absent member to forget.
+// addExpired makes the profiles pending that have an absent member to forget. It forgets old edits too.
 func (s stage2) addExpired(ctx context.Context) error {
 	return s.write(ctx, func(tx *storeTx) error {
+		tx.forgetEdits(s.settings.RememberFor())
 		tx.Queue(`
 			INSERT INTO identity_owed (stage, key, reason)
 			SELECT $1::smallint, key, $2::smallint

@@ -85,6 +85,24 @@ UPDATE identity_totals SET upgrade = jsonb_build_object('rejected', (
     SELECT jsonb_agg(r) FROM (SELECT DISTINCT order_id, person_id, fingerprint FROM identity_rejections WHERE fingerprint IS NOT NULL) r
 )) WHERE EXISTS (SELECT FROM identity_orders) OR EXISTS (SELECT FROM identity_profiles);
 
+-- A review has lapsed if an edit has ended it. It is then suspended, and comes back only if that edit is undone.
+ALTER TABLE identity_reviews ADD lapsed_at timestamptz;
+CREATE INDEX ON identity_reviews (lapsed_at) WHERE lapsed_at IS NOT NULL;
+
+-- What it takes to roll back the effects of an edit: see edits.go.
+CREATE TABLE identity_edits (
+    at        timestamptz NOT NULL,
+    customer  bigint NOT NULL,
+    last_id   bigint NOT NULL,
+    replaced  bigint NOT NULL DEFAULT 0,
+    undone    boolean NOT NULL DEFAULT false,
+    order_id  text COLLATE "C" NOT NULL,
+    person_id text COLLATE "C" NOT NULL
+);
+CREATE INDEX ON identity_edits (order_id);
+CREATE INDEX ON identity_edits (customer);
+CREATE INDEX ON identity_edits (at);
+
 -- Store 1 recognised the rejected persons of unsold orders by a fingerprint. Each becomes
 -- an absent member, of a profile without an id, and is looked up by the hash of all its data.
 ALTER TABLE identity_rejections DROP CONSTRAINT identity_rejections_pkey;

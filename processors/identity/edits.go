@@ -1,0 +1,216 @@
+package identity
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/tailrace/tailrace/internal/lib/pgdb"
+)
+
+// A wrong UPDATE is often set back a minute later. Meanwhile Stage2 has merged and split customers on its account, and
+// matching the old data again would not give the old ids back. So identity_edits keeps, for identity.remember, which
+// customer a row belonged to before it was edited or regrouped, and a keyed hash of the data that an edit replaced.
+// When a row has that data again, Stage1 marks the edit as undone, and Stage2 rolls the customers back: see rollback.go.
+
+// editEntry is a row of identity_edits.
+type editEntry struct {
+	rowName
+	at time.Time
+	// customer is the id that the row's customer had until then, and lastID the highest id that had been issued.
+	customer, lastID int64
+	// replaced is the hash of the data before an edit. It is 0 if the row was only regrouped, or its co-travellers were edited.
+	replaced int64
+	undone   bool
+}
+
+// inForce reports whether the entry is an edit that has not been undone.
+func (e *editEntry) inForce() bool { return e.replaced != 0 && !e.undone }
+
+const editColumns = `e.order_id, e.person_id, e.at, e.customer, e.last_id, e.replaced, e.undone`
+
+func (e *editEntry) fields() []any {
+	return []any{&e.orderID, &e.personID, &e.at, &e.customer, &e.lastID, &e.replaced, &e.undone}
+}
+
+const lastIssuedID = `(SELECT last_value FROM identity_customer_ids)`
+
+func (k hashKey) version(m *member) int64 { return k.sum('v', m.fingerprint(), m.role) }
+
+// rowEdits lists an order's changed members, and its rows that now hold somebody else. It is empty unless some data was edited.
+func (c *orderChange) rowEdits() (edits []*memberChange) {
+	for i := range c.changed {
+		edits = append(edits, &c.changed[i])
+	}
+	if len(c.removed) > 0 {
+		added := map[string]member{}
+		for i := range c.added {
+			added[c.added[i].personID] = c.added[i].member
+		}
+		for _, old := range c.removed {
+			if now, overwritten := added[old.personID]; overwritten {
+				edits = append(edits, &memberChange{before: old, after: now})
+			}
+		}
+	}
+	if !slices.ContainsFunc(edits, (*memberChange).isEdit) {
+		return nil
+	}
+	return edits
+}
+
+// editLog is a Stage1 batch's part of identity_edits.
+type editLog struct {
+	// earlier holds the edits in force of the batch's edited orders, oldest first.
+	earlier map[rowName][]editEntry
+
+	// The rest is to be written. undone has the oldest of a row's edits that are undone.
+	added   []newEditEntry
+	undone  []editEntry
+	renamed []move
+}
+
+// newEditEntry takes its customer from a profile. It is left out unless that id is at least minCustomer.
+type newEditEntry struct {
+	rowName
+	profile, replaced, minCustomer int64
+}
+
+// readEdits must follow the locking of profiles, since a rollback deletes entries.
+func (b *stage1Batch) readEdits(ctx context.Context, tx *storeTx, changes []*orderChange) error {
+	var (
+		orders []string
+		e      editEntry
+	)
+	for _, change := range changes {
+		if len(change.rowEdits()) > 0 {
+			orders = append(orders, change.id)
+		}
+	}
+	if len(orders) == 0 {
+		return nil
+	}
+	b.edits.earlier = map[rowName][]editEntry{}
+	pgdb.Each(tx.Queue(`SELECT `+editColumns+` FROM identity_edits e WHERE order_id = ANY($1) ORDER BY at`, orders), e.fields(), func() error {
+		if e.inForce() {
+			b.edits.earlier[e.rowName] = append(b.edits.earlier[e.rowName], e)
+		}
+		return nil
+	})
+	return tx.flush(ctx)
+}
+
+// logEdits notes an order's edits. If they undo earlier ones, it asks Stage2 for a rollback.
+func (b *stage1Batch) logEdits(change *orderChange) {
+	if b.remember == 0 {
+		return
+	}
+	var undoneSince time.Time
+	log, edits, overwritten := &b.edits, change.rowEdits(), map[string]bool{}
+	for _, c := range edits {
+		overwritten[c.before.personID] = true
+		entry, earlier := newEditEntry{rowName: c.after.name(), profile: c.before.profile}, log.earlier[c.before.name()]
+		switch at := slices.IndexFunc(earlier, func(e editEntry) bool { return e.replaced == b.key.version(&c.after) }); {
+		case !c.isEdit():
+		case at < 0:
+			entry.replaced = b.key.version(&c.before.member)
+		default:
+			c.undoes, undoneSince = true, earliest(undoneSince, earlier[at].at)
+			log.undone = append(log.undone, earlier[at])
+			entry.minCustomer = earlier[at].lastID + 1 // the rollback must find a customer whom the wrong data has given a new id
+		}
+		log.added = append(log.added, entry)
+	}
+	for i := 0; i < len(edits) && !undoneSince.IsZero(); i++ {
+		b.work = append(b.work, workItem{
+			origin: change.from, stage: Stage2, key: profileKey(edits[i].after.profile), cause: change.id, reason: editUndone, leftAt: nullable(undoneSince),
+		})
+	}
+
+	for _, c := range change.changed {
+		if c.before.personID != c.after.personID {
+			log.renamed = append(log.renamed, move{from: c.before.name(), to: c.after.name()})
+		}
+	}
+	for _, m := range change.removed {
+		if !overwritten[m.personID] {
+			log.renamed = append(log.renamed, move{from: m.name()})
+		}
+	}
+}
+
+// write has entries follow a row to its new id, and deletes those of a row that is gone.
+func (l *editLog) write(tx *storeTx) {
+	tx.changeEditsSince(`UPDATE identity_edits e SET undone = true FROM`, l.undone)
+	if len(l.renamed) > 0 {
+		var orders, from, to []string
+		for _, m := range l.renamed {
+			orders, from, to = append(orders, m.from.orderID), append(from, m.from.personID), append(to, m.to.personID)
+		}
+		tx.Queue(`
+			UPDATE identity_edits e SET person_id = m.new_id FROM unnest($1::text[], $2::text[], $3::text[]) m (order_id, old_id, new_id)
+			WHERE e.order_id = ANY($1) AND (e.order_id, e.person_id) = (m.order_id, m.old_id)`, orders, from, to)
+		tx.Queue(`DELETE FROM identity_edits WHERE order_id = ANY($1) AND person_id = ''`, orders)
+	}
+	if len(l.added) > 0 {
+		var (
+			orders, persons                  []string
+			profiles, replaced, minCustomers []int64
+		)
+		for _, e := range l.added {
+			orders, persons = append(orders, e.orderID), append(persons, e.personID)
+			profiles, replaced, minCustomers = append(profiles, e.profile), append(replaced, e.replaced), append(minCustomers, e.minCustomer)
+		}
+		tx.Queue(`
+			INSERT INTO identity_edits (at, order_id, person_id, customer, replaced, last_id)
+			SELECT now(), order_id, person_id, customer, replaced, `+lastIssuedID+`
+			FROM unnest($1::text[], $2::text[], $3::bigint[], $4::bigint[], $5::bigint[]) n (order_id, person_id, profile, replaced, min_customer),
+			LATERAL (SELECT customer FROM identity_profiles p WHERE p.profile = n.profile LIMIT 1) p WHERE customer >= min_customer`,
+			orders, persons, profiles, replaced, minCustomers)
+	}
+}
+
+// changeEditsSince runs the start of an UPDATE or DELETE on each given entry, and on the later ones of its row.
+func (tx *storeTx) changeEditsSince(statement string, entries []editEntry) {
+	var (
+		orders, persons []string
+		times           []time.Time
+	)
+	for _, e := range entries {
+		orders, persons, times = append(orders, e.orderID), append(persons, e.personID), append(times, e.at)
+	}
+	if len(entries) > 0 {
+		tx.Queue(statement+` unnest($1::text[], $2::text[], $3::timestamptz[]) n (order_id, person_id, at)
+			WHERE e.order_id = ANY($1) AND (e.order_id, e.person_id) = (n.order_id, n.person_id) AND e.at >= n.at`, orders, persons, times)
+	}
+}
+
+// profileHasEdits is true of a profile `p` with a member in identity_edits.
+const profileHasEdits = `EXISTS (
+	SELECT FROM identity_members m, LATERAL (SELECT FROM identity_edits e WHERE e.order_id = m.order_id AND e.person_id = m.person_id LIMIT 1) e
+	WHERE m.profile = p.profile)`
+
+// logRegrouped notes whose the members were before each merge or split that an edit may have caused. One
+// that a member's leaving caused counts too, since the row may have been overwritten. It must precede the moves.
+func (o *outcome) logRegrouped(tx *storeTx) {
+	if !o.anyEdits || len(o.regrouped.left) == 0 {
+		return
+	}
+	hasAbsent := make([]bool, len(o.regrouped.left))
+	for i, number := range o.regrouped.left {
+		hasAbsent[i] = len(o.absent[number]) > 0
+	}
+	tx.Queue(`
+		WITH regrouped AS (SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::boolean[]) r (profile, result, has_absent)),
+		logged AS (SELECT ARRAY(SELECT profile FROM regrouped WHERE result IN (SELECT result FROM regrouped p WHERE has_absent OR `+profileHasEdits+`)) AS profiles)
+		INSERT INTO identity_edits (at, order_id, person_id, customer, last_id)
+		SELECT $4, order_id, person_id, (SELECT customer FROM identity_profiles p WHERE p.profile = m.profile), `+lastIssuedID+`
+		FROM identity_members m WHERE profile = ANY((SELECT profiles FROM logged)::bigint[])`, o.regrouped.left, o.regrouped.right, hasAbsent, o.readAt)
+}
+
+// forgetEdits deletes the entries and the lapsed reviews that are too old for a rollback. It waits for no lock.
+func (tx *storeTx) forgetEdits(remember time.Duration) {
+	for table, column := range map[string]string{"identity_edits": "at", "identity_reviews": "lapsed_at"} {
+		tx.Queue(`DELETE FROM `+table+` WHERE ctid = ANY(ARRAY(SELECT ctid FROM `+table+` WHERE `+column+` < now() - $1::interval FOR UPDATE SKIP LOCKED))`, remember)
+	}
+}
