@@ -115,6 +115,11 @@ func (s *scan) foldSingle(ctx context.Context, events []cdc.Event) error {
 	if m == nil {
 		return nil
 	}
+	if event.Op == cdc.Truncate && event.Resync {
+		// The table is about to be read again, and the end of that removes the rows that are gone.
+		// Clearing it now would take every customer out of analytics for the time being.
+		event = &cdc.Event{Op: cdc.SnapshotBegin, Table: event.Table}
+	}
 	if event.Op == cdc.SnapshotBegin && !s.readingSnapshot() && !s.state.Resync {
 		pgdb.Scan(s.Queue(`SELECT EXISTS (SELECT FROM identity_members WHERE order_id >= '')`), &s.state.Resync)
 		if err := s.flush(ctx); err != nil {
