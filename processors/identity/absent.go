@@ -120,6 +120,20 @@ func (k hashKey) hashes(m *member) memberHashes {
 	return h
 }
 
+// isIncomplete reports whether an absent member's row is among some incomplete ones, and still shows
+// whose it is. One that has been wiped of its person, as for an erasure request, counts as deleted.
+func (k hashKey) isIncomplete(a *absence, rows map[string]person.Person) bool {
+	has := func(detail int, text string) bool {
+		return text != "" && a.details[detail] == k.sum(byte(detail), a.lookup, text)
+	}
+	for id, p := range rows {
+		if has(rowDetail, id) {
+			return k.lookup(&p) == a.lookup || has(surnameDetail, p.Keys.Last) || has(emailDetail, p.Email) || has(phoneDetail, p.Phone) || has(loyaltyDetail, p.LDE)
+		}
+	}
+	return false
+}
+
 // readAbsent reads the rows whose column has one of the values.
 func readAbsent[T int64 | string](tx *storeTx, column string, values []T, visit func(*absence)) {
 	var (

@@ -81,7 +81,7 @@ func (o *outcome) eraseNotes(tx *storeTx) {
 
 // answerInForce is the condition that the answer with an id still has its effect.
 func answerInForce(id string) string {
-	return `(EXISTS (SELECT FROM identity_reviews WHERE id = ` + id + ` AND confirmed OFFSET 0)
+	return `(EXISTS (SELECT FROM identity_reviews WHERE id = ` + id + ` AND confirmed AND lapsed_at IS NULL OFFSET 0)
 		OR (SELECT count(DISTINCT side_a) = 2 FROM identity_rejections WHERE review = ` + id + `))`
 }
 

@@ -207,10 +207,3 @@ func (o *outcome) logRegrouped(tx *storeTx) {
 		SELECT $4, order_id, person_id, (SELECT customer FROM identity_profiles p WHERE p.profile = m.profile), `+lastIssuedID+`
 		FROM identity_members m WHERE profile = ANY((SELECT profiles FROM logged)::bigint[])`, o.regrouped.left, o.regrouped.right, hasAbsent, o.readAt)
 }
-
-// forgetEdits deletes the entries and the lapsed reviews that are too old for a rollback. It waits for no lock.
-func (tx *storeTx) forgetEdits(remember time.Duration) {
-	for table, column := range map[string]string{"identity_edits": "at", "identity_reviews": "lapsed_at"} {
-		tx.Queue(`DELETE FROM `+table+` WHERE ctid = ANY(ARRAY(SELECT ctid FROM `+table+` WHERE `+column+` < now() - $1::interval FOR UPDATE SKIP LOCKED))`, remember)
-	}
-}

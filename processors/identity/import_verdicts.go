@@ -80,7 +80,7 @@ func (tx *storeTx) readAllAnswers(ctx context.Context) ([]match.Ruling, error) {
 		ruling  match.Ruling
 	)
 	query := tx.Queue(`
-		SELECT true, link->'a', link->'b' FROM identity_reviews WHERE confirmed
+		SELECT true, link->'a', link->'b' FROM identity_reviews WHERE confirmed AND lapsed_at IS NULL
 		UNION ALL SELECT true, jsonb_build_array(min(person_id)), jsonb_build_array(max(person_id)) FROM identity_awaited GROUP BY review
 		UNION ALL SELECT false, jsonb_agg(person_id) FILTER (WHERE side_a), jsonb_agg(person_id) FILTER (WHERE NOT side_a) FROM identity_rejections GROUP BY review`)
 	pgdb.Each(query, []any{&ruling.Same, &ruling.A, &ruling.B}, func() error {

@@ -243,9 +243,11 @@ func TestReloadsAndMistakesKeepEveryIDAndAnswer(t *testing.T) {
 	a.events = nil
 	a.emit(cdc.SnapshotBegin, ordersTable, 0, nil)
 	a.emit(cdc.SnapshotBegin, personsTable, 0, nil)
+	a.emit(cdc.Truncate, ordersTable, 0, nil).Resync = true
+	a.emit(cdc.Truncate, personsTable, 0, nil).Resync = true
 	a.restoreAll()
-	for i := range a.events[2:] {
-		a.events[2+i].Op = cdc.Read
+	for i := range a.events[4:] {
+		a.events[4+i].Op = cdc.Read
 	}
 	a.emit(cdc.SnapshotEnd, ordersTable, 0, nil)
 	a.emit(cdc.SnapshotEnd, personsTable, 0, nil)
@@ -327,12 +329,12 @@ func (a *agency) requireKnown(ids []string) {
 	require.Empty(a.t, slices.DeleteFunc(ids, func(id string) bool { return slices.Contains(known, id) }), "ids that lead nowhere")
 }
 
-// edit changes one person as a clerk might.
-func (a *agency) edit() {
+// edit changes one person as a clerk might, and reports whether that gave them another first name.
+func (a *agency) edit() (otherFirstName bool) {
 	b := pick(a.random, a.orders...)
 	s := pick(a.random, b.seats...)
 	if s.id == 0 {
-		return
+		return false
 	}
 	switch a.random.IntN(5) {
 	case 0:
@@ -340,11 +342,10 @@ func (a *agency) edit() {
 	case 1:
 		s.Email = fmt.Sprint("new", a.random.IntN(1e6), "@wp.example")
 	case 2:
-		married := with(s.Raw, func(p *person.Raw) { p.LastName = pick(a.random, "Wójcik", "Mazur", "Krawczyk") })
 		before, _ := person.Normalize(s.Raw)
-		if after, _ := person.Normalize(married); after.Keys.First == before.Keys.First { // else the column held the first name
-			s.Raw = married
-		}
+		s.LastName = pick(a.random, "Wójcik", "Mazur", "Krawczyk")
+		after, _ := person.Normalize(s.Raw)
+		otherFirstName = after.Keys.First != before.Keys.First // the row has its names swapped
 	case 3:
 		s.Street, s.City = fmt.Sprint("Polna ", 1+a.random.IntN(99)), "Radom"
 	default:
@@ -356,6 +357,7 @@ func (a *agency) edit() {
 	} else {
 		a.putPerson(s.id, b.id, s.role, s.Raw)
 	}
+	return otherFirstName
 }
 
 func TestAnIDLeadsToACustomerThroughAnyEdits(t *testing.T) {
@@ -366,7 +368,13 @@ func TestAnIDLeadsToACustomerThroughAnyEdits(t *testing.T) {
 			givenOut := a.knownIDs()
 			for range 5 {
 				for range 60 {
-					a.inTx(a.edit)
+					var otherFirstName bool
+					a.inTx(func() { otherFirstName = a.edit() })
+					if otherFirstName {
+						// A person who is deleted before Stage1 has seen their new first name comes back
+						// just as their twin would. They have not stayed on a sold order, so no id is due.
+						a.runAll()
+					}
 					a.runInSteps(a.random.IntN(8)/7, func() {})
 				}
 				for range 40 {

@@ -53,8 +53,13 @@ func sold(settings *config.Identity, order cdc.Row) bool {
 
 // records reads the order's persons by the mapping, and returns what RawOrder.Records makes of them.
 func (o sourceOrder) records(settings *config.Identity, orderID string) (records []match.Record, skipped int) {
+	return o.raw(settings, orderID).Records(settings.Roles)
+}
+
+// raw has no persons if the source has no such order.
+func (o sourceOrder) raw(settings *config.Identity, orderID string) RawOrder {
 	if o.row == "" {
-		return nil, 0
+		return RawOrder{}
 	}
 	order := RawOrder{
 		ID: orderID, OrderedAt: parseTime(o.row.Get(settings.Orders.OrderedAt).Str),
@@ -70,7 +75,7 @@ func (o sourceOrder) records(settings *config.Identity, orderID string) (records
 			order.Persons = append(order.Persons, RawPerson{p.id, role, rawPerson(p.row, &mapping.PersonFields)})
 		}
 	}
-	return order.Records(settings.Roles)
+	return order
 }
 
 // stillOnOrder returns the persons who count, with on_delete: keep. Deleting old data and

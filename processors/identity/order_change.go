@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/tailrace/tailrace/processors/identity/match"
+	"github.com/tailrace/tailrace/processors/identity/person"
 )
 
 // orderChange is how an order's members differ from its persons in the source. Nothing in this file does I/O.
@@ -17,6 +18,8 @@ type orderChange struct {
 	// unsold holds the persons of an order that is not sold. They are no members.
 	unsold  []member
 	skipped int
+	// incomplete holds the persons who lack a name, gender or birth date, by row id. It is set only if a member has left.
+	incomplete map[string]person.Person
 	// absent holds the absent members whose persons were on this order when Stage1 last saw it.
 	absent []*absence
 

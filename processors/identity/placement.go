@@ -122,14 +122,14 @@ func (b *stage1Batch) depart(change *orderChange) {
 		stillThere[b.key.lookup(&p)], stillThere[b.key.data(&change.unsold[i])] = true, true
 	}
 	for _, a := range change.absent {
-		if tracked := b.absentByID[a.id]; !stillThere[a.lookup] {
+		if tracked := b.absentByID[a.id]; !stillThere[a.lookup] && !b.key.isIncomplete(a, change.incomplete) {
 			tracked.orderID, tracked.deletedAt, tracked.relocated, tracked.from = "", nullable(b.now), true, change.from
 		}
 	}
 	for i := range change.removed {
 		m := &change.removed[i]
 		a := &trackedAbsence{absence: &absence{profile: m.profile, memberHashes: b.key.hashes(&m.member), leftAt: b.now, seen: m.seen}, departed: m, from: change.from}
-		if stillThere[a.lookup] {
+		if stillThere[a.lookup] || b.key.isIncomplete(a.absence, change.incomplete) {
 			a.orderID = change.id
 		} else {
 			a.deletedAt = nullable(b.now)

@@ -46,3 +46,14 @@ func (o RawOrder) Records(roles config.Roles) (records []match.Record, skipped i
 	match.SetCoTravellers(records)
 	return slices.DeleteFunc(records, func(r match.Record) bool { return !roles.IsCustomer(string(r.Role)) }), skipped
 }
+
+// incomplete returns the persons whom Records skips, by their ids.
+func (o RawOrder) incomplete() map[string]person.Person {
+	persons := map[string]person.Person{}
+	for i := range o.Persons {
+		if p, complete := person.Normalize(o.Persons[i].Raw); !complete {
+			persons[o.Persons[i].ID] = p
+		}
+	}
+	return persons
+}

@@ -17,6 +17,8 @@ type stage1Batch struct {
 	key      hashKey
 	now      time.Time
 	remember time.Duration
+	// hasClaims says that ids have been imported.
+	hasClaims bool
 
 	// identical maps the fingerprint of each new member to some members with that data.
 	identical map[int64][]identicalMember
@@ -65,8 +67,14 @@ func (s stage1) identify(ctx context.Context, keys []string) (workList, error) {
 		if err := b.readEdits(ctx, tx, changes); err != nil {
 			return err
 		}
-		b.decide(changes)
-		return b.write(ctx, tx)
+		changes = b.decide(changes)
+		if err := b.write(ctx, tx); err != nil {
+			return err
+		}
+		if b.hasClaims {
+			tx.followWaitingClaims(b.key, changes)
+		}
+		return nil
 	})
 	if err != nil {
 		return nil, err
@@ -87,7 +95,7 @@ func (s stage1) readChanges(ctx context.Context, tx *storeTx, keys []string, b *
 	}
 	keys = claimed.keys(Stage1)
 	// The mapping is read after the claim, so that it is at least as new as the work.
-	pgdb.Scan(tx.Queue(`SELECT (`+selectMapping+`), secret, now() FROM identity_totals`), &mapping, (*[]byte)(&b.key), &b.now)
+	pgdb.Scan(tx.Queue(`SELECT (`+selectMapping+`), secret, now(), highest_old_id > 0 FROM identity_totals`), &mapping, (*[]byte)(&b.key), &b.now, &b.hasClaims)
 	orders, known, absent := tx.readOrders(keys, true), map[string][]knownMember{}, map[string][]*absence{}
 	query := tx.Queue(`SELECT `+memberColumns+`, `+profileVersionOf("m")+` FROM identity_members m WHERE order_id = ANY($1)`, keys)
 	pgdb.Each(query, append(m.fields(), &m.seen.version, &m.seen.partedFrom), func() error {
@@ -123,6 +131,9 @@ func (s stage1) readChanges(ctx context.Context, tx *storeTx, keys []string, b *
 		}
 		change := compare(wanted, known[id])
 		change.id, change.from, change.unsold, change.skipped, change.absent = id, origins[id], unsold, skipped, absent[id]
+		if len(change.removed)+len(change.absent) > 0 {
+			change.incomplete = orders[id].raw(s.settings, id).incomplete()
+		}
 		changes = append(changes, change)
 	}
 	tx.fileUncounted(s.settings, b.key, changes, orders)
@@ -206,7 +217,8 @@ func (b *stage1Batch) outdated(change *orderChange) bool {
 }
 
 // decide lets all members leave before any arrives, so that one who moves to another order keeps their profile.
-func (b *stage1Batch) decide(changes []*orderChange) {
+// It returns the changes that it has dealt with.
+func (b *stage1Batch) decide(changes []*orderChange) []*orderChange {
 	changes = slices.DeleteFunc(changes, func(change *orderChange) bool {
 		outdated := b.outdated(change)
 		if outdated {
@@ -219,6 +231,7 @@ func (b *stage1Batch) decide(changes []*orderChange) {
 			step(change)
 		}
 	}
+	return changes
 }
 
 // collect notes an order's rows to write, and the work that follows from its new and changed members.

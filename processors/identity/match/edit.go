@@ -43,6 +43,8 @@ func ClassifyEdit(before, after *person.Person) Edit {
 		return Corrected
 	case last && sameBirth, a.First == b.First && a.Last == b.Last:
 		return OneValueReplaced
+	case sameBirth && (alike(a.Last, b.First) || alike(a.First, b.Last)): // one name was replaced in a row that has them swapped
+		return OneValueReplaced
 	}
 	return SomebodyElse
 }

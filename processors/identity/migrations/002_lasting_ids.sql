@@ -135,6 +135,11 @@ CREATE TABLE identity_claims (
     old_id     bigint NOT NULL,
     profile    bigint NOT NULL DEFAULT 0,
     arrived_at timestamptz,
+    -- These four are set only for a person who has been on an unsold order: see import_waiting.go.
+    appearance bigint,
+    name       bigint,
+    birth      bigint,
+    left_at    timestamptz,
     rank       integer PRIMARY KEY,
     retry      boolean NOT NULL DEFAULT false,
     order_id   text COLLATE "C" NOT NULL,
@@ -142,6 +147,9 @@ CREATE TABLE identity_claims (
 );
 CREATE INDEX ON identity_claims (person_id);
 CREATE INDEX ON identity_claims (old_id);
+CREATE INDEX ON identity_claims (appearance) WHERE profile = 0 AND appearance IS NOT NULL;
+CREATE INDEX ON identity_claims (order_id) WHERE profile = 0 AND appearance IS NOT NULL;
+CREATE INDEX ON identity_claims (left_at) WHERE left_at IS NOT NULL;
 CREATE INDEX ON identity_claims (profile) WHERE profile <> 0;
 
 -- The two persons of each imported verdict of "same", until they are in one profile: see awaited.go.
