@@ -150,36 +150,36 @@ func (h *editHistory) tangle(first int64, seen map[int64]bool) []int64 {
 // planRollback goes back to the first of the undone edits.
 func (r *round) planRollback(profiles []int64, h *editHistory) (plan rollback, possible bool) {
 	plan = rollback{profiles: profiles, formerID: map[rowName]int64{}, ids: h.ids}
+	var (
+		entries    []editEntry
+		answeredAt time.Time
+	)
 	exists := map[int64]bool{}
 	for _, number := range profiles {
-		plan.since = earliest(plan.since, r.needs[number].undoneSince)
-		for _, e := range h.entries[number] {
-			if e.undone && e.replaced != 0 {
-				plan.since = earliest(plan.since, e.at)
-			}
+		if p := r.evaluated[number]; p != nil && p.customer == 0 {
+			return plan, false
 		}
+		plan.since, answeredAt = earliest(plan.since, r.needs[number].undoneSince), latest(answeredAt, h.answeredAt[number])
+		entries = append(entries, h.entries[number]...)
 		for _, id := range h.ids[number] {
 			exists[id.customer] = true
 		}
 	}
-	for _, number := range profiles {
-		if p := r.evaluated[number]; p != nil && p.customer == 0 || h.answeredAt[number].After(plan.since) {
-			return plan, false
-		}
-		for _, e := range h.entries[number] {
-			if e.at.Before(plan.since) {
-				continue
-			}
-			if e.inForce() {
-				return plan, false
-			}
-			plan.lastID = olderID(plan.lastID, e.lastID)
-			if _, known := plan.formerID[e.rowName]; !known && exists[e.customer] {
-				plan.formerID[e.rowName] = e.customer
-			}
+	for _, e := range entries {
+		if e.undone && e.replaced != 0 {
+			plan.since = earliest(plan.since, e.at)
 		}
 	}
-	return plan, true
+	for _, e := range slices.DeleteFunc(entries, func(e editEntry) bool { return e.at.Before(plan.since) }) {
+		if e.inForce() {
+			return plan, false
+		}
+		plan.lastID = olderID(plan.lastID, e.lastID)
+		if _, known := plan.formerID[e.rowName]; !known && exists[e.customer] {
+			plan.formerID[e.rowName] = e.customer
+		}
+	}
+	return plan, !answeredAt.After(plan.since)
 }
 
 // prepareRollbacks postpones the rollbacks of which a profile is locked or put off, and reads what the others still need.
@@ -208,14 +208,8 @@ func (r *round) prepareRollbacks(ctx context.Context, tx *storeTx) error {
 			continue
 		}
 		needed += len(r.formerCustomers(plan)) - 1 // one of them keeps a profile
-		for _, own := range plan.profiles {
-			for _, key := range r.keysOf[own] {
-				for _, other := range r.holders[key] {
-					if p := r.read(other); p != nil && len(p.Records) > 0 && !slices.Contains(plan.profiles, other) {
-						neighbourOf[other] = append(neighbourOf[other], plan)
-					}
-				}
-			}
+		for _, other := range r.neighboursOf(plan.profiles) {
+			neighbourOf[other] = append(neighbourOf[other], plan)
 		}
 	}
 	query := tx.Queue(`SELECT profile, customer FROM identity_profiles p WHERE profile = ANY($1) AND NOT `+profileHasEdits, sortedKeys(neighbourOf))
@@ -227,6 +221,20 @@ func (r *round) prepareRollbacks(ctx context.Context, tx *storeTx) error {
 	})
 	tx.reserve("identity_profile_numbers", needed, &r.rollbackNumbers)
 	return tx.flush(ctx)
+}
+
+// neighboursOf lists the other profiles with members that share a key with one of some profiles. It may repeat them.
+func (r *round) neighboursOf(profiles []int64) (neighbours []int64) {
+	for _, own := range profiles {
+		for _, key := range r.keysOf[own] {
+			for _, other := range r.holders[key] {
+				if p := r.read(other); p != nil && len(p.Records) > 0 && !slices.Contains(profiles, other) {
+					neighbours = append(neighbours, other)
+				}
+			}
+		}
+	}
+	return neighbours
 }
 
 // rolledBack returns the set of the profiles that are rolled back, and so are kept from the matcher.

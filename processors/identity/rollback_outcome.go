@@ -42,36 +42,28 @@ func (o *outcome) rollBack(plan *rollback) {
 		}
 	}
 
-	var (
-		regrouped, newcomers bool
-		archive              archiveState
-	)
+	var archive archiveState
+	regrouped, newcomers := o.moveBack(plan, numberOf, profileOf), o.hasNewcomers(plan)
+	needsMatching := newcomers || plan.newNeighbour
 	for _, number := range plan.profiles {
 		p := o.evaluated[number]
-		regrouped, archive = regrouped || len(p.Records) > 0 && numberOf[p.customer] != number, max(archive, p.archive)
-		for i := range p.Records {
-			name := nameOf(&p.Records[i])
-			if to := profileOf[name.personID]; to != number {
-				o.moved, regrouped = append(o.moved, member{profile: to, orderID: name.orderID, personID: name.personID}), true
-			}
-			id, logged := plan.formerID[name]
-			newcomers = newcomers || len(plan.formerID) > 0 && (id > plan.lastID || !logged && p.customer > plan.lastID)
-			if logged {
-				o.obsoleteEdits = append(o.obsoleteEdits, editEntry{rowName: name, at: plan.since})
-			}
-		}
-		if len(p.Records) > 0 && !slices.ContainsFunc(results, func(result match.Profile) bool { return result.ID == number }) {
-			o.absorb(p, profileOf[p.Records[0].PersonID])
-		}
+		archive, needsMatching = max(archive, p.archive), needsMatching || o.needs[number].newData
 		if p.parting.from != 0 && p.parting.at.After(plan.since) {
 			p.parting, p.partingChanged = parting{}, true
 		}
+		o.rolledBackTo[number] = plan.since
+		if !newcomers && len(plan.formerID) > 0 {
+			o.erasedSince[number] = plan.since
+		}
+	}
+	for name := range plan.formerID {
+		o.obsoleteEdits = append(o.obsoleteEdits, editEntry{rowName: name, at: plan.since})
 	}
 	for i, id := range sortedKeys(customers) {
 		before := cmp.Or(o.evaluated[results[i].ID], &profile{evaluatedAt: o.readAt})
 		before.archive, before.membersMoved = archive, regrouped
 		o.save(before, results[i], results[i].Keys(), id)
-		if newcomers || plan.newNeighbour || slices.ContainsFunc(plan.profiles, func(number int64) bool { return o.needs[number].newData }) {
+		if needsMatching {
 			o.work.add(Stage2, profileKey(results[i].ID), from)
 		}
 	}
@@ -84,12 +76,42 @@ func (o *outcome) rollBack(plan *rollback) {
 			}
 		}
 	}
+}
+
+// moveBack sends the members to their former customers' profiles, and reports whether any gets another profile or id.
+func (o *outcome) moveBack(plan *rollback, numberOf map[int64]int64, profileOf map[string]int64) (regrouped bool) {
+	stays := map[int64]bool{}
+	for _, number := range numberOf {
+		stays[number] = true
+	}
 	for _, number := range plan.profiles {
-		o.rolledBackTo[number] = plan.since
-		if !newcomers && len(plan.formerID) > 0 {
-			o.erasedSince[number] = plan.since
+		p := o.evaluated[number]
+		for i := range p.Records {
+			r := &p.Records[i]
+			to := profileOf[r.PersonID]
+			if to != number {
+				o.moved = append(o.moved, member{profile: to, orderID: r.OrderID, personID: r.PersonID})
+			}
+			regrouped = regrouped || to != number || numberOf[p.customer] != number
+		}
+		if len(p.Records) > 0 && !stays[number] {
+			o.absorb(p, profileOf[p.Records[0].PersonID])
 		}
 	}
+	return regrouped
+}
+
+// hasNewcomers reports whether a member has become a customer since the edits, and so was matched only with the wrong data.
+func (r *round) hasNewcomers(plan *rollback) bool {
+	for _, number := range plan.profiles {
+		p := r.evaluated[number]
+		for i := 0; i < len(p.Records) && len(plan.formerID) > 0; i++ {
+			if cmp.Or(plan.formerID[nameOf(&p.Records[i])], p.customer) > plan.lastID {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // profilesFor gives each former customer a profile: the one that has its id, unless an older customer has taken that.
