@@ -114,7 +114,10 @@ func (s *database) upgradeOrders(ctx context.Context, tx *storeTx, key hashKey, 
 		if _, skip := isPending[id]; skip {
 			continue
 		}
-		records, _ := orders[id].records(s.settings, id)
+		records, skipped := orders[id].records(s.settings, id)
+		if skipped > 0 || !sold(s.settings, orders[id].row) { // Stage1 has to file its uncounted persons
+			changes.work.add(Stage1, id, origin{})
+		}
 		persons := make([]member, len(records))
 		for i := range records {
 			persons[i] = memberOf(&records[i])

@@ -186,13 +186,10 @@ ALTER TABLE identity_reviews
 CREATE INDEX ON identity_reviews (dealt_to) WHERE dealt_to <> '';
 
 -- The persons who are incomplete or on an unsold order, by a keyed hash: see uncounted.go.
--- Stage1 files them, and so must see each order again that has a person who is no member.
+-- Stage1 files them. In a used store, upgrade.go has it see their orders again.
 CREATE TABLE identity_uncounted (
     key      bigint NOT NULL,
     order_id text COLLATE "C" NOT NULL
 );
 CREATE INDEX ON identity_uncounted (key);
 CREATE INDEX ON identity_uncounted (order_id);
-INSERT INTO identity_owed (stage, key)
-SELECT 1, order_id FROM (SELECT order_id, id FROM identity_persons EXCEPT SELECT order_id, person_id FROM identity_members) p
-UNION (SELECT 1, id FROM identity_orders EXCEPT SELECT 1, order_id FROM identity_members);
