@@ -94,7 +94,7 @@ func mayBeBrotherAndSister(a, b *groupValues, first evidence) bool {
 // first name, or a name and a diminutive that only one gender uses: Katarzyna and Kasia.
 func isOneFirstName(a, b *groupValues, first evidence) bool {
 	nameA, nameB := a.first[0].value, b.first[0].value
-	return first.finding == same || person.Formal(nameA, b.genders[0]) == nameB || person.Formal(nameB, a.genders[0]) == nameA
+	return first.finding == same || person.IsDiminutiveOf(nameA, nameB, b.genders[0]) || person.IsDiminutiveOf(nameB, nameA, a.genders[0])
 }
 
 // differInGenderEnding reports whether a man's name is the start of a woman's (Amir, Amira),

@@ -75,6 +75,12 @@ func IsDiminutive(key string, gender Gender) bool {
 	return listed
 }
 
+// IsDiminutiveOf reports whether a key is a diminutive that stands for a formal name of that gender,
+// though perhaps for others too: marysia for maria, and for marianna.
+func IsDiminutiveOf(key, formal string, gender Gender) bool {
+	return IsDiminutive(key, gender) && slices.Contains(given().standFor[key], formal)
+}
+
 // Formal returns the key of the one formal name that a diminutive stands for: katarzyna for kasia.
 // Any other key is returned as it is, and so is ola, which stands for two names.
 func Formal(key string, gender Gender) string {
