@@ -47,6 +47,7 @@ var scenarios = []scenario{
 	{"operate/start-up", usualPersons, 5, onLoadedPipeline(restart)},
 	{"operate/identity-idle", usualPersons, 1, onLoadedPipeline(identityIdle)},
 	{"operate/replay", usualPersons, 1, onLoadedPipeline(replay)},
+	{"operate/reload", usualPersons, 1, onLoadedPipeline(reload)},
 	{"operate/sweep", usualPersons, 1, sweep},
 	{"operate/crawl-idle", 10_000, 1, crawlIdle},
 	{"operate/postgres-takeover", 200, 3, takeover(pg)},

@@ -181,3 +181,28 @@ func replay(s *loadedPipeline) comparison {
 	}
 	return replays
 }
+
+// reload empties the source's tables and writes the same rows again, in one transaction. It fails if that touches a row of analytics.
+func reload(s *loadedPipeline) comparison {
+	rowVersions := func() (sum int) {
+		for _, table := range []string{"orders", "order_persons", "customers", "customer_aliases"} {
+			sum += value[int](s.analytics, "SELECT coalesce(sum(xmin::text::bigint + xmax::text::bigint), 0)::bigint FROM "+table)
+		}
+		return sum
+	}
+	return single("tailrace, from the commit", func() result {
+		before := rowVersions()
+		s.rainbow.exec(`
+			CREATE TEMPORARY TABLE o ON COMMIT DROP AS TABLE orders; CREATE TEMPORARY TABLE p ON COMMIT DROP AS TABLE order_persons;
+			TRUNCATE orders CASCADE; INSERT INTO orders TABLE o; INSERT INTO order_persons TABLE p`)
+		committed := time.Now()
+		s.wait(s.running)
+		elapsed := time.Since(committed)
+		if rowVersions() != before {
+			failf("the reload wrote to analytics")
+		}
+		used := s.running.stop()
+		s.running = s.run()
+		return milliseconds(elapsed).using(used).notef("%d persons; nothing written to analytics", s.persons())
+	})
+}
