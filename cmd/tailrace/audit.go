@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"os/user"
 	"slices"
@@ -64,10 +65,12 @@ func (a *app) recordCommand(cmd *cobra.Command, args []string) {
 	cmd.Flags().Visit(func(flag *pflag.Flag) {
 		switch {
 		case flag.Name == "by":
-			by = flag.Value.String()
+			by = cmp.Or(strings.TrimSpace(flag.Value.String()), by)
 		case slices.Contains([]string{"note", "config", "log-level", "json"}, flag.Name): // a note is free text
 		case flag.Value.Type() == "bool":
 			words = append(words, "--"+flag.Name)
+		case flag.Value.Type() == "stringSlice":
+			words = append(words, "--"+flag.Name, strings.Trim(flag.Value.String(), "[]"))
 		default:
 			words = append(words, "--"+flag.Name, flag.Value.String())
 		}

@@ -67,7 +67,7 @@ func (a *app) customerStore() (*identity.Store, error) {
 }
 
 func parseID(of, typed string) (int64, error) {
-	id, err := strconv.ParseInt(typed, 10, 64)
+	id, err := strconv.ParseInt(strings.TrimPrefix(typed, "#"), 10, 64)
 	if err != nil {
 		return 0, fmt.Errorf("%q is not a %s id, which is a number", typed, of)
 	}

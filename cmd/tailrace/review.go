@@ -76,6 +76,7 @@ func answerCommand(a *app, f *format, verdict identity.Kind, answer answerFunc, 
 	cmd.Flags().StringVar(&seen, "if-version", "", "refuse if the records are no longer those that were listed with this version")
 	return a.correcting(cmd, func(ctx context.Context, corrector identity.Corrector, args []string) error {
 		var failures []error
+		var done []string
 		answered := []int64{}
 		for _, text := range args {
 			id, err := parseID("review", text)
@@ -83,8 +84,11 @@ func answerCommand(a *app, f *format, verdict identity.Kind, answer answerFunc, 
 				_, err = answer(corrector, ctx, id, seen)
 			}
 			if failures = append(failures, err); err == nil {
-				answered = append(answered, id)
+				answered, done = append(answered, id), append(done, text)
 			}
+		}
+		if len(done) > 0 && len(done) < len(args) { // the command fails, so nothing else would record these
+			a.recordCommand(cmd, done)
 		}
 		if f.json {
 			return errors.Join(append(failures, printJSON(map[identity.Kind][]int64{verdict: answered}))...)
