@@ -14,6 +14,7 @@ import (
 
 // An answer has two halves. Its effect is a confirmed row of identity_reviews, or rows of identity_rejections,
 // which Stage2 obeys. Its record is a row of identity_decisions in the history of each profile that it concerns.
+// The record of an imported verdict is in identity_verdicts instead, since its persons may have no profile yet.
 
 // Answer is what a person has decided: an answer to a review, under the review's id, or a merge or split by hand.
 type Answer struct {
@@ -82,6 +83,7 @@ func (o *outcome) eraseNotes(tx *storeTx) {
 // answerInForce is the condition that the answer with an id still has its effect.
 func answerInForce(id string) string {
 	return `(EXISTS (SELECT FROM identity_reviews WHERE id = ` + id + ` AND confirmed AND lapsed_at IS NULL OFFSET 0)
+		OR EXISTS (SELECT FROM identity_awaited WHERE review = ` + id + ` OFFSET 0)
 		OR (SELECT count(DISTINCT side_a) = 2 FROM identity_rejections WHERE review = ` + id + `))`
 }
 
@@ -90,7 +92,9 @@ func (s Reviews) Answered(ctx context.Context, after int64, limit int) (answers 
 	err = s.read(ctx, func(tx *storeTx) error {
 		var ids []int64
 		pgdb.Scan(tx.Queue(`
-			SELECT ARRAY(SELECT answer FROM identity_decisions WHERE answer > $1 GROUP BY answer ORDER BY max(made) DESC, answer DESC LIMIT $2)`, after, limit), &ids)
+			SELECT ARRAY(
+				SELECT answer FROM (SELECT answer, made FROM identity_decisions UNION ALL SELECT answer, made FROM identity_verdicts) a
+				WHERE answer > $1 GROUP BY answer ORDER BY max(made) DESC, answer DESC LIMIT $2)`, after, limit), &ids)
 		if err := tx.flush(ctx); err != nil {
 			return err
 		}
@@ -108,8 +112,12 @@ func (tx *storeTx) readAnswers(ctx context.Context, ids []int64) ([]Answer, erro
 	)
 	byID := map[int64]*Answer{}
 	query := tx.Queue(`
-		SELECT answer, kind, made, author, note, `+answerInForce("d.answer")+`, (SELECT summary FROM identity_profiles WHERE profile = d.profile)
-		FROM identity_decisions d WHERE answer = ANY($1) ORDER BY made, id`, ids)
+		SELECT answer, kind, made, author, note, `+answerInForce("d.answer")+`, coalesce((SELECT summary FROM identity_profiles WHERE profile = d.profile), '')
+		FROM (
+			SELECT answer, kind, made, author, note, profile, id FROM identity_decisions WHERE answer = ANY($1)
+			UNION ALL SELECT answer, kind, made, $2, '', profile, profile
+			FROM identity_verdicts v LEFT JOIN unnest(`+profilesOfAnswer("ARRAY[v.answer]", "v.answer")+`) p (profile) ON true WHERE answer = ANY($1)) d
+		ORDER BY made, id`, ids, importAuthor)
 	pgdb.Each(query, []any{&row.ID, &row.Kind, &row.At, &row.By, &row.Note, &row.InForce, &summary}, func() error {
 		answer, signature := byID[row.ID], row.Signature
 		switch {

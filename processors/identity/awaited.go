@@ -102,7 +102,7 @@ func (o *outcome) confirmAwaited(tx *storeTx) {
 		if number == 0 || number != profileOf[pair.b] {
 			continue
 		}
-		link := match.Link{A: []string{pair.a}, B: []string{pair.b}, Reasons: []match.Reason{{Field: "review", Finding: "imported verdict"}}}
+		link := match.Link{A: []string{pair.a}, B: []string{pair.b}, Reasons: []match.Reason{importedReason}}
 		tx.Queue(`DELETE FROM identity_awaited WHERE review = $1`, pair.review)
 		tx.Queue(`
 			UPDATE identity_reviews SET confirmed = true

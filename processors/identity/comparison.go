@@ -44,17 +44,22 @@ func (e *explainer) comparison(comparer match.Comparer, a, b []match.Record) Com
 
 // doubts names the fields that speak against one person, and who else the two might be.
 func (c *Comparison) doubts() string {
-	var fields, sentences []string
+	var fields, alike, sentences []string
 	for _, o := range c.Evidence {
 		if o.Weighs == Against {
 			fields = append(fields, o.Field)
+		} else if o.Weighs == Neither && slices.Contains(coreFields, o.Field) && !strings.HasPrefix(o.Text, bothHave) {
+			alike = append(alike, o.Field)
 		}
+	}
+	if len(alike) > 0 {
+		sentences = append(sentences, "Alike but not the same: "+strings.Join(alike, ", ")+".")
 	}
 	if len(fields) > 0 {
 		sentences = append(sentences, "What speaks for two people: "+strings.Join(fields, ", ")+".")
 	}
 	linked := slices.ContainsFunc(c.Evidence, func(o Observation) bool {
-		return o.Weighs == For && !slices.Contains([]string{"first name", "surname", "birth date"}, o.Field)
+		return o.Weighs == For && !slices.Contains(coreFields, o.Field)
 	})
 	if !linked {
 		sentences = append(sentences, "No contact, address or fellow traveller links them.")
@@ -76,6 +81,8 @@ func (c *Comparison) weightOf(field string) Weight {
 func whyInQueue(c Comparison, merged match.Link, thresholds match.Thresholds) string {
 	var why string
 	switch {
+	case slices.Contains(merged.Reasons, importedReason):
+		why = "An imported verdict joined them, and that verdict has been taken back."
 	case c.weightOf("loyalty id") == For && merged.Score >= thresholds.Merge:
 		why = "They have the same loyalty id, which always joins two customers. But they look like two people, so the id may be mistyped or shared."
 	case c.weightOf("loyalty id") == Against:
@@ -85,7 +92,7 @@ func whyInQueue(c Comparison, merged match.Link, thresholds match.Thresholds) st
 	case generationsApart(c):
 		why = "Their birth years are a generation apart. That is a typing error, or else a parent and a child of one name."
 	default:
-		why = "The evidence would usually be enough. It is not where the names, gender, year of birth or all contacts differ."
+		why = "Much speaks for one person. But when the names, the gender, the year of birth or all contacts differ, a merge goes unchecked only on still stronger evidence."
 	}
 	return strings.TrimSpace(why + " " + c.doubts())
 }

@@ -182,6 +182,11 @@ func TestASplitByHandLastsUntilItIsUndone(t *testing.T) {
 		r.undo(answer)
 		r.requireGroups("11 12 13 14 15 16")
 		require.Equal(t, before, r.customerOf(11))
+
+		customer, err := r.Customers.Get(r.ctx, before)
+		require.NoError(t, err)
+		split := customer.History[slices.IndexFunc(customer.History, func(d Decision) bool { return d.Kind == SplitByHand })]
+		require.Regexp(t, `\(order 1\) from .*\(order 2\)`, split.Text, "both sides are there again, under new row ids")
 	})
 }
 
@@ -461,6 +466,7 @@ func TestNearMissesAreThoseLeftApartOnThinEvidence(t *testing.T) {
 	require.Len(t, near, 1)
 	require.Equal(t, r.customerOf(2), near[0].B.Summary.ID)
 	require.Contains(t, near[0].Conclusion, "too weak")
+	require.Contains(t, near[0].Conclusion, "Alike but not the same: birth date.")
 	require.Contains(t, sentencesOf(near[0].Evidence), "against e-mail: jan.kowalski@wp.example and other@wp.example: different.")
 
 	why, err := r.Customers.Compare(r.ctx, r.customerOf(1), r.customerOf(12))

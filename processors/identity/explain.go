@@ -31,6 +31,12 @@ const (
 	Neither Weight = "neither"
 )
 
+// coreFields are those that a namesake could share. Every other field links two records by more than chance.
+var coreFields = []string{"first name", "surname", "birth date"}
+
+// bothHave starts the text of an observation on a value that both groups have.
+const bothHave = "Both have "
+
 // explainer is an inspection with the source's rows of all the profiles' orders. Apart from explain, this file does no I/O.
 type explainer struct {
 	*inspection
@@ -131,7 +137,7 @@ func observeValues(field string, a, b []string, reasons []match.Reason) Observat
 	}
 	reason, weighed := reasonFor(reasons, field)
 	if shared := common(a, b); len(shared) > 0 {
-		o := Observation{field, For, "Both have " + some(shared, " and ")}
+		o := Observation{field, For, bothHave + some(shared, " and ")}
 		if strings.Contains(reason.Finding, "many customers") {
 			o.Weighs, o.Text = Neither, o.Text+", but so do many other customers"
 		}

@@ -35,6 +35,8 @@ func (tx *storeTx) readHistory(number int64) *[]Decision {
 		d = Decision{}
 		if at, seen := latest[entry.Answer]; seen && entry.Answer != 0 {
 			if history[at].At.Equal(entry.At) { // two profiles that each had the entry have been joined
+				// Each copy has followed only its own profile's persons to new row ids.
+				history[at].A, history[at].B = union(history[at].A, entry.A), union(history[at].B, entry.B)
 				return nil
 			}
 			history[at].CanUndo = false
@@ -44,6 +46,15 @@ func (tx *storeTx) readHistory(number int64) *[]Decision {
 		return nil
 	})
 	return &history
+}
+
+// union returns a, followed by the ids that only b has.
+func union(a, b []string) []string {
+	known := make(map[string]bool, len(a))
+	for _, id := range a {
+		known[id] = true
+	}
+	return append(a, slices.DeleteFunc(b, func(id string) bool { return known[id] })...)
 }
 
 // narrate puts a profile's decisions into words.
@@ -92,6 +103,8 @@ func (e *explainer) sentence(d *Decision, a, b []match.Record) string {
 		return "This was about " + gone + "."
 	case len(b) == 0:
 		return fmt.Sprintf(sentences[d.Kind], e.spellings(a), gone)
+	case slices.Contains(d.Reasons, importedReason):
+		return fmt.Sprintf("An imported verdict says that %s and %s are one person, whatever the evidence.", e.spellings(a), e.spellings(b))
 	}
 	return fmt.Sprintf(sentences[d.Kind], e.spellings(a), e.spellings(b))
 }

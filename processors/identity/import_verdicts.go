@@ -11,6 +11,12 @@ import (
 	"github.com/tailrace/tailrace/processors/identity/match"
 )
 
+// importAuthor is the author of an imported verdict. The audit log says who ran the import.
+const importAuthor = "an import"
+
+// importedReason is the only reason on the link of two persons whom an imported verdict has joined.
+var importedReason = match.Reason{Field: "review", Finding: "imported verdict"}
+
 // VerdictImport says what ImportVerdicts did.
 type VerdictImport struct {
 	SourceCheck
@@ -92,16 +98,20 @@ func (tx *storeTx) readAllAnswers(ctx context.Context) ([]match.Ruling, error) {
 }
 
 func (tx *storeTx) insertVerdicts(verdicts []cutover.Verdict, reviews numbers, orderOf map[string]string) {
-	var same, different []rejection
+	var (
+		same, different []rejection
+		entries         []answerEntry
+	)
 	for _, v := range verdicts {
 		review := reviews.next()
 		sides := []rejection{{rowName{personID: v.A}, rejectionSide{review, true}}, {rowName{personID: v.B}, rejectionSide{review, false}}}
 		if v.Same {
-			same = append(same, sides...)
+			same, entries = append(same, sides...), append(entries, answerEntry{id: review, kind: Confirmed})
 		} else {
-			different = append(different, sides...)
+			different, entries = append(different, sides...), append(entries, answerEntry{id: review, kind: Rejected})
 		}
 	}
+	insert(tx, "identity_verdicts", "answer, kind", entries, func(e *answerEntry) []any { return []any{e.id, string(e.kind)} })
 	insert(tx, "identity_awaited", "review, order_id, person_id", same, func(r *rejection) []any { return []any{r.review, orderOf[r.personID], r.personID} })
 	insert(tx, "identity_rejections", "review, side_a, person_id", different, func(r *rejection) []any { return []any{r.review, r.a, r.personID} })
 }

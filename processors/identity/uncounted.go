@@ -109,7 +109,7 @@ func (e *explainer) seemsToBe(p *profile, r match.Record) bool {
 	shares, differs := false, false
 	for _, o := range e.observe(p.Records, []match.Record{r}, nil) {
 		switch {
-		case slices.Contains([]string{"first name", "surname", "birth date"}, o.Field):
+		case slices.Contains(coreFields, o.Field):
 		case o.Weighs == For:
 			shares = true
 		case o.Field == "order" || o.Field == "loyalty id":

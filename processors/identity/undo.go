@@ -31,14 +31,16 @@ type overruledReview struct {
 	Swapped bool `json:"swapped,omitempty"`
 }
 
-// profilesOfAnswer finds the profiles with a confirmation among $1, or with a present member in rejection $2.
-const profilesOfAnswer = `
-	SELECT ARRAY(
-		SELECT profile FROM identity_reviews WHERE id = ANY($1) AND confirmed
+// profilesOfAnswer is an SQL array of the profiles with one of the confirmations, or with a present member in the rejection.
+// An imported row has no order id: identity_persons has that, or with person_columns the start of the person's id.
+func profilesOfAnswer(confirmations, rejection string) string {
+	return `ARRAY(
+		SELECT profile FROM identity_reviews WHERE id = ANY(` + confirmations + `) AND confirmed
 		UNION SELECT unnest(ARRAY(
-			SELECT profile FROM identity_members WHERE person_id = r.person_id
-			AND order_id = coalesce(nullif(r.order_id, ''), (SELECT order_id FROM identity_persons WHERE id = r.person_id))))
-		FROM identity_rejections r WHERE review = $2 ORDER BY 1)`
+			SELECT profile FROM identity_members WHERE person_id = r.person_id AND order_id = coalesce(
+				nullif(r.order_id, ''), (SELECT order_id FROM identity_persons WHERE id = r.person_id), regexp_replace(r.person_id, ':[^:]*$', ''))))
+		FROM identity_rejections r WHERE review = ` + rejection + ` ORDER BY 1)`
+}
 
 // Undo takes back an answer or a correction. The customers get back the ids that they had, and a review returns to the queue.
 // Orders that have come since stay with the people they belong to, and ids that were issued since still lead to them.
@@ -56,11 +58,11 @@ func (c Corrector) Undo(ctx context.Context, id int64) (Answer, error) {
 		if !inForce {
 			return nil, tx.whyNotInForce(ctx, id)
 		}
-		pgdb.Scan(tx.Queue(profilesOfAnswer, append([]int64{id}, state.Confirmations...), id), &numbers)
+		pgdb.Scan(tx.Queue(`SELECT `+profilesOfAnswer("$1", "$2"), append([]int64{id}, state.Confirmations...), id), &numbers)
 		if err := tx.flush(ctx); err != nil || len(numbers) > 0 {
 			return numbers, err
 		}
-		return nil, refuse("nobody in answer %d has a sold order now; it can be undone when one of them has", id)
+		return nil, refuse("answer %d is about people who have no sold order now; it can be undone when they have one", id)
 	}
 	return c.apply(ctx, locate, func(ch *change) error {
 		ch.entry = answerEntry{id: id, kind: Undone}

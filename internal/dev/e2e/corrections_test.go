@@ -72,6 +72,41 @@ func TestCorrectionCommands(t *testing.T) {
 	assert.NotContains(t, everything(a.store), "the son")
 }
 
+func TestImportedVerdictsAndCorrectionsWithPersonsAsColumns(t *testing.T) {
+	t.Parallel()
+	rainbow := testkit.Postgres(t, `CREATE TABLE orders (id int PRIMARY KEY, status text, "Imię" text, "Nazwisko" text, "Płeć" text, "Data urodzenia" date, "E-mail" text, "Tel." text)`)
+	a := newMappedAgency(t, rainbow, "orders", `person_columns: [{role: orderer, `+polishNames+`}]`)
+	for i, values := range []string{janKowalski, janekKowalski, annaNowak, mariaZielinska} {
+		rainbow.Exec(fmt.Sprintf(`INSERT INTO orders VALUES (%d, 'Sprzedana', %s)`, i+1, values))
+	}
+	verdicts := filepath.Join(t.TempDir(), "verdicts.csv")
+	require.NoError(t, os.WriteFile(verdicts, []byte("person_a,person_b,verdict\n1:orderer,2:orderer,different\n3:orderer,4:orderer,same\n"), 0o600))
+	a.Run("review", "import", verdicts)
+	answered := func(path string) string { return gjson.Get(a.Run("review", "list", "--answered", "--json"), path).Raw }
+	assert.JSONEq(t, `[true, true]`, answered("#.in_force"))
+	a.Start()
+	a.expectTravellers("Jan Kowalski 1", "Jan Kowalski 2", "Maria Zielińska 3,4")
+	assert.JSONEq(t, `[[2, 1], ["confirmed", "rejected"], ["an import", "an import"], [1, 2]]`, answered("[#.id,#.kind,#.by,#.customers.#]"))
+	assert.Contains(t, a.Run("customer", "show", "#"+a.customerOfOrder(3)), "An imported verdict says")
+
+	a.Run("review", "undo", "1", "--by", "desk")
+	a.Run("review", "undo", "2", "--by", "")
+	assert.JSONEq(t, `[false, false]`, answered("#.in_force"))
+	assert.Equal(t, `"desk"`, answered("#(id==1).undone.by"))
+	assert.Contains(t, a.Run("review", "list"), "that verdict has been taken back")
+	require.NotZero(t, a.Try("review", "reject", "2", "999").Code)
+	a.expectTravellers("Jan Kowalski 1,2", "Anna Nowak 3", "Maria Zielińska 4")
+
+	a.Run("customer", "split", a.customerOfOrder(1), "--person", "2:orderer")
+	rainbow.Exec(`UPDATE orders SET id = id + 10`)
+	a.expectTravellers("Jan Kowalski 11", "Jan Kowalski 12", "Anna Nowak 13", "Maria Zielińska 14")
+
+	audit := gjson.Parse(a.Run("audit", "--json"))
+	assert.Contains(t, audit.Get("0.action").Str, "--person 2:orderer")
+	assert.Equal(t, "review reject 2", audit.Get("1.action").Str, "what a failed command has done all the same")
+	assert.NotEmpty(t, audit.Get("2.by").Str)
+}
+
 // openDashboard signs a user in, in a browser of their own, on a page.
 func openDashboard(t *testing.T, app *testkit.App, user, page string) *browser {
 	b := openBrowser(t)
@@ -142,7 +177,9 @@ func TestTwoReviewersShareOneQueue(t *testing.T) {
 	require.NotEqual(t, first, second)
 	one.see(".evidence", "too thin to be sure")
 	one.photograph("review")
-	answers := func() string { return gjson.Get(a.Run("review", "list", "--answered", "--json"), "#(in_force==true)#.id").Raw }
+	answers := func() string {
+		return gjson.Get(a.Run("review", "list", "--answered", "--json"), "#(in_force==true)#.id").Raw
+	}
 
 	t.Log("a second click and a key press, just as the next card appears")
 	one.fill(".verdict .note", "two brothers")

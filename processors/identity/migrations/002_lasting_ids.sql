@@ -161,6 +161,13 @@ CREATE TABLE identity_awaited (
 CREATE INDEX ON identity_awaited (review);
 CREATE INDEX ON identity_awaited (person_id);
 
+-- When each verdict was imported, and whether it is a confirmation or a rejection: see answers.go.
+CREATE TABLE identity_verdicts (
+    answer bigint PRIMARY KEY,
+    kind   text NOT NULL,
+    made   timestamptz NOT NULL DEFAULT now()
+);
+
 -- A person's answer or correction is an entry in the history, under the id of its review or rejection: see answers.go.
 -- The note is free text, and so the only personal data in this table. `undo` is an undoState.
 ALTER TABLE identity_decisions

@@ -114,7 +114,7 @@ function profile(c) {
 
 const cell = (value) => (Array.isArray(value) || value?.constructor === Object ? JSON.stringify(value) : String(value ?? ''));
 
-const uncounted = (a) => a.not_counted && h('p.uncounted', `${a.presumed ? 'Probably theirs' : 'Not counted'}: ${a.not_counted}`);
+const uncounted = (a) => a.not_counted && h('p.uncounted', `${a.presumed ? 'Probably theirs. ' : ''}Not counted: ${a.not_counted}`);
 
 function orderRow(order, details, appearances) {
   return h(`tr.${order.sold ? '' : 'muted'}`,
