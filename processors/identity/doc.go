@@ -17,6 +17,7 @@
 //   - To evaluate a profile is to split off the members that no longer fit (a refresh), and to merge it with its duplicates.
 //   - A round is one transaction of Stage2, which evaluates a batch of profiles.
 //   - An absent member has left the source or its order is no longer sold, and is remembered for a while (absent.go).
+//   - An offshoot is a profile that was split off because the member who linked it to the rest has left (reunion.go).
 //   - The anchor of a customer id is the member to whom it was given, and whom it follows in a split (ids.go).
 //
 // Customer ids and reviewers' answers outlast the source's rows: hold.go

@@ -59,7 +59,7 @@ func (c *orderChange) rowEdits() (edits []*memberChange) {
 	return edits
 }
 
-// editLog is a Stage1 batch's part of identity_edits.
+// editLog is what a Stage1 batch reads and writes of identity_edits.
 type editLog struct {
 	// earlier holds the edits in force of the batch's edited orders, oldest first.
 	earlier map[rowName][]editEntry

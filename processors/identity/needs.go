@@ -9,7 +9,7 @@ import (
 	"github.com/tailrace/tailrace/processors/identity/match"
 )
 
-// Stage2's decisions rest on how common each name and contact is, which changes as customers come and go. Judging the
+// Stage2's decisions rest on how common each name and contact is, which changes as customers come and go. Evaluating the
 // same data twice could give another answer, and so other ids. Stage2 therefore decides only as much as a change calls
 // for: members who leave can cause a split but no merge, and members who are back cause neither, unless data came meanwhile.
 
@@ -58,7 +58,7 @@ func latest(a, b time.Time) time.Time {
 	return a
 }
 
-// hasNewData reports whether a profile has data that Stage2 has never judged.
+// hasNewData reports whether a profile has data that Stage2 has never evaluated.
 func (r *round) hasNewData(p *profile) bool { return r.needs[p.ID].newData || p.customer == 0 }
 
 // justLeft lists the members who have gone since the profile's last evaluation, and are still absent.
@@ -86,7 +86,7 @@ func (r *round) needsAll(p *profile) bool {
 		slices.ContainsFunc(r.keysOf[p.ID], func(key match.Key) bool { return slices.ContainsFunc(r.holders[key], changedMeanwhile) }))
 }
 
-// sortProfiles puts each profile with members into the part of a batch that its need calls for.
+// sortProfiles puts each profile with members into the list of a batch that its need calls for.
 func (r *round) sortProfiles(batch *match.Batch) {
 	batch.Evaluate, batch.Candidates = nil, withMembers(r.candidates)
 	for number, p := range r.evaluated {

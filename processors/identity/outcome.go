@@ -33,8 +33,8 @@ type outcome struct {
 	movedReviews                pairs // review, profile
 	staleReviews                []int64
 	changedReviews              []storedReview
-	// judged lists the profiles that have a new evaluatedAt, but are not otherwise saved.
-	judged                      []int64
+	// evaluatedOnly lists the profiles that have a new evaluatedAt, but are not otherwise saved.
+	evaluatedOnly               []int64
 	partings                    map[int64]parting
 	obsoleteAbsent, movedAbsent []*absence
 	// forgotten holds the names of the absent members that have expired.
@@ -250,7 +250,7 @@ func (o *outcome) save(before *profile, now match.Profile, keys []match.Key, id 
 	sameTexts := after.summary == before.summary && after.searchHash == before.searchHash
 	if !rearchived && !before.membersMoved && sameTexts && slices.Equal(after.keys, before.keys) && slices.Equal(after.terms, before.terms) {
 		if after.evaluatedAt.Equal(o.readAt) {
-			o.judged = append(o.judged, now.ID)
+			o.evaluatedOnly = append(o.evaluatedOnly, now.ID)
 		}
 		return
 	}
@@ -292,9 +292,9 @@ func customerOf(id int64, s match.Summary) analytics.Customer {
 	}
 }
 
-// passOn hands the orders behind the claimed work to Analytics, and leaves pending what is not done.
+// passOn hands the orders behind the work that the round took to Analytics, and leaves pending what is not done.
 func (o *outcome) passOn() {
-	for _, d := range o.claimed {
+	for _, d := range o.takenWork {
 		switch number := profileNumber(d.key); {
 		case o.postponed[number]:
 			o.unannounced = append(o.unannounced, d)

@@ -9,7 +9,7 @@ import (
 	"github.com/tailrace/tailrace/processors/identity/match"
 )
 
-// This file holds the part of a round's outcome that concerns members who have left. It does no I/O.
+// This file holds what a round's outcome does about members who have left. It does no I/O.
 
 // forgetExpired deletes the absent members whom the source has been without for identity.remember.
 func (o *outcome) forgetExpired() {

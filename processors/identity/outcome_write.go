@@ -44,8 +44,8 @@ func (o *outcome) writeAbsent(tx *storeTx) {
 	if len(o.forgotten) > 0 {
 		tx.Queue(`DELETE FROM identity_rejections WHERE person_id = ANY($1)`, slices.Collect(maps.Keys(o.forgotten)))
 	}
-	if len(o.judged) > 0 { // only a member who is absent now will ever be compared with that time
-		tx.Queue(`UPDATE identity_profiles SET evaluated_at = $2 WHERE profile = ANY($1) AND EXISTS (SELECT FROM identity_absent WHERE profile > 0)`, o.judged, o.readAt)
+	if len(o.evaluatedOnly) > 0 { // only a member who is absent now will ever be compared with that time
+		tx.Queue(`UPDATE identity_profiles SET evaluated_at = $2 WHERE profile = ANY($1) AND EXISTS (SELECT FROM identity_absent WHERE profile > 0)`, o.evaluatedOnly, o.readAt)
 	}
 }
 

@@ -84,7 +84,7 @@ const (
 	newData reason = 0
 	// memberLeft needs only a refresh.
 	memberLeft reason = 1
-	// sameData means that a member is back, or has another row id. Stage2 has judged all of the data before.
+	// sameData means that a member is back, or has another row id. Stage2 has evaluated all of the data before.
 	sameData reason = 2
 	// editUndone asks for a rollback to the item's leftAt, which is when the edit was made.
 	editUndone reason = 3
@@ -148,9 +148,9 @@ func (tx *storeTx) addPending(work workList) {
 
 func nullable(t time.Time) pgtype.Timestamptz { return pgtype.Timestamptz{Time: t, Valid: !t.IsZero()} }
 
-// claim deletes the pending work of some keys. Until the transaction ends that also locks each key that
+// takePending deletes the pending work of some keys. Until the transaction ends that also locks each key that
 // had any: another copy tries to delete the same row, and waits. Work that is added meanwhile stays pending.
-func (tx *storeTx) claim(stage Stage, keys []string, into *workList) {
+func (tx *storeTx) takePending(stage Stage, keys []string, into *workList) {
 	tx.collectWork(`DELETE FROM identity_owed WHERE stage = $1 AND key = ANY($2) RETURNING id, key, cause, reason, left_at, since, committed`, stage, keys, into)
 }
 
@@ -217,7 +217,7 @@ func (s PendingWork) unannounced(ctx context.Context, stage Stage) ([]string, er
 	return nil, nil
 }
 
-// park stops reminding a stage of a key that became a dead letter. Its work stays for a retry to claim.
+// park stops reminding a stage of a key that became a dead letter. Its work stays for a retry to take.
 func (s PendingWork) park(ctx context.Context, stage Stage, key string) error {
 	return s.write(ctx, func(tx *storeTx) error {
 		tx.Queue(`UPDATE identity_owed SET parked = true WHERE stage = $1 AND key = $2`, int16(stage), key)

@@ -57,9 +57,9 @@ func (r *reassignment) apply(ctx context.Context, tx *storeTx, remaining map[int
 	if len(r.moves) == 0 {
 		return nil
 	}
-	var part, family int64
-	pgdb.Each(tx.Queue(`SELECT profile, parted_from FROM identity_profiles WHERE parted_from = ANY($1)`, sortedKeys(r.moves)), []any{&part, &family}, func() error {
-		r.familyOf[part] = family
+	var offshoot, family int64
+	pgdb.Each(tx.Queue(`SELECT profile, parted_from FROM identity_profiles WHERE parted_from = ANY($1)`, sortedKeys(r.moves)), []any{&offshoot, &family}, func() error {
+		r.familyOf[offshoot] = family
 		return nil
 	})
 	if err := tx.flush(ctx); err != nil {

@@ -99,7 +99,7 @@ func (r *round) handOver(newcomer *profile, to int64) {
 	delete(r.candidates, to)
 	from := r.origins[profileKey(newcomer.ID)]
 	for i := range newcomer.Records {
-		r.claimed = append(r.claimed, workItem{origin: from, stage: Stage2, key: profileKey(to), cause: newcomer.Records[i].OrderID})
+		r.takenWork = append(r.takenWork, workItem{origin: from, stage: Stage2, key: profileKey(to), cause: newcomer.Records[i].OrderID})
 	}
 }
 
@@ -108,9 +108,9 @@ func (r *round) redirectClaimed(moves pairs) {
 	for i, number := range moves.left {
 		keys[profileKey(number)] = profileKey(moves.right[i])
 	}
-	for i, item := range r.claimed {
+	for i, item := range r.takenWork {
 		if key, moved := keys[item.key]; moved {
-			r.claimed[i].key = key
+			r.takenWork[i].key = key
 		}
 	}
 }

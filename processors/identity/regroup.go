@@ -74,16 +74,16 @@ func (ch *change) divide(ctx context.Context, p *profile, groups [][]match.Recor
 // confineReviews leaves each review of a profile with the persons of one group. A review or confirmation of
 // which the split divides the two sides is deleted, and noted in the entry so that an undo can put it back.
 func (ch *change) confineReviews(p *profile, groups [][]match.Record) {
-	partOf := map[string]int64{}
+	groupOf := map[string]int64{}
 	for i, records := range groups {
 		for _, id := range personIDs(records) {
-			partOf[id] = int64(i + 1)
+			groupOf[id] = int64(i + 1)
 		}
 	}
 	var remaining []storedReview
 	for _, review := range ch.reviews {
-		home, link := commonProfile(review.link, partOf), review.link
-		elsewhere := func(id string) bool { return partOf[id] != 0 && partOf[id] != home }
+		home, link := commonProfile(review.link, groupOf), review.link
+		elsewhere := func(id string) bool { return groupOf[id] != 0 && groupOf[id] != home }
 		switch {
 		case review.profile != p.ID || review.suspended:
 		case home == 0:

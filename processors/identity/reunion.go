@@ -11,8 +11,8 @@ import (
 )
 
 // A member can be the only link between others, as when it has the e-mail of one and the phone of another. If it leaves,
-// the refresh splits the profile. Each part then remembers its parent, the profile that kept the id; together they are a
-// family. When the member is back, the parts return to the parent, which keeps its id. Their own ids become aliases.
+// the refresh splits the profile. Each new profile, an offshoot, then remembers its parent, the profile that kept the id; together they are a
+// family. When the member is back, the offshoots return to the parent, which keeps its id. Their own ids become aliases.
 
 // parting says how a profile was split off because members had left. The zero value says that it was not.
 type parting struct {
@@ -22,18 +22,18 @@ type parting struct {
 	by []int64
 }
 
-// reunion is a merge of parts back into their parent.
+// reunion is a merge of offshoots back into their parent.
 type reunion struct {
 	match.Merge
 	parent int64
 }
 
-// queueParts notes the parts of some parents.
-func (r *round) queueParts(tx *storeTx, parents []int64) {
-	var part, parent int64
-	pgdb.Each(tx.Queue(`SELECT profile, parted_from FROM identity_profiles WHERE parted_from = ANY($1)`, parents), []any{&part, &parent}, func() error {
-		if !slices.Contains(r.families[parent], part) {
-			r.families[parent] = append(r.families[parent], part)
+// queueOffshoots notes the offshoots of some parents.
+func (r *round) queueOffshoots(tx *storeTx, parents []int64) {
+	var offshoot, parent int64
+	pgdb.Each(tx.Queue(`SELECT profile, parted_from FROM identity_profiles WHERE parted_from = ANY($1)`, parents), []any{&offshoot, &parent}, func() error {
+		if !slices.Contains(r.families[parent], offshoot) {
+			r.families[parent] = append(r.families[parent], offshoot)
 		}
 		return nil
 	})
@@ -51,16 +51,16 @@ func (r *round) readFamilies(ctx context.Context, tx *storeTx) error {
 		return nil
 	}
 	existing := map[int64]*profile{}
-	r.queueParts(tx, sortedKeys(parents))
+	r.queueOffshoots(tx, sortedKeys(parents))
 	tx.readVersions(sortedKeys(parents), "", existing)
 	if err := tx.flush(ctx); err != nil {
 		return err
 	}
 
 	var others []int64
-	for parent, parts := range r.families {
+	for parent, offshoots := range r.families {
 		if parents[parent] && existing[parent] == nil { // it has been merged into another, or forgotten
-			for _, number := range parts {
+			for _, number := range offshoots {
 				if p := r.evaluated[number]; p != nil {
 					p.parting, p.partingChanged = parting{}, true
 				}
@@ -68,8 +68,8 @@ func (r *round) readFamilies(ctx context.Context, tx *storeTx) error {
 			delete(r.families, parent)
 			continue
 		}
-		slices.Sort(parts)
-		others = append(append(others, parent), parts...)
+		slices.Sort(offshoots)
+		others = append(append(others, parent), offshoots...)
 	}
 	return r.addProfiles(ctx, tx, others)
 }
@@ -101,7 +101,7 @@ func (r *round) addProfiles(ctx context.Context, tx *storeTx, numbers []int64) e
 	return nil
 }
 
-// family returns a parent and its parts, or nil if the round does not have them all.
+// family returns a parent and its offshoots, or nil if the round does not have them all.
 func (r *round) family(parent int64) []*profile {
 	family := []*profile{r.evaluated[parent]}
 	for _, number := range r.families[parent] {
@@ -115,11 +115,11 @@ func (r *round) family(parent int64) []*profile {
 
 // postponeIncompleteFamilies leaves for later the families of which a profile is locked or postponed.
 func (r *round) postponeIncompleteFamilies() {
-	for parent, parts := range r.families {
+	for parent, offshoots := range r.families {
 		if r.family(parent) != nil {
 			continue
 		}
-		for _, number := range append([]int64{parent}, parts...) {
+		for _, number := range append([]int64{parent}, offshoots...) {
 			if r.evaluated[number] != nil {
 				r.postpone(number)
 			}
@@ -139,8 +139,8 @@ func (r *round) findReunions(batch match.Batch) (reunions []reunion) {
 	return reunions
 }
 
-// reunite takes back a part without asking the matcher if all is as it was before the split. If only some
-// of the members are back, or there is new data, it takes back a part that a refresh would not split off again.
+// reunite takes back an offshoot without asking the matcher if all is as it was before the split. If only some
+// of the members are back, or there is new data, it takes back an offshoot that a refresh would not split off again.
 func (r *round) reunite(family []*profile, batch match.Batch) reunion {
 	var (
 		hasNewData, anyBack bool
@@ -157,20 +157,20 @@ func (r *round) reunite(family []*profile, batch match.Batch) reunion {
 
 	parent := family[0]
 	found, abridged := reunion{match.Merge{Customers: []int64{parent.ID}, Records: parent.Records}, parent.ID}, parent.Abridged
-	for _, part := range family[1:] {
-		whole := match.Profile{ID: parent.ID, Records: slices.Concat(found.Records, part.Records), Abridged: abridged || part.Abridged, RefreshOnly: true}
-		bothPresent := len(found.Records) > 0 && len(part.Records) > 0
-		asBefore := !hasNewData && !evaluatedAt.After(part.parting.at) && !slices.ContainsFunc(part.parting.by, func(id int64) bool { return absent[id] })
+	for _, offshoot := range family[1:] {
+		whole := match.Profile{ID: parent.ID, Records: slices.Concat(found.Records, offshoot.Records), Abridged: abridged || offshoot.Abridged, RefreshOnly: true}
+		bothPresent := len(found.Records) > 0 && len(offshoot.Records) > 0
+		asBefore := !hasNewData && !evaluatedAt.After(offshoot.parting.at) && !slices.ContainsFunc(offshoot.parting.by, func(id int64) bool { return absent[id] })
 		if !asBefore && (!bothPresent || !hasNewData && !anyBack || !holdsTogether(whole, batch)) {
 			continue
 		}
 		if bothPresent {
 			found.Links = append(found.Links, match.Link{
-				A: []string{found.Records[0].PersonID}, B: []string{part.Records[0].PersonID},
+				A: []string{found.Records[0].PersonID}, B: []string{offshoot.Records[0].PersonID},
 				Reasons: []match.Reason{{Field: "order", Finding: "the withdrawn appearance that joined them is back"}},
 			})
 		}
-		found.Customers, found.Records, abridged = append(found.Customers, part.ID), whole.Records, whole.Abridged
+		found.Customers, found.Records, abridged = append(found.Customers, offshoot.ID), whole.Records, whole.Abridged
 	}
 	return found
 }
@@ -180,7 +180,7 @@ func holdsTogether(p match.Profile, batch match.Batch) bool {
 	return len(match.Decide(batch).Splits) == 0
 }
 
-// reunite merges parts into their parent. The work that any of them had pending falls to the parent.
+// reunite merges offshoots into their parent. The work that any of them had pending falls to the parent.
 func (o *outcome) reunite(found reunion) {
 	sources := make([]*profile, len(found.Customers))
 	for i, number := range found.Customers {
@@ -188,7 +188,7 @@ func (o *outcome) reunite(found reunion) {
 	}
 	parent := o.evaluated[found.parent]
 	o.join(found.Merge, sources, parent, parent.customer)
-	for _, item := range o.claimed {
+	for _, item := range o.takenWork {
 		if slices.Contains(found.Customers, profileNumber(item.key)) {
 			item.key, item.cause = profileKey(parent.ID), ""
 			o.work = append(o.work, item)

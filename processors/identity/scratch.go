@@ -102,7 +102,7 @@ func (s *Scratch) RunStages(ctx context.Context) error {
 			return s.stage2.resolve(ctx, keys)
 		}
 		return nil, s.write(ctx, func(tx *storeTx) error {
-			tx.claim(Analytics, keys, new(workList)) // a trial goes no further
+			tx.takePending(Analytics, keys, new(workList)) // a trial goes no further
 			return nil
 		})
 	})

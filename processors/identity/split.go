@@ -8,25 +8,25 @@ import (
 	"github.com/tailrace/tailrace/processors/identity/match"
 )
 
-// split gives each detached part a profile of its own. Absent members and retired ids go with the people they belong to.
+// split gives each detached group a profile of its own. Absent members and retired ids go with the people they belong to.
 func (o *outcome) split(split match.Split) {
 	kept, from := o.evaluated[split.Kept.ID], o.originOf(split.Kept.ID)
 	o.regrouped.add(kept.ID, kept.ID)
 	if o.settings.OnMerge == config.OldestID {
 		split = keepAnchor(split, o.ids[kept.ID], kept.customer)
 	}
-	parts, profileOf := make([]match.Profile, len(split.Detached)), map[string]int64{}
+	groups, profileOf := make([]match.Profile, len(split.Detached)), map[string]int64{}
 	for i, detachment := range split.Detached {
-		parts[i] = match.Profile{ID: o.profileNumbers.next(), Records: detachment.Records}
+		groups[i] = match.Profile{ID: o.profileNumbers.next(), Records: detachment.Records}
 		for _, record := range detachment.Records {
-			profileOf[record.PersonID] = parts[i].ID
-			o.moved = append(o.moved, member{profile: parts[i].ID, orderID: record.OrderID, personID: record.PersonID})
+			profileOf[record.PersonID] = groups[i].ID
+			o.moved = append(o.moved, member{profile: groups[i].ID, orderID: record.OrderID, personID: record.PersonID})
 			o.work.add(Analytics, orderKey(record.OrderID), from)
 		}
 		o.record(kept.ID, Detached, detachment.Link)
-		o.decisions = append(o.decisions, decision{parts[i].ID, Detached, detachment.Link})
+		o.decisions = append(o.decisions, decision{groups[i].ID, Detached, detachment.Link})
 	}
-	o.divideAbsent(split.Kept, parts, profileOf)
+	o.divideAbsent(split.Kept, groups, profileOf)
 
 	var parted parting
 	if kept.RefreshOnly {
@@ -36,33 +36,33 @@ func (o *outcome) split(split match.Split) {
 		}
 	} else {
 		kept.evaluatedAt = o.readAt
-		for _, p := range append(parts, split.Kept) {
+		for _, p := range append(groups, split.Kept) {
 			o.work.add(Stage2, profileKey(p.ID), from)
 		}
 	}
 	kept.membersMoved = true
 	o.save(kept, split.Kept, split.Kept.Keys(), kept.customer)
-	for _, part := range parts {
-		id := o.restoredIDs[anchorOf(part)]
+	for _, group := range groups {
+		id := o.restoredIDs[anchorOf(group)]
 		if id == 0 && o.settings.OnMerge == config.OldestID {
-			id = oldestAnchoredIn(part.ID, o.ids[kept.ID], profileOf, kept.customer)
+			id = oldestAnchoredIn(group.ID, o.ids[kept.ID], profileOf, kept.customer)
 		}
-		o.save(&profile{archive: kept.archive, evaluatedAt: kept.evaluatedAt}, part, part.Keys(), id)
+		o.save(&profile{archive: kept.archive, evaluatedAt: kept.evaluatedAt}, group, group.Keys(), id)
 		if parted.from != 0 {
-			o.partings[part.ID] = parted
+			o.partings[group.ID] = parted
 		}
 	}
 	o.followAnchors(kept.customer, split.Kept, profileOf, from)
 }
 
-// divideAbsent sends each absent member to the part on its side of a
+// divideAbsent sends each absent member to the group on its side of a
 // rejection, or else to the one with its data, or else with its first name and birth date.
-func (o *outcome) divideAbsent(kept match.Profile, parts []match.Profile, profileOf map[string]int64) {
+func (o *outcome) divideAbsent(kept match.Profile, groups []match.Profile, profileOf map[string]int64) {
 	if len(o.absent[kept.ID]) == 0 {
 		return
 	}
 	byHash, byPerson := map[int64]int64{}, map[string]int64{}
-	for _, p := range append(slices.Clone(parts), kept) { // the kept part comes last, and so wins a tie
+	for _, p := range append(slices.Clone(groups), kept) { // the kept group comes last, and so wins a tie
 		for i := range p.Records {
 			m := memberOf(&p.Records[i])
 			byHash[o.key.data(&m)], byHash[o.key.lookup(&p.Records[i].Person)], byPerson[m.personID] = p.ID, p.ID, p.ID
@@ -91,8 +91,8 @@ func (o *outcome) moveAbsent(a *absence, to int64, profileOf map[string]int64) {
 	o.obsoleteAbsent, o.movedAbsent = append(o.obsoleteAbsent, a), append(o.movedAbsent, &moved)
 }
 
-// keepAnchor makes the part that stays the one with the person to whom the present id was given. With
-// on_merge: oldest_id that id was theirs alone before any merge, so it must not go to the largest part.
+// keepAnchor makes the group that stays the one with the person to whom the present id was given. With
+// on_merge: oldest_id that id was theirs alone before any merge, so it must not go to the largest group.
 func keepAnchor(split match.Split, ids []issuedID, present int64) match.Split {
 	at := slices.IndexFunc(ids, func(id issuedID) bool { return id.customer == present })
 	for i := 0; at >= 0 && i < len(split.Detached); i++ {
@@ -104,10 +104,10 @@ func keepAnchor(split match.Split, ids []issuedID, present int64) match.Split {
 	return split
 }
 
-// oldestAnchoredIn returns the oldest retired id that was given to a person of the part, or 0.
-func oldestAnchoredIn(part int64, ids []issuedID, profileOf map[string]int64, present int64) (oldest int64) {
+// oldestAnchoredIn returns the oldest retired id that was given to a person of the group, or 0.
+func oldestAnchoredIn(group int64, ids []issuedID, profileOf map[string]int64, present int64) (oldest int64) {
 	for _, id := range ids {
-		if profileOf[id.anchor] == part && id.customer != present {
+		if profileOf[id.anchor] == group && id.customer != present {
 			oldest = olderID(oldest, id.customer)
 		}
 	}

@@ -85,16 +85,16 @@ func (s stage1) identify(ctx context.Context, keys []string) (workList, error) {
 
 func (s stage1) readChanges(ctx context.Context, tx *storeTx, keys []string, b *stage1Batch) ([]*orderChange, error) {
 	var (
-		claimed, held workList
-		m             knownMember
-		mapping       string
+		takenWork, held workList
+		m               knownMember
+		mapping         string
 	)
-	tx.claim(Stage1, keys, &claimed)
-	if err := tx.flush(ctx); err != nil || len(claimed) == 0 {
+	tx.takePending(Stage1, keys, &takenWork)
+	if err := tx.flush(ctx); err != nil || len(takenWork) == 0 {
 		return nil, err
 	}
-	keys = claimed.keys(Stage1)
-	// The mapping is read after the claim, so that it is at least as new as the work.
+	keys = takenWork.keys(Stage1)
+	// The mapping is read after the work is taken, so that it is at least as new as the work.
 	pgdb.Scan(tx.Queue(`SELECT (`+selectMapping+`), secret, now(), highest_old_id > 0 FROM identity_totals`), &mapping, (*[]byte)(&b.key), &b.now, &b.hasClaims)
 	orders, known, absent := tx.readOrders(keys, true), map[string][]knownMember{}, map[string][]*absence{}
 	query := tx.Queue(`SELECT `+memberColumns+`, `+profileVersionOf("m")+` FROM identity_members m WHERE order_id = ANY($1)`, keys)
@@ -114,7 +114,7 @@ func (s stage1) readChanges(ctx context.Context, tx *storeTx, keys []string, b *
 	}
 
 	var changes []*orderChange
-	origins := claimed.origins()
+	origins := takenWork.origins()
 	for _, id := range keys {
 		if orders[id].held {
 			held.add(Stage1, id, origins[id])

@@ -32,15 +32,15 @@ type round struct {
 	// began is the store's time at the start, and readAt its time once all members had been read.
 	began, readAt time.Time
 
-	claimed workList
-	origins map[string]origin
-	needs   map[int64]need
+	takenWork workList
+	origins   map[string]origin
+	needs     map[int64]need
 	// evaluated holds the locked profiles that were pending, with the rest of their families.
 	// keysOf has their present keys, and absent their absent members.
 	evaluated map[int64]*profile
 	keysOf    map[int64][]match.Key
 	absent    map[int64][]*absence
-	// families maps a parent to its parts: see reunion.go.
+	// families maps a parent to its offshoots: see reunion.go.
 	families map[int64][]int64
 	// busy holds the profiles whose locks were not had, or that were put off. Their work stays pending.
 	busy      map[int64]*profile
@@ -50,7 +50,7 @@ type round struct {
 	candidates map[int64]*profile
 	// locked holds the candidates to merge whose locks were had.
 	locked map[int64]*profile
-	// pending is the work of the profiles that the round has locked without claiming it.
+	// pending is the work of the profiles that the round has locked without taking it.
 	pending workList
 	reviews []storedReview
 	// rejections includes those of which the round has read only one side.
@@ -196,7 +196,7 @@ func (r *round) lockCandidates(ctx context.Context, tx *storeTx, plan roundPlan)
 	var (
 		wanted, withIDs []int64
 		keys            []string
-		parts           int
+		offshoots       int
 	)
 	merging := map[int64]bool{}
 	for _, merge := range plan.Merges {
@@ -207,10 +207,10 @@ func (r *round) lockCandidates(ctx context.Context, tx *storeTx, plan roundPlan)
 		}
 	}
 	for _, split := range plan.Splits {
-		parts += len(split.Detached)
+		offshoots += len(split.Detached)
 		withIDs = append(withIDs, split.Kept.ID)
 	}
-	ids := len(plan.Merges) + parts
+	ids := len(plan.Merges) + offshoots
 	for number, p := range r.evaluated {
 		if p.customer == 0 && !merging[number] && len(p.Records) > 0 {
 			ids++
@@ -226,7 +226,7 @@ func (r *round) lockCandidates(ctx context.Context, tx *storeTx, plan roundPlan)
 		tx.readProfiles(wanted, skipLocked, r.locked)
 		tx.peek(Stage2, keys, &r.pending)
 	}
-	tx.reserve("identity_profile_numbers", parts, &r.profileNumbers)
+	tx.reserve("identity_profile_numbers", offshoots, &r.profileNumbers)
 	tx.reserve("identity_customer_ids", ids, &r.customerIDs)
 	return tx.flush(ctx)
 }

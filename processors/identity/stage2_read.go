@@ -9,20 +9,20 @@ import (
 	"github.com/tailrace/tailrace/processors/identity/match"
 )
 
-// readEvaluated claims the work of the keys, and locks and reads their profiles.
+// readEvaluated takes the work of the keys, and locks and reads their profiles.
 func (r *round) readEvaluated(ctx context.Context, tx *storeTx, keys []string, batch *match.Batch) error {
-	tx.claim(Stage2, keys, &r.claimed)
-	if err := tx.flush(ctx); err != nil || len(r.claimed) == 0 {
+	tx.takePending(Stage2, keys, &r.takenWork)
+	if err := tx.flush(ctx); err != nil || len(r.takenWork) == 0 {
 		return err
 	}
-	r.origins = r.claimed.origins()
-	r.noteNeeds(r.claimed)
+	r.origins = r.takenWork.origins()
+	r.noteNeeds(r.takenWork)
 	numbers := sortedKeys(r.needs)
-	tx.readProfiles(numbers, lockingFor(len(r.claimed)), r.evaluated)
+	tx.readProfiles(numbers, lockingFor(len(r.takenWork)), r.evaluated)
 	pgdb.Scan(tx.Queue(`SELECT rounds, customers, secret, clock_timestamp(), EXISTS (SELECT FROM identity_awaited WHERE review > 0) FROM identity_totals`),
 		&r.number, &batch.Customers, (*[]byte)(&r.key), &r.began, &r.anyAwaited)
 	pgdb.Scan(tx.Queue(`SELECT EXISTS (SELECT FROM identity_edits WHERE order_id >= '')`), &r.anyEdits)
-	r.queueParts(tx, numbers)
+	r.queueOffshoots(tx, numbers)
 	if err := r.readContents(ctx, tx, numbers, r.evaluated); err != nil {
 		return err
 	}

@@ -103,7 +103,7 @@ func (ch *change) undoMerge(ctx context.Context, p *profile, state undoState) er
 		}
 	}
 	groups := ch.comparerWithin(p, ch.confirmationsByProfile(state.Confirmations...)[p.ID]...).Divide(p.Records, sides)
-	if at := slices.IndexFunc(groups, func(part []match.Record) bool { return len(part) == 0 }); at >= 0 {
+	if at := slices.IndexFunc(groups, func(group []match.Record) bool { return len(group) == 0 }); at >= 0 {
 		return refuse("the former customer %d has no sold order now, so there is nothing to part; undo the merge when they have one again", former[at])
 	}
 	ch.entry.link = match.Link{A: personIDs(groups[0]), B: personIDs(slices.Concat(groups[1:]...))}

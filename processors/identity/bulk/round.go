@@ -84,8 +84,8 @@ func (l *Load) apply(plan match.Plan, evaluated []*customer) {
 	for _, split := range plan.Splits {
 		l.remove(split.Kept.ID)
 		l.put(split.Kept.Records)
-		for _, part := range split.Detached {
-			l.put(part.Records)
+		for _, group := range split.Detached {
+			l.put(group.Records)
 		}
 	}
 	var merged []*customer
