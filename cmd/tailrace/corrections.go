@@ -82,7 +82,7 @@ func reviewUndoCommand(a *app, asJSON *bool) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		answer, err := corrector.Undo(ctx, id)
+		answer, err := corrector.Undo(ctx, id, time.Time{})
 		if err != nil {
 			return err
 		}

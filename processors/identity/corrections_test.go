@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -41,7 +42,7 @@ func (r *rig) splitOff(persons ...int64) Answer {
 
 func (r *rig) undo(answer Answer) Answer {
 	defer r.runAll()
-	return r.done(r.corrector().Undo(r.ctx, answer.ID))
+	return r.done(r.corrector().Undo(r.ctx, answer.ID, time.Time{}))
 }
 
 // assignment is dump without the aliases, of which an undo leaves one more.
@@ -123,7 +124,7 @@ func TestAMergeByHandLastsUntilItIsUndone(t *testing.T) {
 		require.Equal(t, ids, []int64{r.customerOf(11), r.customerOf(12), r.customerOf(13)})
 		_, err := r.Customers.Get(r.ctx, merged)
 		require.NoError(t, err, "the merged id still leads somewhere")
-		_, err = r.corrector().Undo(r.ctx, answer.ID)
+		_, err = r.corrector().Undo(r.ctx, answer.ID, time.Time{})
 		require.ErrorContains(t, err, "already been undone, by desk")
 	})
 }
@@ -215,6 +216,22 @@ func TestUndoingAnAnswerPutsTheReviewBack(t *testing.T) {
 		require.NoError(t, err)
 		require.Len(t, answers, 2)
 		require.Equal(t, []Kind{SplitByHand, Confirmed}, []Kind{answers[0].Kind, answers[1].Kind})
+	})
+}
+
+func TestAStaleUndoLeavesANewerAnswerAlone(t *testing.T) {
+	forEachIDRule(t, doubtful, func(t *testing.T, r *rig) {
+		r.sell(1, jan)
+		r.sell(2, janek)
+		r.runAll()
+		id := r.onlyReview().ID
+		first := r.done(r.corrector().Confirm(r.ctx, id, ""))
+		r.done(r.corrector().Undo(r.ctx, id, first.At))
+		second := r.done(r.corrector().Reject(r.ctx, id, ""))
+
+		_, err := r.corrector().Undo(r.ctx, id, first.At)
+		require.ErrorContains(t, err, "given anew")
+		require.False(t, r.done(r.corrector().Undo(r.ctx, id, second.At)).InForce)
 	})
 }
 
@@ -368,7 +385,7 @@ func TestMistakenCorrectionsAreRefused(t *testing.T) {
 		`person "3" is not among`:   failure(c.Split(r.ctx, id, []string{"1", "3"}, "")),
 		"this would move 2 of 2":    failure(c.Split(r.ctx, id, []string{"1", "2"}, "")),
 		"this would move 0 of 2":    failure(c.Split(r.ctx, id, nil, "")),
-		"review list --answered":    failure(c.Undo(r.ctx, 77)),
+		"review list --answered":    failure(c.Undo(r.ctx, 77, time.Time{})),
 		"shorten it to 2000":        failure(r.Corrector(nil, "desk", strings.Repeat("ż", 2001)).Split(r.ctx, id, []string{"1"}, "")),
 		"must be text in UTF-8":     failure(r.Corrector(nil, "desk", "a\x00b").Split(r.ctx, id, []string{"1"}, "")),
 		"name must have 1 to 100 c": failure(r.Corrector(nil, " ", "").Split(r.ctx, id, []string{"1"}, "")),

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/tailrace/tailrace/internal/lib/pgdb"
 	"github.com/tailrace/tailrace/processors/identity/match"
@@ -44,19 +45,25 @@ func profilesOfAnswer(confirmations, rejection string) string {
 
 // Undo takes back an answer or a correction. The customers get back the ids that they had, and a review returns to the queue.
 // Orders that have come since stay with the people they belong to, and ids that were issued since still lead to them.
-func (c Corrector) Undo(ctx context.Context, id int64) (Answer, error) {
+//
+// seen, if not zero, is the time of the answer that the user was shown. If the review has been answered anew since, Undo refuses.
+func (c Corrector) Undo(ctx context.Context, id int64, seen time.Time) (Answer, error) {
 	var state undoState
 	locate := func(tx *storeTx) (numbers []int64, err error) {
-		var inForce bool
+		var inForce, answeredAnew bool
 		state = undoState{}
 		pgdb.Scan(tx.Queue(`
 			SELECT `+answerInForce("$1")+`,
-				coalesce((SELECT undo FROM identity_decisions WHERE answer = $1 AND kind <> $2 ORDER BY made DESC LIMIT 1), '{}')`, id, string(Undone)), &inForce, &state)
+				coalesce((SELECT undo FROM identity_decisions WHERE answer = $1 AND kind <> $2 ORDER BY made DESC LIMIT 1), '{}'),
+				EXISTS (SELECT FROM identity_decisions WHERE answer = $1 AND kind = $2 AND made > $3)`, id, string(Undone), seen), &inForce, &state, &answeredAnew)
 		if err := tx.flush(ctx); err != nil {
 			return nil, err
 		}
 		if !inForce {
 			return nil, tx.whyNotInForce(ctx, id)
+		}
+		if answeredAnew && !seen.IsZero() {
+			return nil, refuse("answer %d has been undone and given anew since you saw it; look at it again", id)
 		}
 		pgdb.Scan(tx.Queue(`SELECT `+profilesOfAnswer("$1", "$2"), append([]int64{id}, state.Confirmations...), id), &numbers)
 		if err := tx.flush(ctx); err != nil || len(numbers) > 0 {

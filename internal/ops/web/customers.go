@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"time"
 
 	"github.com/rs/zerolog"
 
@@ -74,9 +75,11 @@ type request struct {
 	Tab   string `json:"tab"`
 	After int64  `json:"after,string"`
 	// Version is that of what was on the screen.
-	Version string   `json:"version"`
-	Note    string   `json:"note"`
-	Persons []string `json:"persons"`
+	Version string `json:"version"`
+	// At is the time of the answer that an undo is meant for.
+	At      time.Time `json:"at"`
+	Note    string    `json:"note"`
+	Persons []string  `json:"persons"`
 }
 
 func readRequest(r *http.Request) (q request, err error) {
@@ -150,5 +153,5 @@ func split(ctx context.Context, c identity.Corrector, q request) (identity.Answe
 }
 
 func undo(ctx context.Context, c identity.Corrector, q request) (identity.Answer, error) {
-	return c.Undo(ctx, q.id)
+	return c.Undo(ctx, q.id, q.At)
 }

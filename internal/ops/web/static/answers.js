@@ -15,7 +15,7 @@ export function answers({ draw }) {
     const ended = answer.undone ? `Undone ${signature(answer.undone)}` : 'No longer applies';
     return h(`li.${answer.in_force ? tone : 'plain'}`, { 'data-key': answer.id },
       h('header', h('p', h('b', label), h('span.muted', `${signature(answer)} · answer ${answer.id}`)),
-        answer.in_force ? saver.undoControl(answer.id, load) : h('div.tools.muted', ended)),
+        answer.in_force ? saver.undoControl(answer.id, load, answer.at) : h('div.tools.muted', ended)),
       h('p', customerLinks(answer.customers)),
       answer.note && h('blockquote', answer.note));
   }

@@ -70,10 +70,10 @@ export class Saver {
     return h('input.note', { value: this.note, oninput, maxlength: 2000, autocomplete: 'off', 'aria-label': 'Note', placeholder: 'Note (optional)' });
   }
 
-  /** Asks once more, undoes an answer, and then calls done. */
-  undoControl(id, done) {
+  /** Asks once more, undoes an answer, and then calls done. at is the time of the answer that is shown, if one is. */
+  undoControl(id, done, at) {
     const ask = (about) => () => { [this.#undoing, this.note] = [about, '']; this.#draw(); };
-    const undo = async () => { if (await this.save(`reviews/${id}/undo`)) done(); };
+    const undo = async () => { if (await this.save(`reviews/${id}/undo`, { at })) done(); };
     return may('reviewer') && h('div.tools', this.#undoing === String(id)
       ? [this.noteField(), this.button('danger.undo', undo, 'Take it back'), this.button('keep', ask(null), 'Keep')]
       : this.button('ask-undo', ask(String(id)), 'Undo'));

@@ -44,7 +44,7 @@ function single({ args: [wanted], draw }) {
 
   function history() {
     const entries = c.history.toReversed();
-    const undo = (d) => d.can_undo && saver.undoControl(d.answer_id, () => { toast('Undone'); parted = null; load(); });
+    const undo = (d) => d.can_undo && saver.undoControl(d.answer_id, () => { toast('Undone'); parted = null; load(); }, d.at);
     return h('section.card.titled.history', title('History', more('history', entries)), entries.length > 0
       ? h('ol.timeline', shown('history', entries).map((d) => decision(d, undo(d))))
       : h('p.muted', 'Nothing has been merged into this customer or taken from it.'));

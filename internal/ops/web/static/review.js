@@ -100,7 +100,7 @@ function queue({ args: [wanted], draw }) {
 
   const answered = (answer) => h('section.card.answered', { 'data-key': id },
     h('div', h('h2', `Review ${id} has been answered`), h('p', outcome(answer)), h('p.muted', signature(answer)), answer.note && h('blockquote', answer.note)),
-    answer.in_force && saver.undoControl(answer.id, reopen(answer)));
+    answer.in_force && saver.undoControl(answer.id, reopen(answer), answer.at));
 
   function body(waiting) {
     if (state.review) return open(state.review);
@@ -117,7 +117,7 @@ function queue({ args: [wanted], draw }) {
     const recent = last && String(last.answer.id) !== id && last.answer;
     return [
       heading('Review', `Merges made on weak evidence.${waiting > 0 ? ` ${plural(waiting, 'merge')} waiting.` : ''}`,
-        h('div.recent', recent && [h('p', outcome(recent)), saver.undoControl(recent.id, reopen(recent))]),
+        h('div.recent', recent && [h('p', outcome(recent)), saver.undoControl(recent.id, reopen(recent), recent.at)]),
         h('a.button', { href: '#/review/answered' }, 'Answered'),
         h('button', { onclick: back, disabled: trail.length === 0 }, 'Previous', h('kbd', 'K')),
         h('button.skip', { onclick: onward, disabled: !id }, state?.review ? 'Skip' : 'Next', h('kbd', 'J'))),
