@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"sync/atomic"
 
-	"github.com/tailrace/tailrace/cdc/mysql"
+	"github.com/tailrace/tailrace/cdc/mysql" //nolint:depguard // only for Barrier, which waits for commits and reads no rows from the binlog
 	"github.com/tailrace/tailrace/internal/lib/mysqldb"
 )
 
