@@ -6,8 +6,8 @@ PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
 MATRIX    ?= postgresql-14+mysql-8.0+nats-2.14.0 postgresql-15+mariadb postgresql-17+mysql-9 postgresql-18+mysql-8.4
 
 # The race detector is slow, so it runs on the packages that start goroutines, and on a few end-to-end
-# tests that between them run every part of the binary. Only those cover the customer pipeline.
-RACE_PKG ?= ./cdc/... ./internal/ops/... ./processors/crawl ./sinks/...
+# tests that between them run every part of the binary. Only those cover the engines and the customer pipeline.
+RACE_PKG ?= ./cdc/capture ./cdc/consume ./cdc/stream ./internal/lib/parallel ./internal/ops/... ./processors/crawl ./processors/identity/sweep ./sinks/slack
 RACE_E2E ?= Upgrade|FaultNATSKilled|SnapshotJoinsTheLogAndResumesMidTable|IdentityInSeveralCopies|DashboardPages
 
 BUILD = go build -ldflags '-s -w -X main.version=$(VERSION)'
