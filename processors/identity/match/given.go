@@ -111,7 +111,26 @@ func differInGenderEnding(man, woman string) bool {
 
 // furtherNameEvidence weighs the given names after the first. It says nothing unless both groups have some.
 func (s scorer) furtherNameEvidence(a, b *groupValues) evidence {
-	return field[string]{compare: s.compareFurtherNames}.weigh(furtherNames(a, b), furtherNames(b, a))
+	further := field[string]{compare: s.compareFurtherNames}.weigh(furtherNames(a, b), furtherNames(b, a))
+	if further.finding == different && differOnlyInSpacing(a, b) {
+		return evidence{4, "alike"}
+	}
+	return further
+}
+
+// differOnlyInSpacing reports whether two groups have given names with the same letters, but a space typed too early or too late:
+// Jan Maria and JanM aria.
+func differOnlyInSpacing(a, b *groupValues) bool {
+	spellings := func(g *groupValues) (all []string) {
+		for _, first := range g.first {
+			for _, middle := range g.middle {
+				all = append(all, first.value+strings.ReplaceAll(middle.value, " ", ""))
+			}
+		}
+		return all
+	}
+	ofB := spellings(b)
+	return slices.ContainsFunc(spellings(a), func(letters string) bool { return slices.Contains(ofB, letters) })
 }
 
 // furtherNames also finds a second name that was written without a space, such as jun in Minjun when the other is Min-seo.

@@ -46,7 +46,7 @@ func TestSpellingsOfOneNameAreMerged(t *testing.T) {
 	for _, spellings := range []string{
 		"Ｙｕｋｉ/F, Yuki/F", "ｹﾞﾝ/M, ゲン/M, げん/M", "Roberto/M, Robetro/M", "Roberto/M, Roberto/F", "Kasia/M, Katarzyna/F", "Ola/M, Olga/F", "Katazryna/M, Katarzyna/F", "Νικόλαος/M, ΝΙΚΟΛΑΣ/M",
 		"Jean-Pierre/M, Jean Pierre/M, Jeanpierre/M", "Jean-Pierre/M, Jean/M", "Jean-Pierre/M, Jean P./M", "Jean-Pierre/M, Jean-Peirre/M",
-		"Anna Maria/F, Anna Mraia/F", "Anna Maria/F, Anna Marysia/F", "Anna Maria/F, Anna Maria Zofia/F",
+		"Anna Maria/F, Anna Mraia/F", "Jean Luc/M, JeanL uc/M", "Anna Maria/F, Anna Marysia/F", "Anna Maria/F, Anna Maria Zofia/F",
 	} {
 		assert.Equal(t, 1, customersFor(t, spellings), spellings)
 	}
