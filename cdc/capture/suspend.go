@@ -104,19 +104,27 @@ var errCheckFailed = errors.New("the source cannot be checked")
 
 // keepChecking applies the rules of `tailrace check` while capture runs. It checks
 // sooner while something is wrong, and spends no more than a tenth of the time on it.
+//
+// A migration may drop a table and create it again a moment later. The log covers that, and suspending the
+// table would have it read again for nothing. So new trouble counts only if it is still there at the next check.
 func (a *attempt) keepChecking(ctx context.Context) error {
+	unconfirmed := false
 	for waited, took := time.Duration(0), time.Duration(0); ; {
 		if err := clock.Sleep(ctx, time.Second); err != nil {
 			return err
 		}
 		interval := checkEvery
-		if a.problems.exist() {
+		if unconfirmed || a.problems.exist() {
 			interval = 2 * time.Second
 		}
 		if waited += time.Second; waited < max(interval, 10*took) {
 			continue
 		}
-		if err := a.checkSource(ctx); err != nil && !errors.Is(err, errCheckFailed) {
+		err := a.checkSourceIf(ctx, func(findings []cdc.Finding) bool {
+			unconfirmed = !unconfirmed && slices.ContainsFunc(findings, a.wouldSuspend)
+			return !unconfirmed
+		})
+		if err != nil && !errors.Is(err, errCheckFailed) {
 			return err
 		}
 		waited, took = 0, a.problems.checkDuration()
@@ -125,12 +133,25 @@ func (a *attempt) keepChecking(ctx context.Context) error {
 
 // checkSource runs Source.Check, suspends the tables that are unfit, and ends the suspension of those that are fit again.
 func (a *attempt) checkSource(ctx context.Context) error {
+	return a.checkSourceIf(ctx, func([]cdc.Finding) bool { return true })
+}
+
+// wouldSuspend reports whether a finding suspends a table that is being captured now.
+func (a *attempt) wouldSuspend(finding cdc.Finding) bool {
+	return finding.Suspends() && a.w.saved.get(finding.Table).Suspended == nil
+}
+
+// checkSourceIf is checkSource, but does nothing with the findings unless accept says so.
+func (a *attempt) checkSourceIf(ctx context.Context, accept func([]cdc.Finding) bool) error {
 	a.checking.Lock()
 	defer a.checking.Unlock()
 	// A table that is suspended during the check may have become unfit after the check had examined it.
 	suspended := a.w.saved.where(func(t tableState) bool { return t.Suspended != nil })
 	started := time.Now()
 	findings, err := a.source.Check(ctx)
+	if err == nil && !accept(findings) {
+		return nil
+	}
 	a.problems.setCheckResult(findings, err, time.Since(started))
 	a.reportFindings(ctx)
 	if err != nil {
