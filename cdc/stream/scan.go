@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 )
 
@@ -104,8 +105,18 @@ func (b *Bus) Scan(ctx context.Context, stream string, subjects []string, span R
 	defer messages.Stop()
 	defer context.AfterFunc(ctx, messages.Stop)()
 
+	var patience []jetstream.NextOpt
+	if span.To != Forever {
+		patience = append(patience, jetstream.NextMaxWait(2*time.Second))
+	}
 	for seq := uint64(0); seq < span.To; {
-		msg, err := messages.Next()
+		msg, err := messages.Next(patience...)
+		if errors.Is(err, nats.ErrTimeout) { // retention may have discarded the rest of the span meanwhile
+			if last, err := b.lastOf(ctx, stream, subjects, span.To); err == nil && (last <= seq || last < span.From) {
+				return nil
+			}
+			continue
+		}
 		if err != nil {
 			return cmp.Or(context.Cause(ctx), err)
 		}
