@@ -45,6 +45,8 @@ type Table struct {
 	Name    string   `yaml:"name"`
 	Include []string `yaml:"include"`
 	Exclude []string `yaml:"exclude"`
+	// Literal makes a * part of the table's name, where it would otherwise make the entry a pattern.
+	Literal bool `yaml:"literal"`
 }
 
 // UnmarshalText reads the short form.
