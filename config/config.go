@@ -31,6 +31,7 @@ type Config struct {
 	HTTP     HTTP               `yaml:"http"`
 	NATS     NATS               `yaml:"nats"`
 	Sources  map[string]*Source `yaml:"sources"`
+	Sinks    map[string]*Sink   `yaml:"sinks"`
 	Identity *Identity          `yaml:"identity"`
 	Crawl    *Crawl             `yaml:"crawl"`
 	Alerts   Alerts             `yaml:"alerts"`
@@ -142,7 +143,7 @@ func (c *Config) complete() error {
 			return err
 		}
 	}
-	return cmp.Or(c.Alerts.complete(c.Crawl), c.Users.complete())
+	return cmp.Or(c.completeSinks(), c.Alerts.complete(c.Crawl), c.Users.complete())
 }
 
 func checkListen(key, address string) error {

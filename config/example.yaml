@@ -38,6 +38,18 @@ sources:
   #   tables: [summary_wishlist_products, summary_wishlist_product_reviews,
   #            summary_wishlist_categories, summary_wishlist_search_queries]
 
+# Sinks deliver a source's rows: docs/copy.md and docs/webhook.md.
+# sinks:
+#   warehouse:
+#     source: rainbow
+#     postgres: postgres://user:password@127.0.0.1:5432/warehouse  # tailrace creates the tables
+#     tables: [orders]        # default: all of the source's
+#     schema: rainbow         # default: named as in the source
+#   crm:
+#     source: rainbow
+#     webhook: https://crm.example.com/hooks/tailrace
+#     secret: ${WEBHOOK_SECRET}  # whsec_ and a key in base64
+
 # Customer deduplication. docs/identity.md tells how to map other table and column names.
 # identity:
 #   source: rainbow

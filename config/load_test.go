@@ -108,6 +108,7 @@ func TestExampleLoadsWithAllOfItsJobs(t *testing.T) {
 	require.NoError(t, err)
 
 	t.Setenv("SLACK_WEBHOOK", "https://hooks.example/x")
+	t.Setenv("WEBHOOK_SECRET", "whsec_c2VzYW1l")
 	jobs := regexp.MustCompile(`(?s)  # analyzer:.*`).FindStringIndex(Example)[0]
 	c, err := parse([]byte(Example[:jobs] + regexp.MustCompile(`(?m)^( *)# ([a-z ])`).ReplaceAllString(Example[jobs:], "$1$2")))
 	require.NoError(t, err)
