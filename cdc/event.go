@@ -33,6 +33,9 @@ const (
 // The event has Tx and TxEnd, and no table.
 const TransactionEnd Op = "transaction end"
 
+// Describe is a follower's event for a table's first or changed Description. Only a follower that asks for descriptions gets it.
+const Describe Op = "describe"
+
 // Event is one row change. docs/events.md describes its JSON.
 type Event struct {
 	Op     Op
@@ -57,6 +60,12 @@ type Event struct {
 
 	// JSONNull names the columns of After that hold JSON's null, and not SQL's.
 	JSONNull []string
+	// BeforeJSONNull does the same for Before, in a table without a key.
+	BeforeJSONNull []string
+
+	// Description is the table's as of this event, for a follower that asks for descriptions. It is the same pointer until
+	// the description changes. It is nil before a table's first description, as in what an earlier release stored.
+	Description *Description
 
 	// Tx is the same for the events of one source transaction, and TxEnd is set on the last of them.
 	// Tx is empty in a snapshot's events, and in those that a release without transaction boundaries stored.
@@ -112,13 +121,11 @@ func ParseEvent(seq uint64, body []byte) (Event, error) {
 		case "resync":
 			event.Resync = value.Bool()
 		case "unchanged":
-			for _, column := range value.Array() {
-				event.Unchanged = append(event.Unchanged, column.Str)
-			}
+			event.Unchanged = namesOf(value)
 		case "json_null":
-			for _, column := range value.Array() {
-				event.JSONNull = append(event.JSONNull, column.Str)
-			}
+			event.JSONNull = namesOf(value)
+		case "before_json_null":
+			event.BeforeJSONNull = namesOf(value)
 		case "tx_end":
 			event.TxEnd = value.Bool()
 		case "source":
@@ -146,6 +153,13 @@ func (e *Event) parseSource(source Row) {
 			e.Committed = time.UnixMilli(value.Int())
 		}
 	}
+}
+
+func namesOf(list gjson.Result) (names []string) {
+	for _, name := range list.Array() {
+		names = append(names, name.Str)
+	}
+	return names
 }
 
 func rowOf(value gjson.Result) Row {

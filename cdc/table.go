@@ -66,9 +66,9 @@ func (t TableInfo) ColumnNames() []string {
 
 // ColumnInfo is a column with its type as the server prints it, such as numeric(12,2).
 type ColumnInfo struct {
-	Name string
-	Type string
+	Name string `json:"name"`
+	Type string `json:"type"`
 	// ValueType is the type by which events spell the column's values, if that is not Type:
 	// a domain's base type, or json for MariaDB's JSON, which the server prints as longtext.
-	ValueType string
+	ValueType string `json:"value_type,omitempty"`
 }

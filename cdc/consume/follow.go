@@ -25,6 +25,9 @@ type Follower struct {
 	// Name names the durable consumer. It must be the name of the part that Lead runs.
 	Name string
 	From stream.Cursor
+	// Describe asks for each event's Description, and for a cdc.Describe event whenever a table's description changes.
+	// History.Descriptions gives those that are in force at From.
+	Describe bool
 	// Apply handles the events between two cursors; there may be none. Its effects are complete when it
 	// returns. It stores `to` with them if the stored cursor is `from`, and otherwise returns ErrCursorMoved.
 	// It must not keep the slice.
@@ -64,15 +67,39 @@ type following struct {
 	saved   stream.Cursor
 	savedAt time.Time
 	events  []cdc.Event // reused from batch to batch
+	// descriptions are those in force before next, if the follower asks for them.
+	descriptions stream.Descriptions
 }
 
 // entry is a message as the loop holds it.
 type entry struct {
-	seq        uint64
-	stored     int64
-	event      cdc.Event // zero for a checkpoint or a fragment
-	checkpoint *stream.Checkpoint
-	err        error
+	seq    uint64
+	stored int64
+	// At most one of these three is set, and none for a fragment.
+	event       cdc.Event
+	checkpoint  *stream.Checkpoint
+	description *cdc.Description
+	// notices are the events that a follower gets for a checkpoint or a description.
+	notices []cdc.Event
+	err     error
+}
+
+// isBookkeeping reports whether the message is a checkpoint or a description.
+func (e *entry) isBookkeeping() bool { return e.checkpoint != nil || e.description != nil }
+
+// noticesOf returns the events that a checkpoint stands for.
+func noticesOf(e entry) (events []cdc.Event) {
+	stored := time.Unix(0, e.stored)
+	if tx := e.checkpoint.EndsTx; tx != "" {
+		events = append(events, cdc.Event{Op: cdc.TransactionEnd, Tx: tx, TxEnd: true, Seq: e.seq, Committed: stored})
+	}
+	for _, table := range e.checkpoint.Begin {
+		events = append(events, cdc.Event{Op: cdc.SnapshotBegin, Table: table, Seq: e.seq, Committed: stored})
+	}
+	for _, table := range e.checkpoint.End {
+		events = append(events, cdc.Event{Op: cdc.SnapshotEnd, Table: table, Seq: e.seq, Committed: stored})
+	}
+	return events
 }
 
 func (f *following) run(ctx context.Context) (err error) {
@@ -84,6 +111,11 @@ func (f *following) run(ctx context.Context) (err error) {
 	reconnects := f.stream.Bus.Reconnects()
 	if f.next, f.repeats, err = seek(ctx, f.stream, f.cursor); err != nil {
 		return err
+	}
+	if f.Describe {
+		if f.descriptions, err = f.stream.History().Descriptions(ctx, f.next-1); err != nil {
+			return err
+		}
 	}
 	if err := f.save(ctx); err != nil {
 		return err
@@ -142,9 +174,12 @@ func (f *following) receive(ctx context.Context, msg jetstream.Msg) (entry, int)
 	switch {
 	case f.stream.Bus.Names.IsEvent(msg.Subject()):
 		e.event, e.err = f.stream.History().Assemble(ctx, e.seq, msg.Data())
+	case f.stream.IsDescription(msg.Subject()):
+		e.description, e.err = f.stream.History().AssembleDescription(ctx, e.seq, msg.Data())
 	case !f.stream.IsFragment(msg.Subject()):
 		e.checkpoint = new(stream.Checkpoint)
 		*e.checkpoint, e.err = stream.ParseCheckpoint(msg.Data())
+		e.notices = noticesOf(e)
 	}
 	return e, len(e.event.Raw)
 }
@@ -163,6 +198,9 @@ func (f *following) handle(ctx context.Context, batch []entry) error {
 			break
 		}
 		f.next++
+	}
+	if f.Describe {
+		describe(batch, f.descriptions, f.repeats)
 	}
 	if len(batch) > 0 {
 		try := func(entries []entry) error {
@@ -203,16 +241,8 @@ func collectEvents(events []cdc.Event, entries []entry, cursor stream.Cursor, re
 	for i := range entries {
 		e := &entries[i]
 		switch logged := cdc.FromLog(e.event.Position); {
-		case e.checkpoint != nil:
-			if tx := e.checkpoint.EndsTx; tx != "" {
-				events = append(events, cdc.Event{Op: cdc.TransactionEnd, Tx: tx, TxEnd: true, Seq: e.seq, Committed: time.Unix(0, e.stored)})
-			}
-			for _, table := range e.checkpoint.Begin {
-				events = append(events, cdc.Event{Op: cdc.SnapshotBegin, Table: table, Seq: e.seq, Committed: time.Unix(0, e.stored)})
-			}
-			for _, table := range e.checkpoint.End {
-				events = append(events, cdc.Event{Op: cdc.SnapshotEnd, Table: table, Seq: e.seq, Committed: time.Unix(0, e.stored)})
-			}
+		case e.isBookkeeping():
+			events = append(events, e.notices...)
 		case e.event.Raw == nil && e.err == nil:
 			continue // a fragment: the cursor stays before it, so that retention keeps it until its event is read
 		case e.err != nil, e.event.Resync, logged && e.seq <= repeats:
@@ -231,7 +261,7 @@ func collectEvents(events []cdc.Event, entries []entry, cursor stream.Cursor, re
 }
 
 func (f *following) deadLetter(ctx context.Context, e entry, cause error) error {
-	if e.checkpoint != nil { // a checkpoint must not be skipped, so its error is retried even though it is permanent
+	if e.isBookkeeping() { // it must not be skipped, so its error is retried even though it is permanent
 		err := catchPanic(ctx, func() error { return f.apply(ctx, []entry{e}, true) })
 		if cdc.IsPermanent(err) {
 			return errors.New(err.Error())

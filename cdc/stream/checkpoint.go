@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 
@@ -24,8 +25,15 @@ type Checkpoint struct {
 	// Base, if not zero, is the first of the earlier messages that capture needs to resume from this checkpoint.
 	// A source with many tables does not list them all in each checkpoint.
 	Base uint64 `json:"base,omitempty"`
+	// Described, if not zero, is the sequence from which the stream has a description before each table's events.
+	Described uint64 `json:"described,omitempty"`
 
 	Notice
+}
+
+// firstNeeded returns the first message that the stream must keep along with this checkpoint, whose own sequence is given.
+func (c Checkpoint) firstNeeded(seq uint64) uint64 {
+	return min(cmp.Or(c.Base, seq), cmp.Or(c.Described, seq))
 }
 
 // Notice is what one checkpoint tells followers. The next checkpoint does not repeat it.

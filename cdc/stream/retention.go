@@ -1,7 +1,6 @@
 package stream
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -93,7 +92,7 @@ func (r Retention) discard(ctx context.Context) error {
 		return err
 	}
 	checkpoint, err := ParseCheckpoint(keep.Data)
-	first := cmp.Or(checkpoint.Base, keep.Sequence)
+	first := checkpoint.firstNeeded(keep.Sequence)
 	if err != nil || first <= v.FirstSeq {
 		return err
 	}
@@ -111,7 +110,7 @@ func (r Retention) roomCutoff(ctx context.Context, v View) (time.Time, error) {
 	// Also go past the checkpoints that build on the stream's first message, since keeping one of those frees nothing.
 	needsAll, err := v.Last(ctx, r.stream.Subject(AnyCheckpoint), func(msg *jetstream.RawStreamMsg) bool {
 		checkpoint, _ := ParseCheckpoint(msg.Data)
-		return cmp.Or(checkpoint.Base, msg.Sequence) <= v.FirstSeq
+		return checkpoint.firstNeeded(msg.Sequence) <= v.FirstSeq
 	})
 	if err != nil {
 		return time.Time{}, err
