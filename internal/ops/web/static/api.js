@@ -11,26 +11,36 @@ export class Exact {
 const parse = (text) => JSON.parse(text, (_, value, { source }) =>
   typeof value === 'number' && String(value) !== source ? new Exact(source) : value);
 
-export const signedIn = () => localStorage.getItem('session') !== null;
+let session = localStorage.getItem('session');
+
+export const signedIn = () => session !== null;
 
 /** Takes {name, password}, {secret} or {ticket}. */
 export async function signIn(credentials) {
-  localStorage.setItem('session', await request('session', { method: 'POST', body: JSON.stringify(credentials) }));
+  session = await request('session', { method: 'POST', body: JSON.stringify(credentials) });
+  user = undefined;
+  localStorage.setItem('session', session);
 }
 
 /** Ends the session on every copy of tailrace. If tailrace does not answer, this browser forgets it all the same. */
 export function signOut() {
-  request('session', { method: 'DELETE' }, 3000).finally(forget).catch(() => {});
+  const ending = request('session', { method: 'DELETE', keepalive: true }, 3000);
+  localStorage.removeItem('session');
+  startAfresh(ending);
 }
 
-/** Reloads the page, so that no personal data stays in it. */
-function forget() {
-  localStorage.removeItem('session');
+/** Empties the page at once, since a reload may hang. The reload then clears the scripts' memory of personal data too. */
+async function startAfresh(lastRequest) {
+  session = null;
+  document.getElementById('app').replaceChildren();
+  await lastRequest?.catch(() => {});
   location.reload();
 }
 
-// Another tab has signed out, or signed in as somebody else.
-addEventListener('storage', ({ key }) => { if (key === 'session' || key === null) location.reload(); });
+/** Notices that another tab has signed out, or signed in as somebody else. */
+export function followOtherTabs() {
+  if (localStorage.getItem('session') !== session) startAfresh();
+}
 
 let user;
 
@@ -45,13 +55,22 @@ export const may = (role) => roles.indexOf(user?.role) >= roles.indexOf(role);
 export const get = (path, headers) => request(path, { headers });
 export const post = (path, body) => request(path, { method: 'POST', body: JSON.stringify(body) });
 
+const silence = (detail = '') => new Error(`tailrace does not answer${detail}`);
+
+/** Throws an error that has a status only if tailrace itself has answered. A proxy answers in its place with a page, or with nothing. */
 async function request(path, options, timeout = 25_000) {
-  const headers = { ...options.headers, Authorization: `Bearer ${localStorage.getItem('session')}` };
-  const response = await fetch(`api/${path}`, { ...options, headers, signal: AbortSignal.timeout(timeout) })
-    .catch(() => { throw new Error('tailrace does not answer'); });
+  const sent = session;
+  const headers = { ...options.headers, Authorization: `Bearer ${sent}` };
+  const [response, text] = await fetch(`api/${path}`, { ...options, headers, signal: AbortSignal.timeout(timeout) })
+    .then(async (arrived) => [arrived, await arrived.text()])
+    .catch(() => { throw silence(); });
+  const type = response.headers.get('Content-Type') ?? '';
+  if (response.ok && type.startsWith('application/json')) return parse(text);
+  if (!type.startsWith('text/plain') || [502, 504].includes(response.status)) throw silence(` (a proxy says ${response.status})`);
   const signingIn = path === 'session' && options.method === 'POST';
-  const text = await response.text();
-  if (response.ok) return parse(text);
-  if (!signingIn && [401, 429].includes(response.status)) forget();
+  if (!signingIn && [401, 429].includes(response.status) && signedIn() && sent === localStorage.getItem('session')) {
+    localStorage.removeItem('session');
+    startAfresh();
+  }
   throw Object.assign(new Error(text.trim()), { status: response.status });
 }

@@ -1,17 +1,19 @@
-// The frame around the pages: sign-in, navigation, and the status that is fetched while the tab is in view.
+// The frame around the pages: sign-in, navigation, and keeping the status and each page's data fresh.
 //
-// A page is a function of {args, query, draw} that returns {view(status), onkey(event)}.
-// It keeps its own state, and calls draw when that has changed.
+// A page is a function of {args, query, draw, watch} that returns {view(status), onkey(event)}.
+// It gets its data through watch, keeps its own state, and calls draw when that has changed.
 
 import * as api from './api.js';
 import { audit } from './audit.js';
 import { record } from './charts.js';
+import { ignoreRepeatedClicks } from './clicks.js';
 import { customer } from './customers.js';
 import { h, patch } from './dom.js';
 import { events } from './events.js';
-import { clock, compact, sum } from './format.js';
+import { compact, moment, sum } from './format.js';
 import { letters } from './letters.js';
 import { overview } from './overview.js';
+import { Remote } from './remote.js';
 import { review } from './review.js';
 import { searchPage } from './search.js';
 import { failure, icon, prose } from './widgets.js';
@@ -25,37 +27,63 @@ const sections = [
   { path: 'audit', title: 'Audit log', icon: 'clock', page: audit },
 ];
 
-let status, silence, refusal, section, page;
+let refusal, section, page;
+let watched = []; // the page's data
+let entering = false;
+
+const status = new Remote(fetchStatus, 900, draw);
+
+async function fetchStatus() {
+  if (!api.currentUser() || status.error) await api.loadUser(); // a restart may have changed the user's role
+  const fetched = await api.get('status');
+  record(fetched);
+  return fetched;
+}
+
+/** Returns a Remote that is kept fresh while the page is open and in view. */
+function watch(fetch, { every = 3000, onload = draw } = {}) {
+  const remote = new Remote(fetch, every, onload);
+  watched.push(remote);
+  remote.load();
+  return remote;
+}
 
 function draw() {
-  document.title = `${status && (!status.healthy || silence) ? '⚠ ' : ''}tailrace`;
+  document.title = `${api.signedIn() && (status.error || status.value?.healthy === false) ? '⚠ ' : ''}tailrace`;
   patch(document.getElementById('app'), api.signedIn() ? frame() : [signInForm()]);
 }
 
 function frame() {
-  const outdated = silence && failure({ message: `${silence.message}. ${status ? `This is how things stood at ${clock(status.at)}. ` : ''}Try \`tailrace status\` on its host.` });
+  const outdated = [status, ...watched].filter((remote) => remote.outdated);
+  const message = [
+    `${status.error?.message ?? 'Waiting for a fresh answer from tailrace'}.`,
+    outdated.length > 0 && `This is how things stood at ${moment(Math.min(...outdated.map((remote) => remote.loadedAt)))}.`,
+    status.error && 'Try `tailrace status` on its host.',
+  ].filter(Boolean).join(' ');
   return [
     navigation(),
-    h('main', { 'data-key': section.path }, h('div.outdated', outdated), h(`div.page.${silence ? 'stale' : ''}`, status && page?.view(status))),
+    h('main', { 'data-key': section.path },
+      h('div.outdated', (status.error || outdated.length > 0) && failure({ message })),
+      h(`div.page.${outdated.length > 0 ? 'stale' : ''}`, status.value && page?.view(status.value))),
   ];
 }
 
 const brand = () => h('a.brand', { href: '#/' }, h('img', { src: 'logo.svg', alt: '' }), 'tailrace');
 
 function navigation() {
-  const configured = (entry) => !entry.processor || status?.consumers.some((c) => c.processor === entry.processor);
+  const configured = (entry) => !entry.processor || status.value?.consumers.some((c) => c.processor === entry.processor);
   const offered = (entry) => configured(entry) && api.may(entry.role ?? 'viewer');
   const link = (entry) => {
-    const badge = status && entry.badge?.(status);
+    const badge = status.value && !status.outdated && entry.badge?.(status.value);
     return h('a', { href: `#/${entry.path}`, 'aria-current': entry === section && 'page' },
       icon(entry.icon), entry.title, badge > 0 && h(`span.badge.${entry.tone}`, compact(badge)));
   };
-  const [tone, health] = silence ? ['bad', 'No answer'] : status?.healthy ? ['good', 'Healthy'] : ['bad', 'Needs attention'];
+  const [tone, health] = status.outdated ? ['bad', 'No answer'] : status.value?.healthy ? ['good', 'Healthy'] : ['bad', 'Needs attention'];
   return h('header.top', h('div',
     brand(),
     h('nav', sections.filter(offered).map(link)),
     h('div.tools',
-      status && h(`a.state.${tone}`, { href: '#/' }, health),
+      status.value && h(`a.state.${tone}`, { href: '#/' }, health),
       h('button.quiet', { onclick: switchTheme, title: 'Light or dark', 'aria-label': 'Light or dark' }, icon('contrast')),
       h('button.quiet', { onclick: api.signOut, title: `Sign out ${api.currentUser()?.name ?? ''}`, 'aria-label': 'Sign out' }, icon('exit')))));
 }
@@ -80,15 +108,18 @@ function signInForm() {
     brand(),
     h('label', 'Name', h('input', { name: 'user', autocomplete: 'username', autocapitalize: 'none', autofocus: true })),
     h('label', 'Password', h('input', { name: 'secret', type: 'password', autocomplete: 'current-password', required: true })),
-    h('button.primary', 'Sign in'),
+    h('button.primary', { disabled: entering }, 'Sign in'),
     failure(refusal),
     h('p.muted', prose('Operators can leave the name empty and give the secret: `secret` in the config, or else the file `secret` under `data_dir`. Or run `tailrace dashboard` for a link that signs you in.')));
 }
 
 async function enter(credentials) {
+  if (entering) return;
+  entering = true;
   refusal = await api.signIn(credentials).catch((error) => error);
+  entering = false;
   route();
-  await refresh();
+  tick();
 }
 
 function route() {
@@ -100,20 +131,21 @@ function route() {
   }
   section = sections.find((entry) => entry.path === name) ?? sections[0];
   const open = (args[0] && section.detail) || section.page;
-  page = api.signedIn() ? open({ args, query: new URLSearchParams(query), draw }) : null;
+  watched.forEach((remote) => remote.cancel());
+  watched = [];
+  page = api.signedIn() ? open({ args, query: new URLSearchParams(query), draw, watch }) : null;
   return draw();
 }
 
-async function refresh() {
-  if (!api.signedIn() || document.hidden) return;
-  try {
-    if (!api.currentUser()) await api.loadUser();
-    status = await api.get('status');
-    silence = null;
-    record(status);
-  } catch (error) {
-    silence = error;
-  }
+/** A hidden tab asks only for the status, and seldom. That keeps its title true, and ends it with its session. */
+const hiddenPause = 10_000;
+
+/** Runs every second and whenever the tab wakes. It waits for no request, so a page goes grey even if they all hang. */
+function tick() {
+  api.followOtherTabs();
+  if (!api.signedIn() || !page) return;
+  if (!document.hidden) [status, ...watched].forEach((remote) => remote.refresh());
+  else if (Date.now() - (status.loadedAt ?? 0) > hiddenPause) status.refresh();
   draw();
 }
 
@@ -125,12 +157,12 @@ function onkey(event) {
 if (JSON.rawJSON) {
   addEventListener('hashchange', route);
   addEventListener('keydown', onkey);
+  for (const name of ['storage', 'visibilitychange', 'pageshow']) addEventListener(name, tick);
+  ignoreRepeatedClicks();
   applyTheme();
   await route();
-  (async function poll() {
-    await refresh();
-    setTimeout(poll, 1000);
-  })();
+  tick();
+  setInterval(tick, 1000);
 } else {
   document.body.append(failure({ message: 'This browser is too old to keep 64-bit ids exact. Update it, or use `tailrace status`.' }));
 }

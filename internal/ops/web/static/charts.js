@@ -14,7 +14,7 @@ addEventListener('pagehide', () => sessionStorage.setItem('samples', JSON.string
 /** Notes each source's rate and every part's lag. A consumer of two streams has the greater of its lags. */
 export function record(status) {
   const at = Date.parse(status.at);
-  if (samples.at(-1)?.at === at) return;
+  if (samples.at(-1)?.at >= at) return; // behind a load balancer, another copy may give an older status
   const parts = new Map();
   for (const part of [...status.sources, ...status.consumers].filter((p) => p.state !== 'unknown')) {
     const id = `${part.engine ? 'source' : part.state === 'external' ? 'external' : 'ours'} ${part.name}`;

@@ -3,7 +3,7 @@
 import { may, post } from './api.js';
 import { h } from './dom.js';
 import { fullName, moment } from './format.js';
-import { failure } from './widgets.js';
+import { failure, warning } from './widgets.js';
 
 /** The label and the tone of each kind of decision. */
 export const kinds = {
@@ -22,13 +22,17 @@ export const signature = ({ by, at }) => `by ${by ?? 'a reviewer'}, ${moment(at)
 export const customerLinks = (customers) =>
   customers.map((c, i) => [i > 0 && ' and ', h('a', { href: `#/customers/${c.id}` }, fullName(c)), h('span.muted', ` ${c.id}`)]);
 
+/** How long, in milliseconds, records that have just appeared cannot be judged. A click that soon was meant for the earlier ones. */
+export const guardFor = 800;
+
+export const changedNotice = () => warning('The records changed while this was open. This is how they are now.');
+
 /** Saves one change at a time for a page, with the note that has been typed. */
 export class Saver {
   busy = false;
   note = '';
   #error;
   #undoing;
-  #clickedAt = -Infinity;
   #draw;
 
   constructor(draw) { this.#draw = draw; }
@@ -55,13 +59,7 @@ export class Saver {
       this.#error && failure({ message: `${outcome}: ${this.#error.message}.` }));
   }
 
-  /** The second click of a double click is ignored: by then something else may be under the pointer. */
-  button(classes, action, label, disabled) {
-    const onclick = ({ detail, timeStamp }) => {
-      if (detail > 1 && timeStamp - this.#clickedAt < 1000) return;
-      this.#clickedAt = timeStamp;
-      action();
-    };
+  button(classes, onclick, label, disabled) {
     return h(`button.${classes}`, { disabled: this.busy || disabled, onclick }, label);
   }
 
@@ -73,9 +71,10 @@ export class Saver {
   /** Asks once more, undoes an answer, and then calls done. at is the time of the answer that is shown, if one is. */
   undoControl(id, done, at) {
     const ask = (about) => () => { [this.#undoing, this.note] = [about, '']; this.#draw(); };
+    const shown = `${id} ${at}`; // an answer that was given again meanwhile is asked about again
     const undo = async () => { if (await this.save(`reviews/${id}/undo`, { at })) done(); };
-    return may('reviewer') && h('div.tools', this.#undoing === String(id)
+    return may('reviewer') && h('div.tools', this.#undoing === shown
       ? [this.noteField(), this.button('danger.undo', undo, 'Take it back'), this.button('keep', ask(null), 'Keep')]
-      : this.button('ask-undo', ask(String(id)), 'Undo'));
+      : this.button('ask-undo', ask(shown), 'Undo'));
   }
 }

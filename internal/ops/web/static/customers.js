@@ -2,7 +2,7 @@
 
 import { get, may } from './api.js';
 import { figures, observations } from './comparison.js';
-import { customerLinks, kinds, Saver, signature } from './corrections.js';
+import { changedNotice, customerLinks, kinds, Saver, signature } from './corrections.js';
 import { h } from './dom.js';
 import { count, day, fullName, moment, plural, sentence } from './format.js';
 import { pair } from './pair.js';
@@ -15,18 +15,24 @@ export const customer = (context) => (context.args[1] ? pair(context) : single(c
 /** How many entries a list shows until it is opened. */
 const preview = 8;
 
-function single({ args: [wanted], draw }) {
+function single({ args: [wanted], draw, watch }) {
   const saver = new Saver(draw);
   const opened = new Set();
-  let c, near, error, parted;
+  let c, parted;
   // picked holds the persons to split off while they are being chosen. generation has the checkboxes drawn anew.
   let [picked, generation] = [null, 0];
 
-  async function load() {
-    const path = `customers/${encodeURIComponent(wanted)}`;
-    [c, error] = await get(path).then((found) => [found], (failed) => [null, failed]);
-    draw();
-    near = c && await get(`${path}/near-misses`).catch(() => null); // the page is of use without them
+  let changed = false; // since the picking began
+
+  const path = `customers/${encodeURIComponent(wanted)}`;
+  const remote = watch(() => get(path), { every: 5000, onload: show });
+  const near = watch(() => get(`${path}/near-misses`).catch(() => null), { every: 30_000 }); // the page is of use without them
+  const load = () => Promise.all([remote.load(), near.load()]);
+
+  function show() {
+    changed ||= Boolean(picked) && remote.value?.version !== c?.version;
+    c = remote.value;
+    picked?.forEach((id) => { if (!c?.appearances.some((a) => a.person_id === id)) picked.delete(id); });
     draw();
   }
 
@@ -51,7 +57,7 @@ function single({ args: [wanted], draw }) {
   }
 
   function pick(persons) {
-    [picked, generation] = [persons && new Set(persons), generation + 1];
+    [picked, generation, changed] = [persons && new Set(persons), generation + 1, false];
     saver.reset();
     opened.add('records');
     draw();
@@ -60,8 +66,7 @@ function single({ args: [wanted], draw }) {
   async function split() {
     parted = await saver.save(`customers/${c.id}/split`, { persons: [...picked], version: c.version });
     if (parted) picked = null;
-    await load();
-    picked?.forEach((id) => { if (!c?.appearances.some((a) => a.person_id === id)) picked.delete(id); });
+    load();
     scrollTo(0, 0);
   }
 
@@ -85,12 +90,11 @@ function single({ args: [wanted], draw }) {
       table([...(picked ? [''] : []), 'Order', 'Role', 'Person', 'Name', 'Born', 'Contact', 'Address'], shown('records', all).map((a) => appearanceRow(a, picked && picker(a)))));
   }
 
-  load();
   return {
     view: () => [
       saver.status(),
-      h('div.problems', failure(error), parted && h('section.notice.good', { role: 'status' }, icon('check'), h('div', 'Split into ', customerLinks(parted.customers), '.'))),
-      c && [profile(c), orders(), h('div.problems', near?.length > 0 && nearMisses(c, near)), history(), records()],
+      h('div.problems', failure(remote.error), parted && h('section.notice.good', { role: 'status' }, icon('check'), h('div', 'Split into ', customerLinks(parted.customers), '.'))),
+      c && [profile(c), orders(), h('div.problems', near.value?.length > 0 && nearMisses(c, near.value)), history(), h('div.problems', picked && changed && changedNotice()), records()],
     ],
   };
 }

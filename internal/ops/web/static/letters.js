@@ -2,24 +2,32 @@
 
 import { get, post } from './api.js';
 import { h } from './dom.js';
-import { count, moment, sum } from './format.js';
+import { count, moment } from './format.js';
 import { command, empty, failure, heading, json, toast } from './widgets.js';
 
-export function letters({ draw }) {
-  let page, error, counted, dropping;
-  let busy = false;
+/** How long, in milliseconds, the status may take to show the work that a retry has given back. */
+const noticedWithin = 4000;
 
-  async function load() {
-    [page, error] = await get('dead-letters').then((found) => [found], (failed) => [null, failed]);
-    draw();
-  }
+export function letters({ draw, watch }) {
+  const remote = watch(() => get('dead-letters'));
+  let dropping, retried;
+  let busy = false;
 
   async function act(letter, verb, done) {
     busy = true;
     draw();
     toast(await post(`dead-letters/${encodeURIComponent(letter.id)}/${verb}`).then(() => done, (failed) => failed.message));
+    if (verb === 'retry') retried = { consumer: letter.consumer, at: Date.now() };
+    await remote.load(); // until then the old card is on the screen, and must not be acted on again
     [busy, dropping] = [false, null];
-    await load();
+    draw();
+  }
+
+  /** A retried letter leaves the list at once, and returns if it fails again. Until that is known, an empty list is no good news. */
+  function awaitsRetry({ consumers }) {
+    const working = consumers.some((c) => c.name === retried?.consumer && c.pending > 0);
+    if (!working && Date.now() - retried?.at > noticedWithin) retried = null;
+    return Boolean(retried);
   }
 
   const button = (kind, label, onclick) => h(`button.${kind}`, { disabled: busy, onclick, 'data-key': label }, label);
@@ -36,17 +44,16 @@ export function letters({ draw }) {
     letter.event && h('details', h('summary', 'The event'), json(letter.event)));
 
   function view(status) {
-    const total = sum(status.consumers, (consumer) => consumer.dead_letters);
-    if (total !== counted) {
-      counted = total;
-      load();
-    }
+    const page = remote.value;
+    const settled = !awaitsRetry(status) && status.consumers.every((consumer) => consumer.dead_letters === 0);
     const shown = page?.letters ?? [];
     const retryAll = status.problems.find((problem) => problem.kind === 'dead_letters')?.command;
     return [
       heading('Dead letters', 'What a consumer could never handle. Everything else has gone on without it.', shown.length > 1 && retryAll && command(retryAll)),
-      failure(error),
-      page?.total === 0 && empty('check', 'No dead letters', 'No event or key has been set aside.'),
+      failure(remote.error),
+      page?.total === 0 && (settled
+        ? empty('check', 'No dead letters', 'No event or key has been set aside.')
+        : empty('clock', 'Waiting for the outcome', 'Work that fails again comes back to this page.')),
       shown.map(letterCard),
       page?.total > shown.length && h('p.muted', `These are the oldest ${shown.length} of ${count(page.total)}.`),
     ];

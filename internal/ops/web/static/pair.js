@@ -2,15 +2,21 @@
 
 import { get, may } from './api.js';
 import { comparison, evidenceCard } from './comparison.js';
-import { Saver } from './corrections.js';
+import { changedNotice, guardFor, Saver } from './corrections.js';
 import { h } from './dom.js';
 import { failure, heading, icon, toast } from './widgets.js';
 
-export function pair({ args, draw }) {
+export function pair({ args, draw, watch }) {
   const [id, other] = args.map(encodeURIComponent);
   const saver = new Saver(draw);
-  let found, error;
-  const load = () => get(`customers/${id}/why/${other}`).then((c) => [c], (failed) => [null, failed]).then((result) => { [found, error] = result; draw(); });
+  let found, changedAt;
+  const remote = watch(() => get(`customers/${id}/why/${other}`), { onload: show });
+
+  function show() {
+    if (found && remote.value && remote.value.version !== found.version) changedAt = Date.now();
+    found = remote.value;
+    draw();
+  }
 
   function finish(text) {
     toast(text);
@@ -19,20 +25,19 @@ export function pair({ args, draw }) {
 
   async function merge() {
     if (await saver.save(`customers/${id}/merge/${other}`, { version: found.version })) finish('Merged');
-    else load();
+    else remote.load();
   }
 
   const verdict = () => (found.kept_apart_by
     ? h('section.card.answered', h('p.muted', `To join them, undo answer ${found.kept_apart_by}.`), saver.undoControl(found.kept_apart_by, () => finish('Undone')))
-    : h('section.card.verdict.single', saver.noteField(), saver.button('confirm', merge, [icon('merge'), 'Merge into one customer']),
+    : h('section.card.verdict.single', saver.noteField(), saver.button('confirm', merge, [icon('merge'), 'Merge into one customer'], Date.now() - changedAt < guardFor),
       h('p.muted', 'Each will then see the other’s trips. A merge can be undone.')));
 
-  load();
   return {
     view: () => [
       heading('One person or two?', null, h('a.button', { href: `#/customers/${id}` }, 'Back to the customer')),
       saver.status(),
-      failure(error),
+      h('div.problems', failure(remote.error), found && changedAt && changedNotice()),
       found && h('div.review', comparison(found), h('div.stack', may('reviewer') && verdict(), evidenceCard('Why they are apart', found, 'Figures'))),
     ],
   };

@@ -3,44 +3,40 @@
 import { answers } from './answers.js';
 import { may, post } from './api.js';
 import { comparison, evidenceCard } from './comparison.js';
-import { customerLinks, kinds, Saver, signature } from './corrections.js';
+import { changedNotice, customerLinks, guardFor, kinds, Saver, signature } from './corrections.js';
 import { h } from './dom.js';
 import { moment, plural } from './format.js';
-import { empty, failure, heading, icon } from './widgets.js';
+import { empty, failure, heading, icon, warning } from './widgets.js';
 
 const tab = sessionStorage.getItem('tab') ?? crypto.getRandomValues(new Uint32Array(3)).join('-');
 sessionStorage.setItem('tab', tab);
 
-/** How often the page asks again, which keeps the card fresh and the review held. */
-const refreshEvery = 3000;
-/** How long a new card cannot be given the last one's answer, so that a double click or key press answers only once. */
-const guardFor = 800;
-
 export const review = (context) => (context.args[0] === 'answered' ? answers(context) : queue(context));
 
-function queue({ args: [wanted], draw }) {
+function queue({ args: [wanted], draw, watch }) {
   const saver = new Saver(draw);
   const linked = /^[1-9]\d*$/.test(wanted) ? wanted : null;
   const trail = [];
   let address = location.hash;
-  let id, state, error, changed, last, unguard;
+  let id, state, changed, last, unguard;
   let guarded = [];
-  let [moving, asked, askedAt] = [false, 0, 0];
+  let moving = false;
 
+  const deal = () => post('reviews/deal', { tab, after: id ?? '0' });
+  // Asking again keeps the card fresh and the review held.
+  const remote = watch(() => fetchState(() => (state ? id : linked) ?? deal()), { onload: loaded });
+
+  /** A new card cannot be given the last one's answer for a moment, so that a key that is pressed twice answers only once. */
   function guard(...verbs) {
     guarded = verbs;
     clearTimeout(unguard);
     unguard = setTimeout(() => { guarded = []; draw(); }, guardFor);
   }
 
-  /** Shows the review whose id `find` gives, or the empty queue for 0. A later call overtakes an earlier one. */
-  async function load(find) {
-    const turn = ++asked;
-    askedAt = Infinity;
-    const [found, next, failed] = await fetchState(find);
-    if (turn !== asked || location.hash !== address) return;
-    [error, moving, askedAt] = [failed, false, Date.now()];
-    if (!failed) show(found, next);
+  function loaded() {
+    if (location.hash !== address) return;
+    moving = false;
+    if (!remote.error) show(...remote.value);
     draw();
   }
 
@@ -58,13 +54,11 @@ function queue({ args: [wanted], draw }) {
     [id, state] = [found, next];
   }
 
-  const deal = () => post('reviews/deal', { tab, after: id ?? '0' });
-  const refresh = () => load(() => (state ? id : linked) ?? deal());
-
+  /** Shows the review whose id `find` gives, or the empty queue for 0. */
   function move(find) {
     if (moving || saver.busy) return;
     moving = true;
-    load(find);
+    remote.load(() => fetchState(find));
   }
 
   const onward = () => move(() => { if (id && trail.at(-1) !== id) trail.push(id); return deal(); });
@@ -74,10 +68,9 @@ function queue({ args: [wanted], draw }) {
 
   async function decide(verb) {
     if (!mayAnswer(verb)) return;
-    [asked, askedAt] = [asked + 1, Infinity]; // a refresh that is on its way is out of date
     const answer = await saver.save(`reviews/${id}/${verb}`, { version: state.review.version });
     if (!answer) {
-      refresh();
+      remote.load();
       return;
     }
     [last, state] = [{ verb, answer }, { ...state, review: null, answer }];
@@ -109,11 +102,8 @@ function queue({ args: [wanted], draw }) {
     return empty('check', 'Nothing to review', waiting > 0 ? 'Other reviewers have the merges that are waiting.' : 'Doubtful merges will appear here.');
   }
 
-  const warning = (text) => h('section.notice.warn', { role: 'status' }, icon('alert'), h('div', text));
-
   function view(status) {
     const waiting = status.identity?.reviews;
-    if (Date.now() - askedAt > refreshEvery && !saver.busy) refresh();
     const recent = last && String(last.answer.id) !== id && last.answer;
     return [
       heading('Review', `Merges made on weak evidence.${waiting > 0 ? ` ${plural(waiting, 'merge')} waiting.` : ''}`,
@@ -122,14 +112,13 @@ function queue({ args: [wanted], draw }) {
         h('button', { onclick: back, disabled: trail.length === 0 }, 'Previous', h('kbd', 'K')),
         h('button.skip', { onclick: onward, disabled: !id }, state?.review ? 'Skip' : 'Next', h('kbd', 'J'))),
       saver.status(),
-      h('div.problems', failure(error),
-        state?.review && changed && warning('The records changed while this was open. This is how they are now.'),
+      h('div.problems', failure(remote.error),
+        state?.review && changed && changedNotice(),
         state?.taken && warning('Somebody else has this review open. The first answer counts.')),
       state && body(waiting),
     ];
   }
 
-  refresh();
   const keys = { c: () => decide('confirm'), r: () => decide('reject'), j: onward, arrowright: onward, k: back, arrowleft: back };
   return {
     view,
@@ -141,12 +130,8 @@ function queue({ args: [wanted], draw }) {
   };
 }
 
-/** Returns the review's id as text, its state, and an error if either could not be had. */
+/** Returns the review's id as text, and its state. */
 async function fetchState(find) {
-  try {
-    const id = String(await find());
-    return id === '0' ? [null, {}] : [id, await post(`reviews/${id}/open`, { tab })];
-  } catch (error) {
-    return [null, null, error];
-  }
+  const id = String(await find());
+  return id === '0' ? [null, {}] : [id, await post(`reviews/${id}/open`, { tab })];
 }

@@ -9,29 +9,27 @@ import { avatar, card, empty, failure, heading, icon, table } from './widgets.js
 let query = '';
 let offsets = [0]; // of the pages that led to this one, and last its own
 
-export function searchPage({ draw }) {
-  let found, error, typing, latest;
+export function searchPage({ watch }) {
+  let typing;
 
-  async function search() {
+  async function fetchPage() {
     const offset = offsets.at(-1);
-    const request = get(`customers?offset=${offset}`, { Search: encodeURIComponent(query.slice(0, 300).toWellFormed()) });
-    latest = request;
-    const outcome = await request.then((page) => [{ ...page, offset }], (failed) => [null, failed]);
-    if (request === latest) [found, error] = outcome;
-    draw();
+    return { ...await get(`customers?offset=${offset}`, { Search: encodeURIComponent(query.slice(0, 300).toWellFormed()) }), query, offset };
   }
+  const remote = watch(fetchPage, { every: 10_000 });
 
   function oninput(event) {
-    [query, offsets, latest] = [event.target.value, [0], null];
+    [query, offsets] = [event.target.value, [0]];
+    remote.cancel();
     clearTimeout(typing);
-    typing = setTimeout(search, 200);
+    typing = setTimeout(() => remote.load(), 200);
   }
 
   /** Goes by the page that is on the screen, so a double click turns only one. */
   const turnTo = (offset) => () => {
-    if (!latest) return; // the query has changed
+    if (remote.value.query !== query) return;
     offsets = [...offsets.filter((earlier) => earlier < offset), offset];
-    search();
+    remote.load();
   };
 
   function pager({ offset, results, more }) {
@@ -43,7 +41,7 @@ export function searchPage({ draw }) {
         h('button.next', { disabled: !more, onclick: turnTo(offset + results.length) }, 'Next', icon('right'))));
   }
 
-  function results() {
+  function results(found) {
     if (found.results.length === 0) {
       return [empty('search', 'Nobody found', 'A person must match every word. Try fewer words, the start of a name, or a birth date.'), pager(found)];
     }
@@ -52,14 +50,13 @@ export function searchPage({ draw }) {
     return [card(null, table(headings, found.results.map((result) => resultRow(result, explained)))), pager(found)];
   }
 
-  search();
   return {
     view: (status) => [
       heading('Customers', status.identity && `${plural(status.identity.customers, 'customer')}, ${query.trim() ? 'best matches' : 'newest'} first.`),
       h('label.search', icon('search'),
         h('input', { type: 'search', value: query, oninput, autocomplete: 'off', 'aria-label': 'Search', placeholder: 'Name, birth date, e-mail, phone, city, customer id or order id' }),
         h('kbd', '/')),
-      failure(error) || (found && results()),
+      failure(remote.error) || (remote.value && results(remote.value)),
     ],
     onkey({ key }) {
       if (key === '/') document.querySelector('.search input').focus();

@@ -39,6 +39,8 @@ export const empty = (name, title, text) => h('section.card.empty', icon(name), 
 
 export const failure = (error) => error && h('section.notice.bad', { role: 'alert' }, icon('alert'), h('div', prose(sentence(error.message))));
 
+export const warning = (text) => h('section.notice.warn', { role: 'status' }, icon('alert'), h('div', text));
+
 /** Sets what stands between backticks as code. */
 export const prose = (text) => text.split('`').map((part, i) => (i % 2 ? h('code', part) : part));
 
