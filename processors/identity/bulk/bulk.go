@@ -5,41 +5,35 @@
 package bulk
 
 import (
-	"hash/maphash"
 	"iter"
 	"slices"
+	"sync"
 
-	"github.com/tailrace/tailrace/internal/lib/parallel"
 	"github.com/tailrace/tailrace/processors/identity/match"
 )
 
 // Load is a fixed set of records on its way to being customers. Call Round until nothing is pending.
+// Its other methods may be called from several goroutines at once.
 //
 // A record's number is its place in the input, from 0. A customer's id is the number of its first
 // record, so the same grouping always has the same ids.
 type Load struct {
 	thresholds match.Thresholds
-	numbers    map[string]int32 // by person id
-	// owners has the id of each record's customer. customers is indexed by id, and nil where an id is not in use.
-	owners    []int32
-	customers []*customer
-	reviews   []Review
+	records    *packedRecords
+	// owners has the id of each record's customer, and next the number of that customer's next record, or 0 after the last.
+	owners, next []int32
+	numbers      func() map[string]int32 // by person id; built on first use
+	reviews      []Review
 
-	// counts and counted cover the customers that are not pending.
-	counts  map[match.Term]int
-	counted int
-	pending int // in records
-}
-
-type customer struct {
-	match.Profile
-	// pending says that the customer has yet to be evaluated. Until then it is nobody's candidate.
-	pending bool
+	// A customer is either in queue or in evaluated.
+	queue     queue
+	pending   int // the records of the customers in queue
+	evaluated *index
 }
 
 // Input is what a Load is to match.
 type Input struct {
-	// Orders yields the records of each order, as match.SetCoTravellers left them.
+	// Orders yields the records of each order, as match.SetCoTravellers left them. The load copies them.
 	Orders iter.Seq[[]match.Record]
 	// Size is about how many records there are. It only saves time.
 	Size       int
@@ -48,38 +42,8 @@ type Input struct {
 
 // New reads the input. All its records start as pending.
 func New(in Input) *Load {
-	seed, firstWithData := maphash.MakeSeed(), make(map[uint64]int32, in.Size)
-	return fill(in, func(number int32, r *match.Record) int32 {
-		// Should two different people ever share a hash, their customer's evaluation parts them.
-		data := maphash.Comparable(seed, r.Person)
-		first, known := firstWithData[data]
-		if !known {
-			first, firstWithData[data] = number, number
-		}
-		return first
-	})
-}
-
-// fill gives each record to the pending customer whose id ownerOf returns.
-func fill(in Input, ownerOf func(number int32, r *match.Record) int32) *Load {
-	l := &Load{
-		thresholds: in.Thresholds, numbers: make(map[string]int32, in.Size), counts: make(map[match.Term]int, in.Size),
-		owners: make([]int32, 0, in.Size), customers: make([]*customer, 0, in.Size),
-	}
-	for records := range in.Orders {
-		for i := range records {
-			number := int32(len(l.owners)) //nolint:gosec // memory ends long before
-			id := ownerOf(number, &records[i])
-			l.numbers[records[i].PersonID] = number
-			l.owners, l.customers = append(l.owners, id), append(l.customers, nil)
-			if id == number {
-				l.customers[id] = &customer{Profile: match.Profile{ID: int64(id)}, pending: true}
-			}
-			l.customers[id].Records = append(l.customers[id].Records, records[i])
-		}
-	}
-	l.pending = len(l.owners)
-	return l
+	records, firstIdentical := pack(in)
+	return newLoad(records, in.Thresholds, State{Owners: firstIdentical})
 }
 
 // Len is the number of records.
@@ -89,23 +53,68 @@ func (l *Load) Len() int { return len(l.owners) }
 func (l *Load) Pending() int { return l.pending }
 
 // CustomerOf returns the id of a person's customer, or false if no record has that person id.
+// The first call builds a map, which takes about 50 bytes a record.
 func (l *Load) CustomerOf(personID string) (int64, bool) {
-	number, known := l.numbers[personID]
+	number, known := l.numbers()[personID]
 	if !known {
 		return 0, false
 	}
 	return int64(l.owners[number]), true
 }
 
-// Customers yields the customers by id. They are final once nothing is pending.
+func numbersByPersonID(records *packedRecords) func() map[string]int32 {
+	return sync.OnceValue(func() map[string]int32 {
+		numbers := make(map[string]int32, len(records.records))
+		for number := range length(records.records) {
+			numbers[records.personID(number)] = number
+		}
+		return numbers
+	})
+}
+
+// IDs lists the customers' ids in ascending order. They are final once nothing is pending.
+func (l *Load) IDs() (ids []int64) {
+	for number, id := range l.owners {
+		if number == int(id) {
+			ids = append(ids, int64(id))
+		}
+	}
+	return ids
+}
+
+// Customer unpacks the customer with one of IDs. Its records are in the order of the input.
+func (l *Load) Customer(id int64) match.Profile {
+	return match.Profile{ID: id, Records: l.records.unpack(l.appendMembers(make([]int32, 0, 32), id))}
+}
+
+// Customers yields the Customer of each of IDs.
 func (l *Load) Customers() iter.Seq[match.Profile] {
 	return func(yield func(match.Profile) bool) {
-		for _, c := range l.customers {
-			if c != nil && !yield(c.Profile) {
+		for _, id := range l.IDs() {
+			if !yield(l.Customer(id)) {
 				return
 			}
 		}
 	}
+}
+
+// appendMembers appends the numbers of a customer's records.
+func (l *Load) appendMembers(numbers []int32, id int64) []int32 {
+	numbers = append(numbers, l.owners[id])
+	for number := l.next[id]; number != 0; number = l.next[number] {
+		numbers = append(numbers, number)
+	}
+	return numbers
+}
+
+// group makes one customer of some records, and returns its id.
+func (l *Load) group(numbers []int32) int64 {
+	slices.Sort(numbers)
+	var next int32
+	for _, number := range slices.Backward(numbers) {
+		l.owners[number], l.next[number], next = numbers[0], next, number
+	}
+	return int64(numbers[0])
 }
 
 // Review is a merge that a person should look at. It lists the record numbers of its two sides.
@@ -121,51 +130,4 @@ func (l *Load) OpenReviews() (open int) {
 		}
 	}
 	return open
-}
-
-// remove takes a customer out. Its records must then be put into others.
-func (l *Load) remove(id int64) {
-	c := l.customers[id]
-	l.customers[id] = nil
-	if c.pending {
-		l.pending -= len(c.Records)
-	} else {
-		l.count(c, -1)
-	}
-}
-
-// put adds a pending customer.
-func (l *Load) put(records []match.Record) *customer {
-	numbers := make([]int32, len(records))
-	for i := range records {
-		numbers[i] = l.numbers[records[i].PersonID]
-	}
-	id := slices.Min(numbers)
-	for _, number := range numbers {
-		l.owners[number] = id
-	}
-	l.customers[id] = &customer{Profile: match.Profile{ID: int64(id), Records: records}, pending: true}
-	l.pending += len(records)
-	return l.customers[id]
-}
-
-// markEvaluated makes pending customers candidates for later rounds, and counts their terms.
-func (l *Load) markEvaluated(customers []*customer) {
-	precompute(customers)
-	for _, c := range customers {
-		c.pending = false
-		l.pending -= len(c.Records)
-		l.count(c, +1)
-	}
-}
-
-func precompute(customers []*customer) {
-	parallel.For(len(customers), func(i int) { customers[i].Precompute() })
-}
-
-func (l *Load) count(c *customer, change int) {
-	l.counted += change
-	for _, term := range c.Terms() {
-		l.counts[term] += change
-	}
 }

@@ -7,109 +7,140 @@ import (
 	"github.com/tailrace/tailrace/processors/identity/match"
 )
 
-// roundSize is about how many records a round evaluates. Large rounds are faster, as a returning customer is compared and merged
-// less often. Small ones need less memory, and lose less work to an interruption. The number of rounds is bounded,
-// because each looks through all evaluated customers for its candidates, which saves keeping an index.
-func (l *Load) roundSize() int {
-	const (
-		fewestRounds, mostRounds = 4, 16
-		smallest, usual          = 4000, 80_000
-	)
-	return max(smallest, min(usual, l.Len()/fewestRounds+1), l.Len()/mostRounds+1)
+// queue holds the ids of the pending customers, in buckets by birth date. So nearly all records of a person are
+// evaluated in the same round, and are unpacked, compared and merged only once.
+type queue [1 << 12][]int64
+
+func (l *Load) enqueue(id int64) {
+	// A prime scatters the dates, so that each round sees names of all generations, and the counts are fair from the start.
+	const prime = 7919
+	bucket := &l.queue[int(l.records.records[id].birth)*prime%len(l.queue)]
+	*bucket = append(*bucket, id)
+	l.pending += l.size(id)
 }
 
-// Round evaluates the first of the pending customers. It returns the plan that it has applied,
+func (l *Load) size(id int64) int { return len(l.appendMembers(make([]int32, 0, 32), id)) }
+
+// dequeue takes the customers for one round. Small rounds are faster, since they fit the processor's cache.
+// Their number is bounded, because each reads all keys of the index.
+func (l *Load) dequeue() (ids []int64) {
+	const usualRecords, mostRounds = 6000, 150
+	left := l.pending - max(usualRecords, l.Len()/mostRounds)
+	for i := range l.queue {
+		bucket := &l.queue[i]
+		slices.Sort(*bucket)
+		for ; len(*bucket) > 0; *bucket = (*bucket)[1:] {
+			if l.pending <= left {
+				return ids
+			}
+			ids = append(ids, (*bucket)[0])
+			l.pending -= l.size((*bucket)[0])
+		}
+		*bucket = nil
+	}
+	return ids
+}
+
+// Round evaluates some of the pending customers. It returns the plan that it has applied,
 // whose links give the reasons for each merge and split.
 func (l *Load) Round() match.Plan {
-	evaluated := l.nextPending()
-	precompute(evaluated)
-	plan := match.Decide(match.Batch{
-		Evaluate: profilesOf(evaluated), Candidates: profilesOf(l.candidates(evaluated)),
-		Counts: l.counts, Customers: l.counted, Thresholds: l.thresholds,
-	})
-	l.apply(plan, evaluated)
+	batch := match.Batch{
+		Evaluate: l.precomputed(l.dequeue()), Counts: l.evaluated.counts, Customers: l.evaluated.customers, Thresholds: l.thresholds,
+	}
+	batch.Candidates = l.precomputed(l.evaluated.candidates(batch.Evaluate))
+	plan := match.Decide(batch)
+	l.apply(batch, plan)
 	return plan
 }
 
-func (l *Load) nextPending() (next []*customer) {
-	room := l.roundSize()
-	for _, c := range l.customers {
-		if c != nil && c.pending && room > 0 {
-			next, room = append(next, c), room-len(c.Records)
-		}
-	}
-	return next
-}
-
-// candidates finds the evaluated customers that share a key with any of the given: the first match.FanOut for each key.
-func (l *Load) candidates(customers []*customer) (found []*customer) {
-	holders := make(map[match.Key]uint8, 8*len(customers))
-	for _, c := range customers {
-		for _, key := range c.Keys() {
-			holders[key] = 0
-		}
-	}
-	sharedKeys := parallel.Map(l.customers, func(c *customer) (shared []match.Key) {
-		if c == nil || c.pending {
-			return nil
-		}
-		for _, key := range c.Keys() {
-			if _, wanted := holders[key]; wanted {
-				shared = append(shared, key)
-			}
-		}
-		return shared
+func (l *Load) precomputed(ids []int64) []match.Profile {
+	return parallel.Map(ids, func(id int64) match.Profile {
+		p := l.Customer(id)
+		p.Precompute()
+		return p
 	})
-	for id, keys := range sharedKeys {
-		keys = slices.DeleteFunc(keys, func(key match.Key) bool { return holders[key] == match.FanOut })
-		for _, key := range keys {
-			holders[key]++
-		}
-		if len(keys) > 0 {
-			found = append(found, l.customers[id])
-		}
-	}
-	return found
 }
 
-func profilesOf(customers []*customer) []match.Profile {
-	profiles := make([]match.Profile, len(customers))
-	for i, c := range customers {
-		profiles[i] = c.Profile
-	}
-	return profiles
-}
-
-func (l *Load) apply(plan match.Plan, evaluated []*customer) {
-	for _, split := range plan.Splits {
-		l.remove(split.Kept.ID)
-		l.put(split.Kept.Records)
-		for _, group := range split.Detached {
-			l.put(group.Records)
+func (l *Load) apply(batch match.Batch, plan match.Plan) {
+	// unchanged loses each customer that the plan splits or merges.
+	unchanged := make(map[int64]*match.Profile, len(batch.Evaluate)+len(batch.Candidates))
+	for _, profiles := range [][]match.Profile{batch.Evaluate, batch.Candidates} {
+		for i := range profiles {
+			unchanged[profiles[i].ID] = &profiles[i]
 		}
 	}
-	var merged []*customer
-	for _, merge := range plan.Merges {
+	joined := parallel.Map(plan.Merges, func(merge match.Merge) match.Profile {
+		parts := make([]match.Profile, 0, 8)
 		for _, id := range merge.Customers {
-			l.remove(id)
+			parts = append(parts, *unchanged[id])
 		}
-		if c := l.put(merge.Records); !merge.Again {
-			merged = append(merged, c)
-		}
-		for _, link := range merge.Links {
-			if link.Review {
-				l.reviews = append(l.reviews, Review{l.numbersOf(link.A), l.numbersOf(link.B)})
+		return match.Joined(merge.Customers[0], merge.Records, parts)
+	})
+	for _, split := range plan.Splits {
+		delete(unchanged, split.Kept.ID)
+		l.split(split)
+	}
+	for i, merge := range plan.Merges {
+		numbers := make([]int32, 0, len(merge.Records))
+		for _, id := range merge.Customers {
+			if l.evaluated.has(id) {
+				l.evaluated.remove(*unchanged[id])
 			}
+			delete(unchanged, id)
+			numbers = l.appendMembers(numbers, id)
+		}
+		l.keepReviews(merge.Links, numbers)
+		if id := l.group(numbers); merge.Again {
+			l.enqueue(id)
+		} else {
+			l.evaluated.add(joined[i])
 		}
 	}
-	unchanged := slices.DeleteFunc(evaluated, func(c *customer) bool { return l.customers[c.ID] != c })
-	l.markEvaluated(append(unchanged, merged...))
+	for _, p := range batch.Evaluate {
+		if unchanged[p.ID] != nil {
+			l.evaluated.add(p)
+		}
+	}
 }
 
-func (l *Load) numbersOf(personIDs []string) []int32 {
-	numbers := make([]int32, len(personIDs))
-	for i, id := range personIDs {
-		numbers[i] = l.numbers[id]
+func (l *Load) split(split match.Split) {
+	numberOf := l.byPersonID(l.appendMembers(nil, split.Kept.ID))
+	regroup := func(records []match.Record) {
+		numbers := make([]int32, len(records))
+		for i := range records {
+			numbers[i] = numberOf[records[i].PersonID]
+		}
+		l.enqueue(l.group(numbers))
 	}
-	return numbers
+	regroup(split.Kept.Records)
+	for _, group := range split.Detached {
+		regroup(group.Records)
+	}
+}
+
+// keepReviews takes the links and the record numbers of one merge.
+func (l *Load) keepReviews(links []match.Link, numbers []int32) {
+	if !slices.ContainsFunc(links, func(link match.Link) bool { return link.Review }) {
+		return
+	}
+	numberOf := l.byPersonID(numbers)
+	side := func(personIDs []string) (side []int32) {
+		for _, id := range personIDs {
+			side = append(side, numberOf[id])
+		}
+		return side
+	}
+	for _, link := range links {
+		if link.Review {
+			l.reviews = append(l.reviews, Review{side(link.A), side(link.B)})
+		}
+	}
+}
+
+func (l *Load) byPersonID(numbers []int32) map[string]int32 {
+	numberOf := make(map[string]int32, len(numbers))
+	for _, number := range numbers {
+		numberOf[l.records.personID(number)] = number
+	}
+	return numberOf
 }

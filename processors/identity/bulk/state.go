@@ -17,23 +17,35 @@ type State struct {
 
 // State returns what Resume needs to go on from here.
 func (l *Load) State() State {
-	state := State{Owners: slices.Clone(l.owners), Reviews: slices.Clone(l.reviews)}
-	for _, c := range l.customers {
-		if c != nil && !c.pending {
-			state.Evaluated = append(state.Evaluated, c.ID)
-		}
-	}
-	return state
+	evaluated := slices.DeleteFunc(l.IDs(), func(id int64) bool { return !l.evaluated.has(id) })
+	return State{Owners: slices.Clone(l.owners), Evaluated: evaluated, Reviews: slices.Clone(l.reviews)}
 }
 
 // Resume must get the same input as the Load that gave the state. It then ends with the same customers.
 func Resume(in Input, state State) *Load {
-	l := fill(in, func(number int32, _ *match.Record) int32 { return state.Owners[number] })
-	evaluated := make([]*customer, len(state.Evaluated))
-	for i, id := range state.Evaluated {
-		evaluated[i] = l.customers[id]
+	records, _ := pack(in)
+	return newLoad(records, in.Thresholds, state)
+}
+
+func newLoad(records *packedRecords, thresholds match.Thresholds, state State) *Load {
+	l := &Load{
+		thresholds: thresholds, records: records, numbers: numbersByPersonID(records), reviews: state.Reviews,
+		owners: state.Owners, next: make([]int32, len(state.Owners)), evaluated: newIndex(len(state.Owners)),
 	}
-	l.markEvaluated(evaluated)
-	l.reviews = state.Reviews
+	for number := length(l.owners) - 1; number >= 0; number-- {
+		if id := l.owners[number]; id != number {
+			l.next[number], l.next[id] = l.next[id], number
+		}
+	}
+	for ids := range slices.Chunk(state.Evaluated, 4096) {
+		for _, p := range l.precomputed(ids) {
+			l.evaluated.add(p)
+		}
+	}
+	for _, id := range l.IDs() {
+		if !l.evaluated.has(id) {
+			l.enqueue(id)
+		}
+	}
 	return l
 }

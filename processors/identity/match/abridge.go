@@ -27,6 +27,14 @@ func (p Profile) Abridge(recent int, rulings []Ruling, neighbours []Profile) Pro
 	return Profile{ID: p.ID, Records: copyOf(abridged), Abridged: p.Abridged || len(abridged) < len(p.Records)}
 }
 
+func copyOf(records []*Record) []Record {
+	copies := make([]Record, len(records))
+	for i, r := range records {
+		copies[i] = *r
+	}
+	return copies
+}
+
 // orderSet holds order ids. Its methods take records newest first.
 type orderSet map[string]bool
 

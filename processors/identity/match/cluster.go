@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"slices"
 	"strings"
-	"sync/atomic"
 
 	"github.com/tailrace/tailrace/internal/lib/parallel"
 	"github.com/tailrace/tailrace/processors/identity/person"
@@ -14,7 +13,7 @@ import (
 // been joined.
 type group struct {
 	customers  []int64
-	records    []*Record
+	records    []entry
 	keys       []Key
 	active     bool // a pair is compared only if at least one of its groups is active
 	refreshed  bool // it may be split
@@ -55,20 +54,18 @@ func (m *matcher) valuesOf(g *group) *groupValues {
 }
 
 // scorePair compares the two groups, unless neither has grown since they were last compared.
-func (m *matcher) scorePair(p *pair) {
-	p.a, p.b = p.a.root(), p.b.root()
+func (m *matcher) scorePair(p *pair, threshold float64) {
 	if size := len(p.a.records) + len(p.b.records); size != p.size {
 		v := m.compareGroups(p.a, p.b)
-		p.size, p.comparison = size, &v
+		p.size, p.score, p.reaches = size, v.score, v.reaches(threshold)
 	}
 }
 
-// cluster joins the pairs that reach the threshold, the highest score first, and returns the groups that remain. A pair is
-// scored again once either side has grown. So if A resembles B and B resembles C, C joins only if it resembles A and B
-// together. join does the joining, and may refuse. It is called for several pairs at once, if they have no group in common.
-func (m *matcher) cluster(groups []*group, threshold float64, join func(*pair) bool) []*group {
+// cluster joins the pairs that reach the threshold, and returns the groups that remain. A pair is scored again once either
+// side has grown. So if A resembles B and B resembles C, C joins only if it resembles A and B together. joinAll does the
+// joining, and reports whether it did any. It is called for several lists at once, which have no group in common.
+func (m *matcher) cluster(groups []*group, pairs []pair, threshold float64, joinAll func([]*pair) bool) []*group {
 	const maxRounds = 4
-	pairs := m.pairs(groups)
 	// The values are collected first, so that the comparisons only read them.
 	parallel.For(len(groups), func(i int) {
 		if groups[i].paired {
@@ -76,15 +73,8 @@ func (m *matcher) cluster(groups []*group, threshold float64, join func(*pair) b
 		}
 	})
 	for round := 0; round < maxRounds && len(pairs) > 0; round++ {
-		parallel.For(len(pairs), func(i int) { m.scorePair(&pairs[i]) })
-		var joined atomic.Bool
-		lists := independentLists(pairs, len(groups), threshold)
-		parallel.For(len(lists), func(i int) {
-			if m.joinBestFirst(lists[i], threshold, join) {
-				joined.Store(true)
-			}
-		})
-		if !joined.Load() {
+		parallel.For(len(pairs), func(i int) { m.scorePair(&pairs[i], threshold) })
+		if !slices.Contains(parallel.Map(independentLists(pairs, len(groups)), joinAll), true) {
 			break
 		}
 		pairs = distinct(pairs)
@@ -92,13 +82,14 @@ func (m *matcher) cluster(groups []*group, threshold float64, join func(*pair) b
 	return slices.DeleteFunc(slices.Clone(groups), func(g *group) bool { return g.into != nil })
 }
 
-// joinBestFirst reports whether it joined any of the pairs.
-func (m *matcher) joinBestFirst(pairs []*pair, threshold float64, join func(*pair) bool) (joined bool) {
-	slices.SortStableFunc(pairs, func(p, q *pair) int { return cmp.Compare(q.comparison.score, p.comparison.score) })
+// joinBestFirst offers join each pair that still reaches the threshold, the highest score first. It reports whether join took any.
+func (m *matcher) joinBestFirst(pairs []*pair, threshold float64, join func(a, b *group, v *comparison) bool) (joined bool) {
+	slices.SortStableFunc(pairs, func(p, q *pair) int { return cmp.Compare(q.score, p.score) })
+	var v comparison
 	for _, p := range pairs {
-		if p.a.root() != p.b.root() {
-			m.scorePair(p)
-			joined = p.comparison.reaches(threshold) && join(p) || joined
+		if a, b := p.a.root(), p.b.root(); a != b {
+			v = m.compareGroups(a, b)
+			joined = v.reaches(threshold) && join(a, b, &v) || joined
 		}
 	}
 	return joined
@@ -122,6 +113,7 @@ func (m *matcher) absorb(a, b *group) *group {
 	a.records = append(a.records, b.records...)
 	a.customers = append(a.customers, b.customers...)
 	a.links = append(a.links, b.links...)
+	a.abridged = a.abridged || b.abridged
 	b.into, b.values = a, nil
 	return a
 }
@@ -145,7 +137,7 @@ func sortGroups(groups []*group) {
 		if c := cmp.Or(strings.Compare(g.first, h.first), cmp.Compare(g.birth, h.birth)); c != 0 {
 			return c
 		}
-		a, b := g.records[0], h.records[0]
+		a, b := g.records[0].Record, h.records[0].Record
 		return cmp.Or(cmp.Compare(a.Person.LDE, b.Person.LDE), cmp.Compare(a.Person.Email, b.Person.Email), newestFirst(a, b))
 	})
 	for i := range list {

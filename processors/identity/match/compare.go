@@ -16,7 +16,7 @@ func NewComparer(b Batch) Comparer {
 
 // Compare weighs two groups of records, neither of which may be empty. The link lists no person ids.
 func (c Comparer) Compare(a, b []Record) Link {
-	v := c.m.compare(c.m.collectValues(Profile{Records: a}.newest()), c.m.collectValues(Profile{Records: b}.newest()), c.m.rulings)
+	v := c.m.compare(c.m.collectValues(c.m.entries(a)), c.m.collectValues(c.m.entries(b)), c.m.rulings)
 	return Link{Score: tenths(v.score), Reasons: v.reasons()}
 }
 
@@ -24,21 +24,21 @@ func (c Comparer) Compare(a, b []Record) Link {
 // A record that no side names goes to the side with identical data, or else to the one that it fits best.
 // A side that names none of the records stays empty.
 func (c Comparer) Divide(records []Record, sides [][]string) [][]Record {
-	groups, rest := seedSides(Profile{Records: records}.newest(), sides)
+	groups, rest := seedSides(c.m.entries(records), sides)
 	seeded := slices.DeleteFunc(slices.Clone(groups), func(g *group) bool { return len(g.records) == 0 })
 	if len(rest) > 0 && len(seeded) > 0 {
 		c.shareOut(c.m.units(rest), seeded)
 	}
 	parts := make([][]Record, len(groups))
 	for i, g := range groups {
-		slices.SortFunc(g.records, newestFirst)
-		parts[i] = copyOf(g.records)
+		slices.SortFunc(g.records, newestEntryFirst)
+		parts[i] = recordsOf(g.records)
 	}
 	return parts
 }
 
 // seedSides gives each side the records that it names, and those whose data only that side has.
-func seedSides(records []*Record, sides [][]string) (groups []*group, rest []*Record) {
+func seedSides(records []entry, sides [][]string) (groups []*group, rest []entry) {
 	named := map[string]*group{}
 	for _, side := range sides {
 		g := &group{}

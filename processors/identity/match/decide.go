@@ -37,11 +37,11 @@ func Decide(b Batch) Plan {
 func (m *matcher) plan(b Batch) Plan {
 	groups := slices.Concat(
 		parallel.Map(b.Evaluate, func(p Profile) *group {
-			g := groupOf(p)
+			g := m.groupOf(p)
 			g.refreshed, g.active = true, !p.RefreshOnly
 			return g
 		}),
-		parallel.Map(b.Candidates, groupOf))
+		parallel.Map(b.Candidates, m.groupOf))
 	sortGroups(groups)
 
 	var plan Plan
@@ -50,60 +50,19 @@ func (m *matcher) plan(b Batch) Plan {
 			plan.Splits, groups[i] = append(plan.Splits, *split), nil
 		}
 	}
-	groups = m.cluster(slices.DeleteFunc(groups, func(g *group) bool { return g == nil }), m.thresholds.Review, m.merge)
+	groups = slices.DeleteFunc(groups, func(g *group) bool { return g == nil })
+	groups = m.cluster(groups, m.pairs(groups), m.thresholds.Review, m.mergeAll)
 	if merged := slices.DeleteFunc(groups, func(g *group) bool { return len(g.customers) == 1 }); len(merged) > 0 {
 		plan.Merges = parallel.Map(merged, mergeOf)
 	}
 	return plan
 }
 
-func groupOf(p Profile) *group {
-	return &group{customers: []int64{p.ID}, records: p.newest(), keys: p.Keys(), abridged: p.Abridged}
+func (m *matcher) groupOf(p Profile) *group {
+	return &group{customers: []int64{p.ID}, records: m.entries(p.Records), keys: p.Keys(), abridged: p.Abridged}
 }
 
 func mergeOf(g *group) Merge {
-	slices.SortFunc(g.records, newestFirst)
-	return Merge{Customers: sortedSet(g.customers), Records: copyOf(g.records), Links: g.links, Again: g.wouldSplit}
-}
-
-// merge joins two customers, unless the next refresh would only split them again, which would go on for ever.
-func (m *matcher) merge(p *pair) bool {
-	lasts, progress := m.checkMerge(p)
-	if !lasts && !progress {
-		return false
-	}
-	a, b := m.valuesOf(p.a), m.valuesOf(p.b)
-	link := Link{Score: tenths(p.comparison.score), Review: p.comparison.needsReview(a, b, m.thresholds), Reasons: p.comparison.reasons()}
-	listed := 1
-	if link.Review {
-		listed = MaxSide
-	}
-	link.A, link.B = a.personIDs(listed), b.personIDs(listed)
-	merged := m.absorb(p.a, p.b)
-	merged.links, merged.wouldSplit = append(merged.links, link), !lasts
-	return true
-}
-
-// checkMerge reports whether a merged customer would last through its next refresh. If not, the merge can still be
-// progress: the refresh may split it in a better place, and so move a record from the wrong namesake to the right one.
-// That is so if the merge lowers the number of units or of parts. These cannot fall for ever, so the work comes to an end.
-func (m *matcher) checkMerge(p *pair) (lasts, progress bool) {
-	if p.size > largeCustomer || p.a.abridged || p.b.abridged {
-		return true, true // checking each merge of a large customer would take quadratic time
-	}
-	units, parts := m.countUnitsAndParts(p.a.records, p.b.records)
-	if parts == 1 {
-		return true, true
-	}
-	unitsA, partsA := m.countUnitsAndParts(p.a.records)
-	unitsB, partsB := m.countUnitsAndParts(p.b.records)
-	return false, units < unitsA+unitsB || parts < partsA+partsB || p.comparison.override.Bits > 0
-}
-
-// countUnitsAndParts counts the units in some records, and the parts into which a refresh would split them.
-func (m *matcher) countUnitsAndParts(records ...[]*Record) (units, parts int) {
-	all := slices.Concat(records...)
-	slices.SortFunc(all, newestFirst)
-	groups := m.units(all)
-	return len(groups), len(m.recluster(groups))
+	slices.SortFunc(g.records, newestEntryFirst)
+	return Merge{Customers: sortedSet(g.customers), Records: recordsOf(g.records), Links: g.links, Again: g.wouldSplit}
 }

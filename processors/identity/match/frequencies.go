@@ -8,17 +8,19 @@ import (
 
 // termFrequencies says how common a name, a contact or a place is among the customers. Agreeing on a rare one proves more.
 type termFrequencies struct {
-	stored    map[Term]int
-	seen      map[Term]int // counts within the batch, which matter while the store has few customers
+	stored map[Term]int
+	// ofBatch has the terms of the batch. Each has its stored count or, if that is higher, its count
+	// within the batch, which matters while the store has few customers.
+	ofBatch   map[Term]int
 	customers float64
 }
 
 func newTermFrequencies(b Batch) *termFrequencies {
 	profiles := slices.Concat(b.Evaluate, b.Candidates)
-	c := &termFrequencies{stored: b.Counts, seen: make(map[Term]int, 3*len(profiles))}
+	c := &termFrequencies{stored: b.Counts, ofBatch: make(map[Term]int, 2*len(profiles))}
 	// The batch still has duplicates, which would make their own names look common. So a term counts once for each birth date
 	// that it occurs with, and a birth date once for each first name.
-	counted := make(map[int64]struct{}, 7*len(profiles))
+	counted := make(map[int64]struct{}, 4*len(profiles))
 	people := make(map[CoTraveller]struct{}, len(profiles))
 	for _, p := range profiles {
 		v := &p.latest().Person
@@ -31,8 +33,13 @@ func newTermFrequencies(b Batch) *termFrequencies {
 			}
 			before := len(counted)
 			if counted[combine(int64(term), birth)] = struct{}{}; len(counted) > before {
-				c.seen[term]++
+				c.ofBatch[term]++
 			}
+		}
+	}
+	for term, count := range c.ofBatch {
+		if stored := b.Counts[term]; stored > count {
+			c.ofBatch[term] = stored
 		}
 	}
 	c.customers = float64(max(b.Customers, len(people)))
@@ -41,7 +48,10 @@ func newTermFrequencies(b Batch) *termFrequencies {
 
 // count is how many customers have a term. It is at least 1, since the term was found in a record.
 func (c *termFrequencies) count(term Term) float64 {
-	return float64(max(c.stored[term], c.seen[term], 1))
+	if count, found := c.ofBatch[term]; found {
+		return float64(count)
+	}
+	return float64(max(c.stored[term], 1))
 }
 
 // share is the chance that a stranger has the term. It adds 2,000 imagined customers who do not, so that a name is not

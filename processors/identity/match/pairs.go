@@ -7,9 +7,10 @@ import (
 
 // pair is two groups worth comparing.
 type pair struct {
-	a, b       *group
-	size       int // how many records they had when last compared; 0 before that
-	comparison *comparison
+	a, b    *group
+	size    int // how many records they had when last compared; 0 before that
+	score   float64
+	reaches bool // the threshold
 }
 
 // pairs lists the pairs to compare, in the order of their ranks: each active group with those that share a key or a confirmation with it.
@@ -77,34 +78,22 @@ func distinct(pairs []pair) []pair {
 
 // independentLists divides the pairs that reach the threshold into lists that have no group in common. So joining
 // the pairs of one list changes nothing in another. Each list keeps the order of the pairs.
-func independentLists(pairs []pair, groups int, threshold float64) (lists [][]*pair) {
-	// Groups that such pairs connect get one leader. Both are given by rank.
-	leaders := make([]int, groups)
-	for rank := range leaders {
-		leaders[rank] = rank
-	}
-	leaderOf := func(g *group) int {
-		rank := g.rank
-		for leaders[rank] != rank {
-			leaders[rank] = leaders[leaders[rank]]
-			rank = leaders[rank]
-		}
-		return rank
-	}
-	var reaching []*pair
+func independentLists(pairs []pair, groups int) [][]*pair {
+	reaching := make([]*pair, 0, len(pairs))
 	for i := range pairs {
-		if p := &pairs[i]; p.comparison.reaches(threshold) {
-			leaders[leaderOf(p.a)], reaching = leaderOf(p.b), append(reaching, p)
+		if pairs[i].reaches {
+			reaching = append(reaching, &pairs[i])
 		}
 	}
-	places := map[int]int{}
-	for _, p := range reaching {
-		leader := leaderOf(p.a)
-		place, known := places[leader]
-		if !known {
-			place, places[leader], lists = len(lists), len(lists), append(lists, nil)
+	sets := newDisjointSets(len(reaching))
+	latest := make([]int, groups) // by a group's rank: 1 + the index of the latest pair that has it
+	for i, p := range reaching {
+		for _, rank := range [...]int{p.a.rank, p.b.rank} {
+			if latest[rank] > 0 {
+				sets.join(latest[rank]-1, i)
+			}
+			latest[rank] = 1 + i
 		}
-		lists[place] = append(lists[place], p)
 	}
-	return lists
+	return partition(reaching, sets.leader)
 }

@@ -13,7 +13,7 @@
 // persons. Two customers that share a key must be in one batch at some time.
 //
 // Decide does two things. It refreshes each customer, which means that it checks whether the records still belong
-// together, and splits off those that do not (refresh.go). Then it merges duplicates (cluster.go). Both go by the score of
+// together, and splits off those that do not (refresh.go). Then it merges duplicates (cluster.go, merge.go). Both go by the score of
 // two groups of records (score.go).
 package match
 
@@ -64,6 +64,18 @@ type Profile struct {
 
 // Precompute makes the profile remember its Keys and Terms. Neither they nor Records may be changed afterwards.
 func (p *Profile) Precompute() { p.keys, p.terms = p.Keys(), p.Terms() }
+
+// Joined returns the precomputed profile that a merge makes of some parts. That is faster than Precompute if the parts are precomputed.
+func Joined(id int64, records []Record, parts []Profile) Profile {
+	p := Profile{ID: id, Records: records}
+	keys, terms := make([]Key, 0, 128), make([]Term, 0, 128)
+	for _, part := range parts {
+		keys, terms = append(keys, part.Keys()...), append(terms, part.Terms()...)
+	}
+	terms = slices.DeleteFunc(terms, func(t Term) bool { return t == returnedTerm || t == variedTerm })
+	p.keys, p.terms = slices.Clone(sortedSet(keys)), slices.Clone(p.withVariation(terms))
+	return p
+}
 
 // CoTraveller stands for another person on the same order. It is a hash of their first name and birth date, whose lowest
 // bit says whether they were a participant. A customer id would not do: it changes with a merge, so each merge would

@@ -15,16 +15,35 @@ func (m *matcher) recluster(units []*group) []*group {
 	if len(units) == 1 {
 		return units
 	}
-	for _, unit := range units {
-		unit.keys = keysOf(unit.records)
-	}
 	sortGroups(units)
-	parts := m.cluster(units, m.thresholds.Review-detachMargin, func(p *pair) bool {
-		m.absorb(p.a, p.b)
-		return true
+	threshold := m.thresholds.Review - detachMargin
+	parts := m.cluster(units, m.pairsOfUnits(units), threshold, func(pairs []*pair) bool {
+		return m.joinBestFirst(pairs, threshold, func(a, b *group, _ *comparison) bool {
+			m.absorb(a, b)
+			return true
+		})
 	})
 	slices.SortStableFunc(parts, func(a, b *group) int { return cmp.Compare(len(b.records), len(a.records)) })
 	return parts
+}
+
+// pairsOfUnits pairs each unit with each, unless they are many.
+func (m *matcher) pairsOfUnits(units []*group) []pair {
+	const few = 8
+	if len(units) > few {
+		for _, unit := range units {
+			unit.keys = Profile{Records: recordsOf(unit.records)}.Keys()
+		}
+		return m.pairs(units)
+	}
+	pairs := make([]pair, 0, len(units)*(len(units)-1)/2)
+	for rank, a := range units {
+		a.rank, a.paired = rank, true
+		for _, b := range units[rank+1:] {
+			pairs = append(pairs, pair{a: a, b: b})
+		}
+	}
+	return pairs
 }
 
 // refresh returns how to split a customer, or nil if its records still fit together or it is only a candidate.
@@ -41,20 +60,11 @@ func (m *matcher) refresh(customer *group) *Split {
 		return nil
 	}
 	kept := parts[0]
-	split := &Split{Kept: Profile{ID: customer.customers[0], Records: copyOf(kept.records)}}
+	split := &Split{Kept: Profile{ID: customer.customers[0], Records: recordsOf(kept.records)}}
 	for _, part := range parts[1:] {
-		a, b := m.valuesOf(kept), m.valuesOf(part)
-		v := m.compare(a, b, m.rulings)
-		link := Link{A: a.personIDs(1), B: b.personIDs(1), Score: tenths(v.score), Reasons: v.reasons()}
-		split.Detached = append(split.Detached, Detachment{Records: copyOf(part.records), Link: link})
+		v := m.compare(m.valuesOf(kept), m.valuesOf(part), m.rulings)
+		link := Link{A: m.personIDs(kept, 1), B: m.personIDs(part, 1), Score: tenths(v.score), Reasons: v.reasons()}
+		split.Detached = append(split.Detached, Detachment{Records: recordsOf(part.records), Link: link})
 	}
 	return split
-}
-
-func copyOf(records []*Record) []Record {
-	copies := make([]Record, len(records))
-	for i, r := range records {
-		copies[i] = *r
-	}
-	return copies
 }

@@ -74,7 +74,7 @@ func (m *matcher) confirmedSides(g *group) (sides []*groupValues) {
 	present := m.valuesOf(g).sides
 	for _, s := range present {
 		if m.rulings.all[s.ruling()].Same && present.has(s.opposite()) {
-			onSide := slices.DeleteFunc(slices.Clone(g.records), func(r *Record) bool { return !slices.Contains(m.rulings.sides[r.PersonID], s) })
+			onSide := slices.DeleteFunc(slices.Clone(g.records), func(r entry) bool { return !slices.Contains(m.rulings.sides[r.PersonID], s) })
 			sides = append(sides, m.collectValues(onSide))
 		}
 	}

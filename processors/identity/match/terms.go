@@ -49,10 +49,10 @@ const (
 )
 
 // contactTerms yields the kind and the term of each contact that the person has.
-func contactTerms(v *person.Person) iter.Seq2[int, Term] {
-	return func(yield func(int, Term) bool) {
+func contactTerms(v *person.Person) iter.Seq2[uint8, Term] {
+	return func(yield func(uint8, Term) bool) {
 		for kind, term := range [contactKinds]Term{byEmail: textTerm('E', v.Email), byPhone: textTerm('P', v.Phone), byAddress: addressTerm(v)} {
-			if term != 0 && !yield(kind, term) {
+			if term != 0 && !yield(uint8(kind), term) {
 				return
 			}
 		}
@@ -99,6 +99,11 @@ func (p Profile) Terms() []Term {
 			terms = append(terms, term)
 		}
 	}
+	return p.withVariation(terms)
+}
+
+// withVariation completes the profile's terms with the two that describe the source, and sorts them.
+func (p Profile) withVariation(terms []Term) []Term {
 	returned, varied := p.variation()
 	if returned {
 		terms = append(terms, returnedTerm)

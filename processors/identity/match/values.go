@@ -10,8 +10,7 @@ import (
 // groupValues holds the distinct values in a group of records. With it, comparing two groups takes about the same time
 // however many records they have.
 type groupValues struct {
-	records []*Record
-	newest  *Record
+	newest *Record
 
 	first, middle, last  variants[string]
 	birth                variants[person.Date]
@@ -36,18 +35,17 @@ type groupValues struct {
 func newGroupValues() *groupValues {
 	room := new(struct {
 		groupValues
-		records [4]*Record
-		texts   [5]variant[string]
-		birth   [1]variant[person.Date]
-		house   [1]string
-		gender  [1]person.Gender
-		terms   [contactKinds]Term
-		orders  [2][4]int64
-		own     [2]CoTraveller
-		others  [2][6]CoTraveller
+		texts  [5]variant[string]
+		birth  [1]variant[person.Date]
+		house  [1]string
+		gender [1]person.Gender
+		terms  [contactKinds]Term
+		orders [2][4]int64
+		own    [2]CoTraveller
+		others [2][6]CoTraveller
 	})
 	d := &room.groupValues
-	d.records, d.birth, d.houses, d.genders = room.records[:0], room.birth[:0], room.house[:0], room.gender[:0]
+	d.birth, d.houses, d.genders = room.birth[:0], room.house[:0], room.gender[:0]
 	for i, field := range [...]*variants[string]{&d.first, &d.last, &d.street, &d.postal, &d.city} {
 		*field = room.texts[i : i : i+1]
 	}
@@ -59,7 +57,7 @@ func newGroupValues() *groupValues {
 	return d
 }
 
-func (m *matcher) collectValues(records []*Record) *groupValues {
+func (m *matcher) collectValues(records []entry) *groupValues {
 	d := newGroupValues()
 	for _, r := range records {
 		m.addRecord(d, r)
@@ -68,22 +66,21 @@ func (m *matcher) collectValues(records []*Record) *groupValues {
 }
 
 // addRecord adds a record's values to those of a group.
-func (m *matcher) addRecord(d *groupValues, r *Record) {
-	d.records = append(d.records, r)
-	if d.newest == nil || newestFirst(r, d.newest) < 0 {
-		d.newest = r
+func (m *matcher) addRecord(d *groupValues, r entry) {
+	if d.newest == nil || newestFirst(r.Record, d.newest) < 0 {
+		d.newest = r.Record
 	}
-	order := hash('o', 0, r.OrderID)
-	d.addPerson(&r.Person, order)
-	for kind, term := range contactTerms(&r.Person) {
-		d.contacts[kind].add(term)
-		if r.Role != Participant && m.count(term) <= largeFamily {
-			d.own[kind].include(r.OrderedAt.Unix())
+	d.addPerson(&r.Person, r.order)
+	d.ownHashes.add(r.self)
+	for _, c := range r.contacts {
+		d.contacts[c.kind].add(c.term)
+		if r.Role != Participant && c.private {
+			d.own[c.kind].include(r.OrderedAt.Unix())
 		}
 	}
-	d.orders.add(order)
+	d.orders.add(r.order)
 	if r.Role == Participant {
-		d.participantOrders.add(order)
+		d.participantOrders.add(r.order)
 	}
 	for _, other := range r.CoTravellers {
 		d.coTravellers.add(other &^ participantBit)
@@ -108,20 +105,6 @@ func (d *groupValues) addPerson(v *person.Person, order int64) {
 	d.houses.add(v.Keys.House)
 	d.genders.add(v.Gender)
 	d.loyaltyIDs.add(v.LDE)
-	d.ownHashes.add(coTravellerOf(v))
-}
-
-// personIDs lists the newest records' ids, at most limit of them.
-func (d *groupValues) personIDs(limit int) []string {
-	if limit == 1 {
-		return []string{d.newest.PersonID}
-	}
-	records := slices.SortedFunc(slices.Values(d.records), newestFirst)
-	ids := make([]string, min(limit, len(records)))
-	for i := range ids {
-		ids[i] = records[i].PersonID
-	}
-	return ids
 }
 
 // period is a stretch of time, in Unix seconds.

@@ -104,8 +104,11 @@ func (p *Person) texts() [15]*string {
 
 // Encode gives the form to store: valid UTF-8 without NUL, so it fits a text column.
 // Two persons have the same encoding exactly when they hold identical data.
-func (p Person) Encode() string {
-	out := append(make([]byte, 0, 256), encodingVersion+separator...)
+func (p Person) Encode() string { return string(p.AppendEncoded(make([]byte, 0, 256))) }
+
+// AppendEncoded appends what Encode gives.
+func (p *Person) AppendEncoded(out []byte) []byte {
+	out = append(out, encodingVersion+separator...)
 	out = strconv.AppendInt(out, int64(p.Birth), 10)
 	for _, text := range p.texts() {
 		out = append(append(out, separator...), *text...)
@@ -113,7 +116,7 @@ func (p Person) Encode() string {
 	if p.HasMoreContacts() { // without any, the encoding is that of the first release
 		out = append(out, separator+p.moreEmails+separator+p.morePhones...)
 	}
-	return string(out)
+	return out
 }
 
 // Decode reverses Encode without normalising again.

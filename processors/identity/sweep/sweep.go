@@ -46,14 +46,20 @@ func (s *Sample) Run(ctx context.Context, job Job) error {
 	} else {
 		load = bulk.New(input)
 	}
+	const saves = 10 // each takes longer the larger the sample is, so their number is fixed
+	pendingWhenSaved := load.Pending()
 	for job.Progress(s.done(load)); load.Pending() > 0; job.Progress(s.done(load)) {
 		if ctx.Err() != nil {
+			file.write(ctx, load)
 			return file.explain(errors.New("interrupted"))
 		}
-		load.Round()
-		file.write(ctx, load)
+		if load.Round(); pendingWhenSaved-load.Pending() > load.Len()/saves {
+			file.write(ctx, load)
+			pendingWhenSaved = load.Pending()
+		}
 	}
 	if err := job.Save(s.result(load)); err != nil {
+		file.write(ctx, load)
 		return file.explain(err)
 	}
 	return file.remove()

@@ -1,0 +1,44 @@
+package match
+
+// disjointSets divides the numbers from 0 into sets. Each set is known by its leader, which is its lowest number.
+type disjointSets []int
+
+// newDisjointSets puts each number below n into a set of its own.
+func newDisjointSets(n int) disjointSets {
+	sets := make(disjointSets, n)
+	for i := range sets {
+		sets[i] = i
+	}
+	return sets
+}
+
+func (s disjointSets) leader(i int) int {
+	for s[i] != i {
+		s[i] = s[s[i]] // shortens the chain for the next call
+		i = s[i]
+	}
+	return i
+}
+
+func (s disjointSets) join(a, b int) {
+	a, b = s.leader(a), s.leader(b)
+	s[max(a, b)] = min(a, b)
+}
+
+// partition divides items by their leaders, and keeps their order. leader takes an item's index, and gives the index of
+// the first item of its part.
+func partition[T any](items []T, leader func(int) int) (parts [][]T) {
+	sizes := make([]int, len(items))
+	for i := range items {
+		sizes[leader(i)]++
+	}
+	room, places := make([]T, len(items)), make([]int, len(items))
+	for i, item := range items {
+		if size := sizes[i]; size > 0 {
+			places[i], parts, room = len(parts), append(parts, room[:0:size]), room[size:]
+		}
+		part := &parts[places[leader(i)]]
+		*part = append(*part, item)
+	}
+	return parts
+}
