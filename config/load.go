@@ -2,6 +2,7 @@ package config
 
 import (
 	"bytes"
+	"cmp"
 	_ "embed"
 	"errors"
 	"fmt"
@@ -11,7 +12,6 @@ import (
 	"path/filepath"
 	"reflect"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -47,22 +47,45 @@ func Load(path string) (*Config, error) {
 			*file = filepath.Join(filepath.Dir(path), *file)
 		}
 	}
+	c.DataDir = inVolume(c.DataDir, filepath.Dir(path))
 	return c, nil
 }
 
+// dataDirVariable replaces the default data_dir. The container image sets it to its volume.
+const dataDirVariable = "TAILRACE_DATA_DIR"
+
+// inVolume applies dataDirVariable, unless the config names another folder or the default one is already in use.
+func inVolume(dataDir, configDir string) string {
+	if _, err := os.Stat(dataDir); dataDir != filepath.Join(configDir, "data") || err == nil {
+		return dataDir
+	}
+	return cmp.Or(os.Getenv(dataDirVariable), dataDir)
+}
+
 func parse(text []byte) (*Config, error) {
-	tree, err := readYAML(text)
+	root, err := readYAML(text)
 	if err != nil {
 		return nil, err
 	}
+	var tree map[string]any
+	if err := root.Decode(&tree); err != nil {
+		return nil, err
+	}
+	proof := proofread(root)
+	if err := proof.err(); err != nil {
+		return nil, err
+	}
+	var c Config
+	if err := decode(tree, &c); err != nil {
+		return nil, err
+	}
+	return &c, proof.withLine(c.complete())
+}
 
-	var (
-		c    Config
-		keys mapstructure.Metadata
-	)
+// decode fills in what result points to, from a value's text or from a tree of them.
+func decode(value, result any) error {
 	decoder, err := mapstructure.NewDecoder(&mapstructure.DecoderConfig{
-		Result:           &c,
-		Metadata:         &keys,
+		Result:           result,
 		TagName:          "yaml",
 		WeaklyTypedInput: true, // every value is text, even where a number is needed
 		DecodeHook: mapstructure.ComposeDecodeHookFunc(
@@ -72,37 +95,28 @@ func parse(text []byte) (*Config, error) {
 		),
 	})
 	if err != nil {
-		return nil, err
+		return err
 	}
-	if err := decoder.Decode(tree); err != nil {
-		return nil, errors.Unwrap(err)
-	}
-	if len(keys.Unused) > 0 {
-		slices.Sort(keys.Unused)
-		dotted := strings.NewReplacer("[", ".", "]", "").Replace(strings.Join(keys.Unused, ", "))
-		return nil, fmt.Errorf("unknown key %s; check its spelling and indentation against `tailrace init -c -`", dotted)
-	}
-	return &c, c.complete()
+	return decoder.Decode(value)
 }
 
 // readYAML parses the file, and keeps each value as the text that was written.
 // YAML would otherwise guess types, and turn a status of 01 into the number 1.
-func readYAML(text []byte) (tree map[string]any, err error) {
+func readYAML(text []byte) (*yaml.Node, error) {
 	var document yaml.Node
 	documents := yaml.NewDecoder(bytes.NewReader(text))
 	switch err := documents.Decode(&document); {
 	case errors.Is(err, io.EOF):
-		return nil, nil
+		return &yaml.Node{Kind: yaml.MappingNode}, nil
 	case err != nil:
-		return nil, fmt.Errorf("%w; save it as UTF-8, indent with spaces, follow each colon with a space, and inside [] or {} quote a value that has ${...}", err)
+		return nil, syntaxError(text, err)
 	case document.Content[0].Kind != yaml.MappingNode:
 		return nil, errors.New("the file must hold keys such as sources; `tailrace init -c -` prints an example")
 	case !errors.Is(documents.Decode(&yaml.Node{}), io.EOF):
 		return nil, errors.New("a line of --- starts a second document; remove it")
 	}
 	keepText(&document)
-	err = document.Decode(&tree)
-	return tree, err
+	return document.Content[0], nil
 }
 
 // keepText marks every value as a string, except null and the merge key.
@@ -115,7 +129,7 @@ func keepText(node *yaml.Node) {
 	}
 }
 
-// parseScalar decodes durations and booleans, with errors that say how to write one.
+// parseScalar decodes durations, booleans and numbers, with errors that say how to write one.
 func parseScalar(_, to reflect.Type, value any) (parsed any, err error) {
 	var needed string
 	switch text, isText := value.(string); {
@@ -125,6 +139,15 @@ func parseScalar(_, to reflect.Type, value any) (parsed any, err error) {
 	case isText && to.Kind() == reflect.Bool:
 		parsed, err = strconv.ParseBool(text)
 		needed = "true or false"
+	case isText && text != "" && (to.Kind() == reflect.Int || to == reflect.TypeFor[int64]()):
+		parsed, err = strconv.ParseInt(text, 0, to.Bits())
+		needed = "a whole number"
+	case isText && text != "" && to.Kind() == reflect.Uint32:
+		parsed, err = strconv.ParseUint(text, 0, to.Bits())
+		needed = "a whole number from 0 to 4294967295"
+	case isText && text != "" && to.Kind() == reflect.Float64:
+		parsed, err = strconv.ParseFloat(text, 64)
+		needed = "a number, such as 6 or 6.5"
 	default:
 		return value, nil
 	}

@@ -15,6 +15,8 @@ USER 10001:10001
 # Commands look for tailrace.yaml in the working directory, so none needs -c.
 WORKDIR /etc/tailrace
 VOLUME /var/lib/tailrace
+# Without this, the default data_dir would be beside the config, outside the volume.
+ENV TAILRACE_DATA_DIR=/var/lib/tailrace
 EXPOSE 8080
 ENTRYPOINT ["tailrace"]
 CMD ["run"]
