@@ -20,13 +20,15 @@ build:
 demo: build servers
 	@exec bin/tailrace demo
 
+# Without a browser the other tests still run. Asking for it again afterwards fails the target, and puts the advice last.
 test: servers
-	browser=$$(.ci/fetch chromium) && TAILRACE_BROWSER=$$browser go test -count=1 -parallel 4 -timeout 30m $(TESTFLAGS) $(PKG)
+	TAILRACE_BROWSER=$$(.ci/fetch chromium) go test -count=1 -parallel 4 -timeout 30m $(TESTFLAGS) $(PKG); \
+	result=$$?; .ci/fetch chromium >/dev/null && exit $$result
 
 test-race: servers
 	go test -race -count=1 -parallel 4 -timeout 30m $(TESTFLAGS) $(RACE_PKG)
 	go build -race -o bin/tailrace-race ./cmd/tailrace
-	TAILRACE_BIN=$(CURDIR)/bin/tailrace-race go test -count=1 -parallel 4 -timeout 30m $(TESTFLAGS) ./internal/dev/e2e -run '^Test($(RACE_E2E))'
+	TAILRACE_BROWSER=$$(.ci/fetch chromium) TAILRACE_BIN=$(CURDIR)/bin/tailrace-race go test -count=1 -parallel 4 -timeout 30m $(TESTFLAGS) ./internal/dev/e2e -run '^Test($(RACE_E2E))'
 
 test-matrix:
 	@set -e; for servers in $(MATRIX); do \

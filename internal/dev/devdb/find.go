@@ -5,7 +5,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"slices"
 )
 
@@ -19,13 +18,14 @@ func FindPostgres() (string, error) {
 		filepath.Join(serverCache(), "postgresql-18/bin/postgres"),
 		"postgres",
 		"/usr/lib/postgresql/[1-9][0-9]/bin/postgres",
+		"/usr/lib/postgresql[1-9][0-9]/bin/postgres",
 		"/usr/pgsql-*/bin/postgres",
 		"/opt/homebrew/opt/postgresql*/bin/postgres",
 		"/usr/local/opt/postgresql*/bin/postgres",
 		filepath.Join(serverCache(), "postgresql/bin/postgres"),
 	)
 	if !found {
-		return "", notInstalled("PostgreSQL", "postgresql", "postgresql@18", "TAILRACE_POSTGRES_BIN to its bin directory")
+		return "", notInstalled("PostgreSQL", "postgres", "TAILRACE_POSTGRES_BIN to its bin directory")
 	}
 	return path, nil
 }
@@ -39,13 +39,13 @@ func FindMySQL() (string, error) {
 	path, found := firstProgram(
 		filepath.Join(serverCache(), "mysql-8.4/bin/mysqld"),
 		"mysqld", "mariadbd",
-		"/usr/sbin/mysqld", "/usr/sbin/mariadbd", "/usr/libexec/mysqld",
+		"/usr/sbin/mysqld", "/usr/sbin/mariadbd", "/usr/libexec/mysqld", "/usr/libexec/mariadbd",
 		"/opt/homebrew/opt/mysql*/bin/mysqld",
 		"/usr/local/opt/mysql*/bin/mysqld",
 		filepath.Join(serverCache(), "mariadb-server/bin/mariadbd"),
 	)
 	if !found {
-		return "", notInstalled("MySQL or MariaDB", "mariadb-server", "mysql@8.4", "TAILRACE_MYSQLD to its mysqld")
+		return "", notInstalled("MySQL or MariaDB", "mysql", "TAILRACE_MYSQLD to its mysqld")
 	}
 	return path, nil
 }
@@ -97,10 +97,6 @@ func realPath(program string) (string, error) {
 	return filepath.EvalSymlinks(path)
 }
 
-func notInstalled(server, debianPackage, formula, override string) error {
-	install := "sudo apt-get install " + debianPackage
-	if runtime.GOOS == "darwin" {
-		install = "brew install " + formula
-	}
-	return fmt.Errorf("no %s server is installed: run `%s`, or set %s", server, install, override)
+func notInstalled(server, program, override string) error {
+	return fmt.Errorf("no %s server is installed: %s, or set %s", server, InstallAdvice(program), override)
 }
