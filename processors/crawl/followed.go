@@ -3,8 +3,11 @@ package crawl
 import (
 	"context"
 	"errors"
+	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/rs/zerolog"
 
 	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/internal/lib/clock"
@@ -33,6 +36,7 @@ func (in *followedStream) open(ctx context.Context) error {
 		synced()
 	}()
 	var earlier stream.Cursor
+	var waiting sync.Once
 	for started := time.Now(); ; {
 		caughtUp := clock.Sleep(syncing, time.Second) != nil
 		end, err := in.End(ctx)
@@ -45,6 +49,9 @@ func (in *followedStream) open(ctx context.Context) error {
 		}
 		if caughtUp {
 			return errors.New("stream " + in.Name() + " has lost its checkpoint")
+		}
+		if end.Seq == 0 {
+			waiting.Do(func() { zerolog.Ctx(ctx).Info().Str("source", in.Source).Msg("waiting for capture to begin") })
 		}
 		earlier = end
 	}

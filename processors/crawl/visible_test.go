@@ -4,8 +4,8 @@ import (
 	"context"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -37,8 +37,18 @@ func whileInvisible(t *testing.T, db *testkit.DB, statement string, work func() 
 	testkit.EventuallyEqual(t, 1, func() int {
 		return db.Int("SELECT COUNT(*) FROM information_schema.processlist WHERE state LIKE '%semi-sync ACK%'")
 	})
-	running.Go(func() { assert.NoError(t, work()) })
-	time.Sleep(500 * time.Millisecond) // long enough for work that does not wait to miss the row
+	db.Exec("SET GLOBAL log_output = 'TABLE'; SET sql_log_bin = 0; TRUNCATE mysql.general_log; SET sql_log_bin = 1; SET GLOBAL general_log = ON")
+	defer db.Exec("SET GLOBAL general_log = OFF")
+	var finished atomic.Bool
+	running.Go(func() {
+		defer finished.Store(true)
+		assert.NoError(t, work())
+	})
+	// Work that waits asks the server one thing again and again. Work that does not wait finishes, and has missed the row.
+	testkit.Eventually(t, "the work waits or finishes", func() bool {
+		return finished.Load() || db.Int(`SELECT COALESCE(MAX(n), 0) FROM (SELECT COUNT(*) n FROM mysql.general_log
+			WHERE argument NOT LIKE '%general_log%' GROUP BY thread_id, argument) repeats`) >= 30
+	})
 }
 
 func TestLoggedButInvisibleCommitsAreNotMissed(t *testing.T) {

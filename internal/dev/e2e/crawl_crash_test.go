@@ -3,7 +3,6 @@ package e2e
 import (
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -75,8 +74,7 @@ func TestCrawlWaitsUntilCaptureHasItsPlace(t *testing.T) {
 	_, err = js.Publish(ctx, claim.Subject, claim.Data)
 	require.NoError(t, err)
 
-	capture.Copy().Start("--only", "crawl")
-	time.Sleep(6 * time.Second) // long enough for a faulty verifier to make its look-ups
+	capture.Copy().Start("--only", "crawl").AwaitLog("waiting for capture to begin")
 	site.crawlQuery("寿司")
 	capture.Start("--only", "capture").Wait()
 	require.Equal(t, "2", site.statuses("search_queries"))

@@ -56,6 +56,16 @@ func (s *crawlSite) start(t testing.TB, settings string) *testkit.App {
 	return app
 }
 
+// rowsExpire is what a verifier from startForgetful logs when it has remembered a temporary row for long enough.
+const rowsExpire = "temporary rows expire"
+
+// startForgetful starts a verifier that remembers temporary rows for only a second.
+func (s *crawlSite) startForgetful(t testing.TB) *testkit.App {
+	app := testkit.NewApp(t, s.config("remember: 1s")).Start("--log-level", "debug")
+	app.Wait()
+	return app
+}
+
 // queueQuery adds a Crawling search query.
 func (s *crawlSite) queueQuery(id int, keyword string) {
 	s.console.Exec("INSERT INTO summary_wishlist_search_queries (id, mall_id, keyword, crawl_status, updated_at) VALUES (?, 1, ?, 1, ?)", id, keyword, crawlQueued)
@@ -144,14 +154,23 @@ func TestCrawlRemembersADeletedRowWhileTheConsoleLags(t *testing.T) {
 	site := newCrawlSite(t)
 	proxy := testkit.NewProxy(t, site.console.URL)
 	site.consoleURL = proxy.URL
-	app := site.start(t, "remember: 1s")
+	app := site.startForgetful(t)
 
 	proxy.Stall()
 	site.queueQuery(1, "寿司")
 	site.crawlQuery("寿司")
 	site.analyzer.Exec("TRUNCATE t_sq_rankings")
 	testkit.Eventually(t, "the row and the truncation are in the stream", func() bool { return len(app.Tail("analyzer")) == 2 })
-	time.Sleep(4 * time.Second) // long enough for a faulty verifier to forget the row, or to save a cursor past it
+	app.AwaitLog(rowsExpire)
+	// The cursor is saved between batches, at most once a second. So it has been saved when the second of two later batches is applied.
+	time.Sleep(time.Second)
+	for remembered := 2; remembered <= 3; remembered++ {
+		site.crawlQuery(fmt.Sprint("later ", remembered))
+		testkit.Eventually(t, "every row is remembered", func() bool {
+			_, metrics := app.Get("/metrics")
+			return strings.Contains(metrics, fmt.Sprintf("\ntailrace_crawl_remembered_rows %d\n", remembered))
+		})
+	}
 	app.Kill()
 	proxy.Resume()
 
@@ -187,7 +206,7 @@ func TestCrawlSendsNoQueriesWithoutAMatch(t *testing.T) {
 	site := &crawlSite{analyzer: testkit.NewDB(t, server, schemas.Analyzer), console: testkit.NewDB(t, server, schemas.Console)}
 	site.consoleURL = site.console.URL
 	site.queueQuery(1, "寿司")
-	app := site.start(t, "remember: 1s")
+	app := site.startForgetful(t)
 	queries := func() int {
 		return site.console.Int(`SELECT COALESCE(SUM(count_star), 0) FROM performance_schema.events_statements_summary_by_digest
 			WHERE digest_text REGEXP '^(SELECT|UPDATE).*(products|reviews|_rankings|summary_wishlist)'`)
@@ -195,7 +214,12 @@ func TestCrawlSendsNoQueriesWithoutAMatch(t *testing.T) {
 	before := queries()
 	require.Positive(t, before, "the counter must see the queries made at the start")
 
-	time.Sleep(3 * time.Second)
+	// Each expiry takes the verifier's periodic tasks at least a second, however slow the machine is.
+	for range 3 {
+		expiries := strings.Count(app.Log(), rowsExpire)
+		site.crawlQuery("unwanted")
+		testkit.Eventually(t, "the row expires", func() bool { return strings.Count(app.Log(), rowsExpire) > expiries })
+	}
 	assert.Equal(t, before, queries(), "when idle")
 
 	site.analyzer.Exec("CREATE TABLE digits (d int); INSERT INTO digits VALUES (0), (1), (2), (3), (4), (5), (6), (7), (8), (9)")
