@@ -39,6 +39,7 @@ func newRoot() *cobra.Command {
 	root.AddCommand(
 		auditCommand(a),
 		checkCommand(a),
+		crawlCommand(a),
 		customerCommand(a),
 		dashboardCommand(a),
 		deadLettersCommand(a),

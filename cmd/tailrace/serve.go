@@ -14,6 +14,7 @@ import (
 	"github.com/tailrace/tailrace/internal/ops/monitor"
 	"github.com/tailrace/tailrace/internal/ops/repair"
 	"github.com/tailrace/tailrace/internal/ops/web"
+	"github.com/tailrace/tailrace/processors/crawl"
 )
 
 // serve answers HTTP for the rest of the command. It comes before all else,
@@ -33,6 +34,15 @@ func (a *app) serve(ctx context.Context) (*monitor.Monitor, error) {
 		return nil, err
 	}
 	server := web.NewServer(m, repair.Kit{Config: a.config, Processors: a.processors}, customers, secret)
+	if a.config.Crawl != nil {
+		// The page has connections of its own, so that it never makes the verifier wait for one.
+		job, err := crawl.Open(a.config, nil)
+		if err != nil {
+			return nil, err
+		}
+		a.closers = append(a.closers, func() { _ = job.Close() })
+		server.ShowCrawls(job)
+	}
 	ctx, stop := context.WithCancel(ctx)
 	var serving sync.WaitGroup
 	serving.Go(func() {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"strings"
 	"text/tabwriter"
 
 	"github.com/rs/zerolog"
@@ -29,15 +28,7 @@ func syncCrawlSuccessCommand(a *app) *cobra.Command {
 With --dry-run it is an audit: beside a running tailrace it finds nothing.`,
 		Args: cobra.NoArgs,
 	}
-	cmd.RunE = a.action(func(ctx context.Context, _ []string) error {
-		if a.config.Crawl == nil {
-			return crawl.ProcessorKind.Missing()
-		}
-		job, stop, err := crawl.OpenIn(ctx, a.env())
-		if err != nil {
-			return err
-		}
-		defer stop()
+	cmd.RunE = a.crawlAction(func(ctx context.Context, job *crawl.Job) error {
 		switch {
 		case cmd.Flags().Changed("explain"):
 			explanations, err := job.Explain(ctx, dataType, explain)
@@ -63,7 +54,7 @@ With --dry-run it is an audit: beside a running tailrace it finds nothing.`,
 		}
 		return err
 	})
-	cmd.Flags().StringVar(&dataType, "data-type", "", "SummaryProduct, SummaryProductReview, SummaryCategory or SummarySearchQuery (default all)")
+	cmd.Flags().StringVar(&dataType, "data-type", "", dataTypeHelp)
 	cmd.Flags().IntVar(&limit, "limit", 100, "records per transaction, in place of crawl.batch_size")
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "list the records that would be marked, and change nothing")
 	cmd.Flags().Uint64Var(&explain, "explain", 0, "say why the record with this `ID` has its status, and change nothing")
@@ -90,13 +81,13 @@ func printExplanations(explanations []crawl.Explanation) {
 	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	defer out.Flush()
 	for _, e := range explanations {
-		fmt.Fprintf(out, "%s %d: %s\n  key\t%s\n  queued\t%s\n  verdict\t%s\n", e.DataType, e.ID, e.Status, e.Key, e.Queued, e.Verdict)
+		timeLabel := "queued"
+		if !e.Crawling {
+			timeLabel = "updated"
+		}
+		fmt.Fprintf(out, "%s %d: %s\n  key\t%s\n  %s\t%s\n  verdict\t%s\n", e.DataType, e.ID, e.Status, e.Key, timeLabel, e.Queued, e.Verdict)
 		for _, row := range e.Nearest {
-			remark := "verifies it"
-			if len(row.Differences) > 0 {
-				remark = strings.Join(row.Differences, "; ")
-			}
-			fmt.Fprintf(out, "  row\tmall %s, %s %q, crawled %s: %s\n", row.Mall, row.Column, row.Value, row.Crawled, remark)
+			fmt.Fprintf(out, "  row\tmall %s, %s %q, crawled %s: %s\n", row.Mall, row.Column, row.Value, row.Crawled, row.Remark)
 		}
 	}
 }

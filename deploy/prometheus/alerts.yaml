@@ -91,3 +91,12 @@ groups:
         annotations:
           summary: "{{ $labels.consumer }} has {{ $value }} dead letters"
           description: See `tailrace dead-letters list`, then retry or drop them.
+
+      - alert: TailraceCrawlStuck
+        # Only the copy that verifies has this gauge. Set the limit to the longest that a crawl may take.
+        expr: max by (job, data_type) (tailrace_crawl_oldest_crawling_seconds) > 3600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A {{ $labels.data_type }} record has been Crawling for {{ $value | humanizeDuration }}
+          description: "`tailrace crawl stuck --data-type {{ $labels.data_type }}` lists such records and says why."

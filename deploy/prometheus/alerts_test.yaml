@@ -34,3 +34,20 @@ tests:
       - eval_time: 4m
         expr: count by (alertname, part) (ALERTS{alertstate="firing"})
         exp_samples: [{labels: '{alertname="TailracePartLeavesSomethingOut", part="capture.db"}', value: 1}]
+
+  - name: a stuck crawl alerts once for its data type, through a takeover, until it is marked
+    interval: 1m
+    input_series:
+      - {series: 'tailrace_crawl_oldest_crawling_seconds{job="t", instance="a", data_type="SummaryProduct"}', values: 3540+60x4 stale}
+      - {series: 'tailrace_crawl_oldest_crawling_seconds{job="t", instance="b", data_type="SummaryProduct"}', values: _x5 3840+60x4 0x2}
+      - {series: 'tailrace_crawl_oldest_crawling_seconds{job="t", instance="a", data_type="SummaryCategory"}', values: 3000x12}
+    alert_rule_test:
+      - {eval_time: 6m, alertname: TailraceCrawlStuck, exp_alerts: []}
+      - eval_time: 8m
+        alertname: TailraceCrawlStuck
+        exp_alerts:
+          - exp_labels: {job: t, data_type: SummaryProduct, severity: warning}
+            exp_annotations:
+              summary: A SummaryProduct record has been Crawling for 1h 7m 0s
+              description: "`tailrace crawl stuck --data-type SummaryProduct` lists such records and says why."
+      - {eval_time: 11m, alertname: TailraceCrawlStuck, exp_alerts: []}

@@ -4,8 +4,8 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"iter"
 	"maps"
-	"math"
 	"slices"
 	"strings"
 	"time"
@@ -36,6 +36,8 @@ type analyzerTable struct {
 	inputs                     []input
 	// selected lists the columns of every query: crawledAt, then those that keys are made of.
 	selected []*mysqldb.Column
+	// malls holds the result of someMalls.
+	malls []string
 }
 
 // input says which column a record's value is compared with. Its inputType is spelled
@@ -154,28 +156,41 @@ func (t *analyzerTable) since(ctx context.Context, earliest mysqldb.Instant, whe
 // the server compares by collation.
 func (t *analyzerTable) lookUp(ctx context.Context, records []console.Record, visit crawlVisitor) error {
 	for page := range slices.Chunk(records, lookUpSize) {
-		earliest := mysqldb.Instant(math.MaxInt64)
-		values := map[*mysqldb.Column]map[string][]any{}
+		page = slices.DeleteFunc(slices.Clone(page), func(record console.Record) bool { return !record.Matchable() })
+		earliest := never
 		for _, record := range page {
-			mall, inputType, value := record.Key.Fields()
-			column := t.column(inputType)
-			if column == nil || !record.Matchable() {
-				continue
-			}
 			earliest = min(earliest, record.Queued)
-			if values[column] == nil {
-				values[column] = map[string][]any{}
-			}
-			values[column][mall] = append(values[column][mall], value)
 		}
-		for column, byMall := range values {
-			where, args := t.among(column, byMall)
+		for where, args := range t.withKeysOf(page) {
 			if err := t.since(ctx, earliest, where, args, visit); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
+}
+
+// withKeysOf yields conditions, one for each key column, that together select the rows with the records' keys.
+func (t *analyzerTable) withKeysOf(records []console.Record) iter.Seq2[string, []any] {
+	values := map[*mysqldb.Column]map[string][]any{}
+	for _, record := range records {
+		mall, inputType, value := record.Key.Fields()
+		column := t.column(inputType)
+		if column == nil || record.Key == "" {
+			continue
+		}
+		if values[column] == nil {
+			values[column] = map[string][]any{}
+		}
+		values[column][mall] = append(values[column][mall], value)
+	}
+	return func(yield func(string, []any) bool) {
+		for column, byMall := range values {
+			if !yield(t.among(column, byMall)) {
+				return
+			}
+		}
+	}
 }
 
 // among returns a condition that selects, for each mall, the rows with one of its values.

@@ -139,6 +139,9 @@ func (j *Job) survey(ctx context.Context) (notes []string, findings []cdc.Findin
 	for _, t := range types {
 		findings = append(findings, t.problems...)
 	}
+	if j.cfg.Shadow {
+		findings = append(findings, shadowFinding)
+	}
 	counts, err := j.Counts(ctx)
 	for _, count := range counts {
 		notes = append(notes, count.String())

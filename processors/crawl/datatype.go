@@ -85,13 +85,21 @@ func (j *Job) newTypes(ctx context.Context, all []*config.CrawlType) ([]*dataTyp
 
 // typesNamed is newTypes for the data type that a user named or, for "", for all that are verified.
 func (j *Job) typesNamed(ctx context.Context, name string) ([]*dataType, error) {
+	settings, err := j.settingsNamed(name)
+	if err != nil {
+		return nil, err
+	}
+	return j.newTypes(ctx, settings)
+}
+
+func (j *Job) settingsNamed(name string) ([]*config.CrawlType, error) {
 	if name == "" {
-		return j.newTypes(ctx, j.cfg.Types())
+		return j.cfg.Types(), nil
 	}
 	var names []string
 	for _, settings := range j.cfg.AllTypes() {
 		if strings.EqualFold(settings.Name, name) {
-			return j.newTypes(ctx, []*config.CrawlType{settings})
+			return []*config.CrawlType{settings}, nil
 		}
 		names = append(names, settings.Name)
 	}

@@ -26,10 +26,14 @@ type Explanation struct {
 
 // NearMiss is an analyzer row, and how it differs from what would verify the record.
 type NearMiss struct {
-	Mall, Column, Value string
-	Crawled             mysqldb.Instant
-	// Differences is empty if the row verifies the record.
-	Differences []string
+	Mall    string          `json:"mall"`
+	Column  string          `json:"column"`
+	Value   string          `json:"value"`
+	Crawled mysqldb.Instant `json:"crawled"`
+	// Remark says in words what Differences holds.
+	Remark string `json:"remark"`
+	// Differences is empty if the row verifies the record. Times are compared only for a record that is Crawling.
+	Differences []string `json:"-"`
 	sameKey     bool
 }
 
@@ -54,11 +58,15 @@ func (j *Job) Explain(ctx context.Context, typeName string, id uint64) ([]Explan
 		if !ok {
 			continue
 		}
-		nearest, err := t.rows().nearest(ctx, record.Record)
+		verdicts, err := j.verdicts(ctx, t, []console.Stored{record})
 		if err != nil {
 			return nil, err
 		}
-		explanations = append(explanations, Explanation{DataType: t.name, Stored: record, Nearest: nearest, Verdict: t.verdict(record, nearest)})
+		nearest, err := t.rows().nearest(ctx, record)
+		if err != nil {
+			return nil, err
+		}
+		explanations = append(explanations, Explanation{DataType: t.name, Stored: record, Nearest: nearest, Verdict: verdicts[0]})
 	}
 	if len(explanations) == 0 {
 		return nil, cmp.Or(cdc.Refusal(problemsOf(types)), fmt.Errorf("there is no record %d in %s", id, strings.Join(searched, ", ")))
@@ -66,42 +74,21 @@ func (j *Job) Explain(ctx context.Context, typeName string, id uint64) ([]Explan
 	return explanations, nil
 }
 
-func (t *dataType) verdict(record console.Stored, nearest []NearMiss) string {
-	_, inputType, _ := record.Key.Fields()
-	switch {
-	case record.Deleted:
-		return "it is soft-deleted, so it is left alone"
-	case !record.Crawling:
-		return "it is not Crawling, so it is left alone"
-	case record.Key == "" && t.records().Products != nil:
-		return fmt.Sprintf("its product, %d, is missing, is soft-deleted or has a NULL in its key, so nothing can match", record.Parent)
-	case record.Key == "":
-		return "a field of its key is NULL, so nothing can match"
-	case record.Queued == mysqldb.NoTime:
-		return fmt.Sprintf("its %s is NULL, so nothing can match", t.records().UpdatedAt.Name)
-	case t.rows().column(inputType) == nil:
-		return fmt.Sprintf("the config names no analyzer column for the input type %q, so nothing can match", inputType)
-	case len(nearest) == 0 || !nearest[0].sameKey:
-		return fmt.Sprintf("%s has no row with exactly this key", t.rows())
-	case len(nearest[0].Differences) > 0:
-		return fmt.Sprintf("no row of %s with this key was crawled after the record was queued", t.rows())
-	}
-	return "a crawl verifies it, so it is due to become Success; `tailrace status` shows whether the verifier is behind"
-}
-
 // nearest finds the rows that come closest to verifying a record. It searches every mall and key column by the
 // server's collation, and also for the value without surrounding spaces, without leading zeros, and with one more.
-func (t *analyzerTable) nearest(ctx context.Context, record console.Record) ([]NearMiss, error) {
+func (t *analyzerTable) nearest(ctx context.Context, record console.Stored) ([]NearMiss, error) {
 	if record.Key == "" {
 		return nil, nil
+	}
+	malls, err := t.someMalls(ctx)
+	if err != nil {
+		return nil, err
 	}
 	mall, _, value := record.Key.Fields()
 	spellings := []any{value, strings.TrimSpace(value), strings.TrimLeft(value, "0"), "0" + value}
 	similar := map[string][]any{mall: spellings}
-	err := t.db.Each(ctx, fmt.Sprintf("SELECT DISTINCT %s FROM %s a LIMIT 200", t.mall.Value("a"), t.SQL()), nil,
-		func(row mysqldb.Row) { similar[row.String(0)] = spellings })
-	if err != nil {
-		return nil, fmt.Errorf("read %s: %w", t, err)
+	for _, other := range malls {
+		similar[other] = spellings
 	}
 
 	var misses []NearMiss
@@ -115,6 +102,7 @@ func (t *analyzerTable) nearest(ctx context.Context, record console.Record) ([]N
 			if deleted := row.Uint(len(t.selected)) == 0; deleted {
 				miss.Differences, miss.sameKey = append(miss.Differences, "it is soft-deleted"), false
 			}
+			miss.Remark = remark(record, miss.Differences)
 			misses = append(misses, miss)
 			slices.SortStableFunc(misses, nearer)
 			misses = misses[:min(len(misses), maxNearMisses)]
@@ -124,6 +112,29 @@ func (t *analyzerTable) nearest(ctx context.Context, record console.Record) ([]N
 		}
 	}
 	return misses, nil
+}
+
+// someMalls returns up to 200 of the table's malls. It reads them once, and is not safe for concurrent use.
+func (t *analyzerTable) someMalls(ctx context.Context) ([]string, error) {
+	if t.malls == nil {
+		malls := []string{}
+		query := fmt.Sprintf("SELECT DISTINCT %s FROM %s a LIMIT 200", t.mall.Value("a"), t.SQL())
+		if err := t.db.Each(ctx, query, nil, func(row mysqldb.Row) { malls = append(malls, row.String(0)) }); err != nil {
+			return nil, fmt.Errorf("read %s: %w", t, err)
+		}
+		t.malls = malls
+	}
+	return t.malls, nil
+}
+
+func remark(record console.Stored, differences []string) string {
+	switch {
+	case len(differences) > 0:
+		return strings.Join(differences, "; ")
+	case record.Crawling:
+		return "verifies it"
+	}
+	return "has the same key"
 }
 
 func nearer(a, b NearMiss) int {
@@ -137,7 +148,7 @@ func nearer(a, b NearMiss) int {
 }
 
 // compare lists how a row, found by its value in column, differs from one that verifies the record.
-func (t *analyzerTable) compare(record console.Record, column *mysqldb.Column, text func(*mysqldb.Column) (string, bool), crawled mysqldb.Instant) NearMiss {
+func (t *analyzerTable) compare(record console.Stored, column *mysqldb.Column, text func(*mysqldb.Column) (string, bool), crawled mysqldb.Instant) NearMiss {
 	mall, inputType, value := record.Key.Fields()
 	c := NearMiss{Column: column.Name, Crawled: crawled}
 	c.Mall, _ = text(t.mall)
@@ -158,6 +169,7 @@ func (t *analyzerTable) compare(record console.Record, column *mysqldb.Column, t
 	c.sameKey = len(c.Differences) == 0
 
 	switch {
+	case !record.Crawling: // whatever changed its status may have set its time too, so that is not when it was queued
 	case crawled == mysqldb.NoTime || record.Queued == mysqldb.NoTime:
 		note(true, "a time is NULL")
 	case crawled == record.Queued:

@@ -52,9 +52,35 @@ type index struct {
 	byID, byKey, byParent slotMap
 	// snapshot counts the table's snapshots. An entry with a lower count has not been seen in this one.
 	snapshot uint32
+	// earliest is no later than any record's time, and is one of those times unless earliestLeft is set.
+	earliest     mysqldb.Instant
+	earliestLeft bool
 }
 
-func newIndex() *index { return &index{entries: make([]entry, 1)} }
+// never is later than any record's time.
+const never = mysqldb.Instant(math.MaxInt64)
+
+func newIndex() *index { return &index{entries: make([]entry, 1), earliest: never} }
+
+// firstQueued returns when the oldest record was queued, or NoTime. It reads all records only if that one has left.
+func (x *index) firstQueued() mysqldb.Instant {
+	if x.earliestLeft {
+		x.earliest, x.earliestLeft = never, false
+		for e := range x.all() {
+			x.noteTime(e.queued)
+		}
+	}
+	if x.earliest == never {
+		return mysqldb.NoTime
+	}
+	return x.earliest
+}
+
+func (x *index) noteTime(queued mysqldb.Instant) {
+	if queued != mysqldb.NoTime {
+		x.earliest = min(x.earliest, queued)
+	}
+}
 
 func (x *index) size() int { return len(x.entries) - 1 - len(x.vacancies) }
 
@@ -93,6 +119,7 @@ func (x *index) put(record console.Record) bool {
 	}
 	e := entry{id: record.ID, parent: record.Parent, hash: hashOf(record.Key), queued: record.Queued, snapshot: x.snapshot, state: fresh}
 	x.entries[s] = e
+	x.noteTime(e.queued)
 	x.link(e, s, (*slotMap).add)
 	return true
 }
@@ -126,6 +153,7 @@ func (x *index) remove(id uint64) (console.Record, bool) {
 	if s != 0 {
 		x.link(e, s, (*slotMap).remove)
 		x.entries[s], x.vacancies = entry{}, append(x.vacancies, s)
+		x.earliestLeft = x.earliestLeft || e.queued == x.earliest
 	}
 	return e.record(""), s != 0
 }
@@ -181,19 +209,12 @@ func (x *index) match(key console.Key, crawled mysqldb.Instant, visit func(conso
 
 // setAllWaiting prepares for looking up all records. It returns the earliest time at which one was queued, or NoTime.
 func (x *index) setAllWaiting() mysqldb.Instant {
-	earliest := mysqldb.Instant(math.MaxInt64)
 	for e := range x.all() {
 		if e.state == fresh {
 			e.state = waiting
 		}
-		if e.queued != mysqldb.NoTime {
-			earliest = min(earliest, e.queued)
-		}
 	}
-	if earliest == math.MaxInt64 {
-		return mysqldb.NoTime
-	}
-	return earliest
+	return x.firstQueued()
 }
 
 func (x *index) beginSnapshot() { x.snapshot++ }

@@ -22,6 +22,10 @@ var (
 		Name: "tailrace_crawl_index_records",
 		Help: "Crawling records in the index.",
 	}, []string{"data_type"})
+	oldestAge = promauto.NewGaugeVec(prometheus.GaugeOpts{
+		Name: "tailrace_crawl_oldest_crawling_seconds",
+		Help: "Time since the oldest Crawling record was queued, or 0 if there is none.",
+	}, []string{"data_type"})
 	remembered = promauto.NewGauge(prometheus.GaugeOpts{
 		Name: "tailrace_crawl_remembered_rows",
 		Help: "Keys of temporary analyzer rows that are held for records still to come.",

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rs/zerolog"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tailrace/tailrace/cdc/stream"
@@ -108,6 +109,7 @@ func (v *verifier) expireCache(ctx context.Context) error {
 	if !wanted {
 		return nil
 	}
+	zerolog.Ctx(ctx).Debug().Msg("temporary rows expire once the console's stream has caught up")
 	if err := v.console.catchUp(ctx); err != nil {
 		return err
 	}
@@ -138,7 +140,11 @@ func (v *verifier) reportDelays(ctx context.Context) error {
 func (v *verifier) report(ctx context.Context) error {
 	v.reporting.Lock()
 	defer v.reporting.Unlock()
-	v.part.SetFindings(ctx, stream.WholePart, append(v.findings(), v.delayFindings...)...)
+	findings := append(v.findings(), v.delayFindings...)
+	if v.shadow != nil {
+		findings = append(findings, shadowFinding)
+	}
+	v.part.SetFindings(ctx, stream.WholePart, findings...)
 	return v.saveOffsets(ctx)
 }
 
@@ -146,6 +152,11 @@ func (v *verifier) report(ctx context.Context) error {
 func (v *verifier) keepMetrics(ctx context.Context) error {
 	defer indexed.Reset()
 	defer remembered.Set(0)
+	defer func() {
+		for _, t := range v.types {
+			v.withdrawAge(t)
+		}
+	}()
 	logged := time.Now()
 	v.setGauges()
 	return clock.Every(ctx, time.Second, func() error {
@@ -163,6 +174,30 @@ func (v *verifier) setGauges() {
 	defer v.mu.Unlock()
 	for _, t := range v.types {
 		indexed.WithLabelValues(t.name).Set(float64(t.index.size()))
+		v.publishAge(t)
 	}
 	remembered.Set(float64(v.cache.size()))
+}
+
+// oldestLabel follows a data type's name in Slack's digest.
+const oldestLabel = " oldest Crawling record"
+
+// publishAge gives the age of the oldest Crawling record to the metric and to Slack's digest. The caller must hold v.mu.
+func (v *verifier) publishAge(t *dataType) {
+	if t.paused() { // its index may be out of date
+		v.withdrawAge(t)
+		return
+	}
+	age, known := ageAt(v.job.consoleClock(t, time.Now()), t.index.firstQueued())
+	oldestAge.WithLabelValues(t.name).Set(age.Seconds())
+	text := ""
+	if known {
+		text = AgeText(age)
+	}
+	v.job.slack.Note(t.name+oldestLabel, text)
+}
+
+func (v *verifier) withdrawAge(t *dataType) {
+	oldestAge.DeleteLabelValues(t.name)
+	v.job.slack.Note(t.name+oldestLabel, "")
 }

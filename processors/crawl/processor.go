@@ -51,6 +51,7 @@ func openProcessor(ctx context.Context, env processors.Env) ([]*processors.Proce
 		},
 	}
 	if j.cfg.Shadow {
+		verifier.Job = "Shadow mode"
 		verifier.Replay.Refusal = errors.New("crawl.shadow is set, so nothing may be written; `tailrace sync-crawl-success --dry-run` lists what would be")
 	}
 	return []*processors.Processor{{Name: Name, Consumers: []*processors.Consumer{verifier}, Check: j.checkAtStart, Survey: j.survey, Close: stop}}, nil

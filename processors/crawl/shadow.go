@@ -8,6 +8,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/internal/lib/mysqldb"
 	"github.com/tailrace/tailrace/sinks/console"
 	"github.com/tailrace/tailrace/sinks/slack"
@@ -20,6 +21,13 @@ const (
 	byOther    = "other_only"
 )
 
+// shadowFinding makes `status` and `check` say that nothing is written.
+var shadowFinding = cdc.Finding{
+	Warning: true,
+	Problem: "shadow mode is on: crawls are compared with the cron job's results, and no record is marked",
+	Fix:     "look into the disagreements on the dashboard's Crawls page; to start marking, remove crawl.shadow and restart",
+}
+
 // shadow is shadow mode. It takes the place of the update, and compares the records
 // that tailrace would mark (ours) with those that the cron job marks (theirs).
 type shadow struct {
@@ -28,6 +36,7 @@ type shadow struct {
 	mu sync.Mutex
 	// ours and theirs each hold the verifications that only that side has made so far, and when it made them.
 	ours, theirs map[verification]time.Time
+	trial        trial
 }
 
 // verification says that a record is verified. Once the record is queued again, it needs a new verification.
@@ -80,7 +89,7 @@ func (s *shadow) before(side map[verification]time.Time, limit time.Time) (old [
 }
 
 // conclude counts and removes one side's verification, unless the other side has agreed meanwhile.
-func (s *shadow) conclude(ctx context.Context, side map[verification]time.Time, v verification, verifiedBy string) {
+func (s *shadow) conclude(ctx context.Context, side map[verification]time.Time, v verification, verifiedBy, verdict string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if _, open := side[v]; !open {
@@ -89,13 +98,15 @@ func (s *shadow) conclude(ctx context.Context, side map[verification]time.Time, 
 	delete(side, v)
 	s.count(v, verifiedBy)
 	if verifiedBy != byBoth {
+		s.trial.add(disagreement{DataType: v.t.name, ID: v.id, Queued: v.queued, At: time.Now(), VerifiedBy: verifiedBy, Verdict: verdict})
 		zerolog.Ctx(ctx).Warn().Str("data_type", v.t.name).Uint64("id", v.id).Str("verified_by", verifiedBy).
-			Msg("shadow mode disagrees with the other job")
+			Stringer("queued", v.queued).Str("verdict", verdict).Msg("shadow mode disagrees with the other job")
 	}
 }
 
 func (s *shadow) count(v verification, verifiedBy string) {
 	verdicts.WithLabelValues(v.t.name, verifiedBy).Inc()
+	s.trial.Counts[verifiedBy]++
 	s.slack.Count(v.t.name+" in shadow mode, verified by "+verifiedBy, 1)
 }
 
@@ -121,10 +132,10 @@ func (v *verifier) reportDisagreements(ctx context.Context) error {
 			return err
 		}
 		for _, one := range ours {
-			s.conclude(ctx, s.ours, one, byTailrace)
+			s.conclude(ctx, s.ours, one, byTailrace, "a crawl verified it, but the cron job had not marked it after crawl.shadow_grace")
 		}
 	}
-	return nil
+	return v.saveTrial(ctx)
 }
 
 // checkTheirs applies the rule to those of a data type's records that the cron job has marked.
@@ -141,17 +152,32 @@ func (v *verifier) checkTheirs(ctx context.Context, t *dataType, theirs []verifi
 	candidates := make([]candidate, len(theirs))
 	for i, one := range theirs {
 		// The cron job's update may have changed updated_at, so the time comes from the verification.
-		candidates[i].Record = console.Record{ID: one.id, Key: stored[one.id].Key, Queued: one.queued}
+		candidates[i].Record = console.Record{ID: one.id, Parent: stored[one.id].Parent, Key: stored[one.id].Key, Queued: one.queued}
 	}
 	verified, err := v.examine(ctx, t, candidates)
 	if err != nil {
 		return err
 	}
 	for _, h := range verified {
-		v.shadow.conclude(ctx, v.shadow.theirs, verification{t, h.ID, h.Queued}, byBoth)
+		v.shadow.conclude(ctx, v.shadow.theirs, verification{t, h.ID, h.Queued}, byBoth, "")
 	}
-	for _, one := range theirs {
-		v.shadow.conclude(ctx, v.shadow.theirs, one, byOther)
+	var unverified []console.Stored
+	for _, c := range candidates {
+		if v.shadow.awaits(verification{t, c.ID, c.Queued}) {
+			unverified = append(unverified, t.records().AsCrawling(c.Record))
+		}
 	}
-	return nil
+	reasons, err := v.job.verdicts(ctx, t, unverified)
+	for i, reason := range reasons {
+		v.shadow.conclude(ctx, v.shadow.theirs, verification{t, unverified[i].ID, unverified[i].Queued}, byOther, reason)
+	}
+	return err
+}
+
+// awaits reports whether the cron job's verification still lacks tailrace's.
+func (s *shadow) awaits(v verification) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	_, open := s.theirs[v]
+	return open
 }

@@ -49,7 +49,7 @@ type verifier struct {
 	applying sync.RWMutex
 	// reporting keeps an older list of findings from replacing a newer one, and guards the following.
 	reporting     sync.Mutex
-	savedOffsets  savedOffsets
+	memo          memo
 	delayFindings []cdc.Finding
 }
 
@@ -105,7 +105,7 @@ func (v *verifier) load(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := v.loadOffsets(ctx); err != nil {
+	if err := v.loadMemo(ctx); err != nil {
 		return err
 	}
 	if err := v.reloadAll(ctx); err != nil {
@@ -212,7 +212,7 @@ func (v *verifier) unfinished() bool {
 	if stale || v.writer.busy() {
 		return true
 	}
-	if len(active) < len(v.types) && len(v.part.Report().Findings) == 0 {
+	if len(active) < len(v.types) && cdc.Refusal(v.part.Report().Findings) == nil {
 		return true // the finding is about to be reported
 	}
 	return slices.ContainsFunc(active, func(t *dataType) bool { return len(v.letters.changesOf(t)) > 0 })

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/tailrace/tailrace/cdc"
-	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/internal/lib/mysqldb"
 )
@@ -218,14 +217,6 @@ func (m *matcher) eachDetector(visit func(key string, detector *offsetDetector))
 	}
 }
 
-func (v *verifier) loadOffsets(ctx context.Context) (err error) {
-	if v.savedOffsets, err = stream.LoadMemo[savedOffsets](ctx, v.analyzer.Cursors(), Name); err != nil {
-		return err
-	}
-	v.eachDetector(func(key string, detector *offsetDetector) { detector.offset = v.savedOffsets[key] })
-	return v.probeOffsets(ctx)
-}
-
 // saveOffsets stores the offsets if they have changed. The caller must hold v.reporting.
 func (v *verifier) saveOffsets(ctx context.Context) error {
 	offsets := savedOffsets{}
@@ -234,12 +225,8 @@ func (v *verifier) saveOffsets(ctx context.Context) error {
 		v.eachDetector(func(key string, detector *offsetDetector) { offsets[key] = detector.offset })
 	}
 	v.mu.Unlock()
-	if maps.Equal(offsets, v.savedOffsets) {
+	if maps.Equal(offsets, v.memo.Offsets) {
 		return nil
 	}
-	if err := stream.SaveMemo(ctx, v.analyzer.Cursors(), Name, offsets); err != nil {
-		return err
-	}
-	v.savedOffsets = offsets
-	return nil
+	return v.saveMemo(ctx, memo{offsets, v.memo.Trial})
 }

@@ -222,8 +222,8 @@ func (t *Table) statusName(status string) string {
 
 // Count is the number of records that have one status, given by name and number.
 type Count struct {
-	Status  string
-	Records int64
+	Status  string `json:"status"`
+	Records int64  `json:"records"`
 }
 
 // Counts counts the records of each status that occurs, without the soft-deleted ones.

@@ -16,6 +16,7 @@ const maxAlerts = 50
 type outbox struct {
 	interval   time.Duration
 	counts     map[string]int
+	notes      map[string]string
 	nextDigest time.Time
 	// sendingDigest is set from when a digest is taken until it is delivered.
 	sendingDigest bool
@@ -70,6 +71,9 @@ func (o *outbox) take(now time.Time) string {
 	lines := []string{"tailrace crawl verification"}
 	for _, label := range slices.Sorted(maps.Keys(o.counts)) {
 		lines = append(lines, fmt.Sprintf("%s: %d", label, o.counts[label]))
+	}
+	for _, label := range slices.Sorted(maps.Keys(o.notes)) {
+		lines = append(lines, label+": "+o.notes[label])
 	}
 	clear(o.counts)
 	o.sendingDigest = true

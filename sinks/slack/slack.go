@@ -34,7 +34,7 @@ func Start(ctx context.Context, webhook string, interval time.Duration) *Notifie
 	if webhook == "" {
 		return nil
 	}
-	n := &Notifier{webhook: webhook, outbox: outbox{interval: interval, counts: map[string]int{}}}
+	n := &Notifier{webhook: webhook, outbox: outbox{interval: interval, counts: map[string]int{}, notes: map[string]string{}}}
 	ctx, abandon := context.WithCancel(context.WithoutCancel(ctx))
 	closing, done := make(chan struct{}), make(chan struct{})
 	n.stop = sync.OnceFunc(func() {
@@ -65,6 +65,20 @@ func (n *Notifier) Count(label string, count int) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.outbox.counts[label] += count
+}
+
+// Note sets a line that ends every digest, or removes it if text is "". A note alone causes no digest.
+func (n *Notifier) Note(label, text string) {
+	if n == nil {
+		return
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if text == "" {
+		delete(n.outbox.notes, label)
+	} else {
+		n.outbox.notes[label] = text
+	}
 }
 
 // Alert reports an error. Neither text may hold personal data or secrets.

@@ -108,7 +108,7 @@ func (a *Applications) Seed(ctx context.Context) error {
 			return fmt.Errorf("create the tables of %s: %w", d.name, err)
 		}
 	}
-	return a.seedOrders(ctx)
+	return errors.Join(a.seedOrders(ctx), a.seedStuckCrawls(ctx))
 }
 
 // Traffic keeps orders and crawls arriving in seeded databases, and returns nil when ctx ends.

@@ -48,6 +48,32 @@ var crawlKinds = []crawlKind{{
 		DELETE FROM t_sq_rankings WHERE id = last_insert_id()`,
 }}
 
+// The stuck records, and the rows that nearly verify them. Their ids are fixed, so that seeding twice adds nothing.
+const (
+	stuckRecords = `INSERT IGNORE INTO summary_wishlist_products (id, mall_id, input_type, input, crawl_status, updated_at) VALUES
+			(1, 1, 'asin', 'B07XJ8C8F5', 1, now() - INTERVAL 187 MINUTE),
+			(2, 2, 'jan', '49012345', 1, now() - INTERVAL 1571 MINUTE),
+			(3, 1, 'asin', 'B09NEVER00', 1, now() - INTERVAL 83 MINUTE);
+		INSERT IGNORE INTO summary_wishlist_search_queries (id, mall_id, keyword, crawl_status, updated_at) VALUES
+			(1, 1, 'パン 冷凍', 1, now() - INTERVAL 308 MINUTE)`
+	nearMisses = `INSERT IGNORE INTO products (id, mall_id, input_type, mall_product_id, jan_code, crawl_created_at) VALUES
+			(1, 1, 'asin', 'B07XJ8C8F5', NULL, now() - INTERVAL 191 MINUTE),
+			(2, 1, 'jan', 'shop:4901', '49012345', now() - INTERVAL 1565 MINUTE);
+		INSERT IGNORE INTO t_sq_rankings (id, mall_id, keyword, crawl_created_at) VALUES (1, 1, 'ハン 冷凍', now() - INTERVAL 302 MINUTE)`
+)
+
+// seedStuckCrawls gives `crawl stuck` and the Crawls page something to explain: a
+// stale crawl, one in another mall, one that never came, and one spelled differently.
+func (a *Applications) seedStuckCrawls(ctx context.Context) error {
+	if _, err := a.analyzer.ExecContext(ctx, nearMisses); err != nil {
+		return fmt.Errorf("seed the analyzer: %w", err)
+	}
+	if _, err := a.console.ExecContext(ctx, stuckRecords); err != nil {
+		return fmt.Errorf("seed the console: %w", err)
+	}
+	return nil
+}
+
 // requestCrawls asks for each kind of crawl in turn.
 func (a *Applications) requestCrawls(ctx context.Context, later *errgroup.Group) error {
 	for turn := 0; ; turn++ {

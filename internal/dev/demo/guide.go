@@ -27,6 +27,7 @@ func (s *environment) guide() (string, error) {
 		{"Analyzer", s.MySQL.URL("gb_analyzer")},
 		{"Console", s.MySQL.URL("gb_console")},
 		{"Commands", s.program + " -c " + s.configPath() + " status"},
+		{"", s.program + " -c " + s.configPath() + " crawl stuck"},
 	} {
 		fmt.Fprintf(&text, "  %s %s\n", s.screen.Paint(terminal.Bold, fmt.Sprintf("%-10s", entry[0])), entry[1])
 	}

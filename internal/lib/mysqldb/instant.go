@@ -41,6 +41,20 @@ func (i Instant) String() string {
 	return i.Time().Format(time.RFC3339Nano)
 }
 
+// MarshalJSON gives the time in UTC, or null for NoTime.
+func (i Instant) MarshalJSON() ([]byte, error) {
+	if i == NoTime {
+		return []byte("null"), nil
+	}
+	return i.Time().MarshalJSON()
+}
+
+// UnmarshalJSON undoes MarshalJSON.
+func (i *Instant) UnmarshalJSON(text []byte) error {
+	*i = parseInstant(`"`+time.RFC3339Nano+`"`, string(text), time.UTC)
+	return nil
+}
+
 func parseInstant(layout, text string, zone *time.Location) Instant {
 	at, err := time.ParseInLocation(layout, text, zone)
 	if err != nil {

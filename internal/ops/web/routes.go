@@ -35,6 +35,9 @@ func (s *Server) api() http.Handler {
 	if s.customers != nil {
 		s.routeCustomers(route)
 	}
+	if s.crawls != nil {
+		s.routeCrawls(route)
+	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		sender, err := s.admit(r)
 		if err != nil {

@@ -31,8 +31,10 @@ type Server struct {
 	kit     repair.Kit
 	// customers is nil if the config has no identity section.
 	customers *identity.Store
-	gate      *gate
-	signOuts  *signOuts
+	// crawls is nil unless ShowCrawls was called.
+	crawls   *crawlPages
+	gate     *gate
+	signOuts *signOuts
 }
 
 // NewServer returns a server that lets in the configured users and those who know the secret. The kit needs no Bus: the monitor has it.

@@ -7,6 +7,7 @@ import * as api from './api.js';
 import { audit } from './audit.js';
 import { record } from './charts.js';
 import { ignoreRepeatedClicks } from './clicks.js';
+import { crawls } from './crawls.js';
 import { customer } from './customers.js';
 import { h, patch } from './dom.js';
 import { events } from './events.js';
@@ -24,6 +25,7 @@ const sections = [
   { path: 'dead-letters', title: 'Dead letters', icon: 'tray', page: letters, role: 'operator', tone: 'bad', badge: (status) => sum(status.consumers, (c) => c.dead_letters) },
   { path: 'customers', title: 'Customers', icon: 'people', page: searchPage, detail: customer, processor: 'identity' },
   { path: 'review', title: 'Review', icon: 'merge', page: review, processor: 'identity', tone: 'accent', badge: (status) => status.identity?.reviews },
+  { path: 'crawls', title: 'Crawls', icon: 'search', page: crawls, processor: 'crawl' },
   { path: 'audit', title: 'Audit log', icon: 'clock', page: audit },
 ];
 
