@@ -69,6 +69,6 @@ type ColumnInfo struct {
 	Name string `json:"name"`
 	Type string `json:"type"`
 	// ValueType is the type by which events spell the column's values, if that is not Type:
-	// a domain's base type, or json for MariaDB's JSON, which the server prints as longtext.
+	// a domain's base type, text for an enum, or json for MariaDB's JSON, which the server prints as longtext.
 	ValueType string `json:"value_type,omitempty"`
 }

@@ -58,7 +58,7 @@ func (w *Writer) fullListHoldsHistory() bool {
 }
 
 func (w *Writer) checkpointIfMoved() error {
-	if w.state.LogPosition == w.storedPosition && len(w.state.tables.changed) == 0 && !w.fullListHoldsHistory() {
+	if w.state.LogPosition == w.storedPosition && len(w.state.tables.changed) == 0 && !w.fullListHoldsHistory() && !w.descriptionsDue() {
 		return nil
 	}
 	return w.checkpoint()
@@ -87,6 +87,12 @@ func (w *Writer) firstCheckpoint(follows uint64) error {
 // sendCheckpoint writes the state. If snapshots begin, it writes a start
 // checkpoint, from which a follower that has lost its place may be able to go on.
 func (w *Writer) sendCheckpoint(send func(subject string, body []byte) error) error {
+	if w.descriptionsDue() {
+		if err := w.repeatDescriptions(); err != nil {
+			return err
+		}
+		defer func() { w.descriptions.bytesSince = 0 }()
+	}
 	changed := w.state.tables.takeChanged()
 	var begun []cdc.TableName
 	for _, table := range changed {
@@ -156,6 +162,7 @@ func (w *Writer) writeCheckpoint(kind stream.Kind, changed []*tableState, listAl
 	if !listAll {
 		full.bytesSince += w.sinceCheckpoint + len(body) + len(tables) - len(stored.Tables)
 	}
+	w.descriptions.bytesSince += w.sinceCheckpoint + len(body)
 	w.sinceCheckpoint, w.state.Notice = 0, stream.Notice{}
 	return send(w.stream.Subject(kind), body)
 }

@@ -11,6 +11,8 @@ type Definition struct {
 	Storage string
 	// MaxAttnum is the highest column number that the table has ever used, dropped columns included.
 	MaxAttnum uint16
+	// Description is what consumers are told. It has the captured columns only, and is otherwise as a Describer gives it.
+	Description cdc.Description
 }
 
 // ColumnDefinition describes a column. A reader leaves out what its engine does not have.
@@ -37,6 +39,10 @@ type Alteration struct {
 	// Removed names the columns that the statement drops, and Defined those that it then adds or defines anew.
 	// A renamed column is removed under both its names, and defined under the new one.
 	Removed, Defined []string
+	// Renamed gives each renamed column's new name by its old one.
+	Renamed map[string]string
+	// CascadeAdded says that it adds a foreign key that cascades, and ConstraintDropped that it may drop one.
+	CascadeAdded, ConstraintDropped bool
 	// Defaulted names the columns whose default it changes.
 	Defaulted []string
 	// Strict says that it would have failed rather than replace a null by another value.

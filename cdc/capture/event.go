@@ -87,8 +87,11 @@ func (c change) rowBytes() (bytes int) {
 // encodedEvent is an event that is ready to be published.
 type encodedEvent struct {
 	subject string
-	at      cdc.Position
-	body    []byte
+	table   *tableState
+	// description must be in force when the event is published. It is nil for a truncate, which any description fits.
+	description *cdc.Description
+	at          cdc.Position
+	body        []byte
 	// stub is set if body is too large for one message, and fragments is the number of messages that it then takes.
 	stub      []byte
 	fragments int
@@ -100,6 +103,7 @@ const txEndField = `,"tx_end":true}`
 // encode fills e, reusing its memory. It leaves room for endTransaction, so that no message exceeds maxBody.
 func (e *encodedEvent) encode(c change, from provenance, maxBody int) {
 	e.subject, e.at, e.stub = c.table.subject, from.at, nil
+	e.table, e.description = c.table.state, c.table.description
 	// With room made beforehand, a very large row is not copied each time that the buffer has to grow.
 	const roomForNames = 4096
 	e.body = c.appendJSON(slices.Grow(e.body[:0], c.rowBytes()+roomForNames), from, 0)

@@ -108,6 +108,7 @@ func (r *Recorder) storedState() (state streamState) {
 		switch {
 		case r.stream.Bus.Names.IsEvent(msg.subject):
 			state.addLastEvent(msg.body)
+		case r.stream.IsDescription(msg.subject):
 		case !r.stream.IsFragment(msg.subject) && json.Unmarshal(msg.body, &checkpoint) == nil:
 			if checkpoint.Ordinal > 0 {
 				checkpoint.tables = state.tables

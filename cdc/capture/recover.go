@@ -79,6 +79,11 @@ func (e *streamEnd) resume(source *config.Source) Resume {
 	return from
 }
 
+// bytesAfter estimates the size of the messages after a sequence.
+func (e *streamEnd) bytesAfter(seq uint64) int {
+	return int((e.LastSeq - seq) * (e.Bytes / max(e.Msgs, 1)))
+}
+
 func (e *streamEnd) checkpointLost() error {
 	return cdc.Gap("stream %s has lost its checkpoint; it was purged or damaged", e.stream.Name())
 }
@@ -119,7 +124,7 @@ func (e *streamEnd) readTables(ctx context.Context, state *streamState, msg *jet
 		return state.addTables(last.Tables)
 	}
 	full := &state.fullList
-	*full = fullList{seq: last.Base, checkpointsSince: -1, bytesSince: int((e.LastSeq - last.Base) * (e.Bytes / max(e.Msgs, 1)))}
+	*full = fullList{seq: last.Base, checkpointsSince: -1, bytesSince: e.bytesAfter(last.Base)}
 	subjects, span := []string{e.stream.Subject(stream.AnyCheckpoint)}, stream.Range{From: last.Base, To: msg.Sequence}
 	err := e.stream.Bus.Scan(ctx, e.stream.Name(), subjects, span, func(meta *jetstream.MsgMetadata, body []byte) error {
 		checkpoint, err := parseCheckpoint(body)

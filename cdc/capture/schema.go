@@ -25,23 +25,23 @@ type catalogReading struct {
 // It is called within a transaction, and Checkpoint must follow that transaction's Commit.
 func (w *Writer) Alter(name cdc.TableName, by Alteration) {
 	table := w.state.tables.edit(name)
+	by.ConstraintDropped = by.ConstraintDropped && table.mayCascade()
 	table.Shape = table.Shape.altered(by)
+	if !w.tx.repeated {
+		table.descriptionState = table.descriptionState.altered(by)
+	}
 	w.alterations.Add(1)
 }
 
-// Describe records the columns with which a table's rows are about to be published.
+// NoteColumns records the columns with which a table's rows are about to be published.
 // It is for a log that does not show ALTER TABLE. There a column could otherwise be
 // added or renamed, written, and renamed again between two readings of the catalog.
-func (w *Writer) Describe(t *Table) error {
+func (w *Writer) NoteColumns(t *Table) error {
 	known := w.state.tables.get(t.Name).Shape
 	if known == nil {
 		return nil
 	}
-	var names []string
-	for _, i := range t.columns {
-		names = append(names, t.names[i])
-	}
-	next := known.published(names)
+	next := known.published(t.namesOf(t.columns))
 	if reflect.DeepEqual(next, known) {
 		return nil
 	}
@@ -91,14 +91,14 @@ func (a *attempt) compareSchemas(ctx context.Context) error {
 	}
 }
 
-// differsFromSaved reports whether a table's shape in the last checkpoint is out of date.
+// differsFromSaved reports whether a table's shape or description in the last checkpoint is out of date.
 func (w *Writer) differsFromSaved(table Definition) bool {
 	saved := w.saved.get(table.Name)
 	next, _ := saved.Shape.compare(table)
-	return saved.Suspended == nil && !reflect.DeepEqual(saved.Shape, next)
+	return saved.Suspended == nil && (!reflect.DeepEqual(saved.Shape, next) || w.complete(&saved, table.Description) != saved.description)
 }
 
-// updateShapes records the tables' present shapes, and starts the snapshots that the differences call for.
+// updateShapes records the tables' present shapes and descriptions, and starts the snapshots that the differences call for.
 func (w *Writer) updateShapes(ctx context.Context, tables []Definition) error {
 	due := map[cdc.TableName]phase{}
 	for _, table := range tables {
@@ -107,6 +107,12 @@ func (w *Writer) updateShapes(ctx context.Context, tables []Definition) error {
 			continue
 		}
 		next, first := state.Shape.compare(table)
+		if state.missedCascades(table.Description.Cascades) {
+			first = clearing
+		}
+		if err := w.describeFromCatalog(state, table.Description); err != nil {
+			return err
+		}
 		if !reflect.DeepEqual(next, state.Shape) {
 			w.state.tables.edit(table.Name).Shape = next
 		}
@@ -115,4 +121,14 @@ func (w *Writer) updateShapes(ctx context.Context, tables []Definition) error {
 		}
 	}
 	return w.readAgain(ctx, due, "ALTER TABLE may have changed rows without logging them")
+}
+
+// missedCascades reports whether consumers have for a while been told other cascades than the table has, as after a column of its parent was renamed.
+func (t *tableState) missedCascades(present []cdc.Cascade) bool {
+	return t.Shape != nil && t.description != nil && !reflect.DeepEqual(t.description.Cascades, present)
+}
+
+// mayCascade reports whether the table may have a cascading foreign key at this point in the log.
+func (t *tableState) mayCascade() bool {
+	return t.description != nil && t.description.Cascades != nil || t.Shape != nil && t.Shape.CascadeChanges > 0
 }

@@ -28,6 +28,8 @@ type shape struct {
 	MaxAttnum uint16 `json:"places,omitempty"`
 	// Copied says that the log has shown an Alteration.Copied since the shape was taken.
 	Copied bool `json:"copied,omitempty"`
+	// CascadeChanges counts the statements since then that may have added or dropped a cascade. The catalog shows only the result of the last.
+	CascadeChanges int `json:"cascade_changes,omitempty"`
 }
 
 // columnShape is a ColumnDefinition with its name and type hashed. For an enum, Size is the number of labels.
@@ -128,6 +130,9 @@ func (s *shape) altered(by Alteration) *shape {
 			column.State = doubtful
 		}
 	}
+	if by.CascadeAdded || by.ConstraintDropped {
+		next.CascadeChanges++
+	}
 	if by.Copied {
 		next.Copied = true
 		for i, column := range next.Columns {
@@ -195,7 +200,7 @@ func (s *shape) compare(table Definition) (*shape, phase) {
 		return next, live
 	}
 	rewritten := s.Copied || s.Storage != next.Storage
-	if s.Key != next.Key || rewritten && s.KeyStamps != next.KeyStamps {
+	if s.Key != next.Key || rewritten && s.KeyStamps != next.KeyStamps || s.CascadeChanges > 1 {
 		return next, clearing
 	}
 	gone := slices.DeleteFunc(slices.Clone(s.Columns), func(c columnShape) bool { return next.Columns.index(c.Name) >= 0 })

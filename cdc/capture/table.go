@@ -16,6 +16,8 @@ import (
 // It belongs to the first Writer that it is given to.
 type Table struct {
 	Name cdc.TableName
+	// Describe is called with the transaction lock, before the first event with this layout and whenever another layout has come between.
+	Describe Describer
 
 	// These three have an entry for each column. A label is a name as a JSON key: "name":
 	names  []string
@@ -29,8 +31,9 @@ type Table struct {
 	lacksExcluded bool
 
 	// The Writer fills these in at the table's first event.
-	subject string
-	state   *tableState
+	subject     string
+	state       *tableState
+	description *cdc.Description
 }
 
 // NewTable lays out a configured table. key holds the indexes of the primary key's columns.
@@ -67,6 +70,13 @@ func sourceJSON(source string, name cdc.TableName) []byte {
 	text = cdc.AppendString(append(text, `,"schema":`...), name.Schema)
 	text = cdc.AppendString(append(text, `,"table":`...), name.Name)
 	return append(text, `,"position":"`...)
+}
+
+func (t *Table) namesOf(columns []int) (names []string) {
+	for _, i := range columns {
+		names = append(names, t.names[i])
+	}
+	return names
 }
 
 // Wants reports whether column i is captured. A reader may skip the others' values.

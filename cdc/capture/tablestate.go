@@ -18,6 +18,7 @@ type tableState struct {
 	Note string `json:"note,omitempty"`
 	// Shape is what the rows in the stream look like, or nil until the catalog is first read.
 	Shape *shape `json:"shape,omitempty"`
+	descriptionState
 	snapshotState
 	// Suspended, if set, says why the table cannot be captured. See suspend.go.
 	Suspended *cdc.Finding `json:"suspended,omitempty"`

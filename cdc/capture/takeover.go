@@ -33,6 +33,9 @@ func (a *attempt) takeOverStream(ctx context.Context) (Resume, error) {
 
 	state := &a.w.state
 	state.applyConfig(a.settings)
+	if err := a.w.recallDescriptions(ctx, end); err != nil {
+		return Resume{}, err
+	}
 	if repair {
 		state.startOver()
 	}

@@ -56,6 +56,7 @@ type Writer struct {
 	storedPosition string
 	// sinceCheckpoint is the bytes of the events published since the last checkpoint.
 	sinceCheckpoint int
+	descriptions    descriptionSet
 
 	// The fields below are read without the transaction lock.
 	saved savedTables
@@ -278,6 +279,11 @@ func (w *Writer) encode(c change, from provenance) error {
 	if err := c.table.checkSize(c.rowBytes(), w.maxEvent); err != nil {
 		return err
 	}
+	if t := c.table; t.Describe != nil && (t.description == nil || t.description != t.state.description) {
+		if err := w.describeLayout(t, from.tx != ""); err != nil {
+			return err
+		}
+	}
 	w.event.encode(c, from, w.maxBody)
 	if err := c.table.checkSize(len(w.event.body)+len(txEndField), w.maxEvent); err != nil {
 		w.event = encodedEvent{}
@@ -287,6 +293,11 @@ func (w *Writer) encode(c change, from provenance) error {
 }
 
 func (w *Writer) publish(e *encodedEvent) error {
+	if e.description != nil && e.description != e.table.published {
+		if err := w.announce(e.table, e.description); err != nil {
+			return err
+		}
+	}
 	w.events.Add(1)
 	w.sinceCheckpoint += len(e.body)
 	if e.stub == nil {

@@ -75,7 +75,11 @@ func (s *statement) nextRowsEffects(table cdc.TableName) []effect {
 
 // alteredColumns collects the columns that the clauses of an ALTER TABLE name.
 func alteredColumns(clauses tokenReader, strict bool) capture.Alteration {
-	found := capture.Alteration{Strict: strict}
+	found := capture.Alteration{
+		Strict:            strict,
+		CascadeAdded:      clauses.contains("REFERENCES") && (clauses.contains("CASCADE") || clauses.contains("SET", "NULL")),
+		ConstraintDropped: clauses.contains("DROP", "FOREIGN") || clauses.contains("DROP", "CONSTRAINT"),
+	}
 	for _, clause := range clauses.list() {
 		switch {
 		case clause.accept("ADD", "("), clause.accept("ADD", "COLUMN", "("):
@@ -94,6 +98,10 @@ func alteredColumns(clauses tokenReader, strict bool) capture.Alteration {
 			to := nextColumn(clause)
 			if found.Defined = append(found.Defined, to...); !slices.Equal(from, to) {
 				found.Removed = slices.Concat(found.Removed, from, to)
+				if found.Renamed == nil {
+					found.Renamed = map[string]string{}
+				}
+				found.Renamed[strings.Join(from, "")] = strings.Join(to, "")
 			}
 		}
 	}

@@ -68,13 +68,16 @@ func describe(ctx context.Context, db mysqlcatalog.Querier, name cdc.TableName) 
 func (t *catalogTable) info() cdc.TableInfo {
 	info := cdc.TableInfo{Name: t.name, Key: t.ColumnNames(t.Key)}
 	for _, c := range t.columns {
-		column := cdc.ColumnInfo{Name: c.Name, Type: c.FullType}
-		if c.kind == kindDocumentText {
-			column.ValueType = "json"
-		}
-		info.Columns = append(info.Columns, column)
+		info.Columns = append(info.Columns, columnInfo(c.Name, c.FullType, c.kind))
 	}
 	return info
+}
+
+func columnInfo(name, fullType string, k kind) cdc.ColumnInfo {
+	if k == kindDocumentText {
+		return cdc.ColumnInfo{Name: name, Type: fullType, ValueType: "json"}
+	}
+	return cdc.ColumnInfo{Name: name, Type: fullType}
 }
 
 // passingErrors are the error codes that say nothing about the table that a statement named:

@@ -108,6 +108,35 @@ type charsets struct {
 	db     *sql.DB
 	server server
 	known  map[int]*charset
+	// collations holds every collation that has been looked up.
+	collations map[int]collation
+}
+
+// collation is a collation's name, and its character set with the most bytes that a character takes.
+type collation struct {
+	name, charset string
+	longest       int
+}
+
+func (c *charsets) collation(ctx context.Context, id int) (collation, error) {
+	found, ok := c.collations[id]
+	if ok {
+		return found, nil
+	}
+	table, name := "COLLATIONS", "COLLATION_NAME"
+	if c.server.mariaDB && c.server.atLeast(10, 10) {
+		table, name = "COLLATION_CHARACTER_SET_APPLICABILITY", "FULL_COLLATION_NAME"
+	}
+	query := fmt.Sprintf(`SELECT %s, CHARACTER_SET_NAME, MAXLEN FROM information_schema.%s
+		JOIN information_schema.CHARACTER_SETS USING (CHARACTER_SET_NAME) WHERE ID = ?`, name, table)
+	if err := c.db.QueryRowContext(ctx, query, id).Scan(&found.name, &found.charset, &found.longest); err != nil {
+		return found, err
+	}
+	if c.collations == nil {
+		c.collations = map[int]collation{}
+	}
+	c.collations[id] = found
+	return found, nil
 }
 
 func (c *charsets) byCollation(ctx context.Context, id int) (*charset, error) {
@@ -124,16 +153,11 @@ func (c *charsets) byCollation(ctx context.Context, id int) (*charset, error) {
 }
 
 func (c *charsets) load(ctx context.Context, collation int) (*charset, error) {
-	collations := "COLLATIONS"
-	if c.server.mariaDB && c.server.atLeast(10, 10) {
-		collations = "COLLATION_CHARACTER_SET_APPLICABILITY"
-	}
-	set := &charset{}
-	query := fmt.Sprintf(`SELECT CHARACTER_SET_NAME, MAXLEN FROM information_schema.%s
-		JOIN information_schema.CHARACTER_SETS USING (CHARACTER_SET_NAME) WHERE ID = ?`, collations)
-	if err := c.db.QueryRowContext(ctx, query, collation).Scan(&set.name, &set.longest); err != nil {
+	found, err := c.collation(ctx, collation)
+	if err != nil {
 		return nil, err
 	}
+	set := &charset{name: found.charset, longest: found.longest}
 	if strings.HasPrefix(set.name, "utf8") || collation == binaryCollation {
 		return nil, nil
 	}

@@ -20,7 +20,7 @@ func (r *reader) Define(ctx context.Context) ([]capture.Definition, error) {
 	r.defined = nil
 	for _, table := range tables {
 		settings, _ := r.source.settings.Table(table.name.Schema, table.name.Name)
-		definition := capture.Definition{Name: table.name}
+		definition := capture.Definition{Name: table.name, Description: r.server.description(table, settings.Wants)}
 		for i, declared := range table.columns {
 			column := declared.define()
 			column.Key = slices.ContainsFunc(table.Key, func(part mysqlcatalog.IndexPart) bool { return part.Column == i })

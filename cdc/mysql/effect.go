@@ -82,7 +82,7 @@ func (r *reader) apply(ctx context.Context, e effect) error {
 		return r.w.Suspend(&cdc.TableError{Finding: systemVersioned(e.table)})
 	case altered:
 		r.alter(e)
-		return nil
+		return r.updateCascades(ctx, e)
 	case dropped, renamedAway, replaced:
 		e.alteration.Dropped = true
 		r.alter(e)
@@ -116,7 +116,21 @@ func (r *reader) alter(e effect) {
 	for _, names := range []*[]string{&by.Removed, &by.Defined, &by.Defaulted} {
 		*names = slices.DeleteFunc(slices.Clone(*names), func(column string) bool { return !wanted(column) })
 	}
+	by.CascadeAdded = by.CascadeAdded && !r.server.logsCascades()
 	r.altered.Store(true)
 	r.checkpointDue = true
 	r.w.Alter(e.table, by)
+}
+
+// updateCascades publishes a table's foreign keys if a statement may have changed them. The catalog
+// may be ahead of the log here. Capture finds that out by the next such statement, and reads the table again.
+func (r *reader) updateCascades(ctx context.Context, e effect) error {
+	if !e.alteration.CascadeAdded && !e.alteration.ConstraintDropped {
+		return nil
+	}
+	now, err := r.layouts.describeIfPossible(ctx, e.table)
+	if err != nil || len(now.columns) == 0 {
+		return err
+	}
+	return r.w.SetCascades(e.table, r.server.cascades(now))
 }

@@ -120,6 +120,9 @@ func (l *layouts) build(ctx context.Context, name cdc.TableName, tableMap *repli
 	if l.server.mariaDB {
 		err = l.resolveMariaDBTypes(ctx, name, names, columns)
 	}
+	table.Describe = func(previous *cdc.Description) (cdc.Description, error) {
+		return l.loggedDescription(ctx, name, tableMap, columns, previous)
+	}
 	return &layout{table: table, columns: columns}, err
 }
 

@@ -111,6 +111,8 @@ func (r *reader) readChunk(ctx context.Context, conn *sql.Conn, chunk capture.Ch
 	if err := rows.plan(r.source, declared); err != nil {
 		return err
 	}
+	description := r.server.description(declared, func(string) bool { return true })
+	rows.table.Describe = func(*cdc.Description) (cdc.Description, error) { return description, nil }
 	condition, err := rows.keys.resume(ctx, conn, chunk.After)
 	if err != nil {
 		return err

@@ -80,6 +80,7 @@ func TestColumnsOfAnAlter(t *testing.T) {
 		DROP f, CHANGE COLUMN g h int, RENAME COLUMN i TO j, RENAME INDEX k TO l, ALGORITHM = COPY`)}}
 	assert.Equal(t, capture.Alteration{
 		Removed: strings.Fields("f g h i j"), Defined: strings.Fields("a b key c e h j"), Defaulted: []string{"d"},
+		Renamed: map[string]string{"g": "h", "i": "j"},
 	}, s.effects()[0].alteration)
 }
 

@@ -26,6 +26,7 @@ type table struct {
 	// Key names the primary key's columns. KeyOID changes if the key is dropped and added again.
 	Key        []string
 	KeyOID     uint32
+	KeyKind    cdc.KeyKind
 	Deferrable bool
 	// OperatorSchemas lists the schemas that hold the operators of the key's types, if any is an extension's.
 	OperatorSchemas string
@@ -50,7 +51,7 @@ type column struct {
 	// Type is the type as the server prints it, such as numeric(12,2).
 	Type    string `json:"type"`
 	TypeOID uint32 `json:"type_oid"`
-	// ValueType is set if Type is a domain or an array of one, and names the base type. An array of array domains counts as json.
+	// ValueType is set if Type is a domain, an enum or an array of one. See valueTypeSQL.
 	ValueType string `json:"value_type"`
 	// TypeIdentity is the type's OID, followed by a composite's field numbers. varchar counts as text, since they print the same.
 	TypeIdentity string `json:"type_identity"`
@@ -59,6 +60,10 @@ type column struct {
 	Readable  bool   `json:"readable"`
 	// Stamp is the id of the transaction that last altered the column.
 	Stamp string `json:"stamp"`
+}
+
+func (c column) info() cdc.ColumnInfo {
+	return cdc.ColumnInfo{Name: c.Name, Type: c.Type, ValueType: c.ValueType}
 }
 
 // member is a table or one of its partitions.
@@ -98,14 +103,7 @@ const tablesQuery = `
 SELECT c.oid, n.nspname, c.relname, c.relkind = 'p', c.relfilenode, c.relnatts, tree.rows,
        (SELECT coalesce(json_agg(json_build_object(
                    'name', attname, 'type', format_type(atttypid, atttypmod), 'generated', attgenerated,
-                   'value_type', CASE WHEN 'd' IN (t.typtype, (SELECT typtype FROM pg_type e WHERE e.oid = t.typelem)) THEN (
-                       WITH RECURSIVE within (oid, arrays, depth) AS (
-                           SELECT t.oid, 0, 0
-                           UNION ALL
-                           SELECT greatest(w.typbasetype, w.typelem), arrays + (w.typtype <> 'd')::int, depth + 1
-                             FROM within JOIN pg_type w USING (oid) WHERE w.typtype = 'd' OR w.typinput = 'array_in'::regproc)
-                       SELECT CASE WHEN arrays > 1 THEN 'json' ELSE format_type(oid, NULL) || repeat('[]', arrays) END
-                         FROM within ORDER BY depth DESC LIMIT 1) END,
+                   'value_type', ` + valueTypeSQL + `,
                    'readable', has_column_privilege(c.oid, attnum, 'SELECT'), 'attnum', attnum, 'stamp', a.xmin::text,
                    'type_identity', concat(CASE WHEN t.oid = 'varchar'::regtype THEN 'text'::regtype::oid ELSE t.oid END, ARRAY(
                        SELECT f.attnum FROM pg_attribute f WHERE f.attrelid = t.typrelid AND NOT f.attisdropped ORDER BY 1)),
@@ -115,7 +113,7 @@ SELECT c.oid, n.nspname, c.relname, c.relkind = 'p', c.relfilenode, c.relnatts, 
        ARRAY(SELECT attname::text
                FROM unnest(pk.conkey) WITH ORDINALITY AS k (attnum, place)
                JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = k.attnum ORDER BY place),
-       coalesce(pk.oid, 0), coalesce(pk.condeferrable, false),
+       coalesce(pk.oid, 0), 'primary', coalesce(pk.condeferrable, false),
        coalesce((SELECT string_agg(DISTINCT opcnamespace::regnamespace::text, ', ')
                    FROM pg_index JOIN pg_opclass o ON o.oid = ANY (indclass)
                   WHERE indexrelid = pk.conindid AND opcnamespace <> 'pg_catalog'::regnamespace), ''),
@@ -182,7 +180,7 @@ func describe(tables []table) []cdc.TableInfo {
 	for i, table := range tables {
 		infos[i] = cdc.TableInfo{Name: table.name(), Key: table.Key, Rows: table.Rows}
 		for _, column := range table.Columns {
-			infos[i].Columns = append(infos[i].Columns, cdc.ColumnInfo{Name: column.Name, Type: column.Type, ValueType: column.ValueType})
+			infos[i].Columns = append(infos[i].Columns, column.info())
 		}
 	}
 	return infos

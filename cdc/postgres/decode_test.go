@@ -89,6 +89,7 @@ func TestMalformedRowsAreErrors(t *testing.T) {
 	require.NoError(t, recorder.Begin(capture.Transaction{ID: "0/1"}))
 	require.ErrorContains(t, decode(update), "before describing its table")
 	require.NoError(t, decode(relation))
+	d.layouts[7].Describe = nil // it would ask the server
 	for length := 1; length < len(update); length++ {
 		require.ErrorIs(t, decode(update[:length]), errTruncated, "%q", update[:length])
 	}

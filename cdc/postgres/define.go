@@ -22,7 +22,7 @@ func (r *reader) Define(ctx context.Context) ([]capture.Definition, error) {
 	labels, err := r.loadLabels(ctx, tables)
 	var definitions []capture.Definition
 	for _, t := range slices.DeleteFunc(tables, func(t table) bool { return len(t.Key) == 0 }) {
-		definition := capture.Definition{Name: t.name(), Storage: fmt.Sprint(t.File), MaxAttnum: t.MaxAttnum}
+		definition := capture.Definition{Name: t.name(), Storage: fmt.Sprint(t.File), MaxAttnum: t.MaxAttnum, Description: r.description(t)}
 		for _, c := range r.captured(t) {
 			definition.Columns = append(definition.Columns, capture.ColumnDefinition{
 				Name: c.Name, Type: c.TypeIdentity, Labels: labels[c.TypeOID], Key: slices.Contains(t.Key, c.Name),

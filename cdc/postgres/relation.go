@@ -81,11 +81,15 @@ func (d *decoder) describeTable(ctx context.Context, name cdc.TableName, message
 	if err != nil {
 		return err
 	}
+	l.Describe = func(previous *cdc.Description) (cdc.Description, error) {
+		logged, err := d.loggedColumns(ctx, message, previous)
+		return cdc.Description{Columns: logged, KeyKind: cdc.PrimaryKey}, err
+	}
 	if l.partitioned = d.partitioned[message.RelationID]; l.partitioned {
 		d.lastRoot = message.RelationID
 	}
 	d.layouts[message.RelationID] = l
-	return d.w.Describe(l.Table)
+	return d.w.NoteColumns(l.Table)
 }
 
 // inIdentity reports whether the log gives a column's old value. Under replica identity DEFAULT, those columns are the primary key.

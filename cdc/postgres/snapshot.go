@@ -100,6 +100,7 @@ func (r *reader) emitRows(ctx context.Context, q keyQuery, columns []column, row
 	if err != nil {
 		return nil, err
 	}
+	l.Describe = func(*cdc.Description) (cdc.Description, error) { return r.description(q.table), nil }
 
 	var (
 		image  capture.Image

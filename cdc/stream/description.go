@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/nats-io/nats.go/jetstream"
-
 	"github.com/tailrace/tailrace/cdc"
 )
 
@@ -50,14 +48,17 @@ func (h History) Descriptions(ctx context.Context, seq uint64) (Descriptions, er
 		span.From = max(span.From, checkpoint.Described)
 	}
 	inForce := Descriptions{}
-	subjects := []string{h.stream.Subject(descriptionKind + ">")}
-	return inForce, h.stream.Bus.Scan(ctx, h.stream.Name(), subjects, span, func(meta *jetstream.MsgMetadata, body []byte) error {
-		description, err := h.AssembleDescription(ctx, meta.Sequence.Stream, body)
-		if err == nil {
-			inForce[description.TableName] = description
+	for { // this needs no consumer, which a NATS account may have none left for
+		msg, err := v.Next(ctx, h.stream.Subject(descriptionKind+">"), span.From)
+		if msg == nil || msg.Sequence > span.To {
+			return inForce, err
 		}
-		return err
-	})
+		description, err := h.AssembleDescription(ctx, msg.Sequence, msg.Data)
+		if err != nil {
+			return nil, err
+		}
+		inForce[description.TableName], span.From = description, msg.Sequence+1
+	}
 }
 
 // AssembleDescription parses the description at a sequence. For a large one it reads the fragments too.

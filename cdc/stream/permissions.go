@@ -31,7 +31,8 @@ func (b *Bus) permissions(needs Needs) []permission {
 		for _, table := range cdc.TableNames(source) {
 			events = append(events, b.Names.Table(source.Name, table))
 		}
-		internal = append(internal, s.Subject(StartCheckpoint), s.Subject(RoutineCheckpoint), s.Subject(Fragment))
+		internal = append(internal, s.Subject(StartCheckpoint), s.Subject(RoutineCheckpoint), s.Subject(Fragment),
+			s.DescriptionSubject(cdc.TableName{Schema: unusedName, Name: unusedName}))
 		questions = append(questions, s.Progress().captureSubject(), s.Progress().followerSubject(unusedName))
 		streams = append(streams, s.Name())
 	}

@@ -49,6 +49,7 @@ func newRoot() *cobra.Command {
 		replayCommand(a),
 		reviewCommand(a),
 		runCommand(a),
+		schemaCommand(a),
 		snapshotCommand(a),
 		statusCommand(a),
 		sweepCommand(a),
