@@ -11,6 +11,13 @@ import (
 	"github.com/tailrace/tailrace/internal/dev/testkit"
 )
 
+func addAnalystsColumns(table string) string {
+	return "ALTER TABLE " + table + ` ADD IF NOT EXISTS segment text, ADD IF NOT EXISTS vip boolean NOT NULL DEFAULT false,
+		ADD IF NOT EXISTS notes json, ADD IF NOT EXISTS loud text GENERATED ALWAYS AS (upper(segment)) STORED`
+}
+
+const analystsValues = `segment = 'gold', vip = true, notes = '{}'`
+
 func TestAnalyticsKeepsWhatAnalystsAdd(t *testing.T) {
 	t.Parallel()
 	a := newAgency(t)
@@ -20,9 +27,7 @@ func TestAnalyticsKeepsWhatAnalystsAdd(t *testing.T) {
 	a.book(3, "Sprzedana", janKowalski)
 	a.Wait()
 	for _, table := range []string{"orders", "order_persons", "customers", "customer_aliases"} {
-		a.analytics.Exec(strings.ReplaceAll(`
-			ALTER TABLE @ ADD segment text, ADD vip boolean NOT NULL DEFAULT false, ADD notes json, ADD loud text GENERATED ALWAYS AS (upper(segment)) STORED;
-			UPDATE @ SET segment = 'gold', vip = true, notes = '{}'`, "@", table))
+		a.analytics.Exec(addAnalystsColumns(table) + "; UPDATE " + table + " SET " + analystsValues)
 	}
 	const marked = `SELECT (SELECT count(*) FROM orders WHERE vip AND loud = 'GOLD'), (SELECT count(*) FROM order_persons WHERE vip AND loud = 'GOLD'),
 		(SELECT count(*) FROM customers WHERE vip AND loud = 'GOLD'), (SELECT count(*) FROM customer_aliases WHERE vip AND loud = 'GOLD')`

@@ -19,21 +19,11 @@ const personValues = "order_id, role, first_name, last_name, gender, birth_date,
 
 // saveGenerated fills the tables saved_orders and saved_persons, which are not captured. It works on both engines.
 func saveGenerated(db *testkit.DB, count int) {
-	db.Exec(`CREATE TABLE saved_orders AS SELECT * FROM orders; CREATE TABLE saved_persons AS SELECT * FROM order_persons`)
+	db.Exec(saveRainbow)
 	var orders, persons []string
 	for order := range synth.Orders(synth.Options{Seed: 1, Persons: count}) {
 		orders = append(orders, fmt.Sprintf("(%d, 'Sprzedana', '%s')", order.ID, time.Unix(1.6e9+600*order.ID, 0).UTC().Format(time.DateTime)))
-		for _, p := range order.Persons {
-			row := fmt.Sprint("(", p.ID, ", ", order.ID)
-			for _, text := range []string{p.Role, p.FirstName, p.LastName, p.Gender, p.BirthDate, p.Email, p.Phone, p.Street, p.PostalCode, p.City, p.LDE} {
-				if text == "" {
-					row += ", NULL"
-				} else {
-					row += ", '" + strings.ReplaceAll(text, "'", "''") + "'"
-				}
-			}
-			persons = append(persons, row+")")
-		}
+		persons = append(persons, personRows(order)...)
 	}
 	for rows := range slices.Chunk(orders, 1000) {
 		db.Exec(`INSERT INTO saved_orders (id, status, ordered_at) VALUES ` + strings.Join(rows, ","))
@@ -43,7 +33,26 @@ func saveGenerated(db *testkit.DB, count int) {
 	}
 }
 
-const loadSaved = `INSERT INTO orders SELECT * FROM saved_orders; INSERT INTO order_persons SELECT * FROM saved_persons;`
+// personRows gives an order's persons as SQL rows, each with its id and then personValues.
+func personRows(order synth.Order) (rows []string) {
+	for _, p := range order.Persons {
+		row := fmt.Sprint("(", p.ID, ", ", order.ID)
+		for _, text := range []string{p.Role, p.FirstName, p.LastName, p.Gender, p.BirthDate, p.Email, p.Phone, p.Street, p.PostalCode, p.City, p.LDE} {
+			if text == "" {
+				row += ", NULL"
+			} else {
+				row += ", '" + strings.ReplaceAll(text, "'", "''") + "'"
+			}
+		}
+		rows = append(rows, row+")")
+	}
+	return rows
+}
+
+const (
+	saveRainbow = `CREATE TABLE saved_orders AS SELECT * FROM orders; CREATE TABLE saved_persons AS SELECT * FROM order_persons`
+	loadSaved   = `INSERT INTO orders SELECT * FROM saved_orders; INSERT INTO order_persons SELECT * FROM saved_persons;`
+)
 
 func TestIdentityKeepsIDsAndAnswersThroughReloadsMistakesAndKills(t *testing.T) {
 	t.Parallel()

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/tidwall/gjson"
 
+	"github.com/tailrace/tailrace/internal/dev/devdb"
 	"github.com/tailrace/tailrace/internal/dev/schemas"
 	"github.com/tailrace/tailrace/internal/dev/testkit"
 )
@@ -18,20 +19,33 @@ func TestIdentityKeepsImportedIDsThroughKillsRestoresAndWrongUpdates(t *testing.
 	tables := strings.ReplaceAll(schemas.Rainbow, "REFERENCES orders ON DELETE CASCADE", "")
 	t.Run("PostgreSQL", func(t *testing.T) {
 		t.Parallel()
-		surviveRestores(t, testkit.Postgres(t, tables), tables, `
-			BEGIN; CREATE TABLE fresh (LIKE order_persons INCLUDING ALL); INSERT INTO fresh SELECT * FROM saved_persons;
-			DROP TABLE order_persons; ALTER TABLE fresh RENAME TO order_persons; COMMIT`)
+		surviveRestores(t, testkit.Postgres(t, tables), tables)
 	})
 	t.Run("MySQL", func(t *testing.T) {
 		t.Parallel()
 		tables := strings.NewReplacer("timestamptz", "datetime(6)", "INDEX ON", "INDEX by_order ON").Replace(tables)
-		surviveRestores(t, testkit.MySQL(t, tables), tables, `
-			CREATE TABLE fresh LIKE order_persons; INSERT INTO fresh SELECT * FROM saved_persons;
-			RENAME TABLE order_persons TO stale, fresh TO order_persons`)
+		surviveRestores(t, testkit.MySQL(t, tables), tables)
 	})
 }
 
-func surviveRestores(t *testing.T, rainbow *testkit.DB, tables, swap string) {
+// swapTableSQL replaces a table by a new one, which has the rows of "SELECT * FROM " + from.
+func swapTableSQL(engine devdb.Engine, table, from string) string {
+	if engine == devdb.MySQL {
+		return fmt.Sprintf(`DROP TABLE IF EXISTS fresh, stale; CREATE TABLE fresh LIKE %[1]s; INSERT INTO fresh SELECT * FROM %s;
+			RENAME TABLE %[1]s TO stale, fresh TO %[1]s`, table, from)
+	}
+	// PostgreSQL runs the statements of one query as one transaction.
+	return fmt.Sprintf(`CREATE TABLE fresh (LIKE %[1]s INCLUDING ALL); INSERT INTO fresh SELECT * FROM %s;
+		DROP TABLE %[1]s; ALTER TABLE fresh RENAME TO %[1]s`, table, from)
+}
+
+const (
+	wrongPersonsUpdate = `UPDATE order_persons SET birth_date = '1985-06-15', email = NULL`
+	undoPersonsUpdate  = `UPDATE order_persons SET
+		birth_date = (SELECT birth_date FROM saved_persons s WHERE s.id = order_persons.id), email = (SELECT email FROM saved_persons s WHERE s.id = order_persons.id)`
+)
+
+func surviveRestores(t *testing.T, rainbow *testkit.DB, tables string) {
 	webhook, slack := crawlSlack(t)
 	a := newMappedAgency(t, rainbow, "orders, order_persons", "")
 	a.Configure(a.config("orders, order_persons", "thresholds: {merge: 14}") + fmt.Sprintf("alerts: {slack_webhook: %q}\n", webhook))
@@ -67,14 +81,13 @@ func surviveRestores(t *testing.T, rainbow *testkit.DB, tables, swap string) {
 
 	const rowVersions = `SELECT sum(xmin::text::bigint) FROM customers`
 	written := a.analytics.String(rowVersions)
-	rainbow.Exec(swap)
+	rainbow.Exec(swapTableSQL(rainbow.Server.Engine, "order_persons", "saved_persons"))
 	require.Equal(t, before, lasting(), "a table swap")
 	require.Equal(t, written, a.analytics.String(rowVersions), "the customers left analytics during the swap")
 
-	rainbow.Exec(`UPDATE order_persons SET birth_date = '1985-06-15', email = NULL`)
+	rainbow.Exec(wrongPersonsUpdate)
 	require.NotEqual(t, before[0], lasting()[0])
-	rainbow.Exec(`UPDATE order_persons SET
-		birth_date = (SELECT birth_date FROM saved_persons s WHERE s.id = order_persons.id), email = (SELECT email FROM saved_persons s WHERE s.id = order_persons.id)`)
+	rainbow.Exec(undoPersonsUpdate)
 	require.Equal(t, before, lasting(), "a wrong update that was set back")
 
 	rainbow.Exec(`DROP TABLE orders, order_persons;` + tables)

@@ -26,7 +26,11 @@ func requireRefused(t *testing.T, app *testkit.App, text string, commands ...str
 // requireStranger requires that every command that must refuse a second installation does.
 func requireStranger(t *testing.T, app *testkit.App, source string) {
 	t.Helper()
-	requireRefused(t, app, "nats.namespace", "check", "run", "status", "wait", "snapshot "+source, "teardown --yes "+source, "dead-letters drop --all")
+	requireRefused(t, app, "nats.namespace", commandsThatRefuseAStranger(source)...)
+}
+
+func commandsThatRefuseAStranger(source string) []string {
+	return []string{"check", "run", "status", "wait", "snapshot " + source, "teardown --yes " + source, "dead-letters drop --all"}
 }
 
 var dropStatement = regexp.MustCompile(`SELECT pg_drop_replication_slot\S+ DROP PUBLICATION IF EXISTS \w+;`)

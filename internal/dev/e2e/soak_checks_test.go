@@ -10,6 +10,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 	"github.com/tidwall/gjson"
 
+	"github.com/tailrace/tailrace/internal/dev/testkit"
 	"github.com/tailrace/tailrace/processors/identity/person"
 )
 
@@ -51,8 +52,11 @@ type ledgerAudit struct {
 	// applied is the table as a consumer has it, with the rows of snapshots too.
 	applied   map[string]string
 	positions map[uint64]bool
-	changes   int64
+	changes   int
 	found     soakProblems
+	// mayResync allows a truncate until the next comparison, and resynced says that one came. The changes before it
+	// are rightly lost, so each row's chain then starts again at its next change.
+	mayResync, resynced bool
 }
 
 func newLedgerAudit() *ledgerAudit {
@@ -67,15 +71,22 @@ func (a *ledgerAudit) add(event string) {
 		a.found.add("position %s stands twice", position)
 	}
 	a.positions[hash] = true
-	if op == "r" {
+	switch op {
+	case "r":
 		a.applied[id] = version.Raw
+		return
+	case "t":
+		if !a.mayResync {
+			a.found.add("the truncate at %s has no cause", position)
+		}
+		a.logged, a.applied, a.resynced = map[string]string{}, map[string]string{}, true
 		return
 	}
 
 	a.changes++
 	earlier, exists := a.logged[id]
 	follows := op == "c" && !exists && version.Raw == "0" || op == "d" && exists || op == "u" && earlier == fmt.Sprint(version.Int()-1)
-	if !follows {
+	if !follows && (exists || !a.resynced) {
 		a.found.add("%s of row %s to version %q at %s does not follow version %q", op, id, version.Raw, position, earlier)
 	}
 	a.logged[id], a.applied[id] = version.Raw, version.Raw
@@ -85,10 +96,17 @@ func (a *ledgerAudit) add(event string) {
 	}
 }
 
-// compare ends the audit with the table's ids and versions.
+// compare holds the audit against the table's ids and versions, from which it then goes on.
 func (a *ledgerAudit) compare(table [][]string) soakProblems {
-	a.found.compare("by the logged changes, the version of row", byFirstColumn(table), a.logged)
-	a.found.compare("with snapshots, the version of row", byFirstColumn(table), a.applied)
+	versions := byFirstColumn(table)
+	if a.resynced {
+		changed := a.logged
+		a.logged = maps.Clone(versions)
+		maps.Copy(a.logged, changed)
+	}
+	a.found.compare("by the logged changes, the version of row", versions, a.logged)
+	a.found.compare("with snapshots, the version of row", versions, a.applied)
+	a.mayResync, a.resynced = false, false
 	return a.found
 }
 
@@ -101,27 +119,62 @@ type soakSales struct {
 	persons   [][]string // id, order, role, customer
 	customers [][]string // id, birth date, e-mails
 	aliases   [][]string // retired id, customer
+	shown     [][]string // customer, person: all that persons ever held
+
+	parted []string // the customers whom a reviewer has rejected as one
 }
 
-func (s *soakSite) readSales() soakSales {
+// readSales reads analytics first, to give it no time to catch up.
+func readSales(rainbow, analytics *testkit.DB) soakSales {
 	return soakSales{
-		sold: s.rainbow.Rows("SELECT id, status, amount FROM orders WHERE status = 'Sprzedana'"),
-		people: s.rainbow.Rows(`
+		orders:    analytics.Rows("SELECT id, status, amount, customer_id FROM orders"),
+		persons:   analytics.Rows("SELECT id, order_id, role, customer_id FROM order_persons"),
+		customers: analytics.Rows("SELECT id, birth_date::text, array_to_string(emails, ' ') FROM customers"),
+		aliases:   analytics.Rows("SELECT retired_id, customer_id FROM customer_aliases"),
+		shown:     analytics.Rows("SELECT DISTINCT customer_id, person_id FROM shown"),
+		sold:      rainbow.Rows("SELECT id, status, amount FROM orders WHERE status = 'Sprzedana'"),
+		people: rainbow.Rows(`
 			SELECT p.id, order_id, role, concat(first_name), concat(last_name), concat(gender), concat(birth_date), concat(email), concat(lde_id)
 			FROM order_persons p JOIN orders o ON o.id = order_id WHERE status = 'Sprzedana' ORDER BY p.id`),
-		orders:    s.analytics.Rows("SELECT id, status, amount, customer_id FROM orders"),
-		persons:   s.analytics.Rows("SELECT id, order_id, role, customer_id FROM order_persons"),
-		customers: s.analytics.Rows("SELECT id, birth_date::text, array_to_string(emails, ' ') FROM customers"),
-		aliases:   s.analytics.Rows("SELECT retired_id, customer_id FROM customer_aliases"),
 	}
 }
 
-// problems holds analytics to all that does not depend on a borderline merge.
-func (s soakSales) problems() (found soakProblems) {
+func (s soakSales) customerOfPersons() map[string]string {
 	customerOf := map[string]string{}
 	for _, row := range s.persons {
 		customerOf[row[0]] = row[3]
 	}
+	return customerOf
+}
+
+// lostIDs requires that each customer id that analytics ever showed leads, itself or as an alias, to the customer of a
+// person who had it. After a split only one side has the id, and takes it along when it leaves.
+// So an id is checked for as long as all the persons who had it are there.
+func (s soakSales) lostIDs() (found soakProblems, checked int) {
+	customerOf, aliasOf := s.customerOfPersons(), byFirstColumn(s.aliases)
+	holders := map[string][]string{}
+	for _, row := range s.shown {
+		holders[row[0]] = append(holders[row[0]], row[1])
+	}
+	for id, persons := range holders {
+		var customers []string
+		for _, person := range persons {
+			customers = append(customers, customerOf[person])
+		}
+		if slices.Contains(customers, "") {
+			continue
+		}
+		checked++
+		if leadsTo := cmp.Or(aliasOf[id], id); !slices.Contains(customers, leadsTo) {
+			found.add("id %s is lost: it leads to %s, and its persons %v have the customers %v", id, leadsTo, persons, customers)
+		}
+	}
+	return found, checked
+}
+
+// problems holds analytics to all that does not depend on a borderline merge.
+func (s soakSales) problems() (found soakProblems) {
+	customerOf := s.customerOfPersons()
 	var (
 		persons          = map[string]string{}
 		orderer, loyalty = map[string]string{}, map[string]string{}
@@ -138,7 +191,7 @@ func (s soakSales) problems() (found soakProblems) {
 		if role == "orderer" && orderer[order] == "" {
 			orderer[order] = customer
 		}
-		if other := loyalty[p.LDE]; p.LDE != "" && other != "" && other != customer {
+		if other := loyalty[p.LDE]; p.LDE != "" && other != "" && other != customer && !slices.Contains(s.parted, other) && !slices.Contains(s.parted, customer) {
 			found.add("customers %s and %s share an LDE id", other, customer)
 		}
 		loyalty[p.LDE] = customer

@@ -6,207 +6,161 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
-	"github.com/stretchr/testify/require"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/stretchr/testify/assert"
 
-	"github.com/tailrace/tailrace/internal/dev/devdb"
 	"github.com/tailrace/tailrace/internal/dev/testkit"
 )
 
-// soakFault is a kind of fault. A target suffers one at a time, which keeps the cluster's quorum.
-type soakFault struct {
-	target string
-	// begin returns what it did, and how to undo that; a chore needs no undoing.
-	begin func(*soak) (what string, heal func())
+// These faults come from machines, networks and neighbours.
+
+// soakProcess is what can be done to a copy, a node or a database server.
+type soakProcess interface {
+	Kill()
+	Freeze()
+	Thaw()
 }
 
-type soakOutage struct {
-	target, what string
-	until        time.Time
-	heal         func()
-}
-
-var soakFaults = slices.Concat(
-	soakProcessFaults("tailrace", (*soak).pickCopy),
-	soakProcessFaults("nats", (*soak).pickNode),
-	soakProcessFaults("postgres", func(s *soak, _ bool) soakVictim { return s.database(s.postgres) }),
-	soakProcessFaults("mysql", func(s *soak, _ bool) soakVictim { return s.database(s.mysql) }),
-	[]soakFault{{begin: (*soak).fill}, {begin: (*soak).replay}, {begin: (*soak).snapshot}, {begin: (*soak).alter}},
-)
-
-// strike begins a fault after a pause. Outages last from well below a lease's life to well above it.
-func (s *soak) strike(fault soakFault) {
-	due := time.Now().Add(time.Duration(200+s.dice.IntN(1500)) * time.Millisecond)
-	s.healWhile(func(o soakOutage) bool { return o.target == fault.target || o.until.Before(due) })
-	time.Sleep(time.Until(due))
-
-	what, heal := fault.begin(s)
-	if heal == nil {
-		s.logf("%s", what)
-		return
+// process returns the fault's target, and how to start it again.
+func (s *soakStrike) process() (process soakProcess, restart func()) {
+	if i := slices.Index(soakCopies, s.target); i >= 0 {
+		assert.True(s.t, s.copies[i].Running(), "%s has exited", s.target)
+		return s.copies[i], func() { s.copies[i].Start() }
 	}
-	length := time.Duration(100+s.dice.IntN(2000)) * time.Millisecond
-	if s.dice.IntN(3) == 0 {
-		length += 6 * time.Second
+	if i := slices.Index(soakNodes, s.target); i >= 0 {
+		assert.True(s.t, s.nodes[i].Running(), "%s has exited", s.target)
+		return s.nodes[i], s.nodes[i].Restart
 	}
-	s.logf("%s for %s", what, length)
-	s.open = append(s.open, soakOutage{fault.target, what, time.Now().Add(length), heal})
-	slices.SortFunc(s.open, func(a, b soakOutage) int { return a.until.Compare(b.until) })
+	server := s.servers[s.target]
+	return server, func() { assert.NoError(s.t, server.Restart(s.t.Context())) }
 }
 
-// healWhile heals outages, each in its time, for as long as any that is pressing remains.
-func (s *soak) healWhile(pressing func(soakOutage) bool) {
-	for slices.ContainsFunc(s.open, pressing) {
-		time.Sleep(time.Until(s.open[0].until))
-		s.open[0].heal()
-		s.open = s.open[1:]
-	}
+func (s *soakStrike) kill() {
+	process, restart := s.process()
+	process.Kill()
+	s.last()
+	restart()
 }
 
-// soakVictim is a process.
-type soakVictim struct {
-	name                        string
-	kill, restart, freeze, thaw func()
-}
-
-func soakProcessFaults(target string, pick func(s *soak, toKill bool) soakVictim) []soakFault {
-	kill := func(s *soak) (string, func()) {
-		victim := pick(s, true)
-		victim.kill()
-		return "kill " + victim.name, victim.restart
-	}
-	freeze := func(s *soak) (string, func()) {
-		victim := pick(s, false)
-		victim.freeze()
-		return "freeze " + victim.name, victim.thaw
-	}
-	disconnect := func(s *soak) (string, func()) { return s.disconnect(pick(s, false).name) }
-	return []soakFault{{target, kill}, {target, freeze}, {target, disconnect}}
-}
-
-func (s *soak) pickCopy(toKill bool) soakVictim {
-	i := s.dice.IntN(len(s.copies))
-	if toKill {
-		i = 1 + s.dice.IntN(len(s.copies)-1)
-	}
-	app := s.copies[i]
-	require.True(s.t, app.Running(), "%s has exited", soakCopy(i))
-	return soakVictim{soakCopy(i), app.Kill, func() { app.Start() }, app.Freeze, app.Thaw}
-}
-
-func (s *soak) pickNode(bool) soakVictim {
-	node := s.nodes[s.dice.IntN(len(s.nodes))]
-	require.True(s.t, node.Running(), "%s has exited", node.Name)
-	return soakVictim{node.Name, node.Kill, node.Restart, node.Freeze, node.Thaw}
-}
-
-func (s *soak) database(server *devdb.Server) soakVictim {
-	restart := func() { require.NoError(s.t, server.Restart(s.t.Context())) }
-	return soakVictim{string(server.Engine), server.Kill, restart, server.Freeze, server.Thaw}
+func (s *soakStrike) freeze() {
+	process, _ := s.process()
+	process.Freeze()
+	s.last()
+	process.Thaw()
 }
 
 // disconnect breaks all of a process's links in one of three ways. In the last, what was in flight never arrives.
-func (s *soak) disconnect(name string) (string, func()) {
+func (s *soakStrike) disconnect() {
 	all := func(do func(*testkit.Proxy)) {
-		for _, proxy := range s.links[name] {
+		for _, proxy := range s.links[s.target] {
 			do(proxy)
 		}
 	}
-	resume := func() { all((*testkit.Proxy).Resume) }
 	switch s.dice.IntN(3) {
 	case 0:
+		s.note("refused")
 		all((*testkit.Proxy).Refuse)
-		return "refuse the links of " + name, resume
+		s.last()
 	case 1:
+		s.note("stalled")
 		all((*testkit.Proxy).Stall)
-		return "stall the links of " + name, resume
+		s.last()
+	default:
+		s.note("stalled, then cut")
+		all((*testkit.Proxy).Stall)
+		s.last()
+		all((*testkit.Proxy).Cut)
 	}
-	all((*testkit.Proxy).Stall)
-	return "stall, then cut, the links of " + name, func() { all((*testkit.Proxy).Cut); resume() }
+	all((*testkit.Proxy).Resume)
 }
 
-// fill stops a ledger's witness, and commits more than the stream can hold.
-func (s *soak) fill() (string, func()) {
+// fillStream stops a ledger's witness, and commits more than the stream can hold.
+func (s *soakStrike) fillStream() {
 	const rowBytes = 60_000
-	i := s.dice.IntN(len(s.ledgers))
-	l, witness := s.ledgers[i], s.witnesses[i]
+	l, witness := s.ledgers[s.target], s.witnesses[s.target]
 	rows := soakStreamBytes/rowBytes + 4
-	if l.Server.Engine == devdb.MySQL {
+	if l.Server == s.servers["mysql"] {
 		rows /= 2 // its deletions carry the rows again
 	}
-	s.chores.Go(func() {
-		witness.reading.Lock()
-		defer witness.reading.Unlock()
-		s.persist("write large rows", func(ctx context.Context) error {
-			return s.commit(ctx, l, l.insertStatement(rows, rowBytes), "DELETE FROM ledger WHERE length(note) > 1000")
-		})
-		s.persist("fill "+witness.stream, func(ctx context.Context) error {
-			state, err := witness.state(ctx)
-			if err == nil && state.Bytes < soakStreamBytes-2*rowBytes {
-				err = fmt.Errorf("it holds %d bytes", state.Bytes)
-			}
-			return err
-		})
+	witness.reading.Lock()
+	defer witness.reading.Unlock()
+	s.persist("write large rows", func(ctx context.Context) error {
+		return s.commit(ctx, l, l.insertStatement(rows, rowBytes), "DELETE FROM ledger WHERE length(note) > 1000")
 	})
-	return "fill " + witness.stream, nil
-}
-
-func (s *soak) replay() (string, func()) {
-	consumers := []string{"scanner", "stage1", "stage2", "analytics", "crawl"}
-	consumer, all := consumers[s.dice.IntN(len(consumers))], s.dice.IntN(4) == 0
-	return s.command(func() []string {
-		if all {
-			return []string{"replay", consumer, "--all"}
+	// Rows that come and go during a gap, or while their table is suspended, never reach the stream.
+	mayBeMissed := s.history.struckThisRound(s.target, func(earlier *soakStrike) bool { return earlier.removesRows })
+	giveUp := time.Now().Add(5 * time.Second)
+	s.persist("fill "+witness.stream, func(ctx context.Context) error {
+		state, err := witness.state(ctx)
+		if err == nil && state.Bytes < soakStreamBytes-2*rowBytes && (!mayBeMissed || time.Now().Before(giveUp)) {
+			err = fmt.Errorf("it holds %d bytes", state.Bytes)
 		}
-		return []string{"replay", consumer, "--from-time", time.Now().Add(-15 * time.Second).Format(time.RFC3339)}
+		return err
 	})
 }
 
-func (s *soak) snapshot() (string, func()) {
-	sources := append([]string{"rainbow", "console"}, soakLedgers...)
-	source := sources[s.dice.IntN(len(sources))]
-	return s.command(func() []string { return []string{"snapshot", source} })
+// fillDisk makes a node's writes fail. The manual says to restart a server whose disk has been full.
+func (s *soakStrike) fillDisk() {
+	node := s.nodes[slices.Index(soakNodes, s.target)]
+	if err := limitFileSize(node.PID(), 1); errors.Is(err, errors.ErrUnsupported) {
+		s.history.add("full disks that were only a kill, on this system", 1)
+	} else {
+		assert.NoError(s.t, err)
+	}
+	s.last()
+	node.Kill()
+	node.Restart()
 }
 
-// command runs a command until it succeeds, as an operator would during an outage.
-func (s *soak) command(args func() []string) (string, func()) {
-	what := strings.Join(args(), " ")
-	s.chores.Go(func() {
-		s.persist(what, func(ctx context.Context) error {
-			output, err := s.copies[0].Command(ctx, args()...).CombinedOutput()
-			if err != nil {
-				return fmt.Errorf("%w: %s", err, output)
-			}
+// fillAccount has a neighbour take all the storage that the NATS account has left, and give it back.
+func (s *soakStrike) fillAccount() {
+	const accountIsFull = 10002
+	s.persist("fill the account", func(ctx context.Context) error {
+		ctx, cancel := context.WithTimeout(ctx, 5*soakRequestTime)
+		defer cancel()
+		err := fillAsNeighbour(ctx, s.js, len(s.nodes))
+		if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && refusal.ErrorCode == accountIsFull {
 			return nil
-		})
+		}
+		return err
 	})
-	return what, nil
+	s.last()
+	s.persist("free the account", func(ctx context.Context) error {
+		ctx, cancel := context.WithTimeout(ctx, soakRequestTime)
+		defer cancel()
+		if err := s.js.DeleteStream(ctx, neighbourStream); !errors.Is(err, jetstream.ErrStreamNotFound) {
+			return err
+		}
+		return nil
+	})
 }
 
-// alter adds a column to a table of every source, or drops it again. In MySQL it goes first, and so shifts the others.
-func (s *soak) alter() (string, func()) {
-	kind := crawlKinds[s.dice.IntN(len(crawlKinds))]
-	tables := map[*testkit.DB]string{
-		s.ledgers[0].DB: "ledger", s.ledgers[1].DB: "ledger", s.rainbow: "orders", s.console: kind.records, s.analyzer: kind.rows,
+// startStaging points a second installation, whose source has the name of ours, at our NATS account. It must be refused.
+// With the namespace that the refusal advises, it then reads our own database for a while, and is torn down.
+func (s *soakStrike) startStaging() {
+	source := soakLedgers[0]
+	configure := func(db *testkit.DB, namespace string) {
+		s.staging.Configure(fmt.Sprintf("nats: {url: %q, namespace: %q, replicas: 3, max_bytes: 1MiB}\nsources: {%s: {url: %q, tables: [accounts]}}",
+			s.natsURL, namespace, source, db.URL))
 	}
-	for db, table := range tables {
-		add := "ALTER TABLE " + table + " ADD spare int"
-		if db.Server.Engine == devdb.MySQL {
-			add += " FIRST"
+	configure(s.stagingDB, "")
+	commands := commandsThatRefuseAStranger(source)
+	command := commands[s.dice.IntN(len(commands))]
+	s.note(command)
+	s.persist("have a stranger's "+command+" refused", func(ctx context.Context) error {
+		output, err := tryCommand(ctx, s.staging, strings.Fields(command)...)
+		if assert.Error(s.t, err, "a stranger's %s succeeded: %s", command, output) && !strings.Contains(err.Error(), "nats.namespace") {
+			return err
 		}
-		s.chores.Go(func() {
-			s.persist("alter "+table, func(ctx context.Context) error {
-				_, added := db.SQL.ExecContext(ctx, add)
-				if added == nil {
-					return nil
-				}
-				if _, dropped := db.SQL.ExecContext(ctx, "ALTER TABLE "+table+" DROP spare"); dropped != nil {
-					return errors.Join(added, dropped)
-				}
-				return nil
-			})
-		})
-	}
-	return "alter the ledgers, orders, " + kind.records + " and " + kind.rows, nil
+		return nil
+	})
+
+	configure(s.ledgers[source].DB, "staging")
+	s.staging.Start()
+	s.last()
+	assert.NoError(s.t, s.staging.Process.Stop(syscall.SIGTERM))
+	s.command(s.staging, "teardown", source, "--yes")
 }

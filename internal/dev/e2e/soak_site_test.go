@@ -20,47 +20,59 @@ import (
 )
 
 // soakStreamBytes is small, so that history is discarded all the time and a stream is quick to fill.
-const soakStreamBytes = 8 << 20
+const soakStreamBytes = 4 << 20
 
-// soakLedgers names the sources of soakSite.ledgers.
-var soakLedgers = []string{"pg_ledger", "my_ledger"}
+var (
+	// soakLedgers are the sources that have a ledger: on PostgreSQL, and on MySQL.
+	soakLedgers = []string{"pg_ledger", "my_ledger"}
+	// soakServers are the two servers of the sources, and the PostgreSQL that tailrace writes to.
+	soakServers = []string{"postgres", "mysql", "warehouse"}
+	soakNodes   = []string{"node1", "node2", "node3"}
+	// The first copy is never killed, so that whatever a fault leaks adds up in it.
+	soakCopies = []string{"copy1", "copy2", "copy3"}
+)
 
-// soakSite is every server of a run. The test reaches them directly; tailrace, and the cluster's
+// soakSite is every server of a run. The test reaches them directly; the copies, and the cluster's
 // nodes among themselves, only through proxies.
 type soakSite struct {
-	postgres, mysql           *devdb.Server
-	ledgers                   []*ledger
+	servers                   map[string]*devdb.Server
+	ledgers                   map[string]*ledger
+	witnesses                 map[string]*soakWitness
 	rainbow, store, analytics *testkit.DB
 	*crawlSite
 
-	nodes []*testkit.NATS
-	js    jetstream.JetStream
-	// copies[0] is never killed, so that whatever a fault leaks adds up in it.
-	copies    []*testkit.App
-	witnesses []*soakWitness
+	nodes   []*testkit.NATS
+	natsURL string
+	js      jetstream.JetStream
+	copies  []*testkit.App
 	// links holds the proxies by the names of the processes at their two ends.
 	links map[string][]*testkit.Proxy
+
+	// staging is another installation, and stagingDB its database.
+	staging   *testkit.App
+	stagingDB *testkit.DB
 }
 
-func soakCopy(i int) string { return fmt.Sprint("copy", i+1) }
-func soakNode(i int) string { return fmt.Sprint("node", i+1) }
-
 func newSoakSite(t *testing.T) *soakSite {
+	const smallWAL = "--max_wal_size=64MB" // for quick backups and restarts
+	postgres, mysql := testkit.PrivateServer(t, devdb.Postgres, smallWAL), testkit.PrivateServer(t, devdb.MySQL)
+	warehouse := testkit.PrivateServer(t, devdb.Postgres, smallWAL)
 	s := &soakSite{
-		postgres: testkit.PrivateServer(t, devdb.Postgres), mysql: testkit.PrivateServer(t, devdb.MySQL),
-		links: map[string][]*testkit.Proxy{},
+		servers: map[string]*devdb.Server{"postgres": postgres, "mysql": mysql, "warehouse": warehouse},
+		ledgers: map[string]*ledger{}, witnesses: map[string]*soakWitness{}, links: map[string][]*testkit.Proxy{},
+		rainbow: testkit.NewDB(t, postgres, schemas.Rainbow), store: testkit.NewDB(t, warehouse), analytics: testkit.NewDB(t, warehouse),
+		crawlSite: &crawlSite{analyzer: testkit.NewDB(t, mysql, schemas.Analyzer), console: testkit.NewDB(t, mysql, schemas.Console)},
+		staging:   testkit.NewApp(t, ""), stagingDB: testkit.NewDB(t, warehouse, soakAccountsTable),
 	}
-	for _, server := range []*devdb.Server{s.postgres, s.mysql} {
-		s.ledgers = append(s.ledgers, &ledger{DB: testkit.NewDB(t, server, ledgerTable), t: t})
+	for i, source := range soakLedgers {
+		s.ledgers[source] = &ledger{DB: testkit.NewDB(t, s.servers[soakServers[i]], ledgerTable, soakAccountsTable), t: t}
 	}
-	s.rainbow, s.store, s.analytics = testkit.NewDB(t, s.postgres, schemas.Rainbow), testkit.NewDB(t, s.postgres), testkit.NewDB(t, s.postgres)
-	s.crawlSite = &crawlSite{analyzer: testkit.NewDB(t, s.mysql, schemas.Analyzer), console: testkit.NewDB(t, s.mysql, schemas.Console)}
 	s.consoleURL = s.console.URL
 	s.logCrawls()
 
 	s.startCluster(t)
-	for i := range 3 {
-		s.copies = append(s.copies, testkit.NewApp(t, s.configFor(t, soakCopy(i))))
+	for _, name := range soakCopies {
+		s.copies = append(s.copies, testkit.NewApp(t, s.configFor(t, name)))
 	}
 	t.Cleanup(func() { s.keepLogs(t) })
 	return s
@@ -83,41 +95,44 @@ func (s *soakSite) startCluster(t *testing.T) {
 		var routes []string
 		for j, peer := range listeners {
 			if j != i {
-				routes = append(routes, strconv.Quote(s.link(t, soakNode(i), soakNode(j), peer).URL))
+				routes = append(routes, strconv.Quote(s.link(t, soakNodes[i], soakNodes[j], peer).URL))
 			}
 		}
-		node := testkit.StartNATS(t, "server_name: "+soakNode(i), `jetstream { sync_interval: "1s" }`,
+		node := testkit.StartNATS(t, "server_name: "+soakNodes[i], `jetstream { sync_interval: "1s" }`,
+			`accounts: {A: {jetstream: {max_file: 80MB}, users: [{user: a, password: a}]}}`, "no_auth_user: a",
 			fmt.Sprintf("cluster { name: soak, listen: %q, advertise: %q, no_advertise: true, routes: [%s] }", listener, deadEnd.Addr(), strings.Join(routes, ",")))
-		node.Name = soakNode(i)
+		node.Name = soakNodes[i]
 		s.nodes, urls = append(s.nodes, node), append(urls, node.URL)
 	}
-	s.js = testkit.JetStream(t, strings.Join(urls, ","), soakWitnessOptions...)
+	s.natsURL = strings.Join(urls, ",")
+	s.js = testkit.JetStream(t, s.natsURL, soakWitnessOptions...)
 }
 
 func (s *soakSite) configFor(t *testing.T, name string) string {
 	var urls []string
-	for i, node := range s.nodes {
-		urls = append(urls, s.link(t, name, soakNode(i), node.Addr).URL)
+	for _, node := range s.nodes {
+		urls = append(urls, s.link(t, name, node.Name, node.Addr).URL)
 	}
-	config := s.config("remember: 5s") + fmt.Sprintf(`
-identity: {source: rainbow, store: %q, analytics: %q}
-nats: {url: %q, replicas: 3, sync_interval: 1s, max_bytes: "%d"}`, s.store.URL, s.analytics.URL, strings.Join(urls, ","), soakStreamBytes)
-
-	return strings.NewReplacer(
-		s.postgres.Addr, s.link(t, name, "postgres", s.postgres.Addr).Addr,
-		s.mysql.Addr, s.link(t, name, "mysql", s.mysql.Addr).Addr,
-	).Replace(strings.Replace(config, "sources:", fmt.Sprintf(`sources:
-  rainbow: {url: %q, tables: [orders, order_persons]}
-  %s: {url: %q, tables: [ledger]}
-  %s: {url: %q, tables: [ledger]}`, s.rainbow.URL, soakLedgers[0], s.ledgers[0].URL, soakLedgers[1], s.ledgers[1].URL), 1))
+	sources := fmt.Sprintf("sources:\n  rainbow: {url: %q, tables: [orders, order_persons]}", s.rainbow.URL)
+	for source, l := range s.ledgers {
+		sources += fmt.Sprintf("\n  %s: {url: %q, tables: [ledger, accounts]}", source, l.URL)
+	}
+	config := strings.Replace(s.config("remember: 5s"), "sources:", sources, 1) + fmt.Sprintf(`
+identity: {source: rainbow, store: %q, analytics: %q, %s}
+nats: {url: %q, replicas: 3, sync_interval: 1s, max_bytes: "%d"}`, s.store.URL, s.analytics.URL, soakIdentitySettings, strings.Join(urls, ","), soakStreamBytes)
+	for serverName, server := range s.servers {
+		config = strings.ReplaceAll(config, server.Addr, s.link(t, name, serverName, server.Addr).Addr)
+	}
+	return config
 }
 
 // keepLogs saves the whole logs under `go test -artifacts`, as the cause of a failure is seldom in their last lines.
 func (s *soakSite) keepLogs(t *testing.T) {
-	paths := map[string]string{"postgres": s.postgres.LogPath(), "mysql": s.mysql.LogPath()}
+	paths := map[string]string{}
 	for i := range s.copies {
-		paths[soakCopy(i)] = filepath.Join(s.copies[i].Dir, "run.log")
-		paths[soakNode(i)] = filepath.Join(filepath.Dir(s.nodes[i].StoreDir), "nats.log")
+		paths[soakServers[i]] = s.servers[soakServers[i]].LogPath()
+		paths[soakCopies[i]] = filepath.Join(s.copies[i].Dir, "run.log")
+		paths[soakNodes[i]] = filepath.Join(filepath.Dir(s.nodes[i].StoreDir), "nats.log")
 	}
 	for name, path := range paths {
 		text, err := os.ReadFile(path)
@@ -150,12 +165,13 @@ func (s *soak) usage() soakUsage {
 		}
 		return connections
 	}
+	const postgresClients = "SELECT count(*) FROM pg_stat_activity WHERE client_addr IS NOT NULL"
 	return soakUsage{
 		"goroutines": gauge("go_goroutines"), "open files": gauge("process_open_fds"), "heap goal in MiB": gauge("go_memstats_next_gc_bytes") >> 20,
 		"NATS consumers": consumers,
-		"PostgreSQL connections": s.store.Int("SELECT count(*) FROM pg_stat_activity WHERE client_addr IS NOT NULL") -
-			ours(s.ledgers[0].DB, s.rainbow, s.store, s.analytics),
+		"PostgreSQL connections": s.rainbow.Int(postgresClients) + s.store.Int(postgresClients) -
+			ours(s.ledgers[soakLedgers[0]].DB, s.rainbow, s.store, s.analytics, s.stagingDB),
 		"MySQL connections": s.console.Int("SELECT COUNT(*) FROM information_schema.processlist WHERE user = ?", devdb.User) -
-			ours(s.ledgers[1].DB, s.analyzer, s.console),
+			ours(s.ledgers[soakLedgers[1]].DB, s.analyzer, s.console),
 	}
 }

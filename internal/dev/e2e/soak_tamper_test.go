@@ -33,27 +33,75 @@ func soakRows(text string) (rows [][]string) {
 	return rows
 }
 
+// auditOf adds events, each given as its op, id, version and position.
+func auditOf(audit *ledgerAudit, events [][]string) *ledgerAudit {
+	for _, e := range events {
+		audit.add(fmt.Sprintf(`{"op":%q,"key":{"id":%s},"after":{"version":%s},"source":{"position":%q}}`, e[0], e[1], e[2], e[3]))
+	}
+	return audit
+}
+
+func loseEvent(i int) func(*[][]string) {
+	return func(e *[][]string) { *e = slices.Delete(*e, i, i+1) }
+}
+
+func addEvent(row string) func(*[][]string) {
+	return func(e *[][]string) { *e = append(*e, soakRows(row)...) }
+}
+
 func TestSoakChecksCatchATamperedStream(t *testing.T) {
-	// op, id, version and position. The snapshot's row is newer than the change after it, as it may be.
+	// The snapshot's row is newer than the change after it, as it may be.
 	sound := func() [][]string { return soakRows("c 1 0 a, c 2 0 b, r 1 2 s, u 1 1 c, u 1 2 d, d 2 null e, c 3 0 f") }
 	check := func(events [][]string) soakProblems {
-		audit := newLedgerAudit()
-		for _, e := range events {
-			audit.add(fmt.Sprintf(`{"op":%q,"key":{"id":%s},"after":{"version":%s},"source":{"position":%q}}`, e[0], e[1], e[2], e[3]))
-		}
-		return audit.compare(soakRows("1 2, 3 0"))
+		return auditOf(newLedgerAudit(), events).compare(soakRows("1 2, 3 0"))
 	}
-	lose := func(i int) func(*[][]string) { return func(e *[][]string) { *e = slices.Delete(*e, i, i+1) } }
-	add := func(row string) func(*[][]string) { return func(e *[][]string) { *e = append(*e, soakRows(row)...) } }
 	requireCatches(t, sound, check, map[string]func(*[][]string){
-		`d of row 2 to version "null" at e does not follow`: lose(1),
-		`at d does not follow version "0"`:                  lose(3),
-		`row 2 should be "" and is "0"`:                     lose(5),
-		`row 3 should be "0" and is ""`:                     lose(6),
-		`position d stands twice`:                           add("u 1 2 d"),
-		`at g does not follow version "0"`:                  add("c 3 0 g"),
-		`with snapshots, the version of row 1`:              add("r 1 1 t"),
+		`d of row 2 to version "null" at e does not follow`: loseEvent(1),
+		`at d does not follow version "0"`:                  loseEvent(3),
+		`row 2 should be "" and is "0"`:                     loseEvent(5),
+		`row 3 should be "0" and is ""`:                     loseEvent(6),
+		`position d stands twice`:                           addEvent("u 1 2 d"),
+		`at g does not follow version "0"`:                  addEvent("c 3 0 g"),
+		`with snapshots, the version of row 1`:              addEvent("r 1 1 t"),
+		`the truncate at t has no cause`:                    addEvent("t 0 null t"),
 		`at c does not follow version "2"`:                  func(e *[][]string) { slices.Reverse((*e)[3:5]) },
+	})
+}
+
+func TestSoakChecksCatchATamperedResync(t *testing.T) {
+	// Row 1 has lost two changes before the truncate, and row 2 has gone.
+	sound := func() [][]string { return soakRows("c 1 0 a, c 2 0 b, t 0 null c, u 1 3 d, r 1 4 e, r 3 5 f, u 1 4 g") }
+	check := func(events [][]string) soakProblems {
+		audit := newLedgerAudit()
+		audit.mayResync = true
+		return auditOf(audit, events).compare(soakRows("1 4, 3 5"))
+	}
+	requireCatches(t, sound, check, map[string]func(*[][]string){
+		`row 2 should be ""`:               loseEvent(2),
+		`row 3 should be "5" and is ""`:    loseEvent(5),
+		`row 1 should be "4" and is "3"`:   loseEvent(6),
+		`at h does not follow version "4"`: addEvent("u 1 4 h"),
+	})
+}
+
+func TestSoakChecksCatchALostCustomerID(t *testing.T) {
+	// Ids 1 and 2 were merged into 3. Person 14 was split off from 4, and person 15 has left with 6.
+	sound := func() soakSales {
+		return soakSales{
+			shown:   soakRows("1 11, 2 12, 3 11, 3 12, 4 13, 4 14, 5 14, 6 15"),
+			persons: soakRows("11 1 orderer 3, 12 2 orderer 3, 13 3 orderer 4, 14 4 orderer 5"),
+			aliases: soakRows("1 3, 2 3"),
+		}
+	}
+	check := func(s soakSales) soakProblems {
+		lost, _ := s.lostIDs()
+		return lost
+	}
+	requireCatches(t, sound, check, map[string]func(*soakSales){
+		"id 1 is lost: it leads to 1": func(s *soakSales) { s.aliases = s.aliases[1:] },
+		"id 2 is lost: it leads to 4": func(s *soakSales) { s.aliases[1][1] = "4" },
+		"id 5 is lost":                func(s *soakSales) { s.persons[3][3] = "9" },
+		"id 6 is lost":                func(s *soakSales) { s.persons = append(s.persons, soakRows("15 5 orderer 9")...) },
 	})
 }
 

@@ -3,9 +3,11 @@ package e2e
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"os/exec"
 	"strconv"
 	"strings"
 	"sync"
@@ -13,37 +15,48 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/tailrace/tailrace/internal/dev/testkit"
 )
 
-// soakPlan bounds a run. A deck holds every kind of fault once.
+// soakPlan is what a run will do.
 type soakPlan struct {
-	seed    uint64
-	decks   int
-	changes int64 // of the two ledgers together
-	limit   time.Duration
+	seed uint64
+	// rounds holds the faults. After each round all are healed, and tailrace must catch up and be right.
+	rounds  [][]*soakStrike
+	faults  int64
+	changes int64 // of the two ledgers together, at least
+	// oldBinary is the release to upgrade from. Only the short run can do without.
+	oldBinary string
 }
 
-// soakRound is how many faults strike, overlapping, before all are healed and tailrace must catch up.
-const soakRound = 8
-
 func readSoakPlan(t *testing.T) soakPlan {
-	plan, seed := soakPlan{decks: 1, changes: 20_000, limit: 8 * time.Minute}, "1"
-	switch length := os.Getenv("TAILRACE_SOAK"); length {
-	case "":
-	case "long":
-		plan, seed = soakPlan{decks: 13, changes: 1_000_000, limit: 45 * time.Minute}, fmt.Sprint(rand.Uint32())
-	default:
-		decks, err := strconv.Atoi(length)
-		require.NoError(t, err, "TAILRACE_SOAK must be long, or a number of decks")
-		plan = soakPlan{decks: decks, changes: int64(decks) * 75_000, limit: time.Duration(decks+1) * 4 * time.Minute}
+	const changesPerFault = 500
+	length, seed := os.Getenv("TAILRACE_SOAK"), "1"
+	if length == "long" {
+		length, seed = "5", fmt.Sprint(rand.Uint32())
 	}
+	plan := soakPlan{oldBinary: os.Getenv("TAILRACE_OLD_BIN")}
 	var err error
 	plan.seed, err = strconv.ParseUint(cmp.Or(os.Getenv("TAILRACE_SOAK_SEED"), seed), 10, 64)
 	require.NoError(t, err, "TAILRACE_SOAK_SEED")
+	dice := rand.New(rand.NewPCG(plan.seed, 0))
+
+	if length == "" {
+		plan.rounds = dealSoak(shortSoakDeck(), 1, dice)
+	} else {
+		decks, err := strconv.Atoi(length)
+		require.NoError(t, err, "TAILRACE_SOAK must be long, or a number of decks")
+		require.FileExists(t, plan.oldBinary, "TAILRACE_OLD_BIN must name the release to upgrade from; `make soak` builds it")
+		for range decks {
+			plan.rounds = append(plan.rounds, dealSoak(soakDeck, soakRoundsPerDeck, dice)...)
+		}
+	}
+	for _, round := range plan.rounds {
+		plan.faults += int64(len(round))
+	}
+	plan.changes = changesPerFault * plan.faults
 	return plan
 }
 
@@ -51,127 +64,102 @@ func readSoakPlan(t *testing.T) soakPlan {
 type soak struct {
 	*soakSite
 	soakPlan
-	t       *testing.T
-	dice    *rand.Rand
-	started time.Time
+	t *testing.T
 
 	// struck counts faults, and written the ledgers' committed changes.
 	struck, written atomic.Int64
-	// open holds the faults that are yet to be healed.
-	open []soakOutage
-	// chores are the faults that run in the background until they have succeeded.
-	chores sync.WaitGroup
+	history         soakHistory
+	// targets has a lock for each thing that faults strike. It suffers one at a time, which keeps the cluster's quorum.
+	targets map[string]*sync.Mutex
+	// writing has a lock for each source, whose writers share it. Whoever takes it alone pauses them.
+	writing map[string]*sync.RWMutex
+	markers []*soakMarker
+	// crawlsPaused keeps the crawler idle for the rest of the round.
+	crawlsPaused atomic.Bool
+	// together says, for each pair in soakPairs that has an answer in force, whether that answer joins it.
+	together map[int]bool
+	// upgraded is the second installation that was upgraded in this round, if there is one.
+	upgraded *agency
 }
 
 func TestSoak(t *testing.T) {
 	t.Parallel()
-	s := &soak{soakPlan: readSoakPlan(t), t: t, started: time.Now()}
-	s.dice = rand.New(rand.NewPCG(s.seed, 0))
-	s.logf("TAILRACE_SOAK_SEED=%d: %d faults over at least %d changes", s.seed, s.faults(), s.changes)
+	s := &soak{soakPlan: readSoakPlan(t), t: t, targets: newSoakTargets(), writing: map[string]*sync.RWMutex{}, together: map[int]bool{}}
+	s.logf("TAILRACE_SOAK_SEED=%d: %d faults over at least %d changes", s.seed, s.faults, s.changes)
+	t.Cleanup(s.report) // It runs last, so that it stands below the processes' logs.
 	s.soakSite = newSoakSite(t)
-	t.Cleanup(s.chores.Wait)
 
 	survivor, others := s.copies[0], s.copies[1:]
-	survivor.Start().Wait()
-	s.startWitnesses()
-	stopWriting := s.startWriters()
-	testkit.Eventually(t, "the writers are under way", func() bool { return s.written.Load() > 2000 })
-	survivor.Wait()
+	stopWriting := s.start()
 	before := s.usage()
-
 	for _, other := range others {
 		other.Start()
 	}
-	s.strikeAll()
+	for _, round := range s.rounds {
+		s.play(round)
+	}
 	testkit.Eventually(t, "enough has been written", func() bool { return s.written.Load() >= s.changes })
 	stopWriting()
 	for _, other := range others {
 		other.Stop()
 	}
-	s.catchUp()
-
-	s.judge()
+	s.catchUpAndJudge()
+	s.judgeTheRun()
 	s.judgeGrowth(before)
 	survivor.Stop()
 }
 
-func (s *soak) faults() int64 { return int64(s.decks * len(soakFaults)) }
+// start runs the first copy alone until it has caught up with the traffic. If there is an old binary, that
+// does the first load, and is then replaced while the sources are being written.
+func (s *soak) start() (stopWriting func()) {
+	first := s.copies[0]
+	first.Program = s.oldBinary
+	first.Start().Wait()
+	s.watchAnalytics(s.analytics)
+	s.bookPairs()
+	s.startWitnesses()
+	stopWriting = s.startWriters()
+	testkit.Eventually(s.t, "the writers are under way", func() bool { return s.written.Load() > 2000 })
+	if s.oldBinary != "" {
+		first.Stop()
+		first.Program = ""
+		first.Start()
+	}
+	first.Wait()
+	return stopWriting
+}
 
 func (s *soak) logf(format string, args ...any) {
 	s.t.Helper()
 	s.t.Logf("%s %s", time.Now().Format(time.TimeOnly), fmt.Sprintf(format, args...))
 }
 
-func (s *soak) strikeAll() {
-	for range s.decks {
-		for _, i := range s.dice.Perm(len(soakFaults)) {
-			s.strike(soakFaults[i])
-			if s.struck.Add(1)%soakRound == 0 {
-				s.healWhile(func(soakOutage) bool { return true })
-				s.chores.Wait()
-				s.catchUp()
-			}
-		}
+// play lets a round's faults strike while an operator keeps calling `tailrace wait`, and then judges the result.
+func (s *soak) play(round []*soakStrike) {
+	s.history.beginRound()
+	if first := round[0]; first.prepare != nil {
+		first.soak = s
+		first.prepare(first)
 	}
-}
-
-// catchUp requires that tailrace recovers by itself, and ends the run at the first thing wrong.
-func (s *soak) catchUp() {
-	healed := time.Now()
-	if result := s.copies[0].Try("wait", "--timeout", testkit.Patience.String()); result.Code != 0 {
-		s.t.Fatalf("%s%s", result.Stderr, s.copies[0].Try("status").Stdout)
+	began := time.Now()
+	ctx, dismiss := context.WithCancel(s.t.Context())
+	var operator, faults sync.WaitGroup
+	operator.Go(func() { s.keepWaiting(ctx) })
+	for _, strike := range round {
+		strike.soak = s
+		time.Sleep(strike.between(100*time.Millisecond, 1100*time.Millisecond))
+		faults.Go(strike.run)
 	}
-	s.logf("caught up in %s, after %d faults and %d changes", time.Since(healed).Round(time.Millisecond), s.struck.Load(), s.written.Load())
-	for _, w := range s.witnesses {
-		require.Empty(s.t, w.problems(), w.stream)
-	}
+	faults.Wait()
+	dismiss()
+	operator.Wait()
 	require.False(s.t, s.t.Failed())
-	require.Less(s.t, time.Since(s.started), s.limit, "the run is out of time")
-}
 
-// judge compares the results with the sources, once nothing is being written.
-func (s *soak) judge() {
-	var changes int64
-	for i, w := range s.witnesses {
-		audit := w.finish(s.t)
-		assert.Empty(s.t, audit.compare(s.ledgers[i].Rows("SELECT id, version FROM ledger")), w.stream)
-		changes += audit.changes
-	}
-	assert.GreaterOrEqual(s.t, changes, s.changes)
-
-	sales, crawls := s.readSales(), s.readCrawls()
-	assert.Empty(s.t, sales.problems(), "analytics")
-	assert.Positive(s.t, s.analytics.Int("SELECT count(*) FROM customer_aliases"), "customers must have been merged")
-	assert.Zero(s.t, s.store.Int("SELECT count(*) FROM identity_owed"), "work still pending")
-	records := 0
-	for i, kind := range crawls {
-		assert.Empty(s.t, kind.problems(), crawlKinds[i].records)
-		assert.NotEmpty(s.t, kind.success, "some of %s must have been verified", crawlKinds[i].records)
-		records += len(kind.success) + len(kind.crawling)
-	}
-
-	var logs strings.Builder
-	for _, app := range s.copies {
-		logs.WriteString(app.Log())
-	}
-	assert.True(s.t, strings.Contains(logs.String(), "the stream is full"), "a full stream must be reported")
-	for _, text := range []string{"panic", soakEditedMail, s.postgres.Password, s.mysql.Password} {
-		assert.False(s.t, strings.Contains(logs.String(), text), "the logs hold %q", text)
-	}
-	s.logf("checked %d ledger changes, %d sold orders of %d customers and %d crawl records, after %d faults",
-		changes, len(sales.sold), len(sales.customers), records, s.struck.Load())
-}
-
-// judgeGrowth gives the survivor time to collect its garbage, and the servers to notice who has gone.
-func (s *soak) judgeGrowth(before soakUsage) {
-	after := s.usage()
-	for deadline := time.Now().Add(testkit.Patience + 10*time.Second); len(before.growth(after)) > 0 && time.Now().Before(deadline); {
-		time.Sleep(time.Second)
-		after = s.usage()
-	}
-	s.logf("usage before: %v", before)
-	s.logf("usage after:  %v", after)
-	assert.Empty(s.t, before.growth(after))
+	healed := time.Now()
+	s.catchUpAndJudge()
+	s.crawlsPaused.Store(false)
+	s.logf("%d faults and %d changes so far; this round struck for %s, and was found right %s later",
+		s.struck.Load(), s.written.Load(), healed.Sub(began).Round(time.Second), time.Since(healed).Round(time.Second))
 }
 
 // persist tries again through any outage, until try succeeds. It may be called from any goroutine.
@@ -188,4 +176,31 @@ func (s *soak) persist(what string, try func(context.Context) error) {
 	if s.t.Context().Err() == nil {
 		s.t.Errorf("could not %s: %v", what, err)
 	}
+}
+
+// exec runs each query until it succeeds. One that failed may have been committed, so it must be safe to repeat.
+func (s *soak) exec(db *testkit.DB, queries ...string) {
+	for _, query := range queries {
+		s.persist(fmt.Sprintf("run %.100q", query), func(ctx context.Context) error {
+			_, err := db.SQL.ExecContext(ctx, query)
+			return err
+		})
+	}
+}
+
+// command runs a command until it succeeds, as an operator would during an outage.
+func (s *soak) command(app *testkit.App, args ...string) {
+	s.persist(strings.Join(args, " "), func(ctx context.Context) error {
+		_, err := tryCommand(ctx, app, args...)
+		return err
+	})
+}
+
+// tryCommand returns a command's standard output, or an error that holds all its output.
+func tryCommand(ctx context.Context, app *testkit.App, args ...string) (string, error) {
+	output, err := app.Command(ctx, args...).Output()
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		err = fmt.Errorf("%w: %s%s", err, output, exit.Stderr)
+	}
+	return string(output), err
 }

@@ -3,7 +3,6 @@ package e2e
 import (
 	"context"
 	"errors"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -50,7 +49,7 @@ func (s *soak) startWitnesses() {
 			return err
 		})
 		watching.Go(func() { w.watch(s.t.Context(), consumer) })
-		s.witnesses = append(s.witnesses, w)
+		s.witnesses[source] = w
 	}
 }
 
@@ -90,7 +89,7 @@ func (w *soakWitness) follow(consumer jetstream.Consumer) {
 func (w *soakWitness) take(msg jetstream.Msg) {
 	w.reading.Lock()
 	defer w.reading.Unlock()
-	if strings.HasPrefix(msg.Subject(), "cdc.") {
+	if strings.HasPrefix(msg.Subject(), "cdc.") && strings.HasSuffix(msg.Subject(), ".ledger") {
 		w.with(func(a *ledgerAudit) { a.add(string(msg.Data())) })
 	}
 	w.read.Add(1)
@@ -129,17 +128,18 @@ func (w *soakWitness) with(do func(*ledgerAudit)) {
 	do(w.audit)
 }
 
-func (w *soakWitness) problems() (found soakProblems) {
-	w.with(func(a *ledgerAudit) { found = slices.Clone(a.found) })
+// compare reads to the stream's end, and holds what it has read against the ledger's ids and versions.
+func (w *soakWitness) compare(t *testing.T, table [][]string) (found soakProblems) {
+	testkit.Eventually(t, "the witness has read "+w.stream, func() bool {
+		state, err := w.state(t.Context())
+		w.with(func(a *ledgerAudit) { found = a.found })
+		return err == nil && w.read.Load() >= state.LastSeq || len(found) > 0
+	})
+	w.with(func(a *ledgerAudit) { found = a.compare(table) })
 	return found
 }
 
-// finish reads to the stream's end, and hands the audit over.
-func (w *soakWitness) finish(t *testing.T) (audit *ledgerAudit) {
-	testkit.Eventually(t, "the witness has read "+w.stream, func() bool {
-		state, err := w.state(t.Context())
-		return err == nil && w.read.Load() >= state.LastSeq || len(w.problems()) > 0
-	})
-	w.with(func(a *ledgerAudit) { audit, w.audit = a, newLedgerAudit() })
-	return audit
+// allowResync lets a ledger be emptied and read afresh in this round. Otherwise a resync counts as a loss of changes.
+func (s *soak) allowResync(source string) {
+	s.witnesses[source].with(func(a *ledgerAudit) { a.mayResync = true })
 }

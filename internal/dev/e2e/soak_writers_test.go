@@ -12,6 +12,7 @@ import (
 
 	"github.com/tailrace/tailrace/internal/dev/synth"
 	"github.com/tailrace/tailrace/internal/dev/testkit"
+	"github.com/tailrace/tailrace/internal/lib/clock"
 )
 
 // The writers ignore errors: during an outage nobody can tell whether a commit took place, so
@@ -24,31 +25,49 @@ const soakEditedMail = "@edited.example"
 func (s *soak) startWriters() (stop func()) {
 	ctx, cancel := context.WithCancel(s.t.Context())
 	var writers sync.WaitGroup
-	start := func(write func(*rand.Rand) (pause time.Duration)) {
-		dice := rand.New(rand.NewPCG(s.dice.Uint64(), 0))
+	for _, source := range soakSources {
+		s.writing[source] = &sync.RWMutex{}
+	}
+	seeds := rand.New(rand.NewPCG(s.seed, 1))
+	start := func(source string, write func(*rand.Rand) (pause time.Duration)) {
+		dice := rand.New(rand.NewPCG(seeds.Uint64(), 0))
 		writers.Go(func() {
-			for ctx.Err() == nil {
-				time.Sleep(write(dice))
+			for pause := time.Duration(0); clock.Sleep(ctx, pause) == nil; {
+				s.writing[source].RLock()
+				if pause = time.Second; source != "console" || !s.crawlsPaused.Load() {
+					pause = write(dice)
+				}
+				s.writing[source].RUnlock()
 			}
 		})
 	}
-	for _, l := range s.ledgers {
+	for _, source := range soakLedgers {
+		l := s.ledgers[source]
 		l.Exec("INSERT INTO ledger (id, version) VALUES (0, 0)")
-		for range 2 { // so that transactions interleave in the log
-			start(func(dice *rand.Rand) time.Duration { return s.writeLedger(l, dice) })
+		for writer := range 2 { // so that transactions interleave in the log
+			start(source, func(dice *rand.Rand) time.Duration { return s.writeLedger(l, writer, dice) })
 		}
 	}
 	next, release := iter.Pull(synth.Orders(synth.Options{Seed: s.seed, Noise: 2}))
-	start((&soakSeller{ctx: s.t.Context(), db: s.rainbow, next: next}).write)
-	start((&soakCrawler{ctx: s.t.Context(), crawlSite: s.crawlSite, queued: map[string][]int{}}).write)
+	start("rainbow", (&soakSeller{ctx: s.t.Context(), db: s.rainbow, next: next}).write)
+	start("console", (&soakCrawler{ctx: s.t.Context(), crawlSite: s.crawlSite, queued: map[string][]int{}}).write)
+	s.markers = s.newMarkers()
+	for _, marker := range s.markers {
+		start(marker.source, func(*rand.Rand) time.Duration { return marker.writeNext(s.t.Context()) })
+	}
 
 	stop = func() { cancel(); writers.Wait(); release() }
 	s.t.Cleanup(stop)
 	return stop
 }
 
-// writeLedger changes a window of recent rows, and paces itself to spread the plan's changes over its faults.
-func (s *soak) writeLedger(l *ledger, dice *rand.Rand) time.Duration {
+// soakAccountsTable has five accounts for each of a ledger's two writers. Their balances always add up to zero.
+const soakAccountsTable = `CREATE TABLE accounts (id int PRIMARY KEY, balance bigint NOT NULL);
+	INSERT INTO accounts VALUES (0, 0), (1, 0), (2, 0), (3, 0), (4, 0), (5, 0), (6, 0), (7, 0), (8, 0), (9, 0)`
+
+// writeLedger changes a window of recent rows, between the two halves of a transfer.
+// It paces itself to spread the plan's changes over its faults.
+func (s *soak) writeLedger(l *ledger, writer int, dice *rand.Rand) time.Duration {
 	const window = 3000
 	newest := l.nextID.Load()
 	id := max(newest-dice.Int64N(window), 1)
@@ -67,10 +86,14 @@ func (s *soak) writeLedger(l *ledger, dice *rand.Rand) time.Duration {
 	default:
 		statement = fmt.Sprintf("UPDATE ledger SET version = version + 1 WHERE id BETWEEN %d AND %d", id, id+dice.Int64N(120))
 	}
-	if s.commit(s.t.Context(), l, statement) == nil && s.written.Load() < s.changes*(s.struck.Load()+1)/s.faults() {
+	amount := 1 + dice.IntN(1000)
+	book := func(amount int) string {
+		return fmt.Sprintf("UPDATE accounts SET balance = balance + %d WHERE id = %d", amount, 5*writer+dice.IntN(5))
+	}
+	if s.commit(s.t.Context(), l, book(-amount), statement, book(amount)) == nil && s.written.Load() < s.changes*(s.struck.Load()+4)/s.faults {
 		return 30 * time.Millisecond
 	}
-	return 250 * time.Millisecond
+	return 300 * time.Millisecond
 }
 
 // commit also counts the transaction in row 0, whose versions thereby give the order of all commits.
@@ -95,6 +118,9 @@ func (s *soak) commit(ctx context.Context, l *ledger, statements ...string) erro
 	return err
 }
 
+// soakOrders is how many of the latest orders Rainbow keeps, so that a reload costs the same in a run of any length.
+const soakOrders = 600
+
 // soakSeller takes orders, and then sells, cancels, edits and deletes them.
 type soakSeller struct {
 	ctx           context.Context
@@ -106,7 +132,7 @@ type soakSeller struct {
 func (w *soakSeller) write(dice *rand.Rand) time.Duration {
 	// Mostly a recent one, which may still be on its way through the stages.
 	pick := func(latest int64) int64 {
-		return latest - dice.Int64N(1+min(latest, []int64{10, 10, latest}[dice.IntN(3)]))
+		return latest - dice.Int64N(1+min(latest, []int64{10, 10, soakOrders}[dice.IntN(3)]))
 	}
 	order, person := pick(w.order), pick(w.person)
 	var statement string
@@ -131,26 +157,15 @@ func (w *soakSeller) write(dice *rand.Rand) time.Duration {
 		statement = fmt.Sprintf("DELETE FROM orders WHERE id = %d", order)
 	}
 	_, _ = w.db.SQL.ExecContext(w.ctx, statement)
-	return 40 * time.Millisecond
+	return 80 * time.Millisecond
 }
 
 func (w *soakSeller) place(status string) string {
 	order, _ := w.next()
-	var rows []string
-	for _, p := range order.Persons {
-		row := fmt.Sprintf("%d, %d", p.ID, order.ID)
-		for _, text := range []string{p.Role, p.FirstName, p.LastName, p.Gender, p.BirthDate, p.Email, p.Phone, p.Street, p.PostalCode, p.City, p.LDE} {
-			if text == "" {
-				row += ", NULL"
-			} else {
-				row += ", '" + strings.ReplaceAll(text, "'", "''") + "'"
-			}
-		}
-		rows, w.person = append(rows, "("+row+")"), p.ID
-	}
-	w.order = order.ID
-	return fmt.Sprintf("INSERT INTO orders (id, status, amount, ordered_at) VALUES (%d, '%s', 4999, '%s'); INSERT INTO order_persons VALUES %s",
-		order.ID, status, order.OrderedAt.Format(time.RFC3339), strings.Join(rows, ","))
+	w.order, w.person = order.ID, order.Persons[len(order.Persons)-1].ID
+	return fmt.Sprintf(`INSERT INTO orders (id, status, amount, ordered_at) VALUES (%d, '%s', 4999, '%s');
+		INSERT INTO order_persons VALUES %s; DELETE FROM orders WHERE id BETWEEN 1 AND %d`,
+		order.ID, status, order.OrderedAt.Format(time.RFC3339), strings.Join(personRows(order), ","), order.ID-soakOrders)
 }
 
 // soakCrawler queues records and crawls them. No crawl is dated after the clock, so a row that verifies a
@@ -189,7 +204,7 @@ func (w *soakCrawler) write(dice *rand.Rand) time.Duration {
 	case kind.temporary && dice.IntN(10) == 0:
 		w.exec(w.analyzer, "TRUNCATE %s", kind.rows)
 	}
-	return 30 * time.Millisecond
+	return 60 * time.Millisecond
 }
 
 func soakTime(clock int) string { return fmt.Sprintf("'2026-01-01' + INTERVAL %d SECOND", clock) }

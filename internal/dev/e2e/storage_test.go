@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"testing"
@@ -27,15 +28,24 @@ func TestStorageOfTheServerRunsOutAndIsFreed(t *testing.T) {
 	require.Contains(t, stream.CachedInfo().Config.Metadata, "tailrace.shortage")
 }
 
+const neighbourStream = "neighbour"
+
+// fillAsNeighbour publishes to another application's stream until that fails, and returns the error.
+func fillAsNeighbour(ctx context.Context, js jetstream.JetStream, replicas int) error {
+	_, err := js.CreateStream(ctx, jetstream.StreamConfig{Name: neighbourStream, Replicas: replicas})
+	for err == nil {
+		_, err = js.Publish(ctx, neighbourStream, make([]byte, 500_000))
+	}
+	return err
+}
+
 // runOutOfStorage has a neighbour fill NATS, kills and restarts tailrace meanwhile, and requires that nothing is lost.
 func runOutOfStorage(t *testing.T, natsURL string) {
 	l, js := newLedger(t, devdb.Postgres), testkit.JetStream(t, natsURL)
 	app := l.start("max_bytes: 8MiB, url: " + natsURL)
-	neighbour, err := js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "neighbour"})
+	_ = fillAsNeighbour(t.Context(), js, 1)
+	neighbour, err := js.Stream(t.Context(), neighbourStream)
 	require.NoError(t, err)
-	for err == nil {
-		_, err = js.Publish(t.Context(), "neighbour", make([]byte, 500_000))
-	}
 	for range 40 {
 		l.insert(1, 20_000)
 		l.insert(1, 5)

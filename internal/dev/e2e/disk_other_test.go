@@ -1,0 +1,7 @@
+//go:build !linux
+
+package e2e
+
+import "errors"
+
+func limitFileSize(int, uint64) error { return errors.ErrUnsupported }
