@@ -6,6 +6,7 @@ package config
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"maps"
@@ -37,6 +38,9 @@ type Config struct {
 	Alerts   Alerts             `yaml:"alerts"`
 	// Users may sign in to the dashboard without knowing Secret.
 	Users Users `yaml:"users"`
+
+	// Digest is the same for two files with the same text.
+	Digest [sha256.Size]byte `yaml:"-"`
 }
 
 // HTTP configures the dashboard, metrics and health listener.
@@ -110,6 +114,21 @@ func (c *Config) Source(name string) (*Source, error) {
 		return nil, fmt.Errorf("there is no source %q; the config has %v", name, c.SourceNames())
 	}
 	return source, nil
+}
+
+// NeedsRestart names a key whose change a running process cannot follow, or returns "".
+func (c *Config) NeedsRestart(next *Config) string {
+	switch {
+	case c.DataDir != next.DataDir:
+		return "data_dir"
+	case c.Secret != next.Secret:
+		return "secret"
+	case c.HTTP.Listen != next.HTTP.Listen:
+		return "http.listen"
+	case c.NATS != next.NATS:
+		return "nats"
+	}
+	return ""
 }
 
 func (c *Config) complete() error {

@@ -3,6 +3,7 @@ package config
 import (
 	"bytes"
 	"cmp"
+	"crypto/sha256"
 	_ "embed"
 	"errors"
 	"fmt"
@@ -39,6 +40,7 @@ func Load(path string) (*Config, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
+	c.Digest = sha256.Sum256(text)
 	for _, file := range []*string{&c.DataDir, &c.NATS.Credentials, &c.NATS.TLS.CA, &c.NATS.TLS.Cert, &c.NATS.TLS.Key} {
 		if strings.HasPrefix(*file, "~") {
 			return nil, fmt.Errorf("%s: only a shell expands the ~ in %s; write ${HOME}", path, *file)

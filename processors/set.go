@@ -7,6 +7,9 @@ import (
 	"strings"
 )
 
+// CapturePart is the name by which `run --only` selects the capture of every source.
+const CapturePart = "capture"
+
 // Set is all the processors of one config.
 type Set struct {
 	All   []*Processor
@@ -22,6 +25,14 @@ func Open(ctx context.Context, kinds []Kind, env Env) (Set, error) {
 			set.Close()
 			return Set{}, err
 		}
+	}
+	taken := map[string]bool{CapturePart: true}
+	for _, consumer := range set.Consumers() {
+		if taken[consumer.Name] {
+			set.Close()
+			return Set{}, fmt.Errorf("sinks.%s: tailrace has a part of that name already; give the sink another", consumer.Name)
+		}
+		taken[consumer.Name] = true
 	}
 	return set, nil
 }

@@ -83,7 +83,8 @@ func KeyLetter(consumer, key string, cause error) DeadLetter {
 	return letter
 }
 
-func eventLetter(consumer, source string, event cdc.Event, cause error) DeadLetter {
+// EventLetter is the dead letter of an event.
+func EventLetter(consumer, source string, event cdc.Event, cause error) DeadLetter {
 	letter := newLetter(consumer, fmt.Sprint(source, event.Seq, event.Position), cause)
 	letter.Source, letter.Table, letter.Seq = source, event.Table, event.Seq
 	if len(event.Raw) < maxLetterEvent && json.Valid(event.Raw) {

@@ -28,6 +28,8 @@ type Follower struct {
 	// Describe asks for each event's Description, and for a cdc.Describe event whenever a table's description changes.
 	// History.Descriptions gives those that are in force at From.
 	Describe bool
+	// Resyncs asks for resync truncates too. Other followers go by SnapshotBegin and SnapshotEnd.
+	Resyncs bool
 	// Apply handles the events between two cursors; there may be none. Its effects are complete when it
 	// returns. It stores `to` with them if the stored cursor is `from`, and otherwise returns ErrCursorMoved.
 	// It must not keep the slice.
@@ -219,7 +221,7 @@ func (f *following) handle(ctx context.Context, batch []entry) error {
 
 // apply moves the cursor over entries, with or without their events.
 func (f *following) apply(ctx context.Context, entries []entry, withEvents bool) error {
-	events, to := collectEvents(f.events[:0], entries, f.cursor, f.repeats)
+	events, to := collectEvents(f.events[:0], entries, f.cursor, f.repeats, f.Resyncs)
 	f.events = events
 	defer clear(events)
 	if !withEvents {
@@ -237,7 +239,7 @@ func (f *following) apply(ctx context.Context, entries []entry, withEvents bool)
 }
 
 // collectEvents appends the events that a follower is to see, and returns its cursor after them.
-func collectEvents(events []cdc.Event, entries []entry, cursor stream.Cursor, repeats uint64) ([]cdc.Event, stream.Cursor) {
+func collectEvents(events []cdc.Event, entries []entry, cursor stream.Cursor, repeats uint64, resyncs bool) ([]cdc.Event, stream.Cursor) {
 	for i := range entries {
 		e := &entries[i]
 		switch logged := cdc.FromLog(e.event.Position); {
@@ -245,7 +247,7 @@ func collectEvents(events []cdc.Event, entries []entry, cursor stream.Cursor, re
 			events = append(events, e.notices...)
 		case e.event.Raw == nil && e.err == nil:
 			continue // a fragment: the cursor stays before it, so that retention keeps it until its event is read
-		case e.err != nil, e.event.Resync, logged && e.seq <= repeats:
+		case e.err != nil, e.event.Resync && !resyncs, logged && e.seq <= repeats:
 		default:
 			events = append(events, e.event)
 			if logged {
@@ -268,7 +270,7 @@ func (f *following) deadLetter(ctx context.Context, e entry, cause error) error 
 		}
 		return err
 	}
-	if err := DeadLettersOf(f.stream.Bus).Add(ctx, eventLetter(f.Name, f.stream.Source, e.event, cause)); err != nil {
+	if err := DeadLettersOf(f.stream.Bus).Add(ctx, EventLetter(f.Name, f.stream.Source, e.event, cause)); err != nil {
 		return err
 	}
 	return f.apply(ctx, []entry{e}, false)

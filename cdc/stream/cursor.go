@@ -55,8 +55,9 @@ func (c Cursors) Followers(ctx context.Context) (names []string, err error) {
 
 // Forget stops keeping history for a follower that is no longer run.
 func (c Cursors) Forget(ctx context.Context, follower string) error {
-	state := c.stream.Bus.state
-	return errors.Join(state.Delete(ctx, c.memoKey(follower)), state.Delete(ctx, c.key(follower)))
+	state, resends := c.stream.Bus.state, c.stream.Resends(follower)
+	requests, err := resends.List(ctx)
+	return errors.Join(err, resends.Remove(ctx, requests), state.Delete(ctx, c.memoKey(follower)), state.Delete(ctx, c.key(follower)))
 }
 
 func (c Cursors) all(ctx context.Context) ([]savedCursor, error) {

@@ -61,6 +61,30 @@ func (p *Part) Lead(ctx context.Context, work func(context.Context) error) error
 	}
 }
 
+// Leads reports whether the lease is surely still this process's. Work whose writes
+// cannot be made conditional, such as a webhook's requests, asks just before each one.
+func (p *Part) Leads() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return time.Now().Before(p.leaseEnds)
+}
+
+// writeLease creates the lease, with revision zero, or renews it.
+func (p *Part) writeLease(ctx context.Context, revision uint64) (next uint64, err error) {
+	ends := time.Now().Add(leaseTTL)
+	if revision == 0 {
+		next, err = p.parts.leases.Create(ctx, p.name, p.encodeReport())
+	} else {
+		next, err = p.parts.leases.Update(ctx, p.name, p.encodeReport(), revision)
+	}
+	if err == nil {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.leaseEnds = ends
+	}
+	return next, err
+}
+
 // Share runs work without a lease, so that any number of copies can run it at once,
 // and again after each error, until ctx ends.
 func (p *Part) Share(ctx context.Context, work func(context.Context) error) error {
@@ -97,15 +121,12 @@ func (p *Part) withdraw(ctx context.Context, key string, conditions ...jetstream
 func (p *Part) acquire(ctx context.Context) (revision uint64, err error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*leaseRenewal)
 	defer cancel()
-	leases := p.parts.leases
-	lease, revision, err := Load[Report](ctx, leases, p.name)
+	lease, revision, err := Load[Report](ctx, p.parts.leases, p.name)
 	switch {
 	case err != nil:
 		return 0, err
-	case revision == 0:
-		return leases.Create(ctx, p.name, p.encodeReport())
-	case lease.Holder == p.parts.holder:
-		return leases.Update(ctx, p.name, p.encodeReport(), revision)
+	case revision == 0 || lease.Holder == p.parts.holder:
+		return p.writeLease(ctx, revision)
 	}
 	return 0, errLeaseTaken
 }
@@ -139,7 +160,7 @@ func (p *Part) hold(ctx context.Context, revision uint64, work func(context.Cont
 func (p *Part) renew(ctx context.Context, revision uint64) (uint64, error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaseRenewal)
 	defer cancel()
-	next, err := p.parts.leases.Update(ctx, p.name, p.encodeReport(), revision)
+	next, err := p.writeLease(ctx, revision)
 	if IsConflict(err) {
 		return p.acquire(ctx) // an earlier renewal may have been stored without our hearing of it
 	}

@@ -39,6 +39,8 @@ type Part struct {
 	findings map[string][]cdc.Finding
 	handled  uint64
 	meter    meter
+	// leaseEnds is when the lease runs out unless it is renewed.
+	leaseEnds time.Time
 }
 
 // WholePart is the task of a fault that concerns all of a part's work.
@@ -65,8 +67,9 @@ func (p *Part) Count(handled int) {
 	}
 }
 
-// AwaitEarlierPart records that the part's work waits, by design, for another part that is making progress. So it is not stalled.
-func (p *Part) AwaitEarlierPart() {
+// ShowProgress records that the part is not stalled, although it has nothing to count yet: it is
+// in the middle of a long batch, or waits by design for another part that is making progress.
+func (p *Part) ShowProgress() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.report.Progressed = time.Now()

@@ -26,8 +26,9 @@ type Parts struct {
 	holder string
 	alert  func(subject, message string)
 
-	mu    sync.Mutex
-	local map[string]*Part
+	mu     sync.Mutex
+	local  map[string]*Part
+	tables map[string]string
 }
 
 func newParts(leases jetstream.KeyValue, restoreBuckets func(context.Context)) *Parts {
@@ -46,11 +47,20 @@ func (p *Parts) Part(name string) *Part {
 	if p.local[name] == nil {
 		p.local[name] = &Part{
 			name: name, parts: p, changed: make(chan struct{}, 1),
-			report: Report{Part: name, Holder: p.holder},
+			report: Report{Part: name, Holder: p.holder, Tables: p.tables[name]},
 			faults: map[string]error{}, findings: map[string][]cdc.Finding{},
 		}
 	}
 	return p.local[name]
+}
+
+// Reset forgets this process's parts, with their faults and findings. They must all have stopped.
+// tables holds, by part, the Report.Tables of those that start next.
+func (p *Parts) Reset(tables map[string]string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	clear(p.local)
+	p.tables = tables
 }
 
 // OnAlert names the function that Alert calls. It must not block. Call OnAlert before starting any part.

@@ -43,6 +43,8 @@ type Report struct {
 	State  State     `json:"state"`
 	Since  time.Time `json:"since"`
 	Error  string    `json:"error,omitempty"`
+	// Tables, for capture or a sink, is a digest of the tables that its config lists.
+	Tables string `json:"tables,omitempty"`
 	// Gap is set in the state Stopped.
 	Gap *cdc.GapError `json:"gap,omitempty"`
 	// Findings are problems that the part works around, such as one table that cannot be captured.

@@ -31,8 +31,10 @@ type app struct {
 	// owner is set once NATS is connected.
 	owner *ownership.Installation
 	// bus is nil until the command has connected.
-	bus     *stream.Bus
-	closers []func()
+	bus *stream.Bus
+	// closers end what was built from the config. disconnect ends the connection to NATS, which outlives a reload.
+	closers    []func()
+	disconnect func()
 }
 
 // action returns a command's RunE, which loads the config first and closes everything afterwards.
@@ -85,7 +87,7 @@ func (a *app) connect(ctx context.Context, role broker.Role) (*stream.Bus, error
 	if err != nil {
 		return nil, err
 	}
-	a.bus, a.closers = b.Bus, append(a.closers, b.Close)
+	a.bus, a.disconnect = b.Bus, b.Close
 	a.owner = ownership.New(a.config, a.sources, a.processors, b.Bus)
 	return b.Bus, nil
 }
@@ -147,7 +149,17 @@ func (a *app) unverifiedKit(ctx context.Context) (repair.Kit, error) {
 	return repair.Kit{Config: a.config, Bus: bus, Processors: a.processors}, err
 }
 
+// replaceBy closes what was built from the config, and goes on with another's on the same connection to NATS.
+func (a *app) replaceBy(next *app) {
+	next.disconnect, a.disconnect = a.disconnect, nil
+	a.close()
+	*a = *next
+}
+
 func (a *app) close() {
+	if a.disconnect != nil {
+		a.disconnect()
+	}
 	for _, closer := range slices.Backward(a.closers) {
 		closer()
 	}

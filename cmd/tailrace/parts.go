@@ -13,20 +13,21 @@ import (
 	"github.com/tailrace/tailrace/processors"
 )
 
-// capturePart is the name by which --only selects the capture of every source.
-const capturePart = "capture"
-
 // selection holds the names given to --only. An empty one selects every part.
 type selection []string
 
 func (s selection) has(part string) bool { return len(s) == 0 || slices.Contains(s, part) }
 
-func (s selection) check(set processors.Set) error {
-	known := append([]string{capturePart}, set.Names()...)
-	for _, name := range s {
+// checkSelection refuses a selection that names an unknown part, or none that the config has.
+func (a *app) checkSelection(only selection) error {
+	known := append([]string{processors.CapturePart}, a.processors.Names()...)
+	for _, name := range only {
 		if !slices.Contains(known, name) {
 			return fmt.Errorf("--only names %q; the parts are %s", name, strings.Join(known, ", "))
 		}
+	}
+	if len(a.parts(only)) == 0 {
+		return fmt.Errorf("nothing to run: the config has no section for %s", strings.Join(only, ", "))
 	}
 	return nil
 }
@@ -34,7 +35,7 @@ func (s selection) check(set processors.Set) error {
 // parts returns a function for each selected part, which runs it until its context ends.
 func (a *app) parts(only selection) (parts []func(context.Context, *stream.Bus) error) {
 	for name := range a.sources {
-		if only.has(capturePart) {
+		if only.has(processors.CapturePart) {
 			parts = append(parts, func(ctx context.Context, bus *stream.Bus) error {
 				return capture.Run(ctx, bus, a.config.Sources[name], a.owner.Guard(name))
 			})
@@ -55,7 +56,7 @@ type surveyor interface {
 
 // subjects lists the sources and processors to check for the selected parts. Only `run` passes a bus.
 func (a *app) subjects(bus *stream.Bus, only selection) (subjects []check.Subject) {
-	if only.has(capturePart) {
+	if only.has(processors.CapturePart) {
 		for _, name := range a.config.SourceNames() {
 			// A source that has been captured before waits for its fix, and is no reason to keep the others from running.
 			failsAlone := func(ctx context.Context) bool {

@@ -2,8 +2,10 @@ package main
 
 import (
 	"context"
-	"fmt"
+	"os"
+	"os/signal"
 	"strings"
+	"syscall"
 
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
@@ -13,6 +15,7 @@ import (
 	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/internal/ops/broker"
 	"github.com/tailrace/tailrace/internal/ops/check"
+	"github.com/tailrace/tailrace/internal/ops/monitor"
 	"github.com/tailrace/tailrace/processors"
 )
 
@@ -22,7 +25,8 @@ func runCommand(a *app) *cobra.Command {
 		Use:   "run",
 		Short: "Capture the sources and run the processors",
 		Long: `Runs everything that is configured until SIGINT or SIGTERM. Outages are retried without end.
-Further copies, which need nats.url, share the stages' work and stand by for the rest.`,
+Further copies, which need nats.url, share the stages' work and stand by for the rest.
+SIGHUP reloads the config; one with a mistake leaves the running one in force.`,
 		Args: cobra.NoArgs,
 		RunE: a.action(func(ctx context.Context, _ []string) error {
 			err := a.run(ctx, only)
@@ -33,23 +37,45 @@ Further copies, which need nats.url, share the stages' work and stand by for the
 			return err
 		}),
 	}
-	cmd.Flags().StringSliceVar(&only, "only", nil, "run just these parts: "+strings.Join(append([]string{capturePart}, processors.ConsumerNames(kinds)...), ","))
+	cmd.Flags().StringSliceVar(&only, "only", nil, "run just these parts: "+strings.Join(append([]string{processors.CapturePart}, processors.ConsumerNames(kinds)...), ",")+", or a sink's name")
 	return cmd
 }
 
 func (a *app) run(ctx context.Context, only selection) error {
-	if err := only.check(a.processors); err != nil {
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	if err := a.checkSelection(only); err != nil {
 		return err
 	}
-	parts := a.parts(only)
-	if len(parts) == 0 {
-		return fmt.Errorf("nothing to run: the config has no section for %s", strings.Join(only, ", "))
-	}
 	zerolog.Ctx(ctx).Info().Str("version", buildVersion()).Msg("starting")
-	watcher, err := a.serve(ctx)
+	socket, err := a.listen(ctx)
 	if err != nil {
 		return err
 	}
+	defer socket.Close()
+	watcher, err := a.serve(ctx, socket)
+	if err != nil {
+		return err
+	}
+	if err := a.start(ctx, only); err != nil {
+		return err
+	}
+	watcher.Attach(a.bus, nil)
+	for {
+		next, err := a.work(ctx, hangups, only)
+		if next == nil {
+			return err
+		}
+		a.replaceBy(next)
+		if _, err := a.serve(ctx, socket); err != nil {
+			return err
+		}
+		zerolog.Ctx(ctx).Info().Msg("reloaded the config")
+	}
+}
+
+// start connects, checks and claims all that the parts need.
+func (a *app) start(ctx context.Context, only selection) error {
 	bus, err := a.connect(ctx, broker.Host)
 	if err != nil {
 		return err
@@ -59,17 +85,21 @@ func (a *app) run(ctx context.Context, only selection) error {
 	}
 	waiting := func(err error) { zerolog.Ctx(ctx).Warn().Err(err).Msg("cannot start yet") }
 	provision := func() error { return a.provision(ctx, bus) }
-	if err := consume.Retry(ctx, func() error { return a.owner.Claim(ctx, provision) }, waiting); err != nil {
-		return err
-	}
-	watcher.Attach(bus, nil)
-	bus.Parts.OnAlert(a.alerts.Alert)
+	return consume.Retry(ctx, func() error { return a.owner.Claim(ctx, provision) }, waiting)
+}
 
+// work runs the parts until ctx ends, one of them fails, or a new config is ready to take over. Only then is next not nil.
+func (a *app) work(ctx context.Context, hangups <-chan os.Signal, only selection) (next *app, err error) {
+	a.bus.Parts.Reset(monitor.TableDigests(a.config))
+	a.bus.Parts.OnAlert(a.alerts.Alert)
+	ctx, stop := context.WithCancel(ctx)
 	group, ctx := errgroup.WithContext(ctx)
-	for _, part := range parts {
-		group.Go(func() error { return part(ctx, bus) })
+	for _, part := range a.parts(only) {
+		group.Go(func() error { return part(ctx, a.bus) })
 	}
-	return group.Wait()
+	next = a.awaitReload(ctx, hangups, only)
+	stop()
+	return next, group.Wait()
 }
 
 // provision creates the streams before any part starts, so that history is kept

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"net"
 	"os"
 	"sync"
 
@@ -17,10 +18,28 @@ import (
 	"github.com/tailrace/tailrace/processors/crawl"
 )
 
-// serve answers HTTP for the rest of the command. It comes before all else,
-// so that probes and the dashboard can say what `run` is waiting for.
-func (a *app) serve(ctx context.Context) (*monitor.Monitor, error) {
+// listen takes the dashboard's address. The socket outlives each config's server, so a reload refuses no connection.
+func (a *app) listen(ctx context.Context) (socket *os.File, err error) {
+	secret, err := broker.Secret(a.config)
+	if err != nil {
+		return nil, err
+	}
+	listener, err := web.Listen(a.config.HTTP)
+	if err != nil {
+		return nil, err
+	}
+	defer listener.Close()
+	a.announce(ctx, listener.Addr().String(), secret)
+	return listener.(*net.TCPListener).File()
+}
+
+// serve answers HTTP until the app is closed or replaced. It comes before all
+// else, so that probes and the dashboard can say what `run` is waiting for.
+func (a *app) serve(ctx context.Context, socket *os.File) (*monitor.Monitor, error) {
 	m := a.newMonitor()
+	if a.bus != nil {
+		m.Attach(a.bus, nil)
+	}
 	customers, err := a.customerStore()
 	if err != nil {
 		return nil, err
@@ -29,7 +48,7 @@ func (a *app) serve(ctx context.Context) (*monitor.Monitor, error) {
 	if err != nil {
 		return nil, err
 	}
-	listener, err := web.Listen(a.config.HTTP)
+	listener, err := net.FileListener(socket)
 	if err != nil {
 		return nil, err
 	}
@@ -51,7 +70,6 @@ func (a *app) serve(ctx context.Context) (*monitor.Monitor, error) {
 		}
 	})
 	a.closers = append(a.closers, serving.Wait, stop)
-	a.announce(ctx, listener.Addr().String(), secret)
 	return m, nil
 }
 

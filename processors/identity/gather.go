@@ -153,7 +153,7 @@ func (s PendingWork) toResend(ctx context.Context, bus *stream.Bus, stage Stage)
 		return nil, err
 	}
 	if expected {
-		bus.Parts.Part(stage.String()).AwaitEarlierPart()
+		bus.Parts.Part(stage.String()).ShowProgress()
 		return nil, nil
 	}
 	return s.unannounced(ctx, stage)

@@ -237,3 +237,8 @@ func (a *App) failOnDataRaces() {
 		a.t.Errorf("tailrace has a data race:\n%s", child.LogTail(path, 200))
 	}
 }
+
+// Reload sends `run` SIGHUP, and returns at once.
+func (a *App) Reload() {
+	require.NoError(a.t, syscall.Kill(a.PID(), syscall.SIGHUP))
+}

@@ -100,12 +100,8 @@ func (r Result) Text() string {
 // Preflight logs the subjects' warnings and returns their refusals. A server
 // that cannot be reached is no refusal, since each part retries by itself.
 func Preflight(ctx context.Context, subjects []Subject) error {
-	quick := make([]Subject, len(subjects))
-	for i, subject := range subjects {
-		quick[i] = Subject{Name: subject.Name, Check: subject.Check}
-	}
 	var refusals []error
-	for i, result := range All(ctx, quick) {
+	for i, result := range All(ctx, withoutSurveys(subjects)) {
 		for _, finding := range result.Findings {
 			if finding.Warning {
 				zerolog.Ctx(ctx).Warn().Str("in", result.Name).Str("fix", finding.Fix).Msg(finding.Problem)

@@ -26,8 +26,9 @@ type Monitor struct {
 	sources    map[string]capture.Source
 	processors processors.Set
 	// program is the first words of each command that the monitor suggests.
-	program string
-	link    atomic.Pointer[link]
+	program      string
+	tableDigests map[string]string
+	link         atomic.Pointer[link]
 
 	mu      sync.Mutex
 	cached  Status
@@ -43,7 +44,7 @@ type link struct {
 // New returns a monitor that has yet to be given NATS.
 // Suggested commands start with program, such as "tailrace -c /etc/tailrace.yaml".
 func New(c *config.Config, sources map[string]capture.Source, set processors.Set, program string) *Monitor {
-	m := &Monitor{config: c, sources: sources, processors: set, program: program}
+	m := &Monitor{config: c, sources: sources, processors: set, program: program, tableDigests: TableDigests(c)}
 	m.Attach(nil, errors.New("no connection has been made yet"))
 	return m
 }

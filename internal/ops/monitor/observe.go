@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/cdc/consume"
 	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/processors"
@@ -94,7 +95,19 @@ func (m *Monitor) observeNATS(ctx context.Context, o *observation) error {
 	for worker, facts := range o.queues {
 		ask(func() (err error) { *facts, err = consume.QueueOf(bus, worker).Inspect(ctx); return err })
 	}
+	sources := m.config.SourceNames()
+	removed := make([][]cdc.Finding, len(sources))
+	for i, source := range sources {
+		ask(func() (err error) { removed[i], err = m.removedFollowers(ctx, bus, source); return err })
+	}
 	err = group.Wait()
+	for i := range o.reports {
+		report := &o.reports[i]
+		report.Findings = append(report.Findings, m.staleTables(*report)...)
+		if at := slices.IndexFunc(sources, func(source string) bool { return report.Part == stream.CapturePart(source) }); at >= 0 {
+			report.Findings = append(report.Findings, removed[at]...)
+		}
+	}
 	slices.SortFunc(o.reports, func(a, b stream.Report) int { return cmp.Compare(a.Holder, b.Holder) })
 	return err
 }

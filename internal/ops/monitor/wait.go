@@ -59,7 +59,37 @@ func (m *Monitor) catchUp(ctx context.Context, bus *stream.Bus) error {
 	return nil
 }
 
+// awaitStream waits for a source's capture and followers. It counts only a round that began with all of them running as the
+// config says: a capture with an older config lacks tables, and a follower that is starting may yet ask for a snapshot.
 func (m *Monitor) awaitStream(ctx context.Context, bus *stream.Bus, source string) error {
+	parts := append(m.processors.Followers(source), stream.CapturePart(source))
+	allRunning, stale := m.inspectParts(ctx, bus, parts)
+	if stale != nil {
+		return stale
+	}
+	if err := m.awaitParts(ctx, bus, source); allRunning || err != nil {
+		return err
+	}
+	if _, stale := m.inspectParts(ctx, bus, parts); stale != nil || len(parts) == 1 {
+		return stale
+	}
+	return m.awaitParts(ctx, bus, source)
+}
+
+// inspectParts reports whether the parts are all running. The error names one that has other tables than the config.
+func (m *Monitor) inspectParts(ctx context.Context, bus *stream.Bus, parts []string) (allRunning bool, stale error) {
+	allRunning = true
+	for _, part := range parts {
+		report, _, _ := bus.Parts.Leader(ctx, part) // without an answer it counts as not running
+		if problem := cdc.Refusal(m.staleTables(report)); problem != nil {
+			return false, fmt.Errorf("%s: %w", part, problem)
+		}
+		allRunning = allRunning && report.State == stream.Running
+	}
+	return allRunning, nil
+}
+
+func (m *Monitor) awaitParts(ctx context.Context, bus *stream.Bus, source string) error {
 	progress := bus.Stream(source).Progress()
 	captured, err := progress.AwaitCapture(ctx)
 	if err != nil {

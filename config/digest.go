@@ -1,0 +1,25 @@
+package config
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"slices"
+)
+
+// TablesDigest changes when the source is given other tables or columns.
+func (s *Source) TablesDigest() string { return digestOf(s.Tables) }
+
+// TablesDigest changes when the sink is given other tables.
+func (s *Sink) TablesDigest() string { return digestOf(s.Tables) }
+
+// digestOf ignores the order within each list.
+func digestOf(lists ...[]Table) string {
+	var entries []string
+	for i, list := range lists {
+		for _, table := range list {
+			entries = append(entries, fmt.Sprintf("%d %q %q %q", i, table, table.Include, table.Exclude))
+		}
+	}
+	slices.Sort(entries)
+	return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Append(nil, entries)))
+}

@@ -1,0 +1,99 @@
+package webhook
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"github.com/tidwall/gjson"
+	"pgregory.net/rapid"
+
+	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/stream"
+)
+
+func TestRetryAfter(t *testing.T) {
+	now := time.Date(2026, 5, 1, 12, 0, 0, 0, time.UTC)
+	for header, want := range map[string]time.Duration{
+		"": 0, "soon": 0, "-5": 0, "120": 2 * time.Minute, "9999999": longestWait,
+		now.Add(time.Minute).Format(http.TimeFormat):  time.Minute,
+		now.Add(-time.Minute).Format(http.TimeFormat): 0,
+	} {
+		require.Equal(t, want, retryAfter(header, now), header)
+	}
+}
+
+func TestBodiesKeepTheirLimits(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		var events []cdc.Event
+		for _, length := range rapid.SliceOfN(rapid.IntRange(0, 200), 1, 30).Draw(t, "lengths") {
+			events = append(events, cdc.Event{Raw: []byte(`"` + strings.Repeat("x", length) + `"`)})
+		}
+		limit := size{events: rapid.IntRange(1, 20).Draw(t, "events"), bytes: rapid.IntRange(1, 2000).Draw(t, "bytes")}
+		body, count := limit.fill(events)
+		require.True(t, gjson.ValidBytes(body))
+		require.Len(t, gjson.GetBytes(body, "events").Array(), count)
+		require.True(t, count == 1 || count <= limit.events && len(body) <= limit.bytes)
+	})
+}
+
+func TestSizeFindsWhatTheEndpointCanTake(t *testing.T) {
+	for perEvent, want := range map[time.Duration]int{time.Microsecond: 1000, 100 * time.Millisecond: 100, 10 * time.Second: 1} {
+		s := newSize(1000, 30*time.Second)
+		for range 10 {
+			if took := time.Duration(s.events) * perEvent; took > s.timeout {
+				s = s.afterTimeouts(s.events)
+			} else {
+				s = s.afterDelivery(s.events, took)
+			}
+		}
+		require.Equal(t, want, s.events, perEvent)
+	}
+}
+
+// An endpoint that has missed some events, and is then sent what their scope includes, ends as if it had missed none.
+func TestResendingEndsOnTheNewestData(t *testing.T) {
+	apply := func(rows map[row]uint64, event cdc.Event) {
+		for r := range rows {
+			if r.table == event.Table && (event.Op == cdc.Truncate || r.key == event.Key) {
+				delete(rows, r)
+			}
+		}
+		if event.Op == cdc.Update {
+			rows[row{event.Table, event.Key}] = event.Seq
+		}
+	}
+	rapid.Check(t, func(t *rapid.T) {
+		var (
+			events    []cdc.Event
+			requests  []stream.Resend
+			want, got = map[row]uint64{}, map[row]uint64{}
+		)
+		for seq := range rapid.Uint64Range(1, 30).Draw(t, "events") {
+			event := cdc.Event{
+				Seq: seq + 1, Table: cdc.TableName{Name: rapid.SampledFrom([]string{"a", "b"}).Draw(t, "table")},
+				Op: rapid.SampledFrom([]cdc.Op{cdc.Update, cdc.Update, cdc.Update, cdc.Delete, cdc.Truncate}).Draw(t, "op"),
+			}
+			if event.Op != cdc.Truncate {
+				event.Key = cdc.Row(fmt.Sprint(rapid.IntRange(1, 3).Draw(t, "key")))
+			}
+			events = append(events, event)
+			apply(want, event)
+			if rapid.Bool().Draw(t, "refused") {
+				requests = append(requests, stream.Resend{From: event.Seq, Table: event.Table})
+			} else {
+				apply(got, event)
+			}
+		}
+		scope := newScope(requests)
+		for _, event := range events {
+			if scope.includes(&event) {
+				apply(got, event)
+			}
+		}
+		require.Equal(t, want, got)
+	})
+}
