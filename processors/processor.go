@@ -52,6 +52,9 @@ type Processor struct {
 	// Survey, if set, runs the checks that read rows, which may take long.
 	// Only `check` calls it, so no finding of it keeps `run` from starting.
 	Survey func(context.Context) (notes []string, findings []cdc.Finding, err error)
+	// Locks, if set, reports other sessions whose locks are in the consumers' way; pgdb.DB.Locks finds them.
+	// `check` calls it, and `status` does while a consumer is held up. It must not itself wait for a lock.
+	Locks func(context.Context) ([]cdc.Finding, error)
 	// Store is set if the processor has workers.
 	Store *Store
 	// Exclusive is set if a second installation must be kept out of a database that the processor writes.
@@ -123,5 +126,7 @@ type Backlog struct {
 // Total is a count that `status --json` shows as PROCESSOR.NAME, and Prometheus as tailrace_PROCESSOR_NAME.
 type Total struct {
 	Name, Help string
-	Value      int64
+	// Label is its caption on the dashboard, which gives a tile to each processor's totals.
+	Label string
+	Value int64
 }

@@ -101,6 +101,6 @@ func (a *attempt) inspectSource(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	a.part.UpdateCapture(func(r *stream.CaptureReport) { r.RetainedBytes = retained })
+	a.part.UpdateCapture(func(r *stream.CaptureReport) { r.RetainedBytes, r.Inspected = retained, time.Now() })
 	return a.suspendFromCatalog(unfit)
 }

@@ -63,6 +63,8 @@ type CaptureReport struct {
 	LagSeconds    float64            `json:"lag_seconds,omitempty"`
 	RetainedBytes int64              `json:"retained_bytes,omitempty"`
 	Snapshots     []SnapshotProgress `json:"snapshots,omitempty"`
+	// Inspected is when the source last answered the query that capture sends it every few seconds.
+	Inspected time.Time `json:"inspected,omitzero"`
 }
 
 // SnapshotProgress is an unfinished snapshot. Estimate is the server's guess at the table's rows.

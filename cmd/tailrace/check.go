@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -29,6 +30,7 @@ func checkCommand(a *app) *cobra.Command {
 			if a.bus != nil && !results[0].Failed() {
 				a.addGaps(ctx, results[1:])
 			}
+			a.addLocks(ctx, results)
 			err := printAs(asJSON, results, func(results []check.Result) {
 				for _, result := range results {
 					fmt.Print(result.Text())
@@ -68,6 +70,18 @@ func (a *app) addGaps(ctx context.Context, results []check.Result) {
 		findings, err := capture.CheckGap(ctx, a.bus.Stream(name), a.config.Sources[name], a.sources[name])
 		if results[i].Findings = append(results[i].Findings, findings...); err != nil {
 			results[i].Error = err.Error()
+		}
+	}
+}
+
+// addLocks names the sessions whose locks hold up a processor. That may be the very reason why its own check could not finish.
+func (a *app) addLocks(ctx context.Context, results []check.Result) {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	for _, processor := range a.processors.All {
+		if i := slices.IndexFunc(results, func(r check.Result) bool { return r.Name == processor.Name }); i >= 0 && processor.Locks != nil {
+			findings, _ := processor.Locks(ctx) // its own check has reported a database that is down
+			results[i].Findings = append(findings, results[i].Findings...)
 		}
 	}
 }

@@ -80,6 +80,7 @@ func (a *app) start(ctx context.Context, only selection) error {
 	if err != nil {
 		return err
 	}
+	watcher.AttachStarting(bus)
 	if err := check.Preflight(ctx, a.subjects(bus, only)); err != nil {
 		return err
 	}

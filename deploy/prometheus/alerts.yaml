@@ -20,11 +20,11 @@ groups:
           summary: "{{ $labels.instance }} cannot reach NATS"
 
       - alert: TailraceCannotReachStore
-        expr: min by (job, instance) (tailrace_identity_store_up) == 0
+        expr: min by (job, instance, processor) (tailrace_store_up) == 0
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} cannot reach the customer store"
+          summary: "{{ $labels.instance }} cannot reach the store of {{ $labels.processor }}"
 
       - alert: TailracePartStopped
         expr: max by (job, part) (tailrace_part_state{state="stopped"}) == 1

@@ -48,6 +48,7 @@ func openProcessor(_ context.Context, env processors.Env) ([]*processors.Process
 			warnings, err := checkSpellings(ctx, env.Config)
 			return nil, warnings, err
 		},
+		Locks: func(ctx context.Context) ([]cdc.Finding, error) { return p.locks(ctx, monitored) },
 		Store: &processors.Store{
 			Title:   "the customer store",
 			Observe: func(ctx context.Context) (processors.Observation, error) { return observe(ctx, monitored) },
@@ -110,8 +111,8 @@ func observe(ctx context.Context, store *Store) (processors.Observation, error) 
 	}
 	totals, err := store.Customers.Totals(ctx)
 	o.Totals = []processors.Total{
-		{Name: "customers", Help: "Customers in the store.", Value: totals.Customers},
-		{Name: "reviews", Help: "Merges that await review.", Value: totals.Reviews},
+		{Name: "customers", Label: "Customers", Help: "Customers in the store.", Value: totals.Customers},
+		{Name: "reviews", Label: "Merges to review", Help: "Merges that await review.", Value: totals.Reviews},
 	}
 	o.Summary = fmt.Sprintf("%s %s, %s to review", humanize.Comma(totals.Customers),
 		english.PluralWord(int(totals.Customers), "customer", ""), english.Plural(int(totals.Reviews), "merge", ""))

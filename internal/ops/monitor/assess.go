@@ -20,14 +20,16 @@ var severity = []stream.State{Down, stream.Starting, stream.Running, stream.Retr
 
 // assess turns what was observed into a status.
 func assess(c *config.Config, set processors.Set, o observation, program string) Status {
-	s := Status{At: o.at, Consumers: []Consumer{}, natsErr: o.natsErr}
+	s := Status{At: o.at, Consumers: []Consumer{}, Totals: []Total{}, natsErr: o.natsErr, starting: o.starting}
 	names := stream.NamesOf(c.NATS)
 	for _, name := range c.SourceNames() {
 		s.Sources = append(s.Sources, o.source(c, name))
 	}
 	for _, processor := range set.All {
+		s.locks = append(s.locks, *o.locks[processor.Name]...)
 		if store := o.stores[processor.Name]; store != nil {
 			s.stores = append(s.stores, storeStatus{processor.Name, processor.Store.Title, *store})
+			s.Totals = append(s.Totals, store.totals(processor.Name)...)
 		}
 		for _, consumer := range processor.Consumers {
 			s.Consumers = append(s.Consumers, o.consumerEntries(names, processor, consumer)...)
@@ -47,6 +49,16 @@ func assess(c *config.Config, set processors.Set, o observation, program string)
 	return s
 }
 
+func (store storeObservation) totals(processor string) (totals []Total) {
+	if store.err != nil {
+		return nil
+	}
+	for _, total := range store.Totals {
+		totals = append(totals, Total{Processor: processor, Name: total.Name, Label: cmp.Or(total.Label, total.Name), Value: total.Value})
+	}
+	return totals
+}
+
 // activity sums up the reports on a part, and returns the one with the worst state.
 func (o observation) activity(part string) (Activity, stream.Report) {
 	a, worst := Activity{Copies: []string{}}, stream.Report{State: Down}
@@ -60,7 +72,7 @@ func (o observation) activity(part string) (Activity, stream.Report) {
 		}
 		a.Copies, a.Rate = append(a.Copies, report.Holder), a.Rate+report.Rate
 		a.findings = append(a.findings, report.Findings...)
-		a.progressed = slices.MaxFunc([]time.Time{a.progressed, report.Progressed, report.Since}, time.Time.Compare)
+		a.progressed = latest(a.progressed, report.Progressed, report.Since)
 		if slices.Index(severity, report.State) > slices.Index(severity, worst.State) {
 			worst = report
 		}
@@ -75,12 +87,15 @@ func (o observation) source(c *config.Config, name string) Source {
 	s := Source{
 		Name: name, Engine: string(c.Sources[name].Engine()), Activity: activity,
 		Position: cmp.Or(report.Position, cdc.ShortLogPosition(facts.LogPosition)), Snapshots: report.Snapshots,
+		RetainedBytes: o.sources[name].retained, silent: o.sources[name].silent,
 		Stream: Stream{Name: stream.NamesOf(c.NATS).Stream(name), StreamFacts: facts, MaxBytes: int64(c.NATS.MaxBytes)},
 	}
 	if facts.Gap != nil && (s.State == Down || s.State == stream.Starting) {
 		s.State, s.Error, s.gap = stream.Stopped, facts.Gap.Error(), facts.Gap
 	}
 	switch {
+	case s.State == stream.Running && s.silent:
+		s.State, s.LagSeconds = Stalled, max(o.at.Sub(latest(report.Inspected, report.Since)), 0).Seconds()
 	case s.State == stream.Running:
 		s.LagSeconds, s.RetainedBytes = report.LagSeconds, &report.RetainedBytes
 	case s.State == stream.Retrying || s.State == stream.Full:

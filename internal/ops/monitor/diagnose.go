@@ -2,6 +2,8 @@ package monitor
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,6 +12,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 
+	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/cdc/stream"
 )
 
@@ -28,8 +31,12 @@ type diagnosis struct {
 func diagnose(s Status, program string) []Problem {
 	d := &diagnosis{Status: s, program: program}
 	d.Problems = []Problem{}
+	for _, lock := range s.locks {
+		d.add(problemOf("", lock))
+	}
 	for _, store := range s.stores {
-		if store.err != nil {
+		// A store that could tell of its locks does answer.
+		if store.err != nil && (cdc.Refusal(s.locks) == nil || !errors.Is(store.err, context.DeadlineExceeded)) {
 			d.add(Problem{Kind: Unreachable, Summary: store.title + " does not answer", Cause: store.err.Error(), Command: "check"})
 		}
 	}
@@ -49,6 +56,10 @@ func diagnose(s Status, program string) []Problem {
 			Cause: cause.Error, Advice: "Put it back in the config and retry them, or drop them by their ids:", Command: "dead-letters list"})
 	}
 	switch {
+	case s.starting && len(d.down) > 0:
+		d.add(Problem{Kind: NotRunning, Summary: "tailrace is starting", Cause: "It checks its databases first, and waits a while for one that does not answer."})
+	case !d.up && slices.ContainsFunc(s.Sources, func(source Source) bool { return source.silent }):
+		d.add(Problem{Kind: NotRunning, Summary: "tailrace is not running, or is starting and waits for the source", Command: "run"})
 	case !d.up:
 		d.add(Problem{Kind: NotRunning, Summary: "tailrace is not running", Command: "run"})
 	case len(d.down) > 0:
@@ -72,6 +83,11 @@ func (d *diagnosis) add(p Problem) {
 
 func (d *diagnosis) source(s Source) {
 	who := "source " + s.Name
+	if s.silent {
+		d.add(Problem{Kind: Unreachable, Summary: who + " does not answer", Cause: fmt.Sprintf("Its server gave no answer within %s.", answerTime),
+			Advice: "Look for a frozen or overloaded server, or a network that drops packets. Capture goes on by itself once it answers.", Command: "check"})
+		s.State = Unknown // whichever state capture is in just now, this is why
+	}
 	d.activity(who, "capture", s.Activity)
 	if s.State == stream.Running && s.LagSeconds > behindAfter.Seconds() {
 		d.add(Problem{Kind: Behind, Summary: fmt.Sprintf("%s is %s behind", who, span(s.LagSeconds)), Cause: "It is working through a backlog of changes."})
@@ -96,7 +112,8 @@ func (d *diagnosis) consumer(c Consumer) {
 	behind := Problem{Kind: Behind, Summary: fmt.Sprintf("%s is %s behind, with %s pending", who, span(c.LagSeconds), count(c.Pending))}
 	switch {
 	case c.State == External:
-		behind.Warning, behind.Advice = true, "Events that it leaves unread for all of nats.history are lost to it."
+		behind.Warning, behind.Cause = true, "It reads "+c.Stream+"."
+		behind.Advice = "Events that it leaves unread for all of nats.history are lost to it."
 	case c.State != stream.Running:
 		return // activity has reported its state, which is why it is behind
 	case c.Source == "":
@@ -129,7 +146,7 @@ func (d *diagnosis) activity(who, part string, a Activity) {
 		d.down = append(d.down, part)
 	}
 	for _, finding := range a.findings {
-		d.add(Problem{Kind: Failing, Warning: finding.Warning, Summary: who + ": " + finding.Problem, Advice: "Fix: " + finding.Fix})
+		d.add(problemOf(who+": ", finding))
 	}
 	p := Problem{Kind: Failing, Cause: a.Error}
 	lasted := d.At.Sub(a.Since)
@@ -157,6 +174,10 @@ func (d *diagnosis) activity(who, part string, a Activity) {
 		return
 	}
 	d.add(p)
+}
+
+func problemOf(prefix string, finding cdc.Finding) Problem {
+	return Problem{Kind: Failing, Warning: finding.Warning, Summary: prefix + finding.Problem, Advice: "Fix: " + finding.Fix}
 }
 
 func count(n uint64) string { return humanize.Comma(int64(n)) }

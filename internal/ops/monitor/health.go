@@ -16,11 +16,19 @@ import (
 
 var errNoNATS = errors.New("NATS does not answer")
 
+// withoutAddress stands for an error of Bus.
+func withoutAddress(err error) error {
+	if errors.Is(err, ErrStarting) {
+		return err
+	}
+	return errNoNATS
+}
+
 // Ready fails unless every part of this process is running or standing by. It asks no server.
 func (m *Monitor) Ready() error {
 	bus, err := m.Bus()
 	if err != nil {
-		return errNoNATS
+		return withoutAddress(err)
 	}
 	reports := bus.Parts.LocalReports()
 	if len(reports) == 0 {
@@ -34,7 +42,7 @@ func (m *Monitor) Ready() error {
 func (m *Monitor) Health(ctx context.Context) error {
 	bus, err := m.Bus()
 	if err != nil {
-		return errNoNATS
+		return withoutAddress(err)
 	}
 	status := m.Status(ctx)
 	if status.natsErr != nil {

@@ -13,6 +13,7 @@ import (
 var (
 	healthy     = gauge("healthy", "Whether `tailrace status` finds no problem.")
 	natsUp      = gauge("nats_up", "Whether NATS answers this copy.")
+	storeUp     = gauge("store_up", "Whether a processor's store answers this copy.", "processor")
 	partState   = gauge("part_state", "1 for the state that a part is in, 0 for the others.", "part", "state")
 	partProblem = gauge("part_problem", "Whether a part goes on only by leaving something out, such as a table that cannot be captured.", "part")
 
@@ -91,6 +92,7 @@ func (g gauges) flag(description *prometheus.Desc, on bool, labels ...string) {
 }
 
 func (g gauges) store(s storeStatus) {
+	g.flag(storeUp, s.err == nil, s.processor)
 	g.flag(gauge(s.processor+"_store_up", "Whether "+s.title+" answers this copy."), s.err == nil)
 	if s.err == nil {
 		for _, total := range s.Totals {

@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// gatherTimeout bounds the gathering of a status. It is below the time-outs that probes and scrapes usually have.
+	// gatherTimeout bounds the questions to NATS. It is below the time-outs that probes and scrapes usually have.
 	gatherTimeout = 4 * time.Second
 	// A status is reused for five times what it took to gather, within these bounds.
 	minReuse, maxReuse = 500 * time.Millisecond, 3 * time.Second
@@ -39,6 +39,8 @@ type Monitor struct {
 type link struct {
 	bus *stream.Bus
 	err error
+	// starting says that `run` has connected, and is still checking the databases.
+	starting bool
 }
 
 // New returns a monitor that has yet to be given NATS.
@@ -50,11 +52,24 @@ func New(c *config.Config, sources map[string]capture.Source, set processors.Set
 }
 
 // Attach gives the monitor its connection to NATS, or the error with which connecting failed.
-func (m *Monitor) Attach(bus *stream.Bus, err error) { m.link.Store(&link{bus, err}) }
+func (m *Monitor) Attach(bus *stream.Bus, err error) { m.link.Store(&link{bus: bus, err: err}) }
+
+// AttachStarting is Attach for a `run` that has yet to check its databases and claim the streams. Status works, but Bus fails until Attach.
+func (m *Monitor) AttachStarting(bus *stream.Bus) { m.link.Store(&link{bus: bus, starting: true}) }
+
+// ErrStarting says that NATS is there, but must not be acted on yet.
+var ErrStarting = errors.New("tailrace is starting, and is still checking its databases")
 
 // Bus returns the connection to NATS, if that is up.
 func (m *Monitor) Bus() (*stream.Bus, error) {
 	l := m.link.Load()
+	if bus, err := l.connection(); err != nil || !l.starting {
+		return bus, err
+	}
+	return nil, ErrStarting
+}
+
+func (l *link) connection() (*stream.Bus, error) {
 	if l.err == nil && !l.bus.Connected() {
 		return nil, errors.New("the connection was lost")
 	}
@@ -70,33 +85,9 @@ func (m *Monitor) Status(ctx context.Context) Status {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), gatherTimeout)
 		defer cancel()
 		m.cached = assess(m.config, m.processors, m.observe(ctx), m.program)
-		m.askRetained(ctx, m.cached.Sources)
 		m.expires = time.Now().Add(min(max(5*time.Since(started), minReuse), maxReuse))
 	}
 	return m.cached
-}
-
-// logRetainer is a source whose server keeps log for tailrace. MySQL does not: it purges by age.
-type logRetainer interface {
-	Retained(context.Context) (bytes int64, err error)
-}
-
-// askRetained asks a source how much log it retains if capture is not running to report that.
-// It matters most then, since the log grows. If the server does not answer, the figure stays unknown.
-func (m *Monitor) askRetained(ctx context.Context, sources []Source) {
-	ctx, cancel := context.WithTimeout(ctx, time.Second)
-	defer cancel()
-	var asking sync.WaitGroup
-	for i, s := range sources {
-		if server, retains := m.sources[s.Name].(logRetainer); retains && s.RetainedBytes == nil {
-			asking.Go(func() {
-				if bytes, err := server.Retained(ctx); err == nil {
-					sources[i].RetainedBytes = &bytes
-				}
-			})
-		}
-	}
-	asking.Wait()
 }
 
 // Refresh makes the next Status ask the servers again, so that it shows what an action has just changed.

@@ -13,6 +13,7 @@ import (
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/cdc/consume"
 	"github.com/tailrace/tailrace/cdc/stream"
+	"github.com/tailrace/tailrace/internal/lib/clock"
 	"github.com/tailrace/tailrace/processors"
 )
 
@@ -20,6 +21,8 @@ import (
 // Streams and queues that do not exist yet have zero facts.
 type observation struct {
 	at time.Time
+	// starting says that this process is a `run` that has not started its parts yet.
+	starting bool
 
 	natsErr error
 	reports []stream.Report
@@ -28,6 +31,9 @@ type observation struct {
 	letters []consume.Cause
 
 	stores map[string]*storeObservation // by processor
+	// These are zero unless askSuspects had a reason to ask.
+	sources map[string]*sourceObservation
+	locks   map[string]*[]cdc.Finding // by processor
 }
 
 // storeObservation is the answer of a processor's store, or why there is none.
@@ -40,9 +46,10 @@ type storeObservation struct {
 func newObservation(at time.Time, sources []string, set processors.Set) observation {
 	o := observation{
 		at: at, streams: map[string]*consume.StreamFacts{}, queues: map[string]*consume.ConsumerFacts{}, stores: map[string]*storeObservation{},
+		sources: map[string]*sourceObservation{}, locks: map[string]*[]cdc.Finding{},
 	}
 	for _, name := range sources {
-		o.streams[name] = &consume.StreamFacts{}
+		o.streams[name], o.sources[name] = &consume.StreamFacts{}, &sourceObservation{}
 	}
 	for _, consumer := range set.Consumers() {
 		if len(consumer.Sources) == 0 {
@@ -50,6 +57,7 @@ func newObservation(at time.Time, sources []string, set processors.Set) observat
 		}
 	}
 	for _, processor := range set.All {
+		o.locks[processor.Name] = &[]cdc.Finding{}
 		if processor.Store != nil {
 			o.stores[processor.Name] = &storeObservation{}
 		}
@@ -62,16 +70,23 @@ func (m *Monitor) observe(ctx context.Context) observation {
 	var stores sync.WaitGroup
 	for _, processor := range m.processors.All {
 		if store := o.stores[processor.Name]; store != nil {
-			stores.Go(func() { store.Observation, store.err = processor.Store.Observe(ctx) })
+			stores.Go(func() {
+				ctx, cancel := context.WithTimeout(ctx, answerTime)
+				defer cancel()
+				store.Observation, store.err = processor.Store.Observe(ctx)
+			})
 		}
 	}
 	o.natsErr = m.observeNATS(ctx, &o)
 	stores.Wait()
+	m.askSuspects(ctx, &o)
 	return o
 }
 
 func (m *Monitor) observeNATS(ctx context.Context, o *observation) error {
-	bus, err := m.Bus()
+	link := m.link.Load()
+	o.starting = link.starting
+	bus, err := link.connection()
 	if err != nil {
 		return err
 	}
@@ -84,7 +99,7 @@ func (m *Monitor) observeNATS(ctx context.Context, o *observation) error {
 			return nil
 		})
 	}
-	ask(func() (err error) { o.reports, err = bus.Parts.Reports(ctx); return err })
+	ask(func() (err error) { o.reports, err = m.reports(ctx, bus); return err })
 	ask(func() (err error) { o.letters, err = consume.DeadLettersOf(bus).Causes(ctx); return err })
 	for source, facts := range o.streams {
 		ask(func() (err error) {
@@ -110,4 +125,23 @@ func (m *Monitor) observeNATS(ctx context.Context, o *observation) error {
 	}
 	slices.SortFunc(o.reports, func(a, b stream.Report) int { return cmp.Compare(a.Holder, b.Holder) })
 	return err
+}
+
+// handOverTime is how long a lease may be free while a failing copy lets the others try, and then takes it again.
+const handOverTime = 700 * time.Millisecond
+
+// reports looks a second time if a part has no report, so that a hand-over is not taken for a part that no copy runs.
+func (m *Monitor) reports(ctx context.Context, bus *stream.Bus) ([]stream.Report, error) {
+	reports, err := bus.Parts.Reports(ctx)
+	parts := m.processors.Names()
+	for name := range m.config.Sources {
+		parts = append(parts, stream.CapturePart(name))
+	}
+	missing := func(part string) bool {
+		return !slices.ContainsFunc(reports, func(r stream.Report) bool { return r.Part == part })
+	}
+	if err != nil || !slices.ContainsFunc(parts, missing) || clock.Sleep(ctx, handOverTime) != nil {
+		return reports, err
+	}
+	return bus.Parts.Reports(ctx)
 }

@@ -10,11 +10,11 @@ import (
 // installation's, and the repairs that the status would advise may harm it. So then only the findings are kept.
 func (s Status) WithOwnership(findings []cdc.Finding) Status {
 	if cdc.Refusal(findings) != nil {
-		s = Status{At: s.At, Sources: []Source{}, Consumers: []Consumer{}}
+		s = Status{At: s.At, Sources: []Source{}, Consumers: []Consumer{}, Totals: []Total{}}
 	}
 	s.Problems = slices.Clone(s.Problems)
 	for _, finding := range findings {
-		s.Problems = append(s.Problems, Problem{Kind: Failing, Warning: finding.Warning, Summary: finding.Problem, Advice: "Fix: " + finding.Fix})
+		s.Problems = append(s.Problems, problemOf("", finding))
 	}
 	return s
 }

@@ -1,7 +1,7 @@
 // Package monitor tells what is behind, why, and what repairs it: for `tailrace status` and `wait`, Prometheus,
 // health probes and the dashboard. It asks the servers only on demand, and never reads a source's tables.
 //
-// A [Status] is made in three steps: observe.go asks NATS and the processors' stores, assess.go fills
+// A [Status] is made in three steps: observe.go and suspects.go ask the servers, assess.go fills
 // in the fields, and diagnose.go lists the problems. Its JSON is what `status --json` prints. A
 // processor adds a figure of its own there through processors.Total, with no change to this package.
 package monitor
@@ -21,7 +21,7 @@ import (
 const (
 	// Down is a part that no process runs.
 	Down stream.State = "down"
-	// Stalled is a part that says it is running, has work waiting, and gets nothing done.
+	// Stalled is a part that says it is running, but gets nothing done: its work waits, or its source is silent.
 	Stalled stream.State = "stalled"
 	// Unknown is any part while NATS cannot be asked.
 	Unknown stream.State = "unknown"
@@ -37,11 +37,23 @@ type Status struct {
 	Problems  []Problem  `json:"problems"`
 	Sources   []Source   `json:"sources"`
 	Consumers []Consumer `json:"consumers"`
+	// Totals leaves out those of a store that does not answer.
+	Totals []Total `json:"totals"`
 
-	natsErr error
-	stores  []storeStatus
+	natsErr  error
+	starting bool
+	locks    []cdc.Finding
+	stores   []storeStatus
 	// orphanLetters are those of consumers that the config no longer has.
 	orphanLetters []consume.Cause
+}
+
+// Total is one of a processor's counts.
+type Total struct {
+	Processor string `json:"processor"`
+	Name      string `json:"name"`
+	Label     string `json:"label"`
+	Value     int64  `json:"value"`
 }
 
 // storeStatus is what a processor's store answered.
@@ -99,6 +111,9 @@ type Source struct {
 	RetainedBytes *int64                    `json:"retained_bytes"`
 	Snapshots     []stream.SnapshotProgress `json:"snapshots,omitempty"`
 	Stream        Stream                    `json:"stream"`
+
+	// silent says that the server was asked, and did not answer.
+	silent bool
 }
 
 // Stream is a source's stream in JetStream.

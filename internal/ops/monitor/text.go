@@ -37,7 +37,12 @@ func (s Status) Text(style terminal.Style) string {
 	}
 	out.WriteString(table(style, []string{"SOURCE", "STATE", "RATE", "LAG", "RETAINED LOG", "STREAM", "POSITION"}, sources))
 	for _, source := range s.Sources {
-		for _, snapshot := range source.Snapshots {
+		const mostShown = 5
+		for i, snapshot := range source.Snapshots {
+			if i == mostShown {
+				fmt.Fprintln(&out, style.Paint(terminal.Cyan, source.Name+": and of "+plural(uint64(len(source.Snapshots)-i), "more table")))
+				break
+			}
 			fmt.Fprintln(&out, style.Paint(terminal.Cyan, fmt.Sprintf("%s: snapshot of %s, %s of about %s rows",
 				source.Name, snapshot.Table, humanize.Comma(snapshot.Rows), humanize.Comma(max(snapshot.Estimate, snapshot.Rows)))))
 		}
