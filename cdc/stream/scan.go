@@ -98,6 +98,7 @@ func (b *Bus) Scan(ctx context.Context, stream string, subjects []string, span R
 	if err != nil {
 		return err
 	}
+	defer b.discard(ctx, stream, consumer)
 	messages, err := consumer.Messages(jetstream.PullMaxMessagesWithBytesLimit(4096, 8*humanize.MiByte))
 	if err != nil {
 		return err
@@ -132,4 +133,13 @@ func (b *Bus) Scan(ctx context.Context, stream string, subjects []string, span R
 		}
 	}
 	return nil
+}
+
+// discard deletes a scan's consumer, since one search makes many scans and an account may limit its consumers. If that fails, it expires.
+func (b *Bus) discard(ctx context.Context, stream string, consumer jetstream.Consumer) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+	defer cancel()
+	if info := consumer.CachedInfo(); info != nil {
+		_ = b.JetStream.DeleteConsumer(ctx, stream, info.Name)
+	}
 }
