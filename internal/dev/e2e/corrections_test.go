@@ -133,12 +133,20 @@ func (b *browser) reviewShown() string {
 	return b.evaluate(`window.result = location.hash.split('/')[2]`)
 }
 
-// photograph saves a picture of the page if TAILRACE_SCREENSHOTS names a directory.
+// photograph saves pictures of the page, on a phone and a laptop, light and dark, if TAILRACE_SCREENSHOTS names a directory.
 func (b *browser) photograph(name string) {
-	if dir := os.Getenv("TAILRACE_SCREENSHOTS"); dir != "" {
-		picture, err := chromedp.Run(b.ctx, chromedp.FullScreenshot(100))
-		require.NoError(b.t, err)
-		require.NoError(b.t, os.WriteFile(filepath.Join(dir, name+".png"), picture, 0o600))
+	dir := os.Getenv("TAILRACE_SCREENSHOTS")
+	if dir == "" {
+		return
+	}
+	for _, width := range []int64{390, 1280} {
+		b.resize(width)
+		for _, theme := range []string{"dark", "light"} {
+			b.evaluate(fmt.Sprintf("document.documentElement.dataset.theme = %q", theme))
+			picture, err := chromedp.Run(b.ctx, chromedp.FullScreenshot(100))
+			require.NoError(b.t, err)
+			require.NoError(b.t, os.WriteFile(filepath.Join(dir, fmt.Sprintf("%s-%d-%s.png", name, width, theme)), picture, 0o600))
+		}
 	}
 }
 

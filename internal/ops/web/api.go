@@ -14,6 +14,7 @@ import (
 	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/internal/ops/monitor"
 	"github.com/tailrace/tailrace/internal/ops/repair"
+	"github.com/tailrace/tailrace/internal/ops/rowhistory"
 	"github.com/tailrace/tailrace/processors/identity"
 )
 
@@ -34,6 +35,8 @@ func fail(w http.ResponseWriter, err error) {
 	code := http.StatusServiceUnavailable
 	if refused, ok := errors.AsType[refusal](err); ok {
 		code = refused.code
+	} else if _, unfinished := errors.AsType[rowhistory.Unfinished](err); unfinished {
+		code = http.StatusAccepted
 	} else if errors.Is(err, identity.ErrNotFound) || errors.Is(err, stream.ErrNoStream) || errors.Is(err, stream.ErrExpired) {
 		code = http.StatusNotFound
 	}
@@ -77,10 +80,10 @@ func (s *Server) status(r *http.Request) (monitor.Status, error) {
 
 func (s *Server) bus() (*stream.Bus, error) {
 	bus, err := s.monitor.Bus()
-	if err != nil {
+	if err != nil && !errors.Is(err, monitor.ErrStarting) {
 		return nil, fmt.Errorf("NATS does not answer: %w", err)
 	}
-	return bus, nil
+	return bus, err
 }
 
 // letterPage holds the oldest dead letters.

@@ -29,6 +29,7 @@ func (s *Server) api() http.Handler {
 	route("GET /api/audit", config.Viewer, answer(s.auditLog))
 	route("GET /api/tables", config.Operator, answer(s.tables))
 	route("GET /api/sources/{source}/events", config.Operator, answer(s.events))
+	route("GET /api/sources/{source}/events/{seq}", config.Operator, answer(s.change))
 	route("GET /api/dead-letters", config.Operator, answer(s.deadLetters))
 	route("POST /api/dead-letters/{id}/retry", config.Operator, s.onLetter(repair.Kit.Retry))
 	route("POST /api/dead-letters/{id}/drop", config.Operator, s.onLetter(repair.Kit.Drop))

@@ -35,6 +35,7 @@ type Server struct {
 	crawls   *crawlPages
 	gate     *gate
 	signOuts *signOuts
+	indexes  indexes
 }
 
 // NewServer returns a server that lets in the configured users and those who know the secret. The kit needs no Bus: the monitor has it.

@@ -14,7 +14,7 @@ import (
 const signOutsKey = "sign_outs"
 
 // errSignOutsUnknown keeps a process that has just started from accepting a session that was signed out earlier.
-var errSignOutsUnknown = errors.New("NATS does not answer, so your session cannot be checked yet")
+var errSignOutsUnknown = errors.New("your session cannot be checked yet: tailrace is starting, or NATS does not answer")
 
 // expiries maps sessions' ids to when they would have ended anyway.
 type expiries map[string]time.Time

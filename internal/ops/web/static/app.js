@@ -139,8 +139,8 @@ function route() {
   return draw();
 }
 
-/** A hidden tab asks only for the status, and seldom. That keeps its title true, and ends it with its session. */
-const hiddenPause = 10_000;
+/** A hidden tab asks only for the status, and less often. That keeps its title true, and ends it with its session. */
+const hiddenPause = 4000;
 
 /** Runs every second and whenever the tab wakes. It waits for no request, so a page goes grey even if they all hang. */
 function tick() {
@@ -148,7 +148,7 @@ function tick() {
   if (!api.signedIn() || !page) return;
   if (!document.hidden) [status, ...watched].forEach((remote) => remote.refresh());
   else if (Date.now() - (status.loadedAt ?? 0) > hiddenPause) status.refresh();
-  draw();
+  if ([status, ...watched].some((remote) => remote.outdated)) draw();
 }
 
 function onkey(event) {

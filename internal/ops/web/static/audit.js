@@ -8,12 +8,12 @@ import { card, empty, failure, heading, table } from './widgets.js';
 export function audit({ watch }) {
   const entries = watch(() => get('audit'), { every: 5000 });
 
-  const row = (entry) => h('tr', h('td.muted', moment(entry.at)), h('td.name', entry.by), h('td.muted', entry.via), h('td.mono', entry.action));
+  const row = (entry) => h('tr', h('td.muted.wrapped', moment(entry.at)), h('td.name', entry.by), h('td.muted.wide', entry.via), h('td.mono.wrapped', entry.action));
   const view = () => [
     heading('Audit log', 'The latest actions, here and on the command line.'),
     failure(entries.error),
     entries.value?.length === 0 && empty('clock', 'Nothing yet', 'Answers, retries, replays and snapshots will be listed here with their authors.'),
-    entries.value?.length > 0 && card(null, table(['When', 'Who', 'Via', 'What'], entries.value.map(row))),
+    entries.value?.length > 0 && card(null, table(['When', 'Who', '~Via', 'What'], entries.value.map(row))),
   ];
   return { view };
 }

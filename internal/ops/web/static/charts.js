@@ -6,7 +6,12 @@ import { clock } from './format.js';
 const [shortest, longest, longestPause] = [60_000, 600_000, 8_000];
 const [width, height] = [600, 170];
 const plot = { left: 54, right: width - 6, top: 10, bottom: height - 22 };
-const colours = 8;
+
+/** Steps round the colour wheel by the golden angle, so that no hue comes twice. Past six, which the eye can tell apart, lines get dashes too. */
+function pen(i) {
+  const hue = (250 + 137.5 * i) % 360;
+  return { color: `light-dark(oklch(.58 .16 ${hue}), oklch(.76 .14 ${hue}))`, 'stroke-dasharray': ['none', '5 4', '1 4'][Math.floor(i / 6) % 3] };
+}
 
 let samples = JSON.parse(sessionStorage.getItem('samples')) ?? [];
 addEventListener('pagehide', () => sessionStorage.setItem('samples', JSON.stringify(samples)));
@@ -17,7 +22,7 @@ export function record(status) {
   if (samples.at(-1)?.at >= at) return; // behind a load balancer, another copy may give an older status
   const parts = new Map();
   for (const part of [...status.sources, ...status.consumers].filter((p) => p.state !== 'unknown')) {
-    const id = `${part.engine ? 'source' : part.state === 'external' ? 'external' : 'ours'} ${part.name}`;
+    const id = `${part.engine ? 'source' : part.state === 'external' ? 'external' : 'ours'} ${part.name}${part.state === 'external' ? ` on ${part.stream}` : ''}`;
     parts.set(id, { rate: part.engine ? Number(part.rate) : null, lag: Math.max(part.lag_seconds, parts.get(id)?.lag ?? 0) });
   }
   samples = [...samples.filter((sample) => at - sample.at < longest), { at, parts: Object.fromEntries(parts) }];
@@ -35,7 +40,7 @@ export function chart({ title, measure, format, floor, filled, draw }) {
 
   return () => {
     const latest = samples.at(-1);
-    const series = Object.keys(latest.parts).map((id, i) => ({ id, colour: `c${i % colours}` })).filter(({ id }) => latest.parts[id][measure] !== null);
+    const series = Object.keys(latest.parts).map((id, i) => ({ id, ink: pen(i) })).filter(({ id }) => latest.parts[id][measure] !== null);
     const value = (sample, id) => sample.parts[id]?.[measure];
     const period = Math.max(latest.at - samples[0].at, shortest);
     const top = roundUp(samples.reduce((most, sample) => Math.max(most, ...series.map(({ id }) => value(sample, id) ?? 0)), floor));
@@ -54,12 +59,13 @@ export function chart({ title, measure, format, floor, filled, draw }) {
           const at = latest.at - (i * period) / 2;
           return s('text', { x: x(at), y: height - 4, 'text-anchor': anchor }, clock(at));
         }),
-        series.map(({ id, colour }) => s(`g.${colour}`, stretches((sample) => value(sample, id)).map((stretch) => {
+        series.map(({ id, ink }) => s('g', ink, stretches((sample) => value(sample, id)).map((stretch) => {
           const line = `M${stretch.map((sample) => `${x(sample.at).toFixed(1)} ${y(value(sample, id)).toFixed(1)}`).join('L')}`;
           return [filled && s('path.area', { d: `${line}V${plot.bottom}H${x(stretch[0].at)}Z` }), s('path.line', { d: line })];
         }))),
         pointer !== null && s('line.pointer', { x1: x(shown.at), x2: x(shown.at), y1: plot.top, y2: plot.bottom })),
-      h('ul.legend', series.map(({ id, colour }) => h(`li.${colour}`, h('span', id.slice(id.indexOf(' ') + 1)), h('b', format(value(shown, id) ?? 0))))));
+      h('ul.legend', series.map(({ id, ink }) => h('li',
+        s('svg', { viewBox: '0 0 16 8', ...ink }, s('path.line', { d: 'M1 4h14' })), h('span', id.slice(id.indexOf(' ') + 1)), h('b', format(value(shown, id) ?? 0))))));
   };
 }
 

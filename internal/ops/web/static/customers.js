@@ -138,9 +138,9 @@ function appearanceRow(a, picker) {
 
 function nearMisses(c, near) {
   const row = ({ b: { summary: other }, conclusion }) => h('tr',
-    h('td', h('a.name.person', { href: `#/customers/${other.id}` }, avatar(other), fullName(other))), h('td.figure.muted', other.id), h('td', other.birth_date), h('td', other.city),
-    h('td.why.muted', conclusion), h('td.figure', h('a.button', { href: `#/customers/${c.id}/${other.id}` }, 'Compare')));
-  return h('div.near', card('Could be the same person', table(['Customer', '>Id', 'Born', 'City', 'Why they are apart', ''], near.map(row))));
+    h('td', h('a.name.person', { href: `#/customers/${other.id}` }, avatar(other), fullName(other))), h('td.figure.muted.wide', other.id), h('td.wide', other.birth_date), h('td.wide', other.city),
+    h('td.why.muted.wide', conclusion), h('td.figure', h('a.button', { href: `#/customers/${c.id}/${other.id}` }, 'Compare')));
+  return h('div.near', card('Could be the same person', table(['Customer', '>~Id', '~Born', '~City', '~Why they are apart', ''], near.map(row))));
 }
 
 function decision(d, undo) {

@@ -29,3 +29,17 @@ export function bytes(n) {
 export const moment = (at) => new Date(at).toLocaleString('sv');
 export const day = (at) => new Date(at).toLocaleDateString('sv');
 export const clock = (at) => new Date(at).toLocaleTimeString('sv');
+
+const millisecondsIn = { s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
+
+/** Reads a date with or without a time, 07:51 for the last time that the clock showed that, or 1h30m for that long ago. Returns null for all else. */
+export function parseTime(text, now) {
+  const period = /(\d+(?:\.\d+)?) *([smhd])(?:ec(?:ond)?s?|in(?:ute)?s?|ours?|rs?|ays?)? */gi;
+  if (/^-?(ago)?$/i.test(text.replace(period, '')) && /\d/.test(text)) {
+    return new Date(now - sum([...text.matchAll(period)], ([, amount, unit]) => amount * millisecondsIn[unit.toLowerCase()]));
+  }
+  const [, date, time = '00:00'] = text.match(/^(\d{4}-\d\d-\d\d)?[ T]*(\d\d?:.+)?$/) ?? [];
+  const at = new Date(`${date ?? day(now)}T${time.replace(/^\d:/, '0$&').replace(' ', '')}`);
+  if (!date && at > now) at.setDate(at.getDate() - 1);
+  return (date || /^\d\d?:/.test(text)) && !Number.isNaN(at.getTime()) ? at : null;
+}

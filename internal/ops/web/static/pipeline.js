@@ -1,12 +1,13 @@
 // The pipeline as a picture: databases on the left, then their streams, then whatever reads those.
 
 import { s } from './dom.js';
-import { bytes, compact, rate, span } from './format.js';
+import { bytes, compact, plural, rate, span } from './format.js';
 import { outlines, tone } from './widgets.js';
 
-const box = { width: 164, height: 76 };
-const pitch = { x: 208, y: 92 };
-const columns = 6;
+const [height, rowPitch, gap] = [76, 92, 44];
+/** Boxes share this width, so a short pipeline has room for longer names. */
+const fullWidth = 1170;
+const lettersIn = (width) => Math.floor((width - 36) / 8.2);
 
 /** Places the nodes on a grid, and says which are joined. */
 function layOut({ sources, consumers }) {
@@ -62,33 +63,47 @@ const worstOf = (entries) => ({
 
 export function pipeline(status) {
   const { nodes, wires, rows } = layOut(status);
-  const size = [(columns - 1) * pitch.x + box.width + 4, (rows - 1) * pitch.y + box.height + 4];
-  const margin = ((columns - 1 - Math.max(...nodes.map((node) => node.column))) * pitch.x) / 2;
-  return s('svg.pipeline', { viewBox: `${-2 - margin} -2 ${size.join(' ')}`, role: 'img', 'aria-label': 'The pipeline; the tables below give the same figures' },
+  const columns = 1 + Math.max(...nodes.map((node) => node.column));
+  const width = Math.min(Math.max((fullWidth + gap) / columns - gap, 158), 270);
+  const left = (node) => node.column * (width + gap);
+  // A long name may take the room of the next box, if its row has none.
+  const roomy = (node) => node.column < columns - 1 && !nodes.some((other) => other.column > node.column && Math.abs(other.row - node.row) < 1);
+  const widthOf = (node) => (roomy(node) && node.view.title.length > lettersIn(width) ? 2 * width + gap : width);
+  const titles = nodes.map((node) => node.view.title);
+  const size = [columns * (width + gap) - gap + 4, (rows - 1) * rowPitch + height + 4];
+
+  function wireView({ from, to, state, rate: flow }) {
+    const [x1, y1, x2, y2] = [left(from) + width, from.row * rowPitch + height / 2, left(to), to.row * rowPitch + height / 2];
+    const d = `M${x1} ${y1}C${x1 + 30} ${y1} ${x2 - 30} ${y2} ${x2} ${y2}`;
+    const pace = flow > 200 ? 'fast' : flow > 0 ? 'flowing' : '';
+    return s(`g.wire.${tone(state)}.${pace}`, s('path.bed', { d }), s('path.water', { d }));
+  }
+
+  return s('svg.pipeline', { viewBox: `-2 -2 ${size.join(' ')}`, width: size[0], role: 'img', 'aria-label': 'The pipeline; the tables below give the same figures' },
     wires.map(wireView),
-    nodes.map((node) => s('g', { transform: `translate(${node.column * pitch.x} ${node.row * pitch.y})` }, node.view)));
+    nodes.map((node) => s('g', { transform: `translate(${left(node)} ${node.row * rowPitch})` }, nodeView(node.view, widthOf(node), titles))));
 }
 
-function wireView({ from, to, state, rate: flow }) {
-  const [x1, y1] = [from.column * pitch.x + box.width, from.row * pitch.y + box.height / 2];
-  const [x2, y2] = [to.column * pitch.x, to.row * pitch.y + box.height / 2];
-  const d = `M${x1} ${y1}C${x1 + 30} ${y1} ${x2 - 30} ${y2} ${x2} ${y2}`;
-  const pace = flow > 200 ? 'fast' : flow > 0 ? 'flowing' : '';
-  return s(`g.wire.${tone(state)}.${pace}`, s('path.bed', { d }), s('path.water', { d }));
+/** Shortens a name, but keeps the place where it begins to differ from the most similar one: ware…ng_eu_west. */
+function clip(name, length, all) {
+  if (name.length <= length) return name;
+  const shared = Math.max(0, ...all.filter((other) => other !== name).map((other) => [...`${name} `].findIndex((letter, i) => letter !== other[i])));
+  if (shared < length - 3) return `${name.slice(0, length - 1)}…`;
+  const rest = name.slice(Math.min(shared - 2, name.length - (length - 5)));
+  return `${name.slice(0, 4)}…${clip(rest, length - 5, [])}`;
 }
 
-const clip = (text, length) => ([...text].length > length ? `${[...text].slice(0, length - 1).join('')}…` : text);
-
-function nodeView({ kind, title, glyph, figure, aside, note, extra }) {
+/** filled, from 0 to 1, draws a bar in place of the note. */
+function nodeView({ kind, title, glyph, figure, aside, note, filled }, width, titles) {
+  const bar = (part) => ({ x: 12, y: 59, height: 5, rx: 2.5, width: Math.max(5, (width - 24) * part) });
   return s(`g.node.${kind}`,
     s('title', title),
-    s('rect.box', { ...box, rx: 10 }),
+    s('rect.box', { width, height, rx: 10 }),
     glyph ? s('path.glyph', { d: outlines[glyph], transform: 'translate(11 9.5) scale(.64)' }) : s('circle.lamp', { cx: 17, cy: 17.5, r: 4 }),
-    s('text.name', { x: glyph ? 32 : 28, y: 22 }, clip(title, 16)),
+    s('text.name', { x: glyph ? 32 : 28, y: 22 }, clip(title, lettersIn(width), titles)),
     s('text.figure', { x: 12, y: 47 }, figure),
-    s('text.note', { x: box.width - 12, y: 47, 'text-anchor': 'end' }, aside),
-    s('text.note', { x: 12, y: 65 }, note),
-    extra);
+    s('text.note', { x: width - 12, y: 47, 'text-anchor': 'end' }, aside),
+    note ? s('text.note', { x: 12, y: 65 }, note) : filled >= 0 && [s('rect.track', bar(1)), s('rect.fill', bar(filled))]);
 }
 
 const unit = (text) => s('tspan.note', { dx: 4 }, text);
@@ -96,20 +111,18 @@ const headline = (part) => (part.state === 'running' ? rate(part.rate) : part.st
 const lagOf = (part) => `lag ${span(part.lag_seconds)}`;
 
 function sourceView(source) {
-  const snapshot = source.snapshots?.[0];
-  return nodeView({
+  const { snapshots = [] } = source;
+  return {
     kind: tone(source.state), title: source.name, glyph: 'database', figure: headline(source), aside: lagOf(source),
-    note: snapshot ? `snapshot, ${compact(snapshot.rows)} rows` : { postgres: 'PostgreSQL', mysql: 'MySQL' }[source.engine],
-  });
+    note: snapshots.length > 0 ? `snapshot of ${plural(snapshots.length, 'table')}` : { postgres: 'PostgreSQL', mysql: 'MySQL' }[source.engine],
+  };
 }
 
 function streamView({ stream, state }) {
-  const bar = { x: 12, y: 59, height: 5, rx: 2.5 };
-  const length = box.width - 24;
-  return nodeView({
+  return {
     kind: `stream.${state === 'full' ? 'bad' : ''}`, title: stream.name, glyph: 'waves', figure: [compact(stream.messages), unit('msgs')], aside: bytes(stream.bytes),
-    extra: [s('rect.track', { ...bar, width: length }), s('rect.fill', { ...bar, width: Math.max(5, length * Math.min(stream.bytes / stream.max_bytes, 1)) })],
-  });
+    filled: Math.min(stream.bytes / stream.max_bytes, 1),
+  };
 }
 
 function consumerView(consumer) {
@@ -117,11 +130,11 @@ function consumerView(consumer) {
   const harm = (consumer.lost > 0 && `${compact(consumer.lost)} lost`) || (consumer.dead_letters > 0 && `${compact(consumer.dead_letters)} dead`);
   const waiting = !external && consumer.pending > 0;
   const troubled = harm || consumer.lag_seconds > 60;
-  return nodeView({
+  return {
     kind: `${troubled && tone(consumer.state) !== 'bad' ? 'warn' : tone(consumer.state)}.${external ? 'external' : ''}`,
     title: consumer.name,
     figure: external ? [compact(consumer.pending), unit('left')] : headline(consumer),
     aside: lagOf(consumer),
     note: [waiting && `${compact(consumer.pending)} pending`, harm].filter(Boolean).join(' · ') || (external ? 'Your consumer' : consumer.job),
-  });
+  };
 }

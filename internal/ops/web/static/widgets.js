@@ -44,10 +44,13 @@ export const warning = (text) => h('section.notice.warn', { role: 'status' }, ic
 /** Sets what stands between backticks as code. */
 export const prose = (text) => text.split('`').map((part, i) => (i % 2 ? h('code', part) : part));
 
-/** A heading that starts with > is for a column of figures. */
-export const table = (headings, rows) => h('div.scroll', h('table',
-  h('thead', h('tr', headings.map((text) => (text.startsWith('>') ? h('th.figure', text.slice(1)) : h('th', text))))),
-  h('tbody', rows)));
+/** A heading that starts with > is for a column of figures. One with ~ before its text is for a column that a narrow screen leaves out. */
+export const table = (headings, rows) => h('div.scroll', h('table', h('thead', h('tr', headings.map(columnHeading))), h('tbody', rows)));
+
+function columnHeading(heading) {
+  const [, figure, wide, text] = heading.match(/^(>?)(~?)(.*)/s);
+  return h(`th.${figure && 'figure'}.${wide && 'wide'}`, text);
+}
 
 export const avatar = (person) => h('span.avatar', { 'aria-hidden': 'true' }, [person.first_name, person.last_name].map((name) => [...name][0]));
 
