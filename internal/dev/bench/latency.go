@@ -1,9 +1,11 @@
 package main
 
 import (
+	"strconv"
 	"sync"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"golang.org/x/sync/errgroup"
 )
 
@@ -69,4 +71,24 @@ func latency(delays []time.Duration, committed []time.Time) result {
 	achieved := rate(len(committed)-1, "commits", committed[len(committed)-1].Sub(committed[0]))
 	return result{value: quantile(values, 0.5), unit: "ms"}.notef("p99 %s ms, worst %s ms; %d commits at %s a second",
 		figure(quantile(values, 0.99)), figure(quantile(values, 1)), len(values), figure(achieved.value))
+}
+
+// watchPersons has the database announce each row of order_persons as its transaction commits.
+func (db *database) watchPersons() (inserted *arrivals, stop func()) {
+	db.exec(`
+		CREATE FUNCTION announce() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_notify('persons', NEW.id::text); RETURN NULL; END $$;
+		CREATE TRIGGER announce AFTER INSERT ON order_persons FOR EACH ROW EXECUTE FUNCTION announce()`)
+	conn := must(pgx.Connect(ctx, db.url))
+	must(conn.Exec(ctx, "LISTEN persons"))
+	inserted = newArrivals()
+	go func() {
+		for notice, err := conn.WaitForNotification(ctx); err == nil; notice, err = conn.WaitForNotification(ctx) {
+			id, _ := strconv.Atoi(notice.Payload)
+			inserted.see(id)
+		}
+	}()
+	return inserted, func() {
+		_ = conn.PgConn().Conn().Close()
+		db.exec("DROP FUNCTION announce CASCADE")
+	}
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"strconv"
 	"syscall"
 	"time"
 
@@ -59,7 +58,7 @@ func orderLatency(s *loadedPipeline) comparison {
 	return single("tailrace", func() result {
 		stored, orders := s.persons(), s.unsold[:s.ordersTimed]
 		s.unsold, s.sold = s.unsold[len(orders):], s.sold+len(orders)
-		inserted, stop := s.watchPersons()
+		inserted, stop := s.analytics.watchPersons()
 		defer stop()
 		committed := pace(len(orders), 50, func(i int) { s.rainbow.exec(sell(orders[i : i+1])) })
 		s.wait(s.running)
@@ -77,26 +76,6 @@ func orderLatency(s *loadedPipeline) comparison {
 		measured := latency(delays, committed)
 		return measured.notef("%s; %d persons stored", measured.note, stored)
 	})
-}
-
-// watchPersons has analytics announce each person as its transaction commits.
-func (s *loadedPipeline) watchPersons() (inserted *arrivals, stop func()) {
-	s.analytics.exec(`
-		CREATE FUNCTION announce() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_notify('persons', NEW.id::text); RETURN NULL; END $$;
-		CREATE TRIGGER announce AFTER INSERT ON order_persons FOR EACH ROW EXECUTE FUNCTION announce()`)
-	conn := must(pgx.Connect(ctx, s.analytics.url))
-	must(conn.Exec(ctx, "LISTEN persons"))
-	inserted = newArrivals()
-	go func() {
-		for notice, err := conn.WaitForNotification(ctx); err == nil; notice, err = conn.WaitForNotification(ctx) {
-			id, _ := strconv.Atoi(notice.Payload)
-			inserted.see(id)
-		}
-	}()
-	return inserted, func() {
-		_ = conn.PgConn().Conn().Close()
-		s.analytics.exec("DROP FUNCTION announce CASCADE")
-	}
 }
 
 type lineCounter int

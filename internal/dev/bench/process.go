@@ -44,6 +44,13 @@ func (p *process) samplePeak() {
 	p.peak.Store(max(p.peak.Load(), procBytes(fmt.Sprint(p.PID(), "/status"), "VmHWM")))
 }
 
+// used returns what a running process has consumed so far.
+func (p *process) used() usage {
+	p.samplePeak()
+	seconds := must(must(procfs.NewProc(p.PID())).Stat()).CPUTime()
+	return usage{time.Duration(seconds * float64(time.Second)), p.peak.Load()}
+}
+
 // finish waits for the process to succeed.
 func (p *process) finish() (time.Duration, usage) {
 	if code := p.ExitCode(); code != 0 {
@@ -73,7 +80,7 @@ func (p *process) await(what string, done func() bool) {
 
 // idle measures the process's share of a core while nothing happens.
 func (p *process) idle() result {
-	seconds := func() float64 { return must(must(procfs.NewProc(p.PID())).Stat()).CPUTime() }
+	seconds := func() float64 { return p.used().cpu.Seconds() }
 	period := max(time.Duration(*scaleFlag*float64(30*time.Second)), time.Second)
 	time.Sleep(period / 3)
 	before := seconds()
