@@ -57,7 +57,7 @@ func (a *app) run(ctx context.Context, only selection) error {
 	if err != nil {
 		return err
 	}
-	if err := a.start(ctx, only); err != nil {
+	if err := a.start(ctx, only, watcher); err != nil {
 		return err
 	}
 	watcher.Attach(a.bus, nil)
@@ -75,7 +75,7 @@ func (a *app) run(ctx context.Context, only selection) error {
 }
 
 // start connects, checks and claims all that the parts need.
-func (a *app) start(ctx context.Context, only selection) error {
+func (a *app) start(ctx context.Context, only selection, watcher *monitor.Monitor) error {
 	bus, err := a.connect(ctx, broker.Host)
 	if err != nil {
 		return err
