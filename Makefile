@@ -47,8 +47,21 @@ upgrade-fixture:
 	TAILRACE_OLD_BIN=$(abspath $(BINARY)) TAILRACE_NEW_FIXTURE=$(RELEASE) \
 	go test -count=1 ./internal/dev/e2e -run '^TestUpgrade$$'
 
-soak: servers
-	TAILRACE_SOAK=long go test -count=1 -timeout 3h -v ./internal/dev/e2e -run Soak
+# The soak upgrades from the first release, which is built from git's history unless TAILRACE_OLD_BIN names it.
+TAILRACE_OLD_BIN ?= bin/tailrace-bdd21f9
+
+bin/tailrace-bdd21f9:
+	rm -rf bin/_bdd21f9 && mkdir -p bin/_bdd21f9
+	git archive bdd21f9 | tar -x -C bin/_bdd21f9
+	go build -C bin/_bdd21f9 -buildvcs=false -o $(abspath $@) ./cmd/tailrace
+	rm -r bin/_bdd21f9
+
+SOAK ?= long
+
+soak: servers $(TAILRACE_OLD_BIN)
+	rm -rf bin/_artifacts && mkdir -p bin
+	TAILRACE_SOAK=$(SOAK) TAILRACE_OLD_BIN=$(abspath $(TAILRACE_OLD_BIN)) \
+	go test -count=1 -timeout 3h -v -artifacts -outputdir $(abspath bin) ./internal/dev/e2e -run Soak
 
 bench: build servers
 	go run ./internal/dev/bench $(BENCHFLAGS)

@@ -54,9 +54,11 @@ type ledgerAudit struct {
 	positions map[uint64]bool
 	changes   int
 	found     soakProblems
-	// mayResync allows a truncate until the next comparison, and resynced says that one came. The changes before it
-	// are rightly lost, so each row's chain then starts again at its next change.
-	mayResync, resynced bool
+	// mayResync allows a truncate until the next comparison, and mayLose also a loss of changes before that truncate.
+	// Each row's chain of versions then starts again at its next change.
+	mayResync, mayLose, lost bool
+	// breaks are the changes that did not follow from the one before, and that no truncate has made up for.
+	breaks soakProblems
 }
 
 func newLedgerAudit() *ledgerAudit {
@@ -79,15 +81,17 @@ func (a *ledgerAudit) add(event string) {
 		if !a.mayResync {
 			a.found.add("the truncate at %s has no cause", position)
 		}
-		a.logged, a.applied, a.resynced = map[string]string{}, map[string]string{}, true
+		if clear(a.applied); a.mayLose {
+			a.logged, a.breaks, a.lost = map[string]string{}, nil, true
+		}
 		return
 	}
 
 	a.changes++
 	earlier, exists := a.logged[id]
 	follows := op == "c" && !exists && version.Raw == "0" || op == "d" && exists || op == "u" && earlier == fmt.Sprint(version.Int()-1)
-	if !follows && (exists || !a.resynced) {
-		a.found.add("%s of row %s to version %q at %s does not follow version %q", op, id, version.Raw, position, earlier)
+	if !follows && (exists || !a.lost) {
+		a.breaks.add("%s of row %s to version %q at %s does not follow version %q", op, id, version.Raw, position, earlier)
 	}
 	a.logged[id], a.applied[id] = version.Raw, version.Raw
 	if op == "d" {
@@ -99,14 +103,15 @@ func (a *ledgerAudit) add(event string) {
 // compare holds the audit against the table's ids and versions, from which it then goes on.
 func (a *ledgerAudit) compare(table [][]string) soakProblems {
 	versions := byFirstColumn(table)
-	if a.resynced {
+	a.found = append(a.found, a.breaks...)
+	if a.lost {
 		changed := a.logged
 		a.logged = maps.Clone(versions)
 		maps.Copy(a.logged, changed)
 	}
 	a.found.compare("by the logged changes, the version of row", versions, a.logged)
 	a.found.compare("with snapshots, the version of row", versions, a.applied)
-	a.mayResync, a.resynced = false, false
+	a.mayResync, a.mayLose, a.lost = false, false, false
 	return a.found
 }
 

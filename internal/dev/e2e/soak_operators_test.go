@@ -71,7 +71,7 @@ func (s *soakStrike) swapTable() {
 		return
 	}
 	l := s.ledgers[s.target]
-	s.allowResync(s.target)
+	s.allowLoss(s.target)
 	s.exec(l.DB, swapTableSQL(l.Server.Engine, "ledger", "ledger WHERE id % 7 <> 3"))
 }
 
@@ -91,7 +91,7 @@ func (s *soakStrike) restore() {
 	time.Sleep(s.between(3*time.Second, 6*time.Second))
 	for _, source := range s.allOf {
 		if slices.Contains(soakLedgers, source) {
-			s.allowResync(source)
+			s.allowLoss(source)
 		}
 	}
 	s.restoreDisk()

@@ -20,7 +20,7 @@ import (
 )
 
 // soakStreamBytes is small, so that history is discarded all the time and a stream is quick to fill.
-const soakStreamBytes = 4 << 20
+const soakStreamBytes = 8 << 20
 
 var (
 	// soakLedgers are the sources that have a ledger: on PostgreSQL, and on MySQL.
@@ -99,7 +99,7 @@ func (s *soakSite) startCluster(t *testing.T) {
 			}
 		}
 		node := testkit.StartNATS(t, "server_name: "+soakNodes[i], `jetstream { sync_interval: "1s" }`,
-			`accounts: {A: {jetstream: {max_file: 80MB}, users: [{user: a, password: a}]}}`, "no_auth_user: a",
+			`accounts: {A: {jetstream: {max_file: 145MB}, users: [{user: a, password: a}]}}`, "no_auth_user: a",
 			fmt.Sprintf("cluster { name: soak, listen: %q, advertise: %q, no_advertise: true, routes: [%s] }", listener, deadEnd.Addr(), strings.Join(routes, ",")))
 		node.Name = soakNodes[i]
 		s.nodes, urls = append(s.nodes, node), append(urls, node.URL)

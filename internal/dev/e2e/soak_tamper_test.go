@@ -69,17 +69,19 @@ func TestSoakChecksCatchATamperedStream(t *testing.T) {
 }
 
 func TestSoakChecksCatchATamperedResync(t *testing.T) {
-	// Row 1 has lost two changes before the truncate, and row 2 has gone.
-	sound := func() [][]string { return soakRows("c 1 0 a, c 2 0 b, t 0 null c, u 1 3 d, r 1 4 e, r 3 5 f, u 1 4 g") }
+	// Row 1 has lost a change before the truncate, and row 2 has gone.
+	sound := func() [][]string {
+		return soakRows("c 1 0 a, c 2 0 b, u 1 2 x, t 0 null c, u 1 3 d, r 1 4 e, r 3 5 f, u 1 4 g")
+	}
 	check := func(events [][]string) soakProblems {
 		audit := newLedgerAudit()
-		audit.mayResync = true
+		audit.mayResync, audit.mayLose = true, true
 		return auditOf(audit, events).compare(soakRows("1 4, 3 5"))
 	}
 	requireCatches(t, sound, check, map[string]func(*[][]string){
-		`row 2 should be ""`:               loseEvent(2),
-		`row 3 should be "5" and is ""`:    loseEvent(5),
-		`row 1 should be "4" and is "3"`:   loseEvent(6),
+		`at x does not follow`:             loseEvent(3),
+		`row 3 should be "5" and is ""`:    loseEvent(6),
+		`row 1 should be "4" and is "3"`:   loseEvent(7),
 		`at h does not follow version "4"`: addEvent("u 1 4 h"),
 	})
 }

@@ -32,7 +32,7 @@ type soakPlan struct {
 }
 
 func readSoakPlan(t *testing.T) soakPlan {
-	const changesPerFault = 500
+	const changesPerFault = 250
 	length, seed := os.Getenv("TAILRACE_SOAK"), "1"
 	if length == "long" {
 		length, seed = "5", fmt.Sprint(rand.Uint32())

@@ -139,7 +139,7 @@ func (w *soakWitness) compare(t *testing.T, table [][]string) (found soakProblem
 	return found
 }
 
-// allowResync lets a ledger be emptied and read afresh in this round. Otherwise a resync counts as a loss of changes.
-func (s *soak) allowResync(source string) {
-	s.witnesses[source].with(func(a *ledgerAudit) { a.mayResync = true })
+// allowLoss lets a ledger's stream miss changes in this round, provided that a resync follows them.
+func (s *soak) allowLoss(source string) {
+	s.witnesses[source].with(func(a *ledgerAudit) { a.mayResync, a.mayLose = true, true })
 }

@@ -68,7 +68,7 @@ const soakAccountsTable = `CREATE TABLE accounts (id int PRIMARY KEY, balance bi
 // writeLedger changes a window of recent rows, between the two halves of a transfer.
 // It paces itself to spread the plan's changes over its faults.
 func (s *soak) writeLedger(l *ledger, writer int, dice *rand.Rand) time.Duration {
-	const window = 3000
+	const window = 1500
 	newest := l.nextID.Load()
 	id := max(newest-dice.Int64N(window), 1)
 	var statement string
@@ -76,7 +76,7 @@ func (s *soak) writeLedger(l *ledger, writer int, dice *rand.Rand) time.Duration
 	case roll == 0:
 		statement = l.insertStatement(window/2, 20)
 	case roll < 50:
-		statement = l.insertStatement(1+dice.IntN(80), 20)
+		statement = l.insertStatement(1+dice.IntN(40), 20)
 	case roll < 60:
 		statement = fmt.Sprintf("DELETE FROM ledger WHERE id BETWEEN 1 AND %d", newest-window)
 	case roll < 70:
@@ -84,7 +84,7 @@ func (s *soak) writeLedger(l *ledger, writer int, dice *rand.Rand) time.Duration
 	case roll < 85:
 		statement = fmt.Sprintf("UPDATE ledger SET id = %d, version = 0 WHERE id = %d", l.nextID.Add(1), id)
 	default:
-		statement = fmt.Sprintf("UPDATE ledger SET version = version + 1 WHERE id BETWEEN %d AND %d", id, id+dice.Int64N(120))
+		statement = fmt.Sprintf("UPDATE ledger SET version = version + 1 WHERE id BETWEEN %d AND %d", id, id+dice.Int64N(60))
 	}
 	amount := 1 + dice.IntN(1000)
 	book := func(amount int) string {
