@@ -1,6 +1,11 @@
 package cdc
 
-import "context"
+import (
+	"context"
+	"slices"
+
+	"github.com/tailrace/tailrace/config"
+)
 
 // Database says which database a source's URL leads to, however the URL is spelled.
 type Database struct {
@@ -8,13 +13,20 @@ type Database struct {
 	Address string `json:"address"`
 	// Server is PostgreSQL's system identifier, MySQL's server UUID, or for MariaDB id@host:port.
 	Server string `json:"server"`
-	// Names holds PostgreSQL's one database, or the MySQL databases that the captured tables are in.
+	// Names holds PostgreSQL's one database, or the MySQL databases that the captured tables are in. The latter may be patterns.
 	Names []string `json:"names"`
 	// Ancestors are the MySQL servers whose transactions this one holds. Each is a server UUID, or for MariaDB a server id.
 	Ancestors []string `json:"-"`
 	// Slot and Publication name what capture makes in a PostgreSQL database.
 	Slot        string `json:"slot,omitempty"`
 	Publication string `json:"publication,omitempty"`
+}
+
+// Has reports whether a database's name, or a pattern for one, overlaps with Names.
+func (d Database) Has(name string) bool {
+	return slices.ContainsFunc(d.Names, func(own string) bool {
+		return own == name || d.Slot == "" && (config.WildcardMatch(own, name) || config.WildcardMatch(name, own))
+	})
 }
 
 // SlotState describes the replication slot that has a source's name. It is zero for MySQL, which has no slots.

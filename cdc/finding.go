@@ -25,6 +25,8 @@ type Finding struct {
 	// LogIncomplete says that the changes in the log are correct, but that some are missing, as those of an unlogged
 	// partition are. The table is suspended and later read again, but the changes that the log has are still published.
 	LogIncomplete bool `json:"-"`
+	// LeftOut marks a warning about a table that a pattern stands for but leaves out. Unlike other warnings of a check, `status` shows it.
+	LeftOut bool `json:"-"`
 }
 
 // Suspends reports whether the finding makes capture suspend a table.
@@ -49,9 +51,11 @@ func CheckTables(source *config.Source, found []TableInfo) []Finding {
 		byName[table.Name] = table
 	}
 	var findings []Finding
-	for i, name := range TableNames(source) {
+	for _, name := range TableNames(source) {
 		if table, exists := byName[name]; exists {
-			findings = append(findings, checkColumns(source.Tables[i], table)...)
+			settings, _ := source.Table(name.Schema, name.Name)
+			findings = append(findings, checkColumns(settings, table)...)
+			delete(byName, name)
 			continue
 		}
 		findings = append(findings, Finding{
@@ -59,6 +63,12 @@ func CheckTables(source *config.Source, found []TableInfo) []Finding {
 			Problem: fmt.Sprintf("table %s does not exist, or this user cannot see it", name),
 			Fix:     fmt.Sprintf("correct sources.%s.tables (letter case matters; write SCHEMA.TABLE for one in another schema or database), or grant SELECT on the table", source.Name),
 		})
+	}
+	for _, table := range found {
+		settings, matched := source.Table(table.Name.Schema, table.Name.Name)
+		if _, unchecked := byName[table.Name]; matched && unchecked {
+			findings = append(findings, checkColumns(settings, table)...)
+		}
 	}
 	return findings
 }

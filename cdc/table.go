@@ -16,33 +16,38 @@ type TableName struct {
 
 func (n TableName) String() string { return n.Schema + "." + n.Name }
 
+// Is reports whether a user means this table by name or schema.name.
+func (n TableName) Is(typed string) bool { return typed == n.Name || typed == n.String() }
+
 // Compare orders tables by schema, then by name.
 func (n TableName) Compare(other TableName) int {
 	return cmp.Or(cmp.Compare(n.Schema, other.Schema), cmp.Compare(n.Name, other.Name))
 }
 
-// TableNames returns the names of a source's configured tables.
+// TableNames returns the tables that a source names one by one. Its patterns may stand for more.
 func TableNames(source *config.Source) []TableName {
-	names, defaultSchema := make([]TableName, len(source.Tables)), source.DefaultSchema()
-	for i, table := range source.Tables {
-		names[i] = TableName{cmp.Or(table.Schema, defaultSchema), table.Name}
+	names, defaultSchema := make([]TableName, 0, len(source.Tables)), source.DefaultSchema()
+	for _, table := range source.Tables {
+		if !table.IsPattern() {
+			names = append(names, TableName{cmp.Or(table.Schema, defaultSchema), table.Name})
+		}
 	}
 	return names
 }
 
-// FindTable resolves a name as a user types it: name or schema.name.
-func FindTable(source *config.Source, typed string) (TableName, error) {
-	names := TableNames(source)
-	found := slices.DeleteFunc(slices.Clone(names), func(name TableName) bool {
-		return typed != name.Name && typed != name.String()
-	})
-	switch len(found) {
-	case 0:
-		return TableName{}, fmt.Errorf("source %s captures no table %q; it has %v", source.Name, typed, names)
-	case 1:
+// FindTable resolves a name as a user types it, name or schema.name, among a source's tables.
+func FindTable(source *config.Source, names []TableName, typed string) (TableName, error) {
+	const mostListed = 20
+	found := slices.DeleteFunc(slices.Clone(names), func(name TableName) bool { return !name.Is(typed) })
+	switch {
+	case len(found) == 1:
 		return found[0], nil
+	case len(found) > 1:
+		return TableName{}, fmt.Errorf("%q could be any of %v; give the schema too", typed, found[:min(len(found), mostListed)])
+	case len(names) > mostListed:
+		return TableName{}, fmt.Errorf("source %s captures no table %q; it has %v and %d more", source.Name, typed, names[:mostListed], len(names)-mostListed)
 	}
-	return TableName{}, fmt.Errorf("%q could be any of %v; give the schema too", typed, found)
+	return TableName{}, fmt.Errorf("source %s captures no table %q; it has %v", source.Name, typed, names)
 }
 
 // TableInfo describes a table as it is now.

@@ -298,20 +298,21 @@ func (r *CrawlRows) complete(defaults CrawlRows) error {
 }
 
 // findTables looks both tables up in their sources, whose entries say which columns are captured.
-// A data type is off only if neither is captured and neither was given a name of its own.
+// A data type is off only if neither was given a name of its own or an entry, and the patterns do not stand for both.
 func (t *CrawlType) findTables(defaults CrawlType, console, analyzer *Source) error {
 	records, inConsole := console.find(t.Console.Table)
 	rows, inAnalyzer := analyzer.find(t.Analyzer.Table)
 	renamed := t.Console.Table.Name != defaults.Console.Table.Name || t.Analyzer.Table.Name != defaults.Analyzer.Table.Name
+	listed := inConsole && !records.Matched || inAnalyzer && !rows.Matched
 	switch {
-	case !inConsole && !inAnalyzer && !renamed:
+	case !renamed && !listed && (!inConsole || !inAnalyzer):
 		t.Off = true
 	case !inConsole:
 		return console.notCaptured("console.table", t.Console.Table)
 	case !inAnalyzer:
 		return analyzer.notCaptured("analyzer.table", t.Analyzer.Table)
 	default:
-		t.Console.Table, t.Analyzer.Table = records, rows
+		t.Console.Table, t.Analyzer.Table = console.require(records), analyzer.require(rows)
 	}
 	return nil
 }

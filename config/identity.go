@@ -34,6 +34,16 @@ type Identity struct {
 	Remember *time.Duration `yaml:"remember"`
 }
 
+// StoreMigrations is the table that records the customer store's version.
+const StoreMigrations = "identity_migrations"
+
+// StoreTables are those that the customer store's migrations create. A source's patterns leave them out.
+var StoreTables = []string{
+	"identity_scanner", "identity_orders", "identity_persons", "identity_owed", "identity_expected", "identity_profiles", "identity_ids", "identity_members",
+	"identity_keys", "identity_terms", "identity_totals", "identity_decisions", "identity_reviews", "identity_rejections",
+	"identity_search", "identity_held", "identity_absent", "identity_claims", "identity_awaited", "identity_verdicts", "identity_uncounted", "identity_edits",
+}
+
 // RememberFor returns identity.remember, which is 7 days by default. Zero forgets at once.
 func (i *Identity) RememberFor() time.Duration {
 	if i.Remember == nil {
@@ -303,7 +313,7 @@ func completeTable(source *Source, table *Table, defaultName string, columns []M
 	if !ok {
 		return source.notCaptured("table", *table)
 	}
-	*table = captured
+	*table = source.require(captured)
 	table.Schema = cmp.Or(table.Schema, source.DefaultSchema())
 	UseDefaultNames(columns)
 	return nil

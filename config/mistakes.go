@@ -241,7 +241,7 @@ var tabbedKey = regexp.MustCompile(`(?m)^ *\t[ \t]*(?:([\w.-]+):|[^\s#])`)
 func syntaxError(text []byte, err error) error {
 	at := tabbedKey.FindSubmatchIndex(text)
 	if at == nil {
-		return fmt.Errorf("%w; save it as UTF-8, indent with spaces, follow each colon with a space, and inside [] or {} quote a value that has ${...}", err)
+		return fmt.Errorf("%w; save it as UTF-8, indent with spaces, follow each colon with a space, put a pattern that begins with * in quotes, and inside [] or {} quote a value that has ${...}", err)
 	}
 	subject := "it"
 	if at[2] >= 0 {

@@ -70,6 +70,7 @@ func (s *Sink) complete(name string, c *Config) (err error) {
 	case s.Postgres != "" && s.Webhook.hasOptions():
 		return errors.New("secret, headers, timeout and max_events apply to a webhook, and this sink has postgres; remove them")
 	case s.Postgres != "":
+		s.hideFromPatterns()
 		return checkPostgresURL("postgres", s.Postgres)
 	case s.URL == "":
 		return errors.New("it has no destination; set postgres to a database's URL, or webhook to an endpoint's")

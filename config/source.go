@@ -23,9 +23,11 @@ const (
 // Source is one database and the tables captured from it.
 type Source struct {
 	// Name is the source's key in the file. It names the stream, the subjects and the slot.
-	Name   string  `yaml:"-"`
-	URL    string  `yaml:"url"`
+	Name string `yaml:"-"`
+	URL  string `yaml:"url"`
+	// Tables holds names and patterns. Except holds those that the patterns do not stand for after all.
 	Tables []Table `yaml:"tables"`
+	Except []Table `yaml:"except"`
 	// Snapshot set to false skips the rows that a table holds when it is first captured.
 	Snapshot *bool `yaml:"snapshot"`
 	// Namespace is a copy of nats.namespace, which also goes into the names of the slot and the publication.
@@ -33,12 +35,11 @@ type Source struct {
 	// ServerID identifies the binlog reader to MySQL. Zero picks one at random.
 	ServerID uint32 `yaml:"server_id"`
 
-	// index gives a table's place in Tables, by its schema and name.
-	index    map[[2]string]int
+	index    tableIndex
 	indexing sync.Once
 }
 
-// Table is a captured table. In the file it is a name, schema.name, or a mapping.
+// Table is a captured table, or a pattern for several. In the file it is a name, schema.name, or a mapping.
 type Table struct {
 	// Schema is empty for PostgreSQL's public schema and for the database in a MySQL URL.
 	Schema  string   `yaml:"schema"`
@@ -47,6 +48,26 @@ type Table struct {
 	Exclude []string `yaml:"exclude"`
 	// Literal makes a * part of the table's name, where it would otherwise make the entry a pattern.
 	Literal bool `yaml:"literal"`
+
+	// Matched says that the file has no entry for this table, and that a pattern stands for it.
+	Matched bool `yaml:"-"`
+	// Also holds further lists that a matched table's columns must pass: those of
+	// other patterns, and those that the table had under an earlier name.
+	Also []ColumnList `yaml:"-"`
+}
+
+// ColumnList is an entry's include or exclude.
+type ColumnList struct {
+	Include []string `json:"include,omitempty"`
+	Exclude []string `json:"exclude,omitempty"`
+}
+
+func (l ColumnList) wants(column string) bool {
+	same := func(name string) bool { return strings.EqualFold(name, column) }
+	if len(l.Include) > 0 {
+		return slices.ContainsFunc(l.Include, same)
+	}
+	return !slices.ContainsFunc(l.Exclude, same)
 }
 
 // UnmarshalText reads the short form.
@@ -74,11 +95,15 @@ func (t Table) String() string {
 // Wants reports whether a column is captured. Letter case is ignored, so that
 // a column cannot slip past its exclusion by being spelled differently.
 func (t Table) Wants(column string) bool {
-	same := func(name string) bool { return strings.EqualFold(name, column) }
-	if len(t.Include) > 0 {
-		return slices.ContainsFunc(t.Include, same)
+	return !slices.ContainsFunc(t.ColumnLists(), func(list ColumnList) bool { return !list.wants(column) })
+}
+
+// ColumnLists returns all the lists that limit the table's columns.
+func (t Table) ColumnLists() []ColumnList {
+	if len(t.Include)+len(t.Exclude) == 0 {
+		return t.Also
 	}
-	return !slices.ContainsFunc(t.Exclude, same)
+	return append([]ColumnList{{t.Include, t.Exclude}}, t.Also...)
 }
 
 // Engine returns the engine that the URL's scheme names, or "" for an unknown scheme.
@@ -125,35 +150,40 @@ func (s *Source) DefaultSchema() string {
 	return strings.TrimPrefix(address.Path, "/")
 }
 
-// Table finds a captured table. An empty schema means the default one. Tables must not change after the first call.
+// Table returns the settings with which a table is captured: its own entry, or else one made from the patterns that
+// stand for it. An empty schema means the default one. Tables must not change after the first call.
 func (s *Source) Table(schema, name string) (Table, bool) {
-	s.indexing.Do(func() {
-		s.index = make(map[[2]string]int, len(s.Tables))
-		defaultSchema := s.DefaultSchema()
-		for i, table := range s.Tables {
-			s.index[[2]string{cmp.Or(table.Schema, defaultSchema), table.Name}] = i
-		}
-	})
-	if schema == "" {
-		schema = s.DefaultSchema()
+	index := s.indexed()
+	schema = cmp.Or(schema, index.defaultSchema)
+	if entry, named := index.named[[2]string{schema, name}]; named {
+		return entry, true
 	}
-	if i, captured := s.index[[2]string{schema, name}]; captured {
-		return s.Tables[i], true
-	}
-	return Table{}, false
+	return s.match(schema, name)
 }
 
-// find returns the source's own entry for a table that a mapping names. A name without
+// find returns the source's settings for a table that a mapping or a sink names. A name without
 // a schema is looked for in the default schema, and then wherever it is the only one.
 func (s *Source) find(table Table) (Table, bool) {
-	if found, ok := s.Table(table.Schema, table.Name); ok || table.Schema != "" {
+	found, ok := s.Table(table.Schema, table.Name)
+	if table.Schema != "" || ok && !found.Matched {
 		return found, ok
 	}
-	namesakes := slices.DeleteFunc(slices.Clone(s.Tables), func(other Table) bool { return other.Name != table.Name })
-	if len(namesakes) != 1 {
-		return Table{}, false
+	var named, matched []Table
+	for _, schema := range s.Schemas() {
+		switch namesake, captured := s.Table(schema, table.Name); {
+		case captured && !namesake.Matched:
+			named = append(named, namesake)
+		case captured && !strings.Contains(schema, wildcard):
+			matched = append(matched, namesake)
+		}
 	}
-	return namesakes[0], true
+	switch {
+	case len(named) == 1:
+		return named[0], true
+	case !ok && len(named) == 0 && len(matched) == 1:
+		return matched[0], true
+	}
+	return found, ok
 }
 
 // notCaptured is the error for a config key that names a table which the source does not capture.
@@ -192,6 +222,9 @@ func (s *Source) complete(name string) error {
 			return fmt.Errorf("table %s is listed twice", table)
 		}
 		seen[id] = true
+	}
+	if err := s.completeExcept(); err != nil {
+		return err
 	}
 	if s.Engine() == Postgres {
 		return checkPostgresURL("url", s.URL)

@@ -77,6 +77,11 @@ type attempt struct {
 	// running says that the part has been reported as running.
 	running atomic.Bool
 
+	// matchedAtStart is what the patterns matched at the attempt's first check.
+	matchedAtStart []cdc.TableName
+	// configChanged says that followPatterns has yet to record the config's patterns. checking guards it.
+	configChanged bool
+
 	problems  problems
 	schemas   schemaWatch
 	snapshots *snapshotter
@@ -143,12 +148,14 @@ func (a *attempt) run(parent context.Context) error {
 
 // preflight refuses a source that `tailrace check` would refuse, unless only some of its tables need to be suspended.
 func (a *attempt) preflight(ctx context.Context) error {
-	findings, err := a.source.Check(ctx)
+	found, err := a.source.Examine(ctx)
 	if err != nil {
 		return err
 	}
-	a.problems.setChecked(findings)
-	if findings, err = withoutTolerated(ctx, a.stream, findings); err != nil {
+	a.matchedAtStart = found.Matched
+	a.problems.setChecked(found.Findings)
+	findings, err := withoutTolerated(ctx, a.stream, found.Findings)
+	if err != nil {
 		return err
 	}
 	if err := cdc.Refusal(findings); err != nil {

@@ -18,7 +18,7 @@ func (a *attempt) guardExclusion(ctx context.Context, t *Table) error {
 		if err != nil {
 			return err
 		}
-		for _, finding := range cdc.CheckTables(a.settings, tables) {
+		for _, finding := range cdc.CheckTables(a.w.settings, tables) {
 			if finding.Table == t.Name && finding.Suspends() {
 				return &cdc.TableError{Finding: finding}
 			}

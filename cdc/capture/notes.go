@@ -51,8 +51,8 @@ func allIn(first phase, tables []cdc.TableName) map[cdc.TableName]phase {
 // readAgain starts each table's snapshot in the given phase, and writes a checkpoint even if there are none.
 func (w *Writer) readAgain(ctx context.Context, due map[cdc.TableName]phase, why string) error {
 	for name, first := range due {
-		zerolog.Ctx(ctx).Warn().Stringer("table", name).Bool("snapshot", w.settings.Snapshots()).Msg(why)
-		if w.settings.Snapshots() { // without snapshots, the stream never claimed to hold whole tables
+		zerolog.Ctx(ctx).Warn().Stringer("table", name).Bool("snapshot", w.takesSnapshots(name)).Msg(why)
+		if w.takesSnapshots(name) {
 			w.state.beginSnapshot(name, first)
 		}
 	}

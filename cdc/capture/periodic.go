@@ -58,6 +58,7 @@ func (a *attempt) checkpointSent(changed []*tableState) {
 	}
 	if slices.ContainsFunc(changed, func(t *tableState) bool { return t.Suspended != nil }) {
 		a.problems.unreported.Store(true)
+		a.w.CatalogChanged()
 	}
 }
 

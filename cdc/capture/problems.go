@@ -18,9 +18,12 @@ type problems struct {
 	unreported atomic.Bool
 
 	mu sync.Mutex
-	// checked holds the last findings of Source.Check, without the warnings, and named the tables that they name.
+	// checked holds the last findings of Source.Check, without the warnings that only `check` shows, and named the tables that they name.
 	checked []cdc.Finding
 	named   map[cdc.TableName]bool
+	// lasting names the tables that were suspended before the last check, and still are. Only then is the suspension of a
+	// table that a pattern matches a problem. Until a check, it may only mean that the table was dropped or replaced.
+	lasting map[cdc.TableName]bool
 	// checkedAt is when Source.Check last gave an answer, and checkTook how long its last call took.
 	checkedAt time.Time
 	checkTook time.Duration
@@ -65,11 +68,27 @@ func (p *problems) setCheckResult(findings []cdc.Finding, err error, took time.D
 		}
 		return
 	}
-	p.checked = slices.DeleteFunc(slices.Clone(findings), func(f cdc.Finding) bool { return f.Warning })
+	p.checked = slices.DeleteFunc(slices.Clone(findings), func(f cdc.Finding) bool { return f.Warning && !f.LeftOut })
 	p.checkedAt, p.checkFailure, p.named = time.Now(), nil, map[cdc.TableName]bool{}
 	for _, finding := range p.checked {
 		p.named[finding.Table] = true
 	}
+}
+
+func (p *problems) setLasting(suspended []tableState, recovering []cdc.TableName) {
+	lasting := map[cdc.TableName]bool{}
+	for _, table := range suspended {
+		lasting[table.TableName] = true
+	}
+	for _, name := range recovering {
+		delete(lasting, name)
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !maps.Equal(p.lasting, lasting) {
+		p.unreported.Store(true)
+	}
+	p.lasting = lasting
 }
 
 func (p *problems) exist() bool {
@@ -124,7 +143,9 @@ func (a *attempt) reportFindings(ctx context.Context) {
 
 	findings := slices.Clone(p.checked)
 	for _, table := range a.w.saved.where(func(t tableState) bool { return t.Suspended != nil && !p.named[t.TableName] }) {
-		findings = append(findings, *table.Suspended)
+		if !table.Matched || p.lasting[table.TableName] {
+			findings = append(findings, *table.Suspended)
+		}
 	}
 	for i, finding := range findings {
 		if finding.Suspends() {
@@ -143,6 +164,8 @@ func (a *attempt) reportFindings(ctx context.Context) {
 		findings = append(findings, *p.checkFailure)
 	}
 	if len(findings) > most {
+		warnings := slices.DeleteFunc(slices.Clone(findings), func(f cdc.Finding) bool { return !f.Warning })
+		findings = append(slices.DeleteFunc(findings, func(f cdc.Finding) bool { return f.Warning }), warnings...)
 		onlyWarnings := cdc.Refusal(findings[most:]) == nil
 		findings = append(findings[:most], cdc.Finding{
 			Warning: onlyWarnings, Problem: "more tables have problems than are listed here", Fix: "run `tailrace check`",

@@ -36,7 +36,7 @@ func newRecorder(ctx context.Context, settings *config.Source, memory *memoryOut
 	s := (&stream.Bus{Settings: config.NATS{MaxBytes: humanize.GiByte, History: 24 * time.Hour}}).Stream(settings.Name)
 	r := &Recorder{Writer: newWriter(ctx, s, settings, memory, humanize.MiByte), memory: memory}
 	r.state = r.storedState()
-	r.state.applyConfig(settings)
+	r.settings = r.state.applyConfig(settings)
 	r.saved.update(r.state.tables.all)
 	return r
 }

@@ -24,7 +24,7 @@ func (a *attempt) takeRequest(ctx context.Context) error {
 	zerolog.Ctx(ctx).Info().Msg("snapshot requested")
 	tables, first := request.Tables, reading
 	if len(tables) == 0 {
-		tables = cdc.TableNames(a.settings)
+		tables = cdc.TableNames(a.w.settings)
 	}
 	if request.Clear {
 		first = clearing

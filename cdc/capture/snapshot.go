@@ -108,17 +108,22 @@ func (s *snapshotter) readAll(ctx context.Context) (retryAt time.Time, err error
 		var (
 			work    snapshotWork
 			started time.Time
+			long    bool
 		)
 		err := s.w.between(func() error {
 			if work, started = s.findWork(), time.Now(); work.read == nil {
 				return nil
 			}
-			return s.publishNext(ctx, work.read)
+			err := s.publishNext(ctx, work.read)
+			long = work.read.ResumeKey != ""
+			return err
 		})
 		switch {
 		case err != nil:
 		case work.read != nil:
-			s.loadEstimate(ctx, work.read.TableName)
+			if long { // with thousands of tables, the estimates cost more than reading a small one
+				s.loadEstimate(ctx, work.read.TableName)
+			}
 			err = s.yieldToLog(ctx, time.Since(started))
 		case work.finish != nil:
 			err = s.finish(ctx, work.finish)
@@ -138,7 +143,7 @@ func (s *snapshotter) loadEstimate(ctx context.Context, name cdc.TableName) {
 		return
 	}
 	estimates := map[cdc.TableName]int64{}
-	for _, name := range cdc.TableNames(s.settings) {
+	for _, name := range cdc.TableNames(s.w.settings) {
 		estimates[name] = 0
 	}
 	tables, _ := s.source.Describe(ctx)
@@ -170,6 +175,9 @@ func (s *snapshotter) publishNext(ctx context.Context, table *tableState) (err e
 	}
 	if problem, known := table.chunks.record(name, err, time.Now()); known {
 		s.problems.setSnapshot(name, problem)
+	}
+	if err != nil && !errors.Is(err, ErrNotVisible) { // the table may be gone
+		s.w.CatalogChanged()
 	}
 	s.logProgress(ctx, table, err)
 	if err != nil {

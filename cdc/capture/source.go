@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/config"
 )
 
 // Source is a database that can be captured. No method keeps a connection, except through the Reader.
@@ -14,7 +15,9 @@ type Source interface {
 	// tell, as when the server is down. Capture calls it at its start, every few seconds while a Reader is open,
 	// and for each `tailrace wait`. A finding with a Table suspends that table alone, until Check no longer names it.
 	Check(ctx context.Context) ([]cdc.Finding, error)
-	// Describe returns the configured tables that exist, with all their columns.
+	// Examine is Check, and also says which tables the config's patterns match.
+	Examine(ctx context.Context) (cdc.Examination, error)
+	// Describe returns the tables that exist and that the config names or matches, with all their columns.
 	Describe(ctx context.Context) ([]cdc.TableInfo, error)
 	// Verify returns a cdc.Gap if the log cannot be read from that point, or a cdc.ProvisionalGap
 	// if the changes may yet be had, as from another server. It changes nothing.
@@ -69,6 +72,8 @@ type Transaction struct {
 
 // Resume is where a source's stream ends.
 type Resume struct {
+	// Settings, if set, is the source's config with the tables to capture in place of its patterns. A Reader keeps to those.
+	Settings *config.Source
 	// LogPosition is that of the stream's last checkpoint, or "" to start afresh.
 	LogPosition string
 	// Tx, if not empty, is the ID of the last transaction after LogPosition with a change in the stream.

@@ -25,6 +25,10 @@ type streamState struct {
 	// Repairs counts the gaps that were repaired. A restored server uses its transaction ids again,
 	// so each repair moves the steps in positions up by stepsPerRepair, which keeps positions unique.
 	Repairs uint64 `json:"repairs,omitempty"`
+	// Selection is the patterns as they were when the table list was last matched with the catalog.
+	Selection selection `json:"selection,omitzero"`
+	// Inherited holds the column lists that renamed tables keep. See rename.go.
+	Inherited inheritances `json:"inherited,omitempty"`
 
 	tables tableList
 	// fullList is the last checkpoint that listed every table.
@@ -51,13 +55,13 @@ func (s *streamState) resume(source *config.Source) Resume {
 	if s.LastTx.ID != "" {
 		from.Last = Transaction{ID: s.LastTx.ID, Committed: time.UnixMilli(s.LastTx.CommittedMs), Fingerprint: s.LastTx.Fingerprint}
 	}
-	for _, name := range cdc.TableNames(source) {
-		table := s.tables.get(name)
-		if table != nil && table.Note != "" {
-			from.Notes[name] = table.Note
+	for _, table := range s.tables.all {
+		_, captured := source.Table(table.Schema, table.Name)
+		if captured && table.Note != "" {
+			from.Notes[table.TableName] = table.Note
 		}
-		if table != nil && table.Suspended != nil {
-			from.Suspended[name] = true
+		if captured && table.Suspended != nil {
+			from.Suspended[table.TableName] = true
 		}
 	}
 	return from
@@ -99,9 +103,14 @@ func (s *streamState) beginSnapshot(name cdc.TableName, first phase) {
 	table.snapshotState = snapshotState{Phase: first, beginDue: true}
 }
 
-// applyConfig brings the table list in line with the config. A table that is
-// new, or whose column list has changed, is due a snapshot.
-func (s *streamState) applyConfig(source *config.Source) {
+// applyConfig brings the table list in line with the config, and returns the config with its patterns resolved. A table
+// that is new, or whose column list has changed, is due a snapshot. matched is for a new stream, which lists no table yet.
+func (s *streamState) applyConfig(configured *config.Source, matched ...cdc.TableName) *config.Source {
+	if len(configured.Patterns()) == 0 {
+		s.Selection = selection{}
+	}
+	s.updateInherited(configured)
+	source := s.resolvePatterns(configured, matched)
 	// In a stream that is in use, a new table may have had events before it was taken out of the config.
 	firstPhase := reading
 	if len(s.tables.all) > 0 {
@@ -118,10 +127,13 @@ func (s *streamState) applyConfig(source *config.Source) {
 			kept++
 		}
 		s.tables.put(table)
+		if entry := source.Tables[i]; table.Matched != entry.Matched {
+			s.tables.edit(name).Matched = entry.Matched
+		}
 		switch {
 		case isNew || table.Columns != columns:
 			s.tables.edit(name).Columns = columns
-			if !source.Snapshots() && table.Phase == live {
+			if !source.Snapshots() && !table.FromFirstRow && table.Phase == live {
 				break
 			}
 			if isNew {
@@ -134,4 +146,5 @@ func (s *streamState) applyConfig(source *config.Source) {
 		}
 	}
 	s.fullList.outdated = kept < len(old.all)
+	return source
 }

@@ -117,7 +117,8 @@ func (a *attempt) keepChecking(ctx context.Context) error {
 		if unconfirmed || a.problems.exist() {
 			interval = 2 * time.Second
 		}
-		if waited += time.Second; waited < max(interval, 10*took) {
+		// A table that a pattern matches should not wait long, so for that it may spend a third.
+		if waited += time.Second; waited < max(interval, 10*took) && (waited < 2*took || !a.w.catalogChanged.Swap(false)) {
 			continue
 		}
 		err := a.checkSourceIf(ctx, func(findings []cdc.Finding) bool {
@@ -148,7 +149,8 @@ func (a *attempt) checkSourceIf(ctx context.Context, accept func([]cdc.Finding) 
 	// A table that is suspended during the check may have become unfit after the check had examined it.
 	suspended := a.w.saved.where(func(t tableState) bool { return t.Suspended != nil })
 	started := time.Now()
-	findings, err := a.source.Check(ctx)
+	found, err := a.source.Examine(ctx)
+	findings := found.Findings
 	if err == nil && !accept(findings) {
 		return nil
 	}
@@ -162,7 +164,11 @@ func (a *attempt) checkSourceIf(ctx context.Context, accept func([]cdc.Finding) 
 		return err
 	}
 
+	if err := a.followPatterns(ctx, found); err != nil {
+		return err
+	}
 	fit := a.recoveries.due(suspended, findings, time.Now())
+	a.problems.setLasting(suspended, fit)
 	drained := a.w.saved.where(func(t tableState) bool { return t.Changes == draining })
 	if len(fit) == 0 && len(drained) == 0 {
 		return nil

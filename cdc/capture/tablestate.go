@@ -14,6 +14,10 @@ type tableState struct {
 	cdc.TableName
 	// Columns is the configured column list; a change calls for a new snapshot.
 	Columns string `json:"columns,omitempty"`
+	// Matched says that only a pattern stands for the table. FromFirstRow says that it
+	// appeared after that pattern was set, so that it is read even if snapshots are off.
+	Matched      bool `json:"matched,omitempty"`
+	FromFirstRow bool `json:"from_first_row,omitempty"`
 	// Note is the text that the reader gave to Writer.Note.
 	Note string `json:"note,omitempty"`
 	// Shape is what the rows in the stream look like, or nil until the catalog is first read.
@@ -66,10 +70,23 @@ func (t *tableState) unread() bool {
 func (t *tableState) leftOut() bool { return t != nil && t.Suspended != nil && t.Changes == dropped }
 
 func columnList(table config.Table) string {
-	if len(table.Include) > 0 {
-		return "+" + strings.Join(slices.Sorted(slices.Values(table.Include)), ",")
+	var texts []string
+	for _, list := range table.ColumnLists() {
+		if len(list.Include) > 0 {
+			texts = append(texts, "+"+strings.Join(slices.Sorted(slices.Values(list.Include)), ","))
+		} else {
+			texts = append(texts, strings.Join(slices.Sorted(slices.Values(list.Exclude)), ","))
+		}
 	}
-	return strings.Join(slices.Sorted(slices.Values(table.Exclude)), ",")
+	return strings.Join(texts, ";")
+}
+
+// parseColumnList undoes columnList for a table with an entry of its own, which has one list.
+func parseColumnList(text string) config.ColumnList {
+	if names, include := strings.CutPrefix(text, "+"); include {
+		return config.ColumnList{Include: strings.Split(names, ",")}
+	}
+	return config.ColumnList{Exclude: strings.Split(text, ",")}
 }
 
 // tableList holds the captured tables' states, and knows which have changed since the last checkpoint.
@@ -81,6 +98,14 @@ type tableList struct {
 
 // get returns a table's state for reading, or nil.
 func (l *tableList) get(name cdc.TableName) *tableState { return l.byName[name] }
+
+func (l *tableList) names() []cdc.TableName {
+	names := make([]cdc.TableName, len(l.all))
+	for i, table := range l.all {
+		names[i] = table.TableName
+	}
+	return names
+}
 
 // edit returns a captured table's state for changing.
 func (l *tableList) edit(name cdc.TableName) *tableState {

@@ -32,7 +32,13 @@ func (a *attempt) takeOverStream(ctx context.Context) (Resume, error) {
 	}
 
 	state := &a.w.state
-	state.applyConfig(a.settings)
+	var matched []cdc.TableName
+	if end.LastSeq == 0 { // in a stream that is in use, followPatterns adds tables once the log is read
+		matched, state.Selection = a.matchedAtStart, selectionOf(a.settings)
+	}
+	a.w.settings = state.applyConfig(a.settings, matched...)
+	a.configChanged = state.differsFrom(a.settings)
+	a.w.CatalogChanged()
 	if err := a.w.recallDescriptions(ctx, end); err != nil {
 		return Resume{}, err
 	}
@@ -46,7 +52,7 @@ func (a *attempt) takeOverStream(ctx context.Context) (Resume, error) {
 		return Resume{}, err
 	}
 	from := state.resume(a.settings)
-	from.Unused = end.LastSeq == 0 && !repair
+	from.Settings, from.Unused = a.w.settings, end.LastSeq == 0 && !repair
 	if !repair {
 		return from, nil
 	}

@@ -28,9 +28,10 @@ type output interface {
 //
 // The transaction lock is held from Begin to Commit. Snapshots and periodic tasks take it between transactions.
 type Writer struct {
-	stream   *stream.Stream
-	settings *config.Source
-	out      output
+	stream *stream.Stream
+	// configured is the source as the config has it. settings has the captured tables in place of its patterns.
+	configured, settings *config.Source
+	out                  output
 	// maxBody is the size of the largest message, and maxEvent that of the largest event, which may take many.
 	maxBody, maxEvent int
 	// checkpointSpacing is the most bytes between two checkpoints. History is discarded from one to the next.
@@ -65,6 +66,8 @@ type Writer struct {
 	events       atomic.Uint64
 	transactions atomic.Uint64
 	lagMs        atomic.Int64
+	// catalogChanged asks for a check of the source ahead of its time. See CatalogChanged.
+	catalogChanged atomic.Bool
 }
 
 // openTransaction is the transaction between Begin and Commit.
@@ -82,7 +85,7 @@ type openTransaction struct {
 func newWriter(ctx context.Context, s *stream.Stream, settings *config.Source, out output, maxBody int) *Writer {
 	streamBytes := int(s.Bus.Settings.MaxBytes)
 	return &Writer{
-		stream: s, settings: settings, out: out, txLock: make(chan struct{}, 1), ended: ctx.Done(),
+		stream: s, configured: settings, settings: settings, out: out, txLock: make(chan struct{}, 1), ended: ctx.Done(),
 		maxBody: maxBody, maxEvent: min(cdc.MaxEventBytes, streamBytes/2), checkpointSpacing: min(streamBytes/16, 16*humanize.MiByte),
 		onCheckpoint: func([]*tableState) {}, onStored: func() {}, guardExclusion: func(*Table) error { return nil },
 	}

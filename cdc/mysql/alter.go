@@ -43,7 +43,7 @@ func (s *statement) parseAlter() []effect {
 	case s.isTemporary(table):
 		return renameTemporary(table, newName)
 	case newName != table:
-		return append(effects, effect{table: table, action: renamedAway}, effect{table: newName, action: replaced})
+		return append(effects, effect{table: table, action: renamedAway}, effect{table: newName, action: replaced, former: table})
 	}
 	return effects
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	gomysql "github.com/go-mysql-org/go-mysql/mysql"
 	driver "github.com/go-sql-driver/mysql"
@@ -18,6 +19,8 @@ type catalogTable struct {
 	name cdc.TableName
 	// columns are Table.Columns, each with its kind.
 	columns []catalogColumn
+	// selectErr is the server's refusal of a SELECT. Only describeAll tries one.
+	selectErr error
 }
 
 type catalogColumn struct {
@@ -93,11 +96,12 @@ func isTableTrouble(err error) bool {
 	return refused && !mysqlcatalog.HasCode(err, passingErrors...) && !mysqlcatalog.HasCode(err, loginRefusals...)
 }
 
-// describeAll returns the configured tables that exist, and the server's error for each that it would not describe.
-func (s *Source) describeAll(ctx context.Context, db mysqlcatalog.Querier) (tables []catalogTable, refused map[cdc.TableName]error, err error) {
+// describeAll returns those of the tables that exist, and the server's error for each that it would not describe.
+func (s *Source) describeAll(ctx context.Context, db mysqlcatalog.Querier, names []cdc.TableName) (tables []catalogTable, refused map[cdc.TableName]error, err error) {
 	refused = map[cdc.TableName]error{}
-	for _, name := range cdc.TableNames(s.settings) {
-		switch table, err := describe(ctx, db, name); {
+	s.cache.expireSome(names)
+	for _, name := range names {
+		switch table, err := s.cache.get(name, func() (catalogTable, error) { return describeAndTry(ctx, db, name) }); {
 		case isTableTrouble(err):
 			refused[name] = err
 		case err != nil:
@@ -109,14 +113,35 @@ func (s *Source) describeAll(ctx context.Context, db mysqlcatalog.Querier) (tabl
 	return tables, refused, nil
 }
 
-// Describe returns the configured tables that exist.
+// describeAndTry also tries SELECT where the catalog does not list that privilege, which may come through a role.
+// Capture checks every few seconds, and must not query or lock any other table for that.
+func describeAndTry(ctx context.Context, db mysqlcatalog.Querier, name cdc.TableName) (catalogTable, error) {
+	table, err := describe(ctx, db, name)
+	if err != nil || !slices.ContainsFunc(table.columns, func(c catalogColumn) bool { return !c.Selectable }) {
+		return table, err
+	}
+	switch err := mysqlcatalog.EachRow(ctx, db, "SELECT * FROM "+quoteTable(name)+" LIMIT 0", nil, nil, func() {}); {
+	case mysqlcatalog.HasCode(err, gomysql.ER_LOCK_WAIT_TIMEOUT): // the server checks privileges before it waits for a lock
+	case mysqlcatalog.IsDenied(err), isTableTrouble(err):
+		table.selectErr = err
+	default:
+		return table, err
+	}
+	return table, nil
+}
+
+// Describe returns the tables that exist and that the config names or matches.
 func (s *Source) Describe(ctx context.Context) ([]cdc.TableInfo, error) {
-	db, _, err := s.connect(ctx)
+	db, srv, err := s.connect(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer db.Close()
-	tables, _, err := s.describeAll(ctx, db)
+	matching, err := s.listMatching(ctx, db, srv)
+	if err != nil {
+		return nil, err
+	}
+	tables, _, err := s.describeAll(ctx, db, slices.Concat(cdc.TableNames(s.settings), matching))
 	if err != nil {
 		return nil, err
 	}

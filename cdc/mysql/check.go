@@ -24,31 +24,41 @@ var loginRefusals = []uint16{gomysql.ER_ACCESS_DENIED_ERROR, 1820, 1862, 3118, 4
 
 // Check tests the server's settings, the user's privileges and the tables.
 func (s *Source) Check(ctx context.Context) ([]cdc.Finding, error) {
+	found, err := s.Examine(ctx)
+	return found.Findings, err
+}
+
+// Examine implements capture.Source.
+func (s *Source) Examine(ctx context.Context) (found cdc.Examination, err error) {
 	db, srv, err := s.connect(ctx)
 	if mysqlcatalog.HasCode(err, loginRefusals...) {
-		return []cdc.Finding{{
+		return cdc.Examination{Findings: []cdc.Finding{{
 			Problem: err.Error(),
 			Fix:     fmt.Sprintf("correct the user, password and tls parameter in sources.%s.url, or unlock the account", s.settings.Name),
-		}}, nil
+		}}}, nil
 	}
 	if err != nil {
-		return nil, err
+		return found, err
 	}
 	defer db.Close()
 	if err := s.attachment.Confirm(srv.instance()); err != nil {
-		return nil, err
+		return found, err
 	}
 	if finding, ok := srv.unusable(); ok {
-		return []cdc.Finding{finding}, nil
+		return cdc.Examination{Findings: []cdc.Finding{finding}}, nil
+	}
+	matching, err := s.listMatching(ctx, db, srv)
+	if err != nil {
+		return found, err
 	}
 
-	c := checker{source: s, db: db, server: srv, findings: srv.checkSettings()}
-	for _, check := range []func(context.Context) error{c.checkAccount, c.checkLog, c.checkRDSRetention, c.checkReplica, c.checkTables} {
+	c := checker{source: s, db: db, server: srv, tables: slices.Concat(cdc.TableNames(s.settings), matching), findings: srv.checkSettings()}
+	for _, check := range []func(context.Context) error{c.checkAccount, c.checkLog, c.checkRDSRetention, c.checkReplica, c.checkPatterns, c.checkTables} {
 		if err := check(ctx); err != nil {
-			return nil, err
+			return found, err
 		}
 	}
-	return c.findings, nil
+	return cdc.Examine(s.settings, matching, c.findings), nil
 }
 
 // checker collects the findings that take queries.
@@ -56,6 +66,7 @@ type checker struct {
 	source   *Source
 	db       *sql.DB
 	server   server
+	tables   []cdc.TableName
 	account  string
 	findings []cdc.Finding
 }
@@ -115,7 +126,7 @@ func (c *checker) checkLog(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for _, table := range cdc.TableNames(c.source.settings) {
+	for _, table := range c.tables {
 		if !end.logs(table.Schema) {
 			c.findings = append(c.findings, cdc.Finding{
 				Table:   table,
@@ -207,19 +218,21 @@ func (c *checker) checkReplica(ctx context.Context) error {
 }
 
 func (c *checker) checkTables(ctx context.Context) error {
-	tables, refused, err := c.source.describeAll(ctx, c.db)
+	tables, refused, err := c.source.describeAll(ctx, c.db, c.tables)
 	if err != nil {
 		return err
 	}
 	var infos []cdc.TableInfo
 	for _, table := range tables {
 		infos = append(infos, table.info())
-		c.findings = append(c.findings, c.server.checkTable(table, c.source.wanted(table.name))...)
-		if !slices.ContainsFunc(table.columns, func(c catalogColumn) bool { return !c.Selectable }) {
-			continue // capture checks every few seconds, and must not query or lock a healthy table for that
+		c.findings = append(c.findings, c.server.checkTable(table, wanted(c.source.settings, table.name))...)
+		if table.selectErr != nil {
+			c.findings = append(c.findings, c.refusedSelect(table.name, table.selectErr))
 		}
-		if err := c.checkReadable(ctx, table.name); err != nil {
-			return err
+	}
+	for _, name := range c.tables {
+		if err := refused[name]; err != nil && cdc.IsMatched(c.source.settings, name) {
+			c.findings = append(c.findings, c.refusedSelect(name, err))
 		}
 	}
 	for _, finding := range cdc.CheckTables(c.source.settings, infos) {
@@ -234,21 +247,14 @@ func (c *checker) checkTables(ctx context.Context) error {
 	return nil
 }
 
-// checkReadable tries SELECT, since the catalog may not list a privilege that comes through a role.
-func (c *checker) checkReadable(ctx context.Context, table cdc.TableName) error {
-	_, err := c.db.ExecContext(ctx, "SELECT * FROM "+quoteTable(table)+" LIMIT 0")
-	switch {
-	case mysqlcatalog.IsDenied(err):
-		finding := c.lacking("SELECT", quoteTable(table))
-		finding.Table, finding.LogIntact = table, true
-		c.findings = append(c.findings, finding)
-	case mysqlcatalog.HasCode(err, gomysql.ER_LOCK_WAIT_TIMEOUT): // the server checks privileges before it waits for a lock
-	case isTableTrouble(err):
-		c.findings = append(c.findings, unreadable(table, err))
-	default:
-		return err
+// refusedSelect reports a table that the server would not let the user read.
+func (c *checker) refusedSelect(table cdc.TableName, err error) cdc.Finding {
+	if !mysqlcatalog.IsDenied(err) {
+		return unreadable(table, err)
 	}
-	return nil
+	finding := c.lacking("SELECT", quoteTable(table))
+	finding.Table, finding.LogIntact = table, true
+	return finding
 }
 
 // unreadable reports the server's error for a statement that names a table and no value.

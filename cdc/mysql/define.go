@@ -16,10 +16,10 @@ func (r *reader) Define(ctx context.Context) ([]capture.Definition, error) {
 	if !r.altered.Swap(false) && len(r.defined) == len(r.tables.names) {
 		return r.defined, nil
 	}
-	tables, _, err := r.source.describeAll(ctx, r.db)
+	tables, _, err := r.source.describeAll(ctx, r.db, r.tables.names)
 	r.defined = nil
 	for _, table := range tables {
-		settings, _ := r.source.settings.Table(table.name.Schema, table.name.Name)
+		settings, _ := r.settings.Table(table.name.Schema, table.name.Name)
 		definition := capture.Definition{Name: table.name, Description: r.server.description(table, settings.Wants)}
 		for i, declared := range table.columns {
 			column := declared.define()

@@ -29,7 +29,11 @@ func (s *scanner) statement(ctx context.Context, q query) (err error) {
 	}
 	var targets []cdc.TableName
 	named := map[cdc.TableName]bool{}
-	for _, e := range parsed.effects() {
+	effects := parsed.effects()
+	if s.onStatement != nil {
+		s.onStatement(tokens, effects)
+	}
+	for _, e := range effects {
 		if e.action == written {
 			for _, table := range s.tables.matching(e.table) {
 				named[table] = true
@@ -61,6 +65,12 @@ func (s *scanner) record(owner session, e effect) error {
 		}
 		return nil
 	}
+	if e.action == replaced && s.allRenames {
+		rename := effect{action: renamed, table: s.tables.spelling(e.table), former: s.tables.spelling(e.former)}
+		if err := s.onChange(s.tx, change{step: s.tx.steps, effect: &rename}); err != nil {
+			return err
+		}
+	}
 	for _, table := range captured {
 		onTable := e
 		onTable.table = table
@@ -74,6 +84,8 @@ func (s *scanner) record(owner session, e effect) error {
 // apply publishes an effect on a captured table.
 func (r *reader) apply(ctx context.Context, e effect) error {
 	switch e.action {
+	case renamed:
+		return r.w.Renamed(ctx, e.former, e.table)
 	case rowsUnlogged:
 		return r.w.Resync(ctx, e.table)
 	case written:
@@ -87,8 +99,8 @@ func (r *reader) apply(ctx context.Context, e effect) error {
 		e.alteration.Dropped = true
 		r.alter(e)
 	}
-	if e.action == replaced && r.source.settings.Snapshots() {
-		return r.w.Resync(ctx, e.table)
+	if e.action == replaced {
+		return r.w.Replaced(ctx, e.table)
 	}
 	if err := r.w.Truncate(e.table); err != nil {
 		return err
@@ -111,10 +123,10 @@ func missingChange(table cdc.TableName, problem string, args ...any) error {
 
 // alter reports a change of a table's definition, so that capture compares the table with the catalog.
 func (r *reader) alter(e effect) {
-	wanted := r.source.wanted(e.table)
+	isWanted := wanted(r.settings, e.table)
 	by := e.alteration
 	for _, names := range []*[]string{&by.Removed, &by.Defined, &by.Defaulted} {
-		*names = slices.DeleteFunc(slices.Clone(*names), func(column string) bool { return !wanted(column) })
+		*names = slices.DeleteFunc(slices.Clone(*names), func(column string) bool { return !isWanted(column) })
 	}
 	by.CascadeAdded = by.CascadeAdded && !r.server.logsCascades()
 	r.altered.Store(true)

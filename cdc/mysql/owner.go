@@ -3,26 +3,16 @@ package mysql
 import (
 	"context"
 	"regexp"
-	"slices"
 
 	"github.com/tailrace/tailrace/cdc"
 )
 
 // Address implements cdc.Identifier.
-func (s *Source) Address() string { return s.connection.Addr + "/" + s.databases()[0] }
-
-// databases returns those that the captured tables are in, sorted.
-func (s *Source) databases() (names []string) {
-	for _, table := range cdc.TableNames(s.settings) {
-		names = append(names, table.Schema)
-	}
-	slices.Sort(names)
-	return slices.Compact(names)
-}
+func (s *Source) Address() string { return s.connection.Addr + "/" + s.settings.Schemas()[0] }
 
 // Identify implements cdc.Identifier.
 func (s *Source) Identify(ctx context.Context) (cdc.Database, cdc.SlotState, error) {
-	found := cdc.Database{Address: s.Address(), Names: s.databases()}
+	found := cdc.Database{Address: s.Address(), Names: s.settings.Schemas()}
 	db, srv, err := s.connect(ctx)
 	if err != nil {
 		return found, cdc.SlotState{}, err

@@ -13,15 +13,18 @@ import (
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/cdc/capture"
+	"github.com/tailrace/tailrace/config"
 )
 
 // reader follows one server's binlog. It implements capture.Reader.
 type reader struct {
-	source  *Source
-	db      *sql.DB
-	server  server
-	tables  tableSet
-	layouts *layouts
+	source *Source
+	// settings has this reader's tables, where source.settings may have patterns.
+	settings *config.Source
+	db       *sql.DB
+	server   server
+	tables   tableSet
+	layouts  *layouts
 	// binlogOwner caches server.binlogOwner, since the anchor of every transaction needs it.
 	binlogOwner string
 	// from is the log position at which Stream starts.
@@ -86,6 +89,7 @@ func (r *reader) Stream(ctx context.Context, w *capture.Writer) error {
 		tx.buffer(c, r.source.bufferLimit)
 		return nil
 	}
+	s.onStatement, s.allRenames = r.noticeStatement, len(r.source.settings.Patterns()) > 0
 	s.onEnd = func(tx *transaction) error { return r.finish(ctx, s, tx) }
 	s.onIdle = func() error { return r.advance(s, false, w.Advance) }
 	err = r.scan(ctx, r.source.settings.ServerID, start, s)

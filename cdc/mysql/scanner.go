@@ -28,6 +28,10 @@ type scanner struct {
 	onEnd    func(*transaction) error
 	// onIdle, if set, is called after each event that is outside any transaction, such as a heartbeat.
 	onIdle func() error
+	// onStatement, if set, is called for each statement of a user, whatever tables it concerns.
+	onStatement func([]token, []effect)
+	// allRenames has onChange called for every table that is renamed, since a pattern may come to match it.
+	allRenames bool
 
 	// last is the latest event, at is where it ends, and fileCreated is the Unix time at which its file was created.
 	at          coordinates

@@ -16,6 +16,7 @@ import (
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/cdc/capture"
+	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/internal/lib/mysqlcatalog"
 )
 
@@ -93,12 +94,12 @@ func (r *reader) readChunk(ctx context.Context, conn *sql.Conn, chunk capture.Ch
 	if err != nil {
 		return err
 	}
-	for _, finding := range r.server.checkTable(declared, r.source.wanted(chunk.Table)) {
+	for _, finding := range r.server.checkTable(declared, wanted(r.settings, chunk.Table)) {
 		if !finding.Warning {
 			return &cdc.TableError{Finding: finding}
 		}
 	}
-	if slices.ContainsFunc(declared.zoneDependentColumns(), r.source.wanted(chunk.Table)) {
+	if slices.ContainsFunc(declared.zoneDependentColumns(), wanted(r.settings, chunk.Table)) {
 		// The log has these columns as the writing session computed them, which most likely was in the server's default zone.
 		defer restore(ctx, conn, "SET time_zone = '+00:00'")
 		if _, err := conn.ExecContext(ctx, "SET time_zone = @@GLOBAL.time_zone"); err != nil {
@@ -108,7 +109,7 @@ func (r *reader) readChunk(ctx context.Context, conn *sql.Conn, chunk capture.Ch
 			declared.columns[i].inServerZone = column.kind == kindTimestamp
 		}
 	}
-	if err := rows.plan(r.source, declared); err != nil {
+	if err := rows.plan(r.settings, declared); err != nil {
 		return err
 	}
 	description := r.server.description(declared, func(string) bool { return true })
@@ -158,7 +159,7 @@ type chunkRows struct {
 	next string
 }
 
-func (c *chunkRows) plan(source *Source, declared catalogTable) (err error) {
+func (c *chunkRows) plan(source *config.Source, declared catalogTable) (err error) {
 	c.columns, c.keys = declared.columns, newKeyset(declared)
 	var names []string
 	var key []int
@@ -168,7 +169,7 @@ func (c *chunkRows) plan(source *Source, declared catalogTable) (err error) {
 	for _, part := range declared.Key {
 		key = append(key, part.Column)
 	}
-	if c.table, err = capture.NewTable(source.settings, declared.name, names, key); err != nil {
+	if c.table, err = capture.NewTable(source, declared.name, names, key); err != nil {
 		return err
 	}
 	for i, column := range declared.columns {

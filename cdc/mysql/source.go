@@ -17,9 +17,11 @@
 package mysql
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -44,6 +46,7 @@ type Source struct {
 	// readTimeout is how long the server may send nothing, not even a heartbeat.
 	readTimeout time.Duration
 	attachment  capture.Attachment
+	cache       tableCache
 	// grantNeeded is the gap at which the last reader stopped, if a GRANT can end it.
 	grantNeeded atomic.Pointer[grantNeededError]
 }
@@ -54,9 +57,9 @@ func New(settings *config.Source) (*Source, error) {
 	if err != nil {
 		return nil, fmt.Errorf("sources.%s.url: %w", settings.Name, err)
 	}
-	for _, name := range cdc.TableNames(settings) {
-		if name.Schema == "" {
-			return nil, fmt.Errorf("sources.%s: table %s has no database; name one in the url, or write database.%[2]s", settings.Name, name.Name)
+	for _, entry := range slices.Concat(settings.Tables, settings.Except) {
+		if entry.Schema == "" && settings.DefaultSchema() == "" {
+			return nil, fmt.Errorf("sources.%s: table %s has no database; name one in the url, or write database.%[2]s", settings.Name, entry.Name)
 		}
 	}
 	connection.DBName = "" // every name is qualified, and the database may be dropped meanwhile
@@ -72,8 +75,8 @@ func New(settings *config.Source) (*Source, error) {
 }
 
 // wanted returns a function that reports whether the config captures a column of the table.
-func (s *Source) wanted(table cdc.TableName) func(column string) bool {
-	settings, _ := s.settings.Table(table.Schema, table.Name)
+func wanted(source *config.Source, table cdc.TableName) func(column string) bool {
+	settings, _ := source.Table(table.Schema, table.Name)
 	return settings.Wants
 }
 
@@ -111,12 +114,17 @@ func (s *Source) Open(ctx context.Context, from capture.Resume) (capture.Reader,
 	}
 	s.attachment.Set(srv.instance())
 	s.grantNeeded.Store(nil)
+	if from.LogPosition == "" { // the log before this point is not read, and may have changed any table
+		s.cache.forget(cdc.TableName{})
+	}
+	settings := cmp.Or(from.Settings, s.settings)
 	return &reader{
 		source:      s,
+		settings:    settings,
 		db:          db,
 		server:      srv,
-		tables:      newTableSet(cdc.TableNames(s.settings), srv.variables["lower_case_table_names"] != "0"),
-		layouts:     newLayouts(s.settings, db, srv),
+		tables:      newTableSet(cdc.TableNames(settings), srv.foldsCase()),
+		layouts:     newLayouts(settings, db, srv),
 		binlogOwner: srv.binlogOwner(),
 		from:        start.String(),
 		resumed:     from.Tx,

@@ -14,6 +14,8 @@ type effect struct {
 	// table has no Name if any table of its database may be meant.
 	table  cdc.TableName
 	action action
+	// former is the name that the table had, for the actions replaced and renamed.
+	former cdc.TableName
 	// alteration has the details of an altered table.
 	alteration capture.Alteration
 	// maybeTemporary says that the statement may have meant a temporary table of the same name.
@@ -31,6 +33,8 @@ const (
 	// renamedAway leaves no table of this name. replaced gives the name to another table, with that one's rows.
 	renamedAway action = "renamedAway"
 	replaced    action = "replaced"
+	// renamed is replaced for a table that need not be captured. Only its former name matters.
+	renamed action = "renamed"
 	// versioned means that MariaDB now keeps the history of the table's rows.
 	versioned action = "versioned"
 	// written means that a session which logs statements instead of rows has changed the table.
@@ -188,7 +192,7 @@ func (s *statement) parseRename() (effects []effect) {
 		case wasTaken[name] && isWorkingCopy(former, name):
 			effects = append(effects, effect{table: name, action: altered, alteration: capture.Alteration{Copied: true}})
 		default:
-			effects = append(effects, effectsOn(replaced, name)...)
+			effects = append(effects, effect{table: name, action: replaced, former: former})
 		}
 	}
 	return effects

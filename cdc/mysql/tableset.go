@@ -2,6 +2,7 @@ package mysql
 
 import (
 	"bytes"
+	"cmp"
 	"strings"
 
 	"github.com/tailrace/tailrace/cdc"
@@ -13,6 +14,9 @@ type tableSet struct {
 	byName   map[cdc.TableName]cdc.TableName
 	foldCase bool
 }
+
+// foldsCase reports whether the server takes names that differ only in letter case for the same table.
+func (s server) foldsCase() bool { return s.variables["lower_case_table_names"] != "0" }
 
 func newTableSet(names []cdc.TableName, foldCase bool) tableSet {
 	set := tableSet{names: names, byName: map[cdc.TableName]cdc.TableName{}, foldCase: foldCase}
@@ -40,11 +44,19 @@ func (t tableSet) find(schema, table []byte) (cdc.TableName, bool) {
 // matching returns the captured tables that a name refers to. An empty Name means all tables of its database.
 func (t tableSet) matching(pattern cdc.TableName) []cdc.TableName {
 	pattern = t.fold(pattern)
+	if name, captured := t.byName[pattern]; captured {
+		return []cdc.TableName{name}
+	}
 	var found []cdc.TableName
-	for _, name := range t.names {
-		if folded := t.fold(name); folded == pattern || pattern.Name == "" && folded.Schema == pattern.Schema {
-			found = append(found, name)
+	for i := 0; pattern.Name == "" && i < len(t.names); i++ {
+		if t.fold(t.names[i]).Schema == pattern.Schema {
+			found = append(found, t.names[i])
 		}
 	}
 	return found
+}
+
+// spelling returns a name from a statement as the config has it or, if the table is not captured, as the catalog has it.
+func (t tableSet) spelling(name cdc.TableName) cdc.TableName {
+	return cmp.Or(t.byName[t.fold(name)], t.fold(name))
 }

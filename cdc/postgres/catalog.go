@@ -147,11 +147,6 @@ SELECT c.oid, n.nspname, c.relname, c.relkind = 'p', c.relfilenode, c.relnatts, 
          FROM family JOIN pg_class m USING (oid)) tree
  ORDER BY wanted.place`
 
-// loadConfigured returns those of the configured tables that exist.
-func (s *Source) loadConfigured(ctx context.Context, db querier) ([]table, error) {
-	return s.loadTables(ctx, db, cdc.TableNames(s.settings))
-}
-
 // loadTable returns the zero table if there is none of that name.
 func (s *Source) loadTable(ctx context.Context, db querier, name cdc.TableName) (table, error) {
 	tables, err := s.loadTables(ctx, db, []cdc.TableName{name})

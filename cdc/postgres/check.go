@@ -14,7 +14,13 @@ import (
 )
 
 // Check implements capture.Source. Capture applies these same rules at its start and while it runs.
-func (s *Source) Check(ctx context.Context) (findings []cdc.Finding, err error) {
+func (s *Source) Check(ctx context.Context) ([]cdc.Finding, error) {
+	found, err := s.Examine(ctx)
+	return found.Findings, err
+}
+
+// Examine implements capture.Source.
+func (s *Source) Examine(ctx context.Context) (found cdc.Examination, err error) {
 	err = s.withConn(ctx, func(ctx context.Context, db *pgx.Conn) error {
 		srv, err := loadServer(ctx, db)
 		if err != nil {
@@ -24,13 +30,13 @@ func (s *Source) Check(ctx context.Context) (findings []cdc.Finding, err error) 
 			return err
 		}
 		if srv.Version < oldestVersion {
-			findings = []cdc.Finding{refuse("upgrade PostgreSQL", "the server is version %d, and tailrace needs 14 or later", srv.Version/1_00_00)}
+			found.Findings = []cdc.Finding{refuse("upgrade PostgreSQL", "the server is version %d, and tailrace needs 14 or later", srv.Version/1_00_00)}
 			return nil
 		}
-		if findings, err = s.checkServer(ctx, db, srv); err != nil {
+		if found.Findings, err = s.checkServer(ctx, db, srv); err != nil {
 			return err
 		}
-		tables, err := s.loadConfigured(ctx, db)
+		now, err := s.currentCatalog(ctx, db)
 		if err != nil {
 			return err
 		}
@@ -38,16 +44,20 @@ func (s *Source) Check(ctx context.Context) (findings []cdc.Finding, err error) 
 		if err != nil {
 			return err
 		}
-		findings = append(findings, cdc.CheckTables(s.settings, describe(tables))...)
-		for _, t := range tables {
+		findings := append(found.Findings, cdc.CheckTables(s.settings, describe(now.tables))...)
+		for _, t := range now.tables {
 			findings = append(findings, slices.Concat(checkLogging(srv, t), checkFullIdentity(t), s.checkAccess(srv, t))...)
 		}
-		if pub != nil || cdc.Refusal(findings) == nil { // the statement that creates a publication should list every table
-			findings = append(findings, s.checkPublication(srv, pub, tables)...)
+		stopsRun := func(f cdc.Finding) bool { return !f.Warning && !cdc.IsMatched(s.settings, f.Table) }
+		// The statement that creates a publication should list every table.
+		if pub != nil || !slices.ContainsFunc(findings, stopsRun) {
+			findings = append(findings, s.checkPublication(srv, pub, now.tables)...)
 		}
+		found = cdc.Examine(s.settings, now.matching, findings)
+		found.DropsUnlogged = true
 		return nil
 	})
-	return findings, err
+	return found, err
 }
 
 // Survey returns the problems that `run` waits out: a standby that holds the log back, and the transactions

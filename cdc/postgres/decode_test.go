@@ -75,7 +75,7 @@ func TestObjectNamesStayDistinct(t *testing.T) {
 func TestMalformedRowsAreErrors(t *testing.T) {
 	settings := &config.Source{Name: "db", URL: "postgres://db/db", Tables: []config.Table{{Name: "t"}}}
 	recorder := capture.NewRecorder(t.Context(), settings)
-	r := &reader{Source: &Source{settings: settings}, types: newTypes(nil), names: map[uint32]cdc.TableName{7: tableT}}
+	r := &reader{Source: &Source{settings: settings}, settings: settings, types: newTypes(nil), names: map[uint32]cdc.TableName{7: tableT}}
 	r.types.known[pgtype.Int4OID] = dataType{encode: appendInteger, base: pgtype.Int4OID}
 	d := newDecoder(r, recorder.Writer)
 	decode := func(message string) error { return d.decode(t.Context(), []byte(message)) }

@@ -17,6 +17,7 @@ const (
 	invalidByteSequence     = "22021"
 	untranslatableCharacter = "22P05"
 	insufficientPrivilege   = "42501"
+	undefinedTable          = "42P01"
 	undefinedObject         = "42704"
 	tooManyConnections      = "53300"
 	lockNotAvailable        = "55P03"

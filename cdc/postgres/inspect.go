@@ -26,6 +26,12 @@ func (r *reader) Inspect(ctx context.Context, w *capture.Writer) (int64, error) 
 	if err := cmp.Or(r.attachment.Err(), err); err != nil {
 		return 0, err
 	}
+	if now.version != r.renamesAsOf {
+		if err := w.FindRenames(ctx, func(note string) (cdc.TableName, error) { return r.presentName(ctx, note) }); err != nil {
+			return 0, err
+		}
+		r.renamesAsOf = now.version
+	}
 	var (
 		unfit []error
 		stale []cdc.TableName
@@ -62,6 +68,8 @@ func (r *reader) Inspect(ctx context.Context, w *capture.Writer) (int64, error) 
 type observation struct {
 	retained int64
 	tables   map[cdc.TableName]table
+	// version is the catalog's.
+	version string
 	// checks are the pending checks whose transactions had become visible before the tables were loaded.
 	checks map[uint32][]pendingCheck
 }
@@ -76,10 +84,12 @@ func (r *reader) observe(parent context.Context) (now observation, err error) {
 		return now, err
 	}
 	now.checks = r.pending.take(func(c pendingCheck) bool { return !r.invisible.has(c.xid) })
-	tables, err := r.loadConfigured(ctx, r.db)
+	current, err := r.currentCatalog(ctx, r.db)
 	if err != nil {
 		return now, err
 	}
+	tables := r.ownTables(current)
+	now.version = current.version
 	srv, err := loadServer(ctx, r.db)
 	if err != nil {
 		return now, err

@@ -2,11 +2,18 @@ package postgres
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"time"
+
+	"github.com/rs/zerolog"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/capture"
+	"github.com/tailrace/tailrace/internal/lib/clock"
+	"github.com/tailrace/tailrace/internal/lib/pgdb"
 )
 
 // publication is tailrace's publication, whoever made it.
@@ -27,7 +34,7 @@ func (s *Source) loadPublication(ctx context.Context, db querier) (*publication,
 		       pubinsert AND pubupdate AND pubdelete AND pubtruncate AND pubviaroot
 		           AND coalesce(to_jsonb(p) ->> 'pubgencols', 's') = 's',
 		       ARRAY(SELECT prrelid FROM pg_publication_rel WHERE prpubid = p.oid ORDER BY prrelid),
-		       ARRAY(SELECT prrelid::regclass::text FROM pg_publication_rel WHERE prpubid = p.oid ORDER BY prrelid)
+		       ARRAY(SELECT prrelid::regclass::text AS quoted FROM pg_publication_rel WHERE prpubid = p.oid ORDER BY prrelid)
 		  FROM pg_publication p WHERE pubname = $1`, s.publication)
 }
 
@@ -43,9 +50,11 @@ func publicationOptions(version int) string {
 // publishable returns the tables that are not yet published and are fit to be.
 // Publishing an unfit one could make the application's own updates fail.
 func publishable(srv server, tables []table) []table {
-	return slices.DeleteFunc(slices.Clone(tables), func(t table) bool {
-		return t.Membership != "" || len(t.Key) == 0 || cdc.Refusal(checkLogging(srv, t)) != nil
-	})
+	return slices.DeleteFunc(slices.Clone(tables), func(t table) bool { return t.Membership != "" || !fitToPublish(srv, t) })
+}
+
+func fitToPublish(srv server, t table) bool {
+	return len(t.Key) > 0 && cdc.Refusal(checkLogging(srv, t)) == nil
 }
 
 // publishStatement returns the statement that adds tables to the publication, or creates it if pub is nil.
@@ -68,11 +77,7 @@ func (s *Source) publishStatement(srv server, pub *publication, tables ...table)
 func (s *Source) checkPublication(srv server, pub *publication, tables []table) (findings []cdc.Finding) {
 	missing := publishable(srv, tables)
 	if pub == nil {
-		if len(missing) > 0 && (!srv.MayCreate || slices.ContainsFunc(missing, func(t table) bool { return !t.Owned })) {
-			findings = append(findings, refuse(s.publishStatement(srv, nil, missing...)+" -- as the tables' owner",
-				"publication %s does not exist, and role %s may not publish the configured tables", s.publication, srv.User))
-		}
-		return findings
+		return s.checkCreation(srv, missing)
 	}
 	if !pub.Complete {
 		findings = append(findings, refuse(fmt.Sprintf("ALTER PUBLICATION %s SET (%s);", s.publication, publicationOptions(srv.Version)),
@@ -80,8 +85,7 @@ func (s *Source) checkPublication(srv server, pub *publication, tables []table) 
 	}
 	for _, t := range missing {
 		if !pub.Owned || !t.Owned {
-			findings = append(findings, t.incomplete(s.publishStatement(srv, pub, t)+" -- as the owner of the table and the publication",
-				"publication %s lacks table %s, and role %s may not add it", s.publication, t.name(), srv.User))
+			findings = append(findings, s.mayNotAdd(srv, t))
 		}
 	}
 	for _, t := range tables {
@@ -95,10 +99,35 @@ func (s *Source) checkPublication(srv server, pub *publication, tables []table) 
 	return findings
 }
 
-// publish makes the publication hold the configured tables that are fit and, if it is
-// ours to change, no table that is not configured. It returns the tables as they are then.
+// checkCreation is checkPublication for a publication that does not exist yet.
+func (s *Source) checkCreation(srv server, tables []table) (findings []cdc.Finding) {
+	foreign := slices.DeleteFunc(slices.Clone(tables), func(t table) bool { return t.Owned })
+	named := func(t table) bool { return !cdc.IsMatched(s.settings, t.name()) }
+	if !srv.MayCreate && (len(tables) > 0 || len(s.settings.Patterns()) > 0) || slices.ContainsFunc(foreign, named) {
+		return []cdc.Finding{refuse(s.publishStatement(srv, nil, tables...)+" -- as the tables' owner",
+			"publication %s does not exist, and role %s may not publish the configured tables", s.publication, srv.User)}
+	}
+	for _, t := range foreign {
+		findings = append(findings, s.mayNotAdd(srv, t))
+	}
+	if len(findings) > 0 { // the fixes must work before the first run too
+		findings[0].Fix = fmt.Sprintf("%s ALTER PUBLICATION %s OWNER TO %s; %s", s.publishStatement(srv, nil), s.publication, pgdb.Quote(srv.User), findings[0].Fix)
+	}
+	return findings
+}
+
+func (s *Source) mayNotAdd(srv server, t table) cdc.Finding {
+	return t.incomplete(s.publishStatement(srv, &publication{}, t)+" -- as the owner of the table and the publication",
+		"publication %s lacks table %s, and role %s may not add it", s.publication, t.name(), srv.User)
+}
+
+// tablesPerStatement keeps a change of the publication from using up the server's table of locks.
+const tablesPerStatement = 500
+
+// publish makes the publication hold the reader's tables that are fit and, if it is ours
+// to change, no table that the config does not ask for. It returns the tables as they are then.
 func (r *reader) publish(ctx context.Context) ([]table, error) {
-	tables, err := r.loadConfigured(ctx, r.db)
+	now, err := r.currentCatalog(ctx, r.db)
 	if err != nil {
 		return nil, err
 	}
@@ -106,25 +135,88 @@ func (r *reader) publish(ctx context.Context) ([]table, error) {
 	if err != nil {
 		return nil, err
 	}
-	missing := slices.DeleteFunc(publishable(r.server, tables), func(t table) bool { return r.from.Suspended[t.name()] })
-	var statements []string
-	if pub == nil || len(missing) > 0 {
-		statements = append(statements, r.publishStatement(r.server, pub, missing...))
-	}
-	if extra := pub.others(tables); len(extra) > 0 {
-		statements = append(statements, fmt.Sprintf("ALTER PUBLICATION %s DROP TABLE ONLY %s;", r.publication, strings.Join(extra, ", ONLY ")))
-	}
-	if len(statements) == 0 {
-		return tables, nil
-	}
-	for _, statement := range statements {
-		// A lock on one table must not hold up the others. Inspect suspends a table that was left out, which gets it another try.
-		_, err := r.db.Exec(ctx, "SET LOCAL lock_timeout = '3s'; "+statement)
-		if err != nil && (pub == nil || !hasCode(err, lockNotAvailable)) {
-			return nil, fmt.Errorf("publish the tables: %w", err)
+	if pub == nil {
+		pub = &publication{Owned: true}
+		if _, err := r.db.Exec(ctx, r.publishStatement(r.server, nil)); err != nil {
+			return nil, fmt.Errorf("create the publication: %w", err)
 		}
 	}
+	missing := slices.DeleteFunc(publishable(r.server, r.ownTables(now)), func(t table) bool {
+		return r.from.Suspended[t.name()] || !t.Owned || !pub.Owned
+	})
+	for tables := range slices.Chunk(missing, tablesPerStatement) {
+		if err := r.alterPublication(ctx, r.publishStatement(r.server, pub, tables...)); err != nil {
+			return nil, err
+		}
+	}
+	if err := r.unpublish(ctx, pub.others(slices.DeleteFunc(slices.Clone(now.tables), r.mustLeave))); err != nil {
+		return nil, err
+	}
 	return r.loadConfigured(ctx, r.db)
+}
+
+// mustLeave reports whether a table is in the publication only because of a pattern, and is no longer fit to be.
+// One that is fit stays even while it is left out, since its owner may have added it for us.
+func (r *reader) mustLeave(t table) bool {
+	return t.Membership != "" && !fitToPublish(r.server, t) && cdc.IsMatched(r.Source.settings, t.name())
+}
+
+func (r *reader) unpublish(ctx context.Context, quoted []string) error {
+	for names := range slices.Chunk(quoted, tablesPerStatement) {
+		if err := r.alterPublication(ctx, fmt.Sprintf("ALTER PUBLICATION %s DROP TABLE ONLY %s;", r.publication, strings.Join(names, ", ONLY "))); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// alterPublication gives up quietly if a table is locked, or was dropped a moment ago, since one table
+// must not hold up the others. Inspect suspends a table that was left out, which gets it another try.
+func (r *reader) alterPublication(ctx context.Context, statement string) error {
+	_, err := r.db.Exec(ctx, "SET LOCAL lock_timeout = '3s'; "+statement)
+	if err != nil && !hasCode(err, lockNotAvailable) && !hasCode(err, undefinedTable) {
+		return fmt.Errorf("publish the tables: %w", err)
+	}
+	return nil
+}
+
+// watchPatterns tells capture when the catalog changes, and takes a matched table out of the publication once it is unfit.
+// The application's updates of that table fail until then, so this waits for nothing else that capture may be doing.
+func (r *reader) watchPatterns(ctx context.Context, w *capture.Writer) {
+	var (
+		version string
+		took    time.Duration
+	)
+	for clock.Sleep(ctx, min(max(time.Second, 20*took), 3*time.Second)) == nil {
+		started := time.Now()
+		now, err := r.currentCatalog(ctx, r.db)
+		if took = time.Since(started); err != nil { // Inspect reports a catalog that cannot be read
+			continue
+		}
+		if err := r.unpublishUnfit(ctx, now.tables); err != nil && ctx.Err() == nil {
+			zerolog.Ctx(ctx).Warn().Err(err).Msg("cannot take an unfit table out of the publication")
+		}
+		if now.version != version {
+			version = now.version
+			w.CatalogChanged()
+		}
+	}
+}
+
+func (r *reader) unpublishUnfit(ctx context.Context, tables []table) error {
+	if !slices.ContainsFunc(tables, r.mustLeave) {
+		return nil
+	}
+	pub, err := r.loadPublication(ctx, r.db)
+	if err != nil || pub == nil || !pub.Owned {
+		return err
+	}
+	for _, t := range tables { // one at a time, so that a lock on one does not keep the others in
+		if r.mustLeave(t) && slices.Contains(pub.Tables, t.OID) {
+			err = errors.Join(err, r.unpublish(ctx, []string{quote(t.name())}))
+		}
+	}
+	return err
 }
 
 // others returns the quoted names of the tables in the publication that are not among these, if we may take them out.

@@ -12,17 +12,20 @@ import (
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/cdc/capture"
+	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/internal/lib/clock"
 )
 
 // reader implements capture.Reader.
 type reader struct {
 	*Source
-	from   capture.Resume
-	server server
-	db     *pgxpool.Pool
-	log    *sender
-	start  pglogrepl.LSN
+	// settings has this reader's tables, where Source.settings may have patterns.
+	settings *config.Source
+	from     capture.Resume
+	server   server
+	db       *pgxpool.Pool
+	log      *sender
+	start    pglogrepl.LSN
 
 	charset *charset
 	types   *types
@@ -38,9 +41,10 @@ type reader struct {
 	// handedOver is the LSN up to which everything has been given to the Writer.
 	handedOver atomic.Uint64
 
-	// notes and flushedAt belong to Inspect.
-	notes     tableNotes
-	flushedAt time.Time
+	// These belong to Inspect. renamesAsOf is the catalog's version when it last looked for renamed tables.
+	renamesAsOf string
+	notes       tableNotes
+	flushedAt   time.Time
 }
 
 // Open implements capture.Source.
@@ -57,7 +61,7 @@ func (s *Source) Open(ctx context.Context, from capture.Resume) (capture.Reader,
 	if err != nil {
 		return nil, err
 	}
-	r := &reader{Source: s, from: from, db: db, types: newTypes(db)}
+	r := &reader{Source: s, settings: cmp.Or(from.Settings, s.settings), from: from, db: db, types: newTypes(db)}
 	if err := r.open(ctx); err != nil {
 		r.Close()
 		return nil, err
@@ -134,6 +138,9 @@ func (r *reader) Stream(ctx context.Context, w *capture.Writer) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	go r.log.keepAlive(ctx, false)
+	if len(r.Source.settings.Patterns()) > 0 {
+		go r.watchPatterns(ctx, w)
+	}
 
 	if err := r.recordBeginning(w); err != nil {
 		return err

@@ -59,6 +59,9 @@ func (d *decoder) capturedName(ctx context.Context, message *pglogrepl.RelationM
 		}
 	}
 	if isFollowed {
+		err = d.w.Renamed(ctx, followed, logged)
+	}
+	if isFollowed && err == nil {
 		err = d.w.Suspend(missingChanges(followed, "table %s was renamed to %s", followed, logged))
 	}
 	if isConfigured && err == nil {

@@ -40,6 +40,7 @@ type recent struct {
 	// proven is the end of the stream that Verify has just found the log to continue, or nil.
 	proven      atomic.Pointer[capture.Resume]
 	lastFailure atomic.Pointer[decodingFailure]
+	lastCatalog atomic.Pointer[catalog]
 	attachment  capture.Attachment
 }
 
@@ -76,8 +77,8 @@ func objectName(name string) string {
 // Describe implements capture.Source.
 func (s *Source) Describe(ctx context.Context) (infos []cdc.TableInfo, err error) {
 	err = s.withShortConn(ctx, func(ctx context.Context, db querier) error {
-		tables, err := s.loadConfigured(ctx, db)
-		infos = describe(tables)
+		now, err := s.readCatalog(ctx, db) // the estimates of rows change without the catalog's version
+		infos = describe(now.tables)
 		return err
 	})
 	return infos, err

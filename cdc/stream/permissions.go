@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -28,8 +29,8 @@ func (b *Bus) permissions(needs Needs) []permission {
 	var events, internal, questions, streams, buckets []string
 	for _, source := range needs.Sources {
 		s := b.Stream(source.Name)
-		for _, table := range cdc.TableNames(source) {
-			events = append(events, b.Names.Table(source.Name, table))
+		for _, entry := range source.Tables { // a pattern stands in for its tables
+			events = append(events, b.Names.Table(source.Name, cdc.TableName{Schema: cmp.Or(entry.Schema, source.DefaultSchema()), Name: entry.Name}))
 		}
 		internal = append(internal, s.Subject(StartCheckpoint), s.Subject(RoutineCheckpoint), s.Subject(Fragment),
 			s.DescriptionSubject(cdc.TableName{Schema: unusedName, Name: unusedName}))

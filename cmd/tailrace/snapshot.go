@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
@@ -29,7 +30,7 @@ that are no longer there. If the source has a gap, this command shows it and rep
 from the present and reads all tables. If capture is down, the request waits for it.`,
 		Args: cobra.ExactArgs(1),
 		RunE: a.sourceAction(func(ctx context.Context, kit repair.Kit, source *config.Source) error {
-			tables, err := findTables(source, typed)
+			tables, err := findTables(ctx, kit, source, typed, func(name string) []cdc.TableName { return a.newTables(ctx, source, name) })
 			if err != nil {
 				return err
 			}
@@ -54,6 +55,15 @@ from the present and reads all tables. If capture is down, the request waits for
 	cmd.Flags().BoolVar(&resync, "resync", false, "put a truncate first, so that consumers of your own also drop the rows that are gone")
 	cmd.Flags().BoolVar(&noWait, "no-wait", false, "return once the request is stored")
 	return cmd
+}
+
+// newTables asks the source for the matched tables of a name, since capture may not have found them yet.
+func (a *app) newTables(ctx context.Context, source *config.Source, typed string) []cdc.TableName {
+	found, err := a.sources[source.Name].Examine(ctx)
+	if err != nil {
+		zerolog.Ctx(ctx).Warn().Err(err).Msg("cannot ask the source which tables its patterns match")
+	}
+	return slices.DeleteFunc(found.Matched, func(table cdc.TableName) bool { return !table.Is(typed) })
 }
 
 // requestSnapshot stores the request. Only if the operator is shown a gap here may capture give up its place in the log for it.

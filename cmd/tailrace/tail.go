@@ -44,7 +44,7 @@ columns as '7, 2' or 'order_id=7, line=2'. To see the row's whole history, add -
 			if err != nil {
 				return err
 			}
-			tables, err := findTables(source, typed)
+			tables, err := findTables(ctx, kit, source, typed, func(name string) []cdc.TableName { return absentTable(source, name) })
 			if err != nil {
 				return err
 			}
@@ -77,18 +77,6 @@ columns as '7, 2' or 'order_id=7, line=2'. To see the row's whole history, add -
 	cmd.Flags().BoolVar(&noFollow, "no-follow", false, "stop at the end of the stream")
 	cmd.Flags().BoolVar(&withSeq, "seq", false, `add each event's stream sequence, as "seq"`)
 	return cmd
-}
-
-// findTables resolves the tables that a user named.
-func findTables(source *config.Source, typed []string) (tables []cdc.TableName, err error) {
-	for _, name := range typed {
-		table, err := cdc.FindTable(source, name)
-		if err != nil {
-			return nil, err
-		}
-		tables = append(tables, table)
-	}
-	return tables, nil
 }
 
 type eventPrinter struct {

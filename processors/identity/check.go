@@ -60,11 +60,7 @@ func (s *database) issuer(ctx context.Context) (issuer analytics.Issuer, err err
 }
 
 // storeTables are those that the migrations create.
-var storeTables = []string{
-	"identity_scanner", "identity_orders", "identity_persons", "identity_owed", "identity_expected", "identity_profiles", "identity_ids", "identity_members",
-	"identity_keys", "identity_terms", "identity_totals", "identity_decisions", "identity_reviews", "identity_rejections",
-	"identity_search", "identity_held", "identity_absent", "identity_claims", "identity_awaited", "identity_verdicts", "identity_uncounted", "identity_edits",
-}
+var storeTables = config.StoreTables
 
 // sourceTable is a mapped table with its captured columns.
 type sourceTable struct {

@@ -20,7 +20,7 @@ import (
 //go:embed migrations/*.sql
 var migrations embed.FS
 
-const migrationsTable = "identity_migrations"
+const migrationsTable = config.StoreMigrations
 
 // Store is the customer store. Each of its fields does one job on it.
 type Store struct {

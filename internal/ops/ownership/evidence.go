@@ -190,7 +190,7 @@ func hasOurSchemas(ctx context.Context, source *stream.Stream, view stream.View,
 		return false, err
 	}
 	schemas := gjson.GetBytes(checkpoint.Data, "tables.#.schema").Array()
-	return len(schemas) == 0 || slices.ContainsFunc(schemas, func(schema gjson.Result) bool { return slices.Contains(database.Names, schema.Str) }), nil
+	return len(schemas) == 0 || slices.ContainsFunc(schemas, func(schema gjson.Result) bool { return database.Has(schema.Str) }), nil
 }
 
 func (in *Installation) isCaptured(ctx context.Context, source string) (bool, error) {

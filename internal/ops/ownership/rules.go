@@ -130,7 +130,7 @@ func (e evidence) recoverID() string {
 
 // sameNames reports whether two databases would be the same if they were on one server.
 func sameNames(a, b cdc.Database) bool {
-	return a.Slot == b.Slot && slices.ContainsFunc(a.Names, func(name string) bool { return slices.Contains(b.Names, name) })
+	return a.Slot == b.Slot && slices.ContainsFunc(a.Names, b.Has)
 }
 
 func sameDatabase(a, b cdc.Database) bool { return a.Server == b.Server && sameNames(a, b) }

@@ -16,6 +16,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/capture"
 	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/internal/ops/rowhistory"
 )
@@ -73,10 +74,14 @@ func (s *Server) sourceStream(name string) (*stream.Stream, error) {
 	return bus.Stream(name), nil
 }
 
-// tablesOf returns the tables that the config names, and those that the stream has events of, such as a pattern's.
+// tablesOf returns the captured tables, and any others that the stream still has events of.
 func (s *Server) tablesOf(ctx context.Context, source *stream.Stream) ([]cdc.TableName, error) {
+	captured, err := capture.Tables(ctx, source, s.kit.Config.Sources[source.Source])
+	if err != nil {
+		return nil, err
+	}
 	tables, err := source.History().Tables(ctx)
-	tables = append(tables, cdc.TableNames(s.kit.Config.Sources[source.Source])...)
+	tables = append(tables, captured...)
 	slices.SortFunc(tables, cdc.TableName.Compare)
 	return slices.Compact(tables), err
 }

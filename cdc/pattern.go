@@ -1,0 +1,61 @@
+package cdc
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/tailrace/tailrace/config"
+)
+
+// Examination is what a check of a source has found.
+type Examination struct {
+	Findings []Finding
+	// Matched names the tables that a pattern stands for and that are fit to be captured.
+	Matched []TableName
+	// DropsUnlogged says that the source's log does not show when a table is dropped or renamed. A table that
+	// neither Matched nor a finding names is then surely gone, and capture must tell followers so itself.
+	DropsUnlogged bool
+}
+
+// ownPrefix begins the names of the tables that tailrace keeps for itself, such as a sink's cursor.
+const ownPrefix = "tailrace_"
+
+// Matching returns those of a server's tables that a pattern stands for and that have no entry of their own, sorted.
+func Matching(source *config.Source, tables []TableName) []TableName {
+	matched := slices.DeleteFunc(slices.Clone(tables), func(table TableName) bool {
+		return !IsMatched(source, table) || strings.HasPrefix(table.Name, ownPrefix)
+	})
+	slices.SortFunc(matched, TableName.Compare)
+	return matched
+}
+
+// IsMatched reports whether a table is captured only because a pattern stands for it.
+func IsMatched(source *config.Source, table TableName) bool {
+	entry, _ := source.Table(table.Schema, table.Name)
+	return entry.Matched
+}
+
+// Examine leaves out those of the matching tables that have a problem, and turns their problems into warnings.
+// Nobody has asked for such a table by name, so it must not stop the source or make it unhealthy.
+func Examine(source *config.Source, matching []TableName, findings []Finding) Examination {
+	leftOut := map[TableName]bool{}
+	for i := range findings {
+		if f := &findings[i]; !f.Warning && f.Table != (TableName{}) && IsMatched(source, f.Table) {
+			f.Warning, f.LeftOut, leftOut[f.Table] = true, true, true
+			f.Problem = fmt.Sprintf("%s matches a pattern but is not captured: %s", f.Table, f.Problem)
+		}
+	}
+	existing := slices.Concat(matching, TableNames(source))
+	for _, pattern := range source.Patterns() {
+		if !slices.ContainsFunc(existing, func(t TableName) bool { return source.Matches([]config.Table{pattern}, t.Schema, t.Name) }) {
+			findings = append(findings, Finding{
+				Warning: true,
+				Problem: fmt.Sprintf("no table matches %s yet", pattern),
+				Fix: fmt.Sprintf("nothing, if its tables are still to be created; otherwise correct sources.%s.tables "+
+					"(letter case matters, and only * is a wildcard)", source.Name),
+			})
+		}
+	}
+	return Examination{Findings: findings, Matched: slices.DeleteFunc(slices.Clone(matching), func(t TableName) bool { return leftOut[t] })}
+}
