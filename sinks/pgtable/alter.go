@@ -15,8 +15,9 @@ import (
 	"github.com/tailrace/tailrace/internal/lib/pgdb"
 )
 
-// Alter creates the table, or adds, renames and converts tailrace's columns, as the source requires. It drops nothing.
-// What it cannot do now it describes in findings, and tries again at a later call if the obstacle may have gone.
+// Alter creates the table, or adds, renames and converts tailrace's columns, as the source requires. It drops nothing,
+// except from an Exact table. What it cannot do now it describes in findings, and tries again at a later call if the
+// obstacle may have gone. For an Exact table, a lock that it cannot get is an error.
 //
 // If altered is true, commit at once: until then the table may be locked against readers, and lock_timeout is short.
 func (l *Layout) Alter(ctx context.Context, tx pgx.Tx) (altered bool, findings []cdc.Finding, err error) {
@@ -25,7 +26,9 @@ func (l *Layout) Alter(ctx context.Context, tx pgx.Tx) (altered bool, findings [
 		return err == nil, nil, err
 	}
 	due, findings, err := l.dueFields(ctx, tx)
-	if err != nil || len(due) == 0 && l.comment(nil) == l.Table.Comment {
+	dropIndexes, addIndexes := l.indexStatements()
+	onlyColumns := dropIndexes == "" && addIndexes == "" && !l.Table.commentLost
+	if err != nil || len(due) == 0 && onlyColumns && l.comment(nil) == l.Table.Comment {
 		return false, findings, err
 	}
 	if !l.Table.Owned {
@@ -37,12 +40,20 @@ func (l *Layout) Alter(ctx context.Context, tx pgx.Tx) (altered bool, findings [
 	if err != nil {
 		return false, nil, err
 	}
-	locked, err := l.lock(ctx, savepoint, len(due) > 0)
-	if err != nil {
+	locked, err := l.lock(ctx, savepoint, len(due) > 0 || dropIndexes != "")
+	switch {
+	case err != nil:
 		return false, nil, err
-	}
-	if !locked {
+	case !locked && l.exact():
+		who, fix := WaitingFor(l.writer.lockHolders)
+		return false, nil, fmt.Errorf("table %s must be altered to follow its source, but is locked by %s. Fix: %s", l.Table.Name, who, fix)
+	case !locked:
 		return false, append(findings, l.waitingForLock(due)), savepoint.Rollback(ctx)
+	}
+	if dropIndexes != "" {
+		if _, err := savepoint.Exec(ctx, dropIndexes); err != nil {
+			return false, nil, err
+		}
 	}
 	var done []string
 	for _, f := range due {
@@ -55,10 +66,10 @@ func (l *Layout) Alter(ctx context.Context, tx pgx.Tx) (altered bool, findings [
 		}
 	}
 	comment := l.comment(done)
-	if len(done) == 0 && comment == l.Table.Comment {
+	if len(done) == 0 && onlyColumns && comment == l.Table.Comment {
 		return false, findings, savepoint.Rollback(ctx) // which lets go of the lock
 	}
-	if _, err := savepoint.Exec(ctx, l.commentStatement(comment)); err != nil {
+	if _, err := savepoint.Exec(ctx, addIndexes+l.commentStatement(comment)); err != nil {
 		return false, nil, err
 	}
 	return true, findings, savepoint.Commit(ctx)
@@ -77,7 +88,10 @@ func (l *Layout) createStatements() string {
 	for _, source := range l.Key() {
 		key = append(key, name(source))
 	}
-	statements := []string{fmt.Sprintf("CREATE TABLE %s (%s, PRIMARY KEY (%s))", l.Table.Quoted(), strings.Join(columns, ", "), strings.Join(key, ", "))}
+	if len(key) > 0 {
+		columns = append(columns, "PRIMARY KEY ("+list(key)+")")
+	}
+	statements := []string{fmt.Sprintf("CREATE TABLE %s (%s)", l.Table.Quoted(), list(columns))}
 	for _, source := range l.writer.definition.Indexes {
 		statements = append(statements, fmt.Sprintf("CREATE INDEX ON %s (%s)", l.Table.Quoted(), name(source)))
 	}
@@ -88,7 +102,10 @@ func (l *Layout) createStatements() string {
 func (l *Layout) comment(altered []string) string {
 	record := Definition{Key: l.Key()}
 	for _, f := range l.fields {
-		if !l.needsAltering(f) || slices.Contains(altered, f.Source) {
+		if f.gone { // if Alter has dropped the column, the next call takes it out of the record
+			f.recorded.Dropped = f.recorded.Dropped || slices.Contains(altered, f.Source)
+			record.Columns = append(record.Columns, f.recorded)
+		} else if !l.needsAltering(f) || slices.Contains(altered, f.Source) {
 			record.Columns = append(record.Columns, f.Column)
 		} else if f.stored != "" {
 			record.Columns = append(record.Columns, f.recorded)
@@ -111,6 +128,19 @@ func (l *Layout) needsAltering(f field) bool {
 func (l *Layout) dueFields(ctx context.Context, tx pgx.Tx) (due []field, findings []cdc.Finding, err error) {
 	findings = l.nameClashes()
 	for _, f := range l.fields {
+		if f.gone {
+			users, err := l.usersOf(ctx, tx, f)
+			if err != nil {
+				return nil, nil, err
+			}
+			if len(users) > 0 {
+				findings = append(findings, l.keptEmpty(f, users))
+			}
+			if len(users) == 0 || !f.recorded.Dropped {
+				due = append(due, f)
+			}
+			continue
+		}
 		if !l.needsAltering(f) {
 			continue
 		}
@@ -134,6 +164,9 @@ func (l *Layout) dueFields(ctx context.Context, tx pgx.Tx) (due []field, finding
 
 // alterColumn returns a finding if PostgreSQL refuses, and an error only if the server fails.
 func (l *Layout) alterColumn(ctx context.Context, tx pgx.Tx, f field) ([]cdc.Finding, error) {
+	if f.gone {
+		return nil, l.dropColumn(ctx, tx, f)
+	}
 	alter := func(statements string) error {
 		return pgx.BeginFunc(ctx, tx, func(savepoint pgx.Tx) error {
 			_, err := savepoint.Exec(ctx, statements)
@@ -152,7 +185,10 @@ func (l *Layout) alterColumn(ctx context.Context, tx pgx.Tx, f field) ([]cdc.Fin
 	case target:
 		err = alter(rename)
 	default:
-		if err = alter(l.convertStatement(f, target) + rename); isAboutValues(err) {
+		if err = alter(l.convertStatement(f, target) + rename); isAboutValues(err) && l.exact() {
+			err = alter(l.eraseStatement(f, target) + rename)
+			l.Erased = l.Erased || err == nil
+		} else if isAboutValues(err) {
 			target = Text
 			err = alter(l.convertStatement(f, Text) + rename)
 		}
@@ -168,7 +204,12 @@ func (l *Layout) alterColumn(ctx context.Context, tx pgx.Tx, f field) ([]cdc.Fin
 }
 
 func (l *Layout) convertStatement(f field, to Type) string {
-	return fmt.Sprintf("ALTER TABLE %s ALTER %[2]s TYPE %[3]s USING %[2]s::text::%[3]s;", l.Table.Quoted(), pgdb.Quote(f.recorded.Name), to)
+	column := pgdb.Quote(f.recorded.Name)
+	value := column + "::text"
+	if zero, isDate := zeroDates[f.stored]; isDate && l.exact() && to == f.Type.wider() {
+		value = fmt.Sprintf("replace(%s, '%s', '%s')", value, zeroDateCell, zero)
+	}
+	return fmt.Sprintf("ALTER TABLE %s ALTER %s TYPE %s USING %s::%[3]s;", l.Table.Quoted(), column, to, value)
 }
 
 // isAboutValues reports whether a conversion failed because of the values in the column.

@@ -17,6 +17,8 @@ type Row struct {
 	Extra cdc.Row
 	// JSONNull names the columns that hold JSON's null, and not SQL's.
 	JSONNull []string
+	// Unchanged, for EncodeRow only, names the columns that Values lacks because they keep what they have.
+	Unchanged []string
 }
 
 // ErrPostponed means that a row needs a change to its table that has not been made yet. Write the row again later.
@@ -68,7 +70,7 @@ func (b *Batch) encode(row int, f *field, value gjson.Result) cell {
 	if _, ofItsType := toCell(value, f.Type, f.Type.unparsed()); !ofItsType {
 		b.Outdated = true
 	} else if element, _ := f.Type.element(); element.isJSON() && !fitsJSONB(value.Raw) {
-		b.layout.writer.needUnparsed[f.Source] = true
+		b.layout.writer.needsWider[f.Source] = true
 	}
 	switch {
 	case fits:
@@ -84,12 +86,16 @@ func (b *Batch) encode(row int, f *field, value gjson.Result) cell {
 
 // array returns one field's values in some rows, as an array literal.
 func (b *Batch) array(field int, rows []int) string {
-	literal := append(make([]byte, 0, 2+12*len(rows)), '{')
-	for n, i := range rows {
+	return arrayOf(len(rows), func(n int) cell { return b.row(rows[n])[field] })
+}
+
+func arrayOf(length int, element func(n int) cell) string {
+	literal := append(make([]byte, 0, 2+12*length), '{')
+	for n := range length {
 		if n > 0 {
 			literal = append(literal, ',')
 		}
-		literal = appendElement(literal, b.row(i)[field])
+		literal = appendElement(literal, element(n))
 	}
 	return string(append(literal, '}'))
 }

@@ -40,9 +40,13 @@ func (l *Layout) Check(ctx context.Context, tx pgx.Tx) ([]cdc.Finding, error) {
 	if err != nil || keyMissing {
 		return findings, err
 	}
+	statements := []Statement{l.DeleteWhere("false")}
+	if len(l.Key()) > 0 {
+		statements = append(statements, l.Encode(nil).Upsert(nil))
+	}
 	grant := fmt.Sprintf("GRANT SELECT, INSERT, UPDATE, DELETE ON %s TO %s;", l.Table.Quoted(), pgdb.Quote(user))
 	refused, err := l.tryAndUndo(ctx, tx, "write to", grant, func(tx pgx.Tx) error {
-		return Run(ctx, tx, l.Encode(nil).Upsert(nil), l.Delete(nil))
+		return Run(ctx, tx, statements...)
 	})
 	return append(findings, refused...), err
 }

@@ -13,8 +13,8 @@ import (
 // source and what was in the way of altering the table. It is not safe for concurrent use.
 type Writer struct {
 	definition Definition
-	// needUnparsed holds the Source of each column in which a document was seen that jsonb refuses.
-	needUnparsed map[string]bool
+	// needsWider holds the Source of each column in which a value was seen that only Type.wider holds.
+	needsWider map[string]bool
 
 	// lockHolders are the transactions that outlasted the latest wait for the table's lock.
 	// lockFailures counts the waits in a row that failed.
@@ -27,7 +27,7 @@ type Writer struct {
 // Define gives the writer the source's present columns.
 func (w *Writer) Define(definition Definition) {
 	if !slices.Equal(definition.Columns, w.definition.Columns) {
-		w.needUnparsed, w.failedWith = map[string]bool{}, map[string][]string{}
+		w.needsWider, w.failedWith = map[string]bool{}, map[string][]string{}
 	}
 	w.definition = definition
 }
@@ -37,11 +37,17 @@ type Layout struct {
 	Table Table
 	// Note is text of one line that Alter keeps in the table's comment.
 	Note string
+	// Erased is set by Alter if it emptied a column of an Exact table, because the values did not convert to its new type.
+	Erased bool
 
 	writer *Writer
 	// fields are tailrace's columns: those that the source has, and those that it once had.
 	fields   []field
 	bySource map[string]int
+	// written holds the indexes of the fields that a row fills, and key those of the key's fields.
+	written, key []int
+	// statements caches the SQL that Changes has made.
+	statements map[statementKind]string
 }
 
 // field is a column that is, or will be, tailrace's. Its Name is the one that it should have now.
@@ -53,11 +59,13 @@ type field struct {
 	stored   Type
 	// displacedBy is the user's column that has the name which this one should have had.
 	displacedBy string
+	// gone is set in an Exact table for a column that the source no longer has.
+	gone bool
 }
 
 // Layout works out how the table can hold the source's rows.
 func (w *Writer) Layout(table Table) *Layout {
-	l := &Layout{Table: table, Note: table.Note(), writer: w, bySource: map[string]int{}}
+	l := &Layout{Table: table, Note: table.Note(), writer: w, bySource: map[string]int{}, statements: map[statementKind]string{}}
 	add := func(column Column) {
 		l.bySource[column.Source], l.fields = len(l.fields), append(l.fields, field{Column: column})
 	}
@@ -67,13 +75,28 @@ func (w *Writer) Layout(table Table) *Layout {
 	for _, recorded := range ownColumns(table, w.definition) {
 		if _, inSource := l.bySource[recorded.Source]; !inSource {
 			add(recorded)
+			l.fields[len(l.fields)-1].gone = w.definition.Exact
 		}
 		stored, _ := table.column(recorded.Name)
 		f := &l.fields[l.bySource[recorded.Source]]
 		f.recorded, f.stored = recorded, stored.Type
 	}
 	l.assignNames()
+	for at, f := range l.fields {
+		if f.stored != "" && !f.gone {
+			l.written = append(l.written, at)
+		}
+	}
+	l.key = l.indexesOf(l.Key())
 	return l
+}
+
+// indexesOf returns the places in fields of some of the source's columns.
+func (l *Layout) indexesOf(sources []string) (indexes []int) {
+	for _, source := range sources {
+		indexes = append(indexes, l.bySource[source])
+	}
+	return indexes
 }
 
 // ownColumns returns the table's columns that are tailrace's.
@@ -81,6 +104,9 @@ func ownColumns(table Table, definition Definition) []Column {
 	recorded, ok := table.Recorded()
 	if !ok {
 		return recognize(table, definition)
+	}
+	if definition.Exact {
+		return followRenames(recorded.Columns, definition.Columns)
 	}
 	// The primary key stays on its columns, even if the source's key has been renamed or replaced.
 	columns := recorded.Columns
@@ -105,18 +131,18 @@ func recognize(table Table, definition Definition) (own []Column) {
 		stored, exists := table.column(column.Name)
 		plain := stored.Type.isOurs() && stored.Default == "" && !stored.Computed
 		taken := slices.ContainsFunc(own, func(c Column) bool { return c.Name == column.Name })
-		if exists && !taken && (plain || slices.Contains(definition.Key, column.Source)) {
+		if exists && !taken && (plain || definition.Exact || slices.Contains(definition.Key, column.Source)) {
 			own = append(own, column)
 		}
 	}
 	return own
 }
 
-// maxNameBytes is the length at which PostgreSQL cuts a name off. MySQL's may be three times as long.
-const maxNameBytes = 63
+// MaxNameBytes is the length at which PostgreSQL cuts a name off. MySQL's may be three times as long.
+const MaxNameBytes = 63
 
 func clip(name string) string {
-	return strings.ToValidUTF8(name[:min(len(name), maxNameBytes)], "")
+	return strings.ToValidUTF8(name[:min(len(name), MaxNameBytes)], "")
 }
 
 // assignNames gives each field the name that it asks for if that is free. Otherwise
@@ -154,11 +180,15 @@ func (l *Layout) targetType(f field) Type {
 	sourceUnchanged := f.recorded.Type == f.Type
 	_, isArray := f.Type.element()
 	switch {
+	case l.exact() && (l.writer.needsWider[f.Source] || sourceUnchanged && f.stored == f.Type.wider()):
+		return f.Type.wider()
+	case l.exact():
+		return f.Type
 	case f.stored == f.Type.unparsed(), f.stored == Numeric && f.Type == Bigint: // these hold all that f.Type does
 		return f.stored
 	case sourceUnchanged && (f.stored == Text || isArray && f.stored == Text.Array()): // its older values did not convert
 		return f.stored
-	case l.writer.needUnparsed[f.Source]:
+	case l.writer.needsWider[f.Source]:
 		return f.Type.unparsed()
 	case sourceUnchanged && f.stored.unparsed() == f.Type: // jsonb for json, as in tables from before records were kept
 		return f.stored
@@ -172,7 +202,7 @@ func (l *Layout) Lost() bool {
 	recorded, _ := l.Table.record()
 	return !l.Table.Exists || slices.ContainsFunc(recorded.Columns, func(c Column) bool {
 		_, inSource := l.bySource[c.Source]
-		return inSource && l.Table.lacks(c)
+		return inSource && !c.Dropped && l.Table.lacks(c)
 	})
 }
 

@@ -138,8 +138,9 @@ func (l *Layout) dependents(ctx context.Context, tx pgx.Tx, f field) (blocking, 
 			FROM pg_depend
 			WHERE refclassid = 'pg_class'::regclass AND refobjid = $1::text::regclass
 			  AND refobjsubid = (SELECT attnum FROM pg_attribute WHERE attrelid = $1::text::regclass AND attname = $2)
-			  AND NOT (classid = 'pg_constraint'::regclass AND (SELECT contype IN ('p', 'n') FROM pg_constraint c WHERE c.oid = objid))) found`,
-		l.Table.Quoted(), f.recorded.Name).Scan(&blocking, &others)
+			  AND NOT (classid = 'pg_constraint'::regclass AND (SELECT contype IN ('p', 'n') FROM pg_constraint c WHERE c.oid = objid))
+			  AND NOT (classid = 'pg_class'::regclass AND (SELECT starts_with(relname, $3) FROM pg_class c WHERE c.oid = objid))) found`,
+		l.Table.Quoted(), f.recorded.Name, ownPrefix).Scan(&blocking, &others)
 	return blocking, others, err
 }
 

@@ -79,6 +79,34 @@ func NearestType(engine config.Engine, column cdc.ColumnInfo) Type {
 	return nearest
 }
 
+// keptTypes are PostgreSQL's other built-in types whose text reads back as the same value on any server.
+// money is not among them, since its text depends on the locale.
+var keptTypes = func() map[string]Type {
+	types := byMember(map[Type]string{"bpchar": "character,bpchar", "bit varying": "bit,bit varying"}) // these two take any length
+	for name := range strings.SplitSeq("real,time with time zone,inet,cidr,macaddr,macaddr8,point,line,lseg,box,path,polygon,circle,"+
+		"tsvector,tsquery,xml,jsonpath,pg_lsn,int4range,int8range,numrange,tsrange,tstzrange,daterange,"+
+		"int4multirange,int8multirange,nummultirange,tsmultirange,tstzmultirange,datemultirange", ",") {
+		types[name] = Type(name)
+	}
+	return types
+}()
+
+// ExactType is NearestType for an Exact table, which keeps more of PostgreSQL's types and has one for MySQL's TIME.
+func ExactType(engine config.Engine, column cdc.ColumnInfo) Type {
+	name := cmp.Or(column.ValueType, column.Type)
+	element, isArray := strings.CutSuffix(postgresModifiers.ReplaceAllString(name, ""), "[]")
+	switch kept, isKept := keptTypes[element]; {
+	case engine == config.MySQL && firstWord.FindString(name) == "time":
+		return Interval // it runs from -838 to 838 hours
+	case engine == config.MySQL, !isKept, isArray && kept == "box": // an array of boxes has another separator
+		return NearestType(engine, column)
+	case isArray:
+		return kept.Array()
+	default:
+		return kept
+	}
+}
+
 // Array returns the type of an array of t.
 func (t Type) Array() Type { return t + "[]" }
 
@@ -105,4 +133,13 @@ func (t Type) unparsed() Type {
 		return JSON + "[]"
 	}
 	return t
+}
+
+// wider returns the type that an Exact table's column takes once a value has come that t cannot hold:
+// a document that jsonb refuses, or a MySQL date such as 2024-02-31.
+func (t Type) wider() Type {
+	if t == Date || t == Timestamp {
+		return Text
+	}
+	return t.unparsed()
 }

@@ -15,7 +15,11 @@ import (
 type cell struct {
 	text  string
 	valid bool
+	// unchanged stands in place of a value that the source's log left out.
+	unchanged bool
 }
+
+func cellOf(text string) cell { return cell{text: text, valid: true} }
 
 // toCell converts an event's value, which is not SQL's NULL, from a source's column of one type
 // for a table's column of another. It reports false if that column would refuse or change the value.
@@ -23,7 +27,7 @@ func toCell(value gjson.Result, from, to Type) (cell, bool) {
 	if element, isArray := from.element(); isArray && value.IsArray() {
 		toElement, toArray := to.element()
 		literal, ok := appendArray(nil, value, element, toElement)
-		return cell{string(literal), true}, ok && (toArray || to == Text)
+		return cellOf(string(literal)), ok && (toArray || to == Text)
 	}
 
 	text := value.Raw
@@ -32,10 +36,10 @@ func toCell(value gjson.Result, from, to Type) (cell, bool) {
 	}
 	switch from {
 	case JSON, JSONB:
-		return cell{text, true}, to == JSON || to == Text || to == JSONB && fitsJSONB(text)
+		return cellOf(text), to == JSON || to == Text || to == JSONB && fitsJSONB(text)
 	case Bytea:
 		if data, err := base64.StdEncoding.DecodeString(text); err == nil && value.Type == gjson.String {
-			return cell{`\x` + hex.EncodeToString(data), true}, to == Bytea || to == Text
+			return cellOf(`\x` + hex.EncodeToString(data)), to == Bytea || to == Text
 		}
 	case Date, Timestamp, TimestampTZ:
 		if isImpossibleDate(text) {
@@ -43,9 +47,9 @@ func toCell(value gjson.Result, from, to Type) (cell, bool) {
 		}
 	}
 	if to == Text {
-		return cell{strings.ReplaceAll(text, "\x00", ""), true}, true // no text in PostgreSQL can hold NUL
+		return cellOf(strings.ReplaceAll(text, "\x00", "")), true // no text in PostgreSQL can hold NUL
 	}
-	return cell{text, true}, to.holds(text)
+	return cellOf(text), to.holds(text) || to == from && !to.isOurs()
 }
 
 // appendArray writes a JSON array as an array literal. An event spells a two-dimensional array of
@@ -167,6 +171,9 @@ func isImpossibleDate(text string) bool {
 		return false
 	}
 	date := text[:len(time.DateOnly)]
+	if year, month, day := date[:4], date[5:7], date[8:]; year != "0000" && month != "00" && month <= "12" && day != "00" && day <= "28" {
+		return false
+	}
 	day, err := time.Parse(time.DateOnly, date)
 	return (err != nil || day.Year() == 0) && Date.holds(date)
 }

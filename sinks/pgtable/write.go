@@ -1,7 +1,6 @@
 package pgtable
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,17 +8,8 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/tailrace/tailrace/cdc"
-	"github.com/tailrace/tailrace/cdc/consume"
 	"github.com/tailrace/tailrace/internal/lib/pgdb"
 )
-
-// Statement is a change to rows, for Run.
-type Statement struct {
-	sql  string
-	args []any
-	// countsSkipped names the table, if the statement returns the number of its rows that it should have changed and did not.
-	countsSkipped string
-}
 
 // Upsert inserts the rows that the table lacks and updates those that differ. It sets only tailrace's columns.
 //
@@ -50,7 +40,6 @@ func (b *Batch) Upsert(rows []int) Statement {
 			sameKey = append(sameKey, "ARRAY[t."+name+"] = ARRAY["+value+"]")
 		}
 	}
-	list := func(items []string) string { return strings.Join(items, ", ") }
 	// *<> compares bytes. Unlike <> it works on json, and tells 1.0 from 1.00.
 	sql := fmt.Sprintf(`
 		WITH incoming AS MATERIALIZED (SELECT %[2]s),
@@ -65,8 +54,19 @@ func (b *Batch) Upsert(rows []int) Statement {
 		SELECT (SELECT count(*) FROM changed) - (SELECT count(*) FROM updated) - (SELECT count(*) FROM inserted)`,
 		l.Table.Quoted(), list(unpack), l.Column(l.Key()[0]), firstKey, strings.Join(sameKey, " AND "),
 		list(old), list(next), list(set), list(names), list(incoming))
-	return Statement{sql, args, l.Table.Name}
+	return Statement{sql: sql, args: args, result: l.failIfSkipped}
 }
+
+// Insert adds rows that the table is known to lack, which is several times faster than Upsert. A row that is there already is refused.
+func (b *Batch) Insert(rows []int) Statement {
+	values := make([]Values, len(rows))
+	for n, i := range rows {
+		values[n] = b.row(i)
+	}
+	return b.layout.insert(values)
+}
+
+func list(items []string) string { return strings.Join(items, ", ") }
 
 // unnest returns the expression that yields the values in a parameter that Batch.array made.
 func unnest(parameter int, kind Type) string {
@@ -119,79 +119,15 @@ func (l *Layout) change(sql, condition string, args []any) Statement {
 	if !l.Table.RowSecurity && !l.Table.BeforeTriggers {
 		return SQL(sql, args...)
 	}
-	return Statement{fmt.Sprintf(`WITH done AS (%s RETURNING 1) SELECT (SELECT count(*) FROM %s t WHERE %s) - (SELECT count(*) FROM done)`,
-		sql, l.Table.Quoted(), condition), args, l.Table.Name}
+	return Statement{sql: fmt.Sprintf(`WITH done AS (%s RETURNING 1) SELECT (SELECT count(*) FROM %s t WHERE %s) - (SELECT count(*) FROM done)`,
+		sql, l.Table.Quoted(), condition), args: args, result: l.failIfSkipped}
 }
 
-// SQL makes a Statement of the caller's own.
-func SQL(sql string, args ...any) Statement { return Statement{sql: sql, args: args} }
-
-// Run executes statements in one round trip, and then has deferred constraints checked, so that the commit is not
-// refused later. A row that the server silently skips counts as refused. The error has been through pgdb.Redact.
-func Run(ctx context.Context, tx pgx.Tx, statements ...Statement) error {
-	var batch pgx.Batch
-	for _, s := range slices.Concat([]Statement{SQL(`SET CONSTRAINTS ALL DEFERRED`)}, statements, []Statement{SQL(`SET CONSTRAINTS ALL IMMEDIATE`)}) {
-		// pgx would forget, after each refusal, statements that it had prepared by itself. Planning them anew costs more than running them.
-		if _, err := tx.Prepare(ctx, s.sql, s.sql); err != nil {
-			return pgdb.Redact(err)
-		}
-		if queued := batch.Queue(s.sql, s.args...); s.countsSkipped != "" {
-			queued.QueryRow(s.failIfSkipped)
-		}
-	}
-	return pgdb.Redact(tx.SendBatch(ctx, &batch).Close())
-}
-
-func (s Statement) failIfSkipped(row pgx.Row) error {
-	var skipped int64
-	if err := row.Scan(&skipped); err != nil || skipped <= 0 {
+// failIfSkipped reads the result of a statement that counts the rows which it should have changed and did not.
+func (l *Layout) failIfSkipped(rows pgx.Rows) error {
+	skipped, err := pgx.CollectOneRow(rows, pgx.RowTo[int64])
+	if err != nil || skipped <= 0 {
 		return err
 	}
-	return cdc.Permanent(fmt.Errorf("a trigger or a row security policy on table %s had PostgreSQL skip a change to a row", s.countsSkipped))
-}
-
-// Savepoint lets a transaction go on after the server has refused some statements.
-type Savepoint struct{ tx pgx.Tx }
-
-// NewSavepoint sets a savepoint, which lasts until the transaction ends.
-func NewSavepoint(ctx context.Context, tx pgx.Tx) (Savepoint, error) {
-	_, err := tx.Exec(ctx, `SAVEPOINT attempt`)
-	return Savepoint{tx}, err
-}
-
-// Try is Run, but after a cdc.Permanent error all that was done since the savepoint is undone, and the transaction is usable.
-func (s Savepoint) Try(ctx context.Context, statements ...Statement) error {
-	err := Run(ctx, s.tx, statements...)
-	if cdc.IsPermanent(err) {
-		if _, err := s.tx.Exec(ctx, `ROLLBACK TO attempt`); err != nil {
-			return err
-		}
-	}
-	return err
-}
-
-// Isolate writes every item that the server takes, and calls refused for each of the others. It tries one item,
-// then twice as many each time until there is a refusal, and then one again. So it needs about one
-// attempt for each item if all are refused, and a few dozen if one in thousands is.
-func (s Savepoint) Isolate(ctx context.Context, items []int, statements func([]int) []Statement, refused func(item int, cause error)) error {
-	try := func(items []int) error {
-		err := s.Try(ctx, statements(items)...)
-		if err == nil {
-			_, err = s.tx.Exec(ctx, `RELEASE attempt; SAVEPOINT attempt`)
-		}
-		return err
-	}
-	for size := 1; len(items) > 0; {
-		some := items[:min(size, len(items))]
-		items, size = items[len(some):], 2*size
-		err := consume.Bisect(some, try, func(item int, cause error) error {
-			size = 1
-			refused(item, cause)
-			return nil
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
+	return cdc.Permanent(fmt.Errorf("a trigger or a row security policy on table %s had PostgreSQL skip a change to a row", l.Table.Name))
 }
