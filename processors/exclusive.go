@@ -15,6 +15,8 @@ type Exclusive struct {
 	Setting string
 	// DB has the schema as its current one.
 	DB *pgxpool.Pool
+	// Schema, if set, is the schema's name. It is created if it is missing.
+	Schema string
 	// Follower fills it from the stream of Source.
 	Follower, Source string
 	// Cursor returns the cursor that is stored there, or zero if the follower has never run. It creates nothing.

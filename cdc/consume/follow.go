@@ -40,6 +40,12 @@ type Follower struct {
 	// Unfinished, if set, reports whether work that Apply has put off is still to be done.
 	// AwaitFollower waits for that too, and calls it from another goroutine.
 	Unfinished func() bool
+	// Confirm, if set, is called by AwaitFollower, from another goroutine, once the sequence is applied.
+	// It returns nil if the results are in place, and may wait for that until its context ends.
+	Confirm func(context.Context) error
+	// SplitAtTransactions gives Apply the first events of a transaction that has not ended in a call of their own.
+	// So a follower that commits only between transactions gets a cursor for all that came before.
+	SplitAtTransactions bool
 	// Between, if set, is called after each batch, and once a second when idle. behind says that the follower is in a backlog.
 	Between func(ctx context.Context, behind bool)
 }
@@ -204,7 +210,14 @@ func (f *following) handle(ctx context.Context, batch []entry) error {
 	if f.Describe {
 		describe(batch, f.descriptions, f.repeats)
 	}
-	if len(batch) > 0 {
+	whole := len(batch)
+	if f.SplitAtTransactions {
+		whole = startOfOpenTransaction(batch)
+	}
+	for _, batch := range [...][]entry{batch[:whole], batch[whole:]} {
+		if len(batch) == 0 {
+			continue
+		}
 		try := func(entries []entry) error {
 			if i := slices.IndexFunc(entries, func(e entry) bool { return e.err != nil }); i >= 0 {
 				return entries[i].err
@@ -217,6 +230,21 @@ func (f *following) handle(ctx context.Context, batch []entry) error {
 		}
 	}
 	return stop
+}
+
+// startOfOpenTransaction returns the index of the first event of a transaction that does not end in the batch, or else the batch's length.
+func startOfOpenTransaction(batch []entry) int {
+	start := len(batch)
+	for i := start - 1; i >= 0; i-- {
+		switch event := &batch[i].event; {
+		case event.Raw == nil:
+		case event.Tx == "" || event.TxEnd || start < len(batch) && event.Tx != batch[start].event.Tx:
+			return start
+		default:
+			start = i
+		}
+	}
+	return start
 }
 
 // apply moves the cursor over entries, with or without their events.
@@ -320,6 +348,11 @@ func (f *following) await(ctx context.Context, seq uint64) (uint64, error) {
 		if time.Since(started) > stream.AnswerTime {
 			return 0, context.DeadlineExceeded // the asker may be gone
 		}
+	}
+	if err == nil && seq > 0 && f.Confirm != nil { // Progress.Applied asks for 0, and needs an answer at once
+		ctx, cancel := context.WithTimeout(ctx, stream.AnswerTime)
+		defer cancel()
+		err = f.Confirm(ctx)
 	}
 	return f.applied.Load(), err
 }

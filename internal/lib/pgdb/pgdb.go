@@ -136,6 +136,16 @@ func (db *DB) CheckSchema(ctx context.Context, setting string) ([]cdc.Finding, e
 	return nil, nil
 }
 
+// CreateSchema creates a schema unless it exists. CREATE SCHEMA IF NOT EXISTS would need the privilege to create one even then.
+func CreateSchema(ctx context.Context, conn *pgx.Conn, name string) error {
+	var exists bool
+	err := conn.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = $1)`, name).Scan(&exists)
+	if err == nil && !exists {
+		_, err = conn.Exec(ctx, `CREATE SCHEMA `+Quote(name))
+	}
+	return err
+}
+
 // OtherSchema says how to give tailrace a schema of its own.
 func OtherSchema(setting string) string {
 	return "run CREATE SCHEMA tailrace; as that user, and add ?search_path=tailrace to the URL in " + setting

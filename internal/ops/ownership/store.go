@@ -1,6 +1,7 @@
 package ownership
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/cdc/stream"
+	"github.com/tailrace/tailrace/internal/lib/pgdb"
 	"github.com/tailrace/tailrace/processors"
 )
 
@@ -40,7 +42,7 @@ func (s *storeEvidence) read(ctx context.Context) (err error) {
 		return err
 	}
 	conn := s.DB.Config().ConnConfig
-	s.address = fmt.Sprintf("%s:%d/%s/%s", conn.Host, conn.Port, conn.Database, schema)
+	s.address = fmt.Sprintf("%s:%d/%s/%s", conn.Host, conn.Port, conn.Database, cmp.Or(s.Schema, schema))
 	if labelled {
 		if s.label, err = readLabel(s.DB.QueryRow(ctx, selectLabel)); err != nil {
 			return err
@@ -115,6 +117,9 @@ func (s *storeEvidence) relabel(ctx context.Context, to label) error {
 	defer cancel()
 	return pgx.BeginFunc(ctx, s.DB, func(tx pgx.Tx) error {
 		_, err := tx.Exec(ctx, `SELECT pg_advisory_xact_lock(hashtext('tailrace_owner'))`)
+		if err == nil && s.Schema != "" {
+			err = pgdb.CreateSchema(ctx, tx.Conn(), s.Schema)
+		}
 		if err == nil && s.label == (label{}) {
 			_, err = tx.Exec(ctx, `CREATE TABLE IF NOT EXISTS tailrace_owner (label text PRIMARY KEY)`)
 		}
