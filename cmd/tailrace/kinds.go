@@ -4,6 +4,7 @@ import (
 	"github.com/tailrace/tailrace/processors"
 	"github.com/tailrace/tailrace/processors/crawl"
 	"github.com/tailrace/tailrace/processors/identity"
+	"github.com/tailrace/tailrace/sinks/pgcopy"
 	"github.com/tailrace/tailrace/sinks/webhook"
 )
 
@@ -12,4 +13,5 @@ var kinds = []processors.Kind{
 	identity.ProcessorKind,
 	crawl.ProcessorKind,
 	webhook.ProcessorKind,
+	pgcopy.ProcessorKind,
 }

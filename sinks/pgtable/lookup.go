@@ -2,7 +2,6 @@ package pgtable
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/tidwall/gjson"
@@ -43,13 +42,6 @@ type Tuple []cell
 
 // NullTuple returns a Tuple of NULLs.
 func (k Lookup) NullTuple() Tuple { return make(Tuple, len(k)) }
-
-// With returns a copy of the tuple in which value i is value j of another.
-func (t Tuple) With(i int, other Tuple, j int) Tuple {
-	t = slices.Clone(t)
-	t[i] = other[j]
-	return t
-}
 
 // EncodeTuple prepares a value for each column of a Lookup. Its errors are those of EncodeRow.
 func (l *Layout) EncodeTuple(lookup Lookup, values []gjson.Result) (tuple Tuple, err error) {

@@ -3,6 +3,7 @@ package pgtable
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/dustin/go-humanize"
 	"github.com/jackc/pgx/v5"
@@ -31,6 +32,15 @@ func (l *Layout) CreateTwin(ctx context.Context, conn *pgx.Conn) error {
 	_, indexes := l.indexStatements()
 	_, err := conn.Exec(ctx, fmt.Sprintf("DROP TABLE IF EXISTS %s; CREATE TABLE %[1]s (%s); %s", l.Table.Quoted(), list(columns), indexes))
 	return err
+}
+
+// HasTwin reports whether a table, as the catalog has it, is still what CreateTwin would make.
+func (l *Layout) HasTwin(stored Table) bool {
+	key, hasKey := stored.primaryKey()
+	return hasKey == (len(l.key) > 0) && (!hasKey || l.isKey(key)) &&
+		slices.EqualFunc(stored.Columns, l.written, func(c StoredColumn, at int) bool {
+			return c.Name == l.fields[at].recorded.Name && c.Type == l.fields[at].stored
+		})
 }
 
 // Differences passes to remove the rows that the table has and its twin lacks. Then it passes to put those that

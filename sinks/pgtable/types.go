@@ -98,7 +98,7 @@ func ExactType(engine config.Engine, column cdc.ColumnInfo) Type {
 	switch kept, isKept := keptTypes[element]; {
 	case engine == config.MySQL && firstWord.FindString(name) == "time":
 		return Interval // it runs from -838 to 838 hours
-	case engine == config.MySQL, !isKept, isArray && kept == "box": // an array of boxes has another separator
+	case engine == config.MySQL, !isKept:
 		return NearestType(engine, column)
 	case isArray:
 		return kept.Array()

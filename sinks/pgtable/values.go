@@ -56,9 +56,13 @@ func toCell(value gjson.Result, from, to Type) (cell, bool) {
 // documents like a list of documents that are arrays. The second is far more common, so it is assumed.
 func appendArray(dst []byte, array gjson.Result, from, to Type) (literal []byte, ok bool) {
 	dst, ok = append(dst, '{'), true
+	separator := byte(',')
+	if to == "box" { // the only built-in type that has another
+		separator = ';'
+	}
 	for i, value := range array.Array() {
 		if i > 0 {
-			dst = append(dst, ',')
+			dst = append(dst, separator)
 		}
 		element, fits := cell{}, true
 		if value.IsArray() && !from.isJSON() {

@@ -1,0 +1,90 @@
+package pgcopy
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/cespare/xxhash/v2"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/sinks/pgtable"
+)
+
+// Destination returns the name that one of the source's tables has in the copy.
+func (k *Sink) Destination(table cdc.TableName) cdc.TableName {
+	return cdc.TableName{Schema: cmp.Or(k.settings.Schema, table.Schema), Name: table.Name}
+}
+
+// ownTable names one of the sink's own tables.
+func (k *Sink) ownTable(purpose string) cdc.TableName {
+	return cdc.TableName{Schema: k.home, Name: "tailrace_" + k.settings.Name + "_" + purpose}
+}
+
+// twinName names the table into which a snapshot of one of the source's tables goes.
+func (k *Sink) twinName(table cdc.TableName) cdc.TableName {
+	return k.ownTable(fmt.Sprintf("%016x", xxhash.Sum64String(quote(table))))
+}
+
+func quote(name cdc.TableName) string { return pgx.Identifier{name.Schema, name.Name}.Sanitize() }
+
+// note is the text by which a table's comment says whose copy of what it is.
+func (k *Sink) note(table cdc.TableName) string {
+	return fmt.Sprintf("Sink %s of schema %q copies %q here.", k.settings.Name, k.home, table.String())
+}
+
+// refusal says why one of the source's tables cannot be copied to the table that was found under its name, or is nil.
+func (k *Sink) refusal(table cdc.TableName, found pgtable.Table) []cdc.Finding {
+	name, sink := k.Destination(table), "sinks."+k.settings.Name
+	elsewhere := fmt.Sprintf("set %s.schema to another schema, or leave the table out of %[1]s.tables", sink)
+	var problem, fix string
+	switch {
+	case max(len(name.Schema), len(name.Name)) > pgtable.MaxNameBytes:
+		problem = fmt.Sprintf("PostgreSQL allows %d bytes for the name of a table or a schema", pgtable.MaxNameBytes)
+		fix = fmt.Sprintf("shorten the name, or leave the table out of %s.tables", sink)
+	case found.Foreign():
+		problem, fix = fmt.Sprintf("%s exists in %s, and tailrace did not create it", name, k.setting()), "rename or drop that table, "+elsewhere
+	case found.Exists && found.Note() != k.note(table):
+		problem = fmt.Sprintf("tailrace writes other rows to %s, whose comment says: %s", name, cmp.Or(found.Note(), "nothing more"))
+		fix = elsewhere + ". If nothing writes that table any more, drop it"
+	default:
+		return nil
+	}
+	return []cdc.Finding{{Problem: fmt.Sprintf("table %s cannot be copied: %s", table, problem), Fix: fix}}
+}
+
+// Definition returns the columns, the key and the indexes that a table has in the copy.
+func Definition(d *cdc.Description) pgtable.Definition {
+	definition := pgtable.Definition{Key: d.Key, Exact: true}
+	for _, column := range d.Columns {
+		definition.Columns = append(definition.Columns, pgtable.Column{
+			Source: column.Name, Name: column.Name, Type: pgtable.ExactType(d.Engine, column.ColumnInfo), ID: column.ID,
+		})
+	}
+	for _, cascade := range d.Cascades {
+		if lookup := lookupOf(d, cascade.Columns); lookup != nil {
+			definition.Lookups = append(definition.Lookups, lookup)
+		}
+	}
+	return definition
+}
+
+// lookupOf compares some columns as their MySQL collations do, except that accents always count. It is nil if one is not captured.
+func lookupOf(d *cdc.Description, names []string) (lookup pgtable.Lookup) {
+	for _, name := range names {
+		at := slices.IndexFunc(d.Columns, func(c cdc.Column) bool { return strings.EqualFold(c.Name, name) })
+		if at < 0 {
+			return nil
+		}
+		column := d.Columns[at]
+		isText := column.Collation != "" && pgtable.ExactType(d.Engine, column.ColumnInfo) == pgtable.Text
+		lookup = append(lookup, pgtable.LookupColumn{
+			Source:         column.Name,
+			IgnoreCase:     isText && strings.HasSuffix(column.Collation, "_ci"),
+			IgnoreTrailing: isText && !strings.Contains(column.Collation, "_0900_") && !strings.Contains(column.Collation, "_nopad_"),
+		})
+	}
+	return lookup
+}
