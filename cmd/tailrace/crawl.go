@@ -81,7 +81,7 @@ be verified, and come last. It changes nothing, and needs neither NATS nor a run
 		}
 		return problems
 	})
-	cmd.Flags().DurationVar(&query.OlderThan, "older-than", crawl.StuckAfter, "list records that were queued at least this long ago")
+	cmd.Flags().DurationVar(&query.OlderThan, "older-than", crawl.StuckAfter, "list records that were queued at least this long ago, such as 30m or 48h")
 	cmd.Flags().StringVar(&query.DataType, "data-type", "", dataTypeHelp)
 	cmd.Flags().IntVar(&query.Limit, "limit", 0, fmt.Sprintf("the most records to list, or 0 for all (default %d, or all with --json)", stuckLines))
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON array")

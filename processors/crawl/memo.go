@@ -40,11 +40,15 @@ type disagreement struct {
 	Verdict    string          `json:"verdict"`
 }
 
-// add keeps a disagreement in place of any earlier report of it, as a restart makes.
+// add counts and keeps a disagreement, unless it is known. A restart finds again the records that only tailrace has verified.
 func (t *trial) add(d disagreement) {
-	t.Latest = slices.DeleteFunc(t.Latest, func(earlier disagreement) bool {
-		return earlier.DataType == d.DataType && earlier.ID == d.ID && earlier.Queued == d.Queued
-	})
+	same := func(known disagreement) bool {
+		return known.DataType == d.DataType && known.ID == d.ID && known.Queued == d.Queued
+	}
+	if slices.ContainsFunc(t.Latest, same) {
+		return
+	}
+	t.Counts[d.VerifiedBy]++
 	t.Latest = append(t.Latest[max(0, len(t.Latest)+1-keptDisagreements):], d)
 }
 

@@ -106,7 +106,9 @@ func (s *shadow) conclude(ctx context.Context, side map[verification]time.Time, 
 
 func (s *shadow) count(v verification, verifiedBy string) {
 	verdicts.WithLabelValues(v.t.name, verifiedBy).Inc()
-	s.trial.Counts[verifiedBy]++
+	if verifiedBy == byBoth {
+		s.trial.Counts[byBoth]++
+	}
 	s.slack.Count(v.t.name+" in shadow mode, verified by "+verifiedBy, 1)
 }
 

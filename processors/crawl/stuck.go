@@ -158,9 +158,13 @@ func (r *reading) addVerdicts(ctx context.Context, t *dataType, cases []Case) er
 	return err
 }
 
-// findings lists the paused data types and the time offsets, and warns if the console's zone is not known.
+// findings lists the data types that could not be read, and warns of all that may make ages or verdicts wrong.
 func (r *reading) findings() []cdc.Finding {
-	findings := r.matcher.findings()
+	findings := problemsOf(r.types)
+	for _, offset := range r.offsetFindings {
+		offset.Warning = true
+		findings = append(findings, offset)
+	}
 	if slices.ContainsFunc(r.types, r.job.consoleZoneUnknown) {
 		findings = append(findings, cdc.Finding{
 			Warning: true,

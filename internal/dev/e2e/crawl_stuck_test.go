@@ -114,6 +114,14 @@ func TestCrawlsPageOnAStandbyInShadowMode(t *testing.T) {
 	require.NoError(t, err)
 	assert.LessOrEqual(t, width, 390)
 
+	t.Log("a takeover")
+	verifier.Stop()
+	verifier.Start("--only", "capture")
+	site.queueQueryAgo(4, "later", 5)
+	verifier.Wait()
+	site.console.Exec("UPDATE summary_wishlist_search_queries SET crawl_status = 2 WHERE id = 4")
+	b.expect(".sides b", "1|1|2")
+
 	t.Log("a console that has gone")
 	proxy.Refuse()
 	b.see(".stale", "SummarySearchQuery 11")
