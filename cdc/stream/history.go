@@ -109,7 +109,8 @@ func (h History) Assemble(ctx context.Context, seq uint64, body []byte) (cdc.Eve
 // join returns an event's JSON. A large event is stored as fragments, followed by a short
 // message whose "parts" field counts them. Given that message, join reads the fragments.
 func (h History) join(ctx context.Context, seq uint64, body []byte) ([]byte, error) {
-	if !bytes.Contains(body, []byte(`,"parts":`)) {
+	// The search is quickest if it begins with a byte that is rare in JSON.
+	if !bytes.Contains(body, []byte(`parts":`)) {
 		return body, nil
 	}
 	fragments := gjson.GetBytes(body, "parts").Uint()

@@ -97,13 +97,17 @@ func (m *Image) Uint(c *Column) uint64 { return m.get(c).Uint() }
 
 // Instant returns a TIMESTAMP or DATETIME column's value.
 func (m *Image) Instant(c *Column) Instant {
-	text, isTimestamp := strings.CutSuffix(m.get(c).Str, "Z")
+	whole := m.get(c).Str
+	text, isTimestamp := strings.CutSuffix(whole, "Z")
 	if text != "" && c.Type != "" && isTimestamp != (c.Type == "timestamp") {
 		m.Err = fmt.Errorf("the column %s has changed its type", c.Name)
 	}
 	zone := c.zones.Datetime
 	if isTimestamp {
 		zone = c.zones.Timestamp
+	}
+	if isTimestamp && zone == time.UTC {
+		return parseInstant(time.RFC3339, whole, zone) // Go parses this layout several times as fast as any other
 	}
 	return parseInstant("2006-01-02T15:04:05", text, zone)
 }
