@@ -26,6 +26,9 @@ func ReadTable(ctx context.Context, name string, settings *config.Identity, opti
 	if err = db.Read(ctx, func(tx pgx.Tx) error { return b.readTable(ctx, tx, name) }); err == nil {
 		sample, err = b.finish() // for a large sample, this takes longer than a transaction may stay idle
 	}
+	if pgdb.IsDenied(err) {
+		err = fmt.Errorf("%w; a sweep only reads: GRANT USAGE on the schema and SELECT on the table to the user of that URL", err)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("table %s in identity.analytics: %w", name, err)
 	}
