@@ -41,18 +41,11 @@ func (j *Job) Report(ctx context.Context, query StuckQuery) (Report, error) {
 		return Report{}, err
 	}
 	err = r.eachType(func(t *dataType) error {
-		statuses, err := t.records().Counts(ctx)
+		summary, err := r.summarise(ctx, t)
 		if err != nil {
 			return err
 		}
-		first, err := t.records().FirstQueued(ctx)
-		if err != nil {
-			return err
-		}
-		report.Types = append(report.Types, TypeSummary{
-			DataType: t.name, Statuses: append([]console.Count{}, statuses...),
-			Stuck: r.stuckCounts[t], OldestSeconds: ageInSeconds(j.consoleClock(t, r.at), first),
-		})
+		report.Types = append(report.Types, summary)
 		for i := range report.Stuck.Records {
 			if err := addNearest(ctx, t, &report.Stuck.Records[i]); err != nil {
 				return err
@@ -62,6 +55,19 @@ func (j *Job) Report(ctx context.Context, query StuckQuery) (Report, error) {
 	})
 	report.Stuck.Findings = r.findings()
 	return report, err
+}
+
+// summarise completes a data type's summary. It looks for the oldest record only if that is not among the stuck ones.
+func (r *reading) summarise(ctx context.Context, t *dataType) (TypeSummary, error) {
+	summary := r.summaries[t]
+	statuses, err := t.records().Counts(ctx)
+	summary.Statuses = append([]console.Count{}, statuses...)
+	if err != nil || summary.OldestSeconds != nil {
+		return summary, err
+	}
+	first, err := t.records().FirstQueued(ctx)
+	summary.OldestSeconds = ageInSeconds(r.job.consoleClock(t, r.at), first)
+	return summary, err
 }
 
 // addNearest fills in a case's near misses, if it is of this data type.

@@ -70,8 +70,8 @@ func (j *Job) Stuck(ctx context.Context, query StuckQuery) (StuckList, error) {
 type reading struct {
 	*matcher
 	at time.Time
-	// stuckCounts holds each data type's number of stuck records, once stuck has run.
-	stuckCounts map[*dataType]int
+	// summaries holds what stuck has learned of each data type.
+	summaries map[*dataType]TypeSummary
 }
 
 func (j *Job) startReading(ctx context.Context, typeName string) (*reading, error) {
@@ -79,7 +79,7 @@ func (j *Job) startReading(ctx context.Context, typeName string) (*reading, erro
 	if err != nil {
 		return nil, err
 	}
-	r := &reading{matcher: j.newMatcher(types), at: time.Now(), stuckCounts: map[*dataType]int{}}
+	r := &reading{matcher: j.newMatcher(types), at: time.Now(), summaries: map[*dataType]TypeSummary{}}
 	return r, r.probeOffsets(ctx)
 }
 
@@ -105,7 +105,11 @@ func (r *reading) stuck(ctx context.Context, query StuckQuery) (StuckList, error
 	err := r.eachType(func(t *dataType) error {
 		now := r.job.consoleClock(t, r.at)
 		records, total, err := t.records().Stuck(ctx, now.Add(-query.OlderThan), needed)
-		r.stuckCounts[t] = total
+		summary := TypeSummary{DataType: t.name, Stuck: total}
+		if len(records) > 0 {
+			summary.OldestSeconds = ageInSeconds(now, records[0].Queued)
+		}
+		r.summaries[t] = summary
 		if query.DataType != "" && !strings.EqualFold(t.name, query.DataType) {
 			return err
 		}

@@ -77,6 +77,10 @@ func TestReportCountsLiveRecordsAndOutlastsAMissingTable(t *testing.T) {
 	assert.Equal(t, []string{"Category3", "Category5"}, namesOf(report.Stuck.Records))
 	assert.Equal(t, 4, report.Stuck.Total)
 	assert.Equal(t, 1, report.Types[2].Stuck, "the other data types are still summed up")
+
+	report, err = job.Report(t.Context(), StuckQuery{OlderThan: 24 * time.Hour, Limit: 2})
+	require.NoError(t, err)
+	assert.InDelta(t, 2*3600, *report.Types[1].OldestSeconds, 600, "the oldest record need not be stuck")
 }
 
 func TestAgesFollowTheConsolesZone(t *testing.T) {
