@@ -55,7 +55,7 @@ type Event struct {
 	NoCascade bool
 
 	// Resync is set on a Truncate that the source never ran. It comes before a snapshot when deletes may have been missed,
-	// so that the users' consumers forget their rows. Followers get SnapshotBegin and SnapshotEnd instead.
+	// so that the users' consumers forget their rows. Followers get SnapshotBegin and SnapshotEnd instead, and the first has Resync set.
 	Resync bool
 
 	// JSONNull names the columns of After that hold JSON's null, and not SQL's.

@@ -44,7 +44,7 @@ func Refusal(findings []Finding) error {
 }
 
 // CheckTables reports, for any engine, configured tables that are missing
-// or have no key, and column lists that do not fit their table.
+// or lack a key that they need, and column lists that do not fit their table.
 func CheckTables(source *config.Source, found []TableInfo) []Finding {
 	byName := make(map[TableName]TableInfo, len(found))
 	for _, table := range found {
@@ -73,7 +73,7 @@ func CheckTables(source *config.Source, found []TableInfo) []Finding {
 	return findings
 }
 
-// KeyNotCaptured reports a column of a primary key that include or exclude leaves out.
+// KeyNotCaptured reports a column of a key that include or exclude leaves out.
 func KeyNotCaptured(table TableName, column string) Finding {
 	return Finding{
 		Table:   table,
@@ -84,10 +84,10 @@ func KeyNotCaptured(table TableName, column string) Finding {
 
 func checkColumns(settings config.Table, table TableInfo) []Finding {
 	var findings []Finding
-	if len(table.Key) == 0 {
+	if len(table.Key) == 0 && settings.NeedsKey {
 		findings = append(findings, Finding{
 			Table:   table.Name,
-			Problem: fmt.Sprintf("table %s has no primary key, so its changes cannot be told apart", table.Name),
+			Problem: fmt.Sprintf("table %s has no primary key, and the job that the config maps it to needs one", table.Name),
 			Fix:     fmt.Sprintf("ALTER TABLE %s ADD PRIMARY KEY (...);", table.Name),
 		})
 	}

@@ -54,7 +54,7 @@ func FindTable(source *config.Source, names []TableName, typed string) (TableNam
 type TableInfo struct {
 	Name    TableName
 	Columns []ColumnInfo
-	// Key names the primary key's columns, in order.
+	// Key names the columns of the primary key, or of the unique index that serves as one, in order.
 	Key []string
 	// Rows is the server's estimate.
 	Rows int64

@@ -119,14 +119,18 @@ func (s *Source) WithoutPatterns(matched []Table) *Source {
 	}
 }
 
-// require gives a table that a mapping names an entry of its own, if only a pattern stood for it.
-// A processor cannot do without its tables, so one that is missing or unfit must be a problem, and not just be left out.
+// require records that a processor reads a table, and gives it an entry of its own if only a pattern stood for it.
+// A processor cannot do without its tables, so one that is missing, unfit or without a key must be a problem, and not just be left out.
 func (s *Source) require(entry Table) Table {
-	if entry.Matched {
-		entry.Matched = false
-		s.Tables = append(s.Tables, entry)
-		s.indexed().add(entry)
+	entry.Matched = false
+	own := entry
+	own.NeedsKey = true
+	if i := slices.IndexFunc(s.Tables, func(t Table) bool { return t.Schema == own.Schema && t.Name == own.Name && !t.IsPattern() }); i >= 0 {
+		s.Tables[i] = own
+	} else {
+		s.Tables = append(s.Tables, own)
 	}
+	s.indexed().add(own)
 	return entry
 }
 

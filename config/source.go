@@ -54,6 +54,8 @@ type Table struct {
 	// Also holds further lists that a matched table's columns must pass: those of
 	// other patterns, and those that the table had under an earlier name.
 	Also []ColumnList `yaml:"-"`
+	// NeedsKey says that a processor reads the table, so it may not be captured by whole rows.
+	NeedsKey bool `yaml:"-"`
 }
 
 // ColumnList is an entry's include or exclude.

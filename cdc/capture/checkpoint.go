@@ -109,6 +109,7 @@ func (w *Writer) sendCheckpoint(send func(subject string, body []byte) error) er
 	for listed, first := changed, true; first || len(begun) > 0; kind, listed, first = stream.RoutineCheckpoint, nil, false {
 		page := min(len(begun), maxNamesPerNotice)
 		w.state.Begin, begun = begun[:page], begun[page:]
+		w.state.Resync = slices.DeleteFunc(slices.Clone(w.state.Begin), func(name cdc.TableName) bool { return w.state.tables.get(name).Phase != clearing })
 		if err := w.writeCheckpoint(kind, listed, w.fullListDue(), send); err != nil {
 			return err
 		}

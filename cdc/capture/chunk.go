@@ -109,6 +109,13 @@ func (h *chunkHistory) record(table cdc.TableName, err error, now time.Time) (pr
 		}
 		waited := now.Sub(h.postponedSince)
 		h.failures, h.retryAt = 0, now.Add(min(max(waited/4, 10*time.Millisecond), time.Second))
+		if errors.Is(err, ErrNoPause) {
+			return &cdc.Finding{
+				Warning: true, Table: table,
+				Problem: fmt.Sprintf("table %s has no key, so its snapshot must begin between two writes, and they have left no pause for that", table),
+				Fix:     fmt.Sprintf("pause the writes for a second, or give it a key: ALTER TABLE %s ADD row_id BIGINT UNSIGNED AUTO_INCREMENT PRIMARY KEY INVISIBLE;", table),
+			}, waited > toleratedWait
+		}
 		return &cdc.Finding{
 			Warning: true, Table: table,
 			Problem: fmt.Sprintf("the snapshot of %s is waiting for a lock on the table, or for a commit that queries cannot see yet", table),

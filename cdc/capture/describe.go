@@ -112,6 +112,9 @@ func (w *Writer) adopt(table *tableState, d *cdc.Description) {
 
 // describeLayout brings the description of a table in line with the layout of its next event.
 func (w *Writer) describeLayout(t *Table, logged bool) error {
+	if err := t.checkKeyed(); logged && err != nil {
+		return err
+	}
 	previous := t.state.description
 	if t.state.Shape == nil {
 		previous = nil
@@ -136,6 +139,11 @@ func (w *Writer) describeLayout(t *Table, logged bool) error {
 func (w *Writer) describeFromCatalog(table *tableState, d cdc.Description) error {
 	w.adopt(table, w.complete(table, d))
 	return w.announce(table, table.description)
+}
+
+// Description returns a table's description at the present point in the log, or nil. It is called within a transaction.
+func (w *Writer) Description(name cdc.TableName) *cdc.Description {
+	return w.state.tables.get(name).description
 }
 
 // SetCascades publishes that a statement has changed a table's foreign keys. Consumers need to know

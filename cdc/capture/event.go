@@ -40,7 +40,9 @@ func (t Transaction) label() string {
 // which says that the event is spread over that many messages before it.
 func (c change) appendJSON(dst []byte, from provenance, fragments int) []byte {
 	t, keyed := c.table, c.after
-	if keyed == nil {
+	if t.keyless() {
+		keyed = nil
+	} else if keyed == nil {
 		keyed = c.before
 	}
 	dst = append(append(dst, `{"op":"`...), c.op...)
@@ -62,7 +64,10 @@ func (c change) appendJSON(dst []byte, from provenance, fragments int) []byte {
 		dst = t.appendObject(append(dst, `,"before":`...), t.columns, c.before, nil)
 		dst = t.appendObject(append(dst, `,"after":`...), t.columns, c.after, c.older)
 		if c.after != nil {
-			dst = t.appendJSONNulls(t.appendUnchanged(dst, c.after, c.older), c.after, c.older)
+			dst = t.appendJSONNulls(t.appendUnchanged(dst, c.after, c.older), `,"json_null":[`, c.after, c.older)
+		}
+		if t.keyless() { // two rows may differ in nothing else
+			dst = t.appendJSONNulls(dst, `,"before_json_null":[`, c.before, nil)
 		}
 	}
 	dst = from.at.Append(append(dst, t.sourceJSON...))

@@ -169,6 +169,9 @@ func (s *shape) published(names []string) *shape {
 	return next
 }
 
+// keyless reports whether the table is known to have no key.
+func (s *shape) keyless() bool { return s != nil && s.Key == digest() }
+
 func (s *shape) clone() *shape {
 	next := *s
 	next.Columns = slices.Clone(s.Columns)

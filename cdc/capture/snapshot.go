@@ -72,6 +72,8 @@ func (s *snapshotter) run(ctx context.Context) error {
 type snapshotWork struct {
 	// read is a table with rows to read now. If it is nil, the other fields are filled in.
 	read *tableState
+	// whole says that this table has no key. See whole.go.
+	whole bool
 	// finish names the tables that are read, and wait only for the log to catch up.
 	finish []cdc.TableName
 	// retryAt is when a chunk that failed or was postponed is next due, or zero if there is none.
@@ -93,7 +95,7 @@ func (s *snapshotter) findWork() (work snapshotWork) {
 			work.finish = append(work.finish, table.TableName)
 		case !now.Before(table.chunks.retryAt):
 			s.current = at
-			return snapshotWork{read: table}
+			return snapshotWork{read: table, whole: table.Shape.keyless()}
 		case work.retryAt.IsZero() || table.chunks.retryAt.Before(work.retryAt):
 			work.retryAt = table.chunks.retryAt
 		}
@@ -111,7 +113,7 @@ func (s *snapshotter) readAll(ctx context.Context) (retryAt time.Time, err error
 			long    bool
 		)
 		err := s.w.between(func() error {
-			if work, started = s.findWork(), time.Now(); work.read == nil {
+			if work, started = s.findWork(), time.Now(); work.read == nil || work.whole {
 				return nil
 			}
 			err := s.publishNext(ctx, work.read)
@@ -120,6 +122,8 @@ func (s *snapshotter) readAll(ctx context.Context) (retryAt time.Time, err error
 		})
 		switch {
 		case err != nil:
+		case work.whole:
+			err = s.readWhole(ctx, work.read)
 		case work.read != nil:
 			if long { // with thousands of tables, the estimates cost more than reading a small one
 				s.loadEstimate(ctx, work.read.TableName)
@@ -167,6 +171,15 @@ func (s *snapshotter) publishNext(ctx context.Context, table *tableState) (err e
 	} else {
 		err = s.readChunk(ctx, table)
 	}
+	if fatal := s.recordRead(ctx, table, err); err != nil || fatal != nil {
+		return fatal
+	}
+	return s.w.checkpointWithoutWaiting()
+}
+
+// recordRead takes in the result of reading a table. It returns an error only if that must end the attempt.
+func (s *snapshotter) recordRead(ctx context.Context, table *tableState, err error) error {
+	name := table.TableName
 	switch {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
@@ -180,10 +193,7 @@ func (s *snapshotter) publishNext(ctx context.Context, table *tableState) (err e
 		s.w.CatalogChanged()
 	}
 	s.logProgress(ctx, table, err)
-	if err != nil {
-		return nil
-	}
-	return s.w.checkpointWithoutWaiting()
+	return nil
 }
 
 // finish ends snapshots once the log has caught up with their last chunks. From that
@@ -197,8 +207,7 @@ func (s *snapshotter) finish(ctx context.Context, tables []cdc.TableName) error 
 		for names := range slices.Chunk(tables, maxNamesPerNotice) {
 			for _, name := range names {
 				if table := s.w.state.tables.edit(name); table.Phase == catchingUp && len(table.Reread) == 0 {
-					zerolog.Ctx(ctx).Info().Stringer("table", name).Int64("rows", table.Rows).Msg("snapshot done")
-					table.snapshotState, s.w.state.End = snapshotState{}, append(s.w.state.End, name)
+					s.w.endSnapshot(ctx, name)
 				}
 			}
 			if err := s.w.checkpoint(); err != nil {

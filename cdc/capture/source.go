@@ -46,6 +46,9 @@ type Reader interface {
 	// Any other error but a gap leaves the Reader open: it is reported as a problem of that table, and the chunk is
 	// tried again later. Its text must hold no row data. Return a cdc.TableError to give advice with it.
 	Chunk(ctx context.Context, chunk Chunk, emit func(*Table, *Image) error) (next string, err error)
+	// BeginRead is Chunk for a table without a key. It is called while Stream is held between two transactions, and the
+	// result includes all that the stream holds. Either method returns ErrNotVisible if it finds that the table needs the other.
+	BeginRead(ctx context.Context, table cdc.TableName) (ConsistentRead, error)
 	// Release tells the source that the log before a log position is no longer needed.
 	Release(logPosition string)
 	// Inspect is called every few seconds, and after a Barrier that somebody waits for. It returns the bytes of
@@ -53,7 +56,7 @@ type Reader interface {
 	// cdc.TableError for each, joined by errors.Join. That suspends those tables and leaves the Reader open.
 	Inspect(ctx context.Context, w *Writer) (retained int64, err error)
 	// Define is called as often as Inspect. It describes the tables as they are now, and
-	// leaves out those that are missing or have no key, as in the middle of a migration.
+	// leaves out those that are missing or whose rows the log cannot identify, as in the middle of a migration.
 	Define(ctx context.Context) ([]Definition, error)
 	// Close releases the connections. Stream has returned by then.
 	Close()

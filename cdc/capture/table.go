@@ -23,7 +23,7 @@ type Table struct {
 	names  []string
 	labels [][]byte
 	wanted []bool
-	// columns and key are the indexes of the captured columns, and of the primary key's.
+	// columns and key are the indexes of the captured columns, and of the key's.
 	columns, key []int
 	// sourceJSON is the event's text from "source" up to the value of its position.
 	sourceJSON []byte
@@ -36,14 +36,14 @@ type Table struct {
 	description *cdc.Description
 }
 
-// NewTable lays out a configured table. key holds the indexes of the primary key's columns.
+// NewTable lays out a configured table. key holds the indexes of the key's columns, if it has one.
 // If the table cannot be captured with this layout, the error is a cdc.TableError.
 func NewTable(source *config.Source, name cdc.TableName, columns []string, key []int) (*Table, error) {
 	settings, ok := source.Table(name.Schema, name.Name)
 	if !ok {
 		return nil, fmt.Errorf("table %s is not configured", name)
 	}
-	if len(key) == 0 {
+	if len(key) == 0 && settings.NeedsKey {
 		return nil, cdc.Unfit(name, fmt.Sprintf("ALTER TABLE %s ADD PRIMARY KEY (...); -- unless it has one again", name),
 			"table %s had no primary key when it was changed", name)
 	}
@@ -71,6 +71,8 @@ func sourceJSON(source string, name cdc.TableName) []byte {
 	text = cdc.AppendString(append(text, `,"table":`...), name.Name)
 	return append(text, `,"position":"`...)
 }
+
+func (t *Table) keyless() bool { return len(t.key) == 0 }
 
 func (t *Table) namesOf(columns []int) (names []string) {
 	for _, i := range columns {
@@ -122,11 +124,11 @@ func (t *Table) appendUnchanged(dst []byte, row, older *Image) []byte {
 }
 
 // appendJSONNulls names the columns that hold JSON's null, if any.
-func (t *Table) appendJSONNulls(dst []byte, row, older *Image) []byte {
+func (t *Table) appendJSONNulls(dst []byte, opening string, row, older *Image) []byte {
 	if !row.hasJSONNulls() && !older.hasJSONNulls() {
 		return dst
 	}
-	return t.appendNames(dst, `,"json_null":[`, func(i int) bool { return row.isJSONNull(older, i) })
+	return t.appendNames(dst, opening, func(i int) bool { return row.isJSONNull(older, i) })
 }
 
 // appendNames writes opening, the names of the captured columns that are listed, and a closing bracket.

@@ -44,7 +44,9 @@ type snapshotState struct {
 
 	// beginDue says that the next checkpoint must tell followers that the snapshot begins.
 	beginDue bool
-	chunks   chunkHistory
+	// beingRead says that this snapshot, and not an earlier one, is the Writer's wholeRead.
+	beingRead bool
+	chunks    chunkHistory
 }
 
 // phase is a step of a table's snapshot. The steps are listed in their order.

@@ -45,6 +45,11 @@ func (a *attempt) takeOverStream(ctx context.Context) (Resume, error) {
 	if repair {
 		state.startOver()
 	}
+	for _, table := range state.tables.all {
+		if end.outOfOrder && table.Shape.keyless() { // some changes will be in the stream twice, which would double rows
+			state.beginSnapshot(table.TableName, clearing)
+		}
+	}
 	state.suspendOnceDrained(a.problems.unfitTables())
 	state.fullList.outdated = state.fullList.outdated || end.outOfOrder
 	a.w.saved.update(state.tables.all)

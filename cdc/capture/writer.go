@@ -58,6 +58,8 @@ type Writer struct {
 	// sinceCheckpoint is the bytes of the events published since the last checkpoint.
 	sinceCheckpoint int
 	descriptions    descriptionSet
+	// wholeRead is the snapshot of a table without a key, while one is under way.
+	wholeRead *wholeRead
 
 	// The fields below are read without the transaction lock.
 	saved savedTables
@@ -80,6 +82,8 @@ type openTransaction struct {
 	// holding says that Writer.held has an event of it.
 	holding   bool
 	noCascade bool
+	// alreadyRead is a table whose changes in it are left out, since a snapshot has shown their result.
+	alreadyRead *tableState
 }
 
 func newWriter(ctx context.Context, s *stream.Stream, settings *config.Source, out output, maxBody int) *Writer {
@@ -136,8 +140,12 @@ func (w *Writer) Begin(tx Transaction) error {
 	if last.ID == tx.ID && last.Fingerprint != "" && last.Fingerprint != tx.Fingerprint {
 		return cdc.Gap("the stream ends in transaction %s, but the log has another transaction in its place: the source was restored or replaced", tx.ID)
 	}
+	alreadyRead, err := w.alreadyRead()
+	if err != nil {
+		return err
+	}
 	w.tx = openTransaction{
-		open: true, repeated: last.ID == tx.ID && last.Whole,
+		open: true, alreadyRead: alreadyRead, repeated: last.ID == tx.ID && last.Whole,
 		record:     txRecord{ID: tx.ID, CommittedMs: tx.Committed.UnixMilli(), Fingerprint: tx.Fingerprint},
 		provenance: provenance{at: cdc.Position{Tx: tx.ID, Step: w.state.Repairs * stepsPerRepair}, tx: tx.label(), committedMs: tx.Committed.UnixMilli()},
 	}
@@ -229,7 +237,7 @@ func (w *Writer) Checkpoint() error { return w.locked(w.checkpointIfMoved) }
 func (w *Writer) addLogged(c change) error {
 	tx := &w.tx
 	tx.at.Row++
-	if tx.repeated || w.state.LastChange.Covers(tx.at) || w.stateOf(c.table).leftOut() {
+	if tx.repeated || w.state.LastChange.Covers(tx.at) || w.stateOf(c.table).leftOut() || tx.alreadyRead != nil && tx.alreadyRead == c.table.state {
 		return nil
 	}
 	c.noCascade = tx.noCascade && c.op != cdc.Truncate && (c.op != cdc.Create || c.moved)

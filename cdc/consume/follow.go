@@ -102,7 +102,7 @@ func noticesOf(e entry) (events []cdc.Event) {
 		events = append(events, cdc.Event{Op: cdc.TransactionEnd, Tx: tx, TxEnd: true, Seq: e.seq, Committed: stored})
 	}
 	for _, table := range e.checkpoint.Begin {
-		events = append(events, cdc.Event{Op: cdc.SnapshotBegin, Table: table, Seq: e.seq, Committed: stored})
+		events = append(events, cdc.Event{Op: cdc.SnapshotBegin, Table: table, Resync: slices.Contains(e.checkpoint.Resync, table), Seq: e.seq, Committed: stored})
 	}
 	for _, table := range e.checkpoint.End {
 		events = append(events, cdc.Event{Op: cdc.SnapshotEnd, Table: table, Seq: e.seq, Committed: stored})

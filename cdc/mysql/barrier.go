@@ -43,7 +43,8 @@ func (b *Barrier) Await(ctx context.Context) error {
 
 func (b *Barrier) awaitMariaDB(ctx context.Context, conn *sql.Conn) error {
 	defer restore(ctx, conn, "ROLLBACK")
-	return b.server.beginVisibleMariaDB(ctx, conn)
+	_, err := b.server.beginVisibleMariaDB(ctx, conn)
+	return err
 }
 
 // ownedNumber finds the transactions in gtid_owned, which reads "uuid:number#thread:number#thread".

@@ -59,7 +59,7 @@ func TestCheckGivesFixesThatWork(t *testing.T) {
 func TestCheckTables(t *testing.T) {
 	t.Parallel()
 	db := testkit.MySQL(t, simpleTable,
-		"CREATE TABLE keyless (id int UNIQUE)",
+		"CREATE TABLE keyless (id int UNIQUE) ENGINE=MyISAM",
 		"CREATE TABLE child (id int PRIMARY KEY, FOREIGN KEY (id) REFERENCES t (id) ON DELETE CASCADE)",
 		"CREATE TABLE orphan (id int PRIMARY KEY, v int, FOREIGN KEY (v) REFERENCES t (id) ON DELETE RESTRICT ON UPDATE SET NULL)",
 		"CREATE TABLE plain (id int PRIMARY KEY) ENGINE=MyISAM",
@@ -67,7 +67,7 @@ func TestCheckTables(t *testing.T) {
 	findings := check(t, db.URL, "t", "keyless", "child", "orphan", "plain", "seen", "missing")
 	for problem, warning := range map[string]bool{
 		"keyless has no primary key": false, "seen is a view": false, "missing does not exist": false,
-		"engine MyISAM": true,
+		"plain uses engine MyISAM": true,
 	} {
 		assert.Equal(t, warning, find(t, findings, problem).Warning, problem)
 	}

@@ -31,7 +31,7 @@ func (r *reader) Define(ctx context.Context) ([]capture.Definition, error) {
 				definition.Columns = append(definition.Columns, column)
 			}
 		}
-		if len(table.Key) > 0 {
+		if len(table.Key) > 0 || table.Engine == "InnoDB" {
 			r.defined = append(r.defined, definition)
 		}
 	}

@@ -39,6 +39,8 @@ type reader struct {
 	// resume at the next change: the present run of transactions (see logPosition), an ALTER TABLE or a temporary table.
 	checkpointDue bool
 	prepared      preparedSet
+	// latestStart is where the last transaction that has begun starts.
+	latestStart coordinates
 
 	// chunkRows is how many of each table's rows to read at once. Only Chunk uses it.
 	chunkRows map[cdc.TableName]int
@@ -154,7 +156,7 @@ func (r *reader) begin(tx *transaction) (string, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	id, newRun, err := r.state.position.begin(tx)
-	r.latest = tx.gtid
+	r.latest, r.latestStart = tx.gtid, tx.start
 	r.checkpointDue = r.checkpointDue || newRun
 	return id, err
 }
@@ -308,19 +310,29 @@ func (r *reader) Inspect(ctx context.Context, _ *capture.Writer) (unread int64, 
 	return unread, r.ruleOutReset(ctx, progress{passed, position}, now.coordinates)
 }
 
-// withConn lends a connection that is known to lead to the server whose log is being read.
-func (r *reader) withConn(ctx context.Context, use func(*sql.Conn) error) error {
+// ownConn returns a connection that is known to lead to the server whose log is being read.
+func (r *reader) ownConn(ctx context.Context) (*sql.Conn, error) {
 	conn, err := r.db.Conn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var identity string
+	if err = conn.QueryRowContext(ctx, r.server.identityQuery()).Scan(&identity); err == nil {
+		err = r.server.confirm(identity)
+	}
+	if err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	return conn, nil
+}
+
+// withConn lends a connection from ownConn.
+func (r *reader) withConn(ctx context.Context, use func(*sql.Conn) error) error {
+	conn, err := r.ownConn(ctx)
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
-	var identity string
-	if err := conn.QueryRowContext(ctx, r.server.identityQuery()).Scan(&identity); err != nil {
-		return err
-	}
-	if err := r.server.confirm(identity); err != nil {
-		return err
-	}
 	return use(conn)
 }

@@ -57,6 +57,11 @@ func checkEngine(table catalogTable) []cdc.Finding {
 			Problem: fmt.Sprintf("table %s uses engine %s, whose rows are stored elsewhere and can change without being logged", table.name, table.Engine),
 			Fix:     "capture the tables behind it",
 		}}
+	case len(table.Key) == 0:
+		return []cdc.Finding{{
+			Problem: fmt.Sprintf("table %s has no primary key, and engine %s cannot show its rows as of one moment without a lock", table.name, table.Engine),
+			Fix:     "ALTER TABLE " + quoteTable(table.name) + " ENGINE=InnoDB;",
+		}}
 	}
 	return []cdc.Finding{{
 		Warning: true,

@@ -7,6 +7,7 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 
@@ -27,6 +28,8 @@ const (
 	batchBytes = 32 << 10
 	// firstChunkRows is the most rows in a table's first chunk, when their size is not yet known.
 	firstChunkRows = 256
+	// allRows is the limit of the one chunk in which a table without a key is read.
+	allRows = math.MaxInt
 )
 
 // Chunk runs the query and emit in two goroutines, with a buffer between them that holds the whole chunk.
@@ -34,35 +37,28 @@ const (
 // would stay open, an ALTER TABLE would wait for that, and the application's writes would wait for the ALTER.
 func (r *reader) Chunk(ctx context.Context, chunk capture.Chunk, emit func(*capture.Table, *capture.Image) error) (string, error) {
 	chunk.Limit = min(chunk.Limit, cmp.Or(r.chunkRows[chunk.Table], firstChunkRows))
-	rows := chunkRows{maxBytes: min(cmp.Or(chunk.MaxBytes, chunkBytes), chunkBytes), batches: make(chan batch, chunkBytes/batchBytes+1)}
-	tasks, ctx := errgroup.WithContext(ctx)
-	tasks.Go(func() error {
-		defer close(rows.batches)
+	rows := newChunkRows(min(cmp.Or(chunk.MaxBytes, chunkBytes), chunkBytes))
+	err := rows.relay(ctx, emit, func(ctx context.Context) error {
 		return r.withConn(ctx, func(conn *sql.Conn) error {
 			defer restore(ctx, conn, "ROLLBACK")
 			if err := r.beginVisible(ctx, conn); err != nil {
 				return err
 			}
-			return r.readChunk(ctx, conn, chunk, &rows)
+			return r.readChunk(ctx, conn, chunk, rows)
 		})
 	})
-	tasks.Go(func() error {
-		for b := range rows.batches {
-			if err := b.emit(emit); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-	err := tasks.Wait()
-	// The table is being altered, or just has been. The log must not wait for that, so the chunk is tried again later.
-	if mysqlcatalog.HasCode(err, gomysql.ER_LOCK_WAIT_TIMEOUT, gomysql.ER_LOCK_DEADLOCK, gomysql.ER_TABLE_DEF_CHANGED) && rows.count == 0 {
+	if isBeingAltered(err) && rows.count == 0 { // the log must not wait for that, so the chunk is tried again later
 		return "", capture.ErrNotVisible
 	}
 	if rows.count > 0 {
 		r.chunkRows[chunk.Table] = max(rows.maxBytes/2*rows.count/rows.bytes, 1)
 	}
 	return rows.next, withoutRowData(chunk.Table, err)
+}
+
+// isBeingAltered reports whether a query failed because its table is being altered, or just has been.
+func isBeingAltered(err error) bool {
+	return mysqlcatalog.HasCode(err, gomysql.ER_LOCK_WAIT_TIMEOUT, gomysql.ER_LOCK_DEADLOCK, gomysql.ER_TABLE_DEF_CHANGED)
 }
 
 // withoutRowData replaces the server's text for a failed chunk, which can quote a key or a value.
@@ -99,6 +95,9 @@ func (r *reader) readChunk(ctx context.Context, conn *sql.Conn, chunk capture.Ch
 			return &cdc.TableError{Finding: finding}
 		}
 	}
+	if whole := chunk.Limit == allRows; whole != (len(declared.Key) == 0) {
+		return capture.ErrNotVisible // the table has lost or got a key, and capture has yet to see that in the catalog
+	}
 	if slices.ContainsFunc(declared.zoneDependentColumns(), wanted(r.settings, chunk.Table)) {
 		// The log has these columns as the writing session computed them, which most likely was in the server's default zone.
 		defer restore(ctx, conn, "SET time_zone = '+00:00'")
@@ -114,12 +113,14 @@ func (r *reader) readChunk(ctx context.Context, conn *sql.Conn, chunk capture.Ch
 	}
 	description := r.server.description(declared, func(string) bool { return true })
 	rows.table.Describe = func(*cdc.Description) (cdc.Description, error) { return description, nil }
-	condition, err := rows.keys.resume(ctx, conn, chunk.After)
-	if err != nil {
-		return err
+	query := fmt.Sprintf("SELECT %s FROM %s", strings.Join(rows.selected, ", "), quoteTable(chunk.Table))
+	if chunk.Limit != allRows {
+		condition, err := rows.keys.resume(ctx, conn, chunk.After)
+		if err != nil {
+			return err
+		}
+		query += fmt.Sprintf(" WHERE %s ORDER BY %s LIMIT %d", condition, rows.keys.order(), chunk.Limit)
 	}
-	query := fmt.Sprintf("SELECT %s FROM %s WHERE %s ORDER BY %s LIMIT %d",
-		strings.Join(rows.selected, ", "), quoteTable(chunk.Table), condition, rows.keys.order(), chunk.Limit)
 	queryCtx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
 	result, err := conn.QueryContext(queryCtx, query)
@@ -155,8 +156,33 @@ type chunkRows struct {
 	count, bytes int
 	filling      batch
 	batches      chan batch
+	// abandoned is closed if nobody takes the batches any more.
+	abandoned <-chan struct{}
 	// next is the resume key of the last row, or empty if the table has ended.
 	next string
+}
+
+func newChunkRows(maxBytes int) *chunkRows {
+	return &chunkRows{maxBytes: maxBytes, batches: make(chan batch, chunkBytes/batchBytes+1)}
+}
+
+// relay runs a query that fills c in one goroutine, and emits its rows in another.
+func (c *chunkRows) relay(parent context.Context, emit func(*capture.Table, *capture.Image) error, query func(context.Context) error) error {
+	tasks, ctx := errgroup.WithContext(parent)
+	c.abandoned = ctx.Done()
+	tasks.Go(func() error {
+		defer close(c.batches)
+		return query(ctx)
+	})
+	tasks.Go(func() error {
+		for b := range c.batches {
+			if err := b.emit(emit); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	return cmp.Or(tasks.Wait(), parent.Err())
 }
 
 func (c *chunkRows) plan(source *config.Source, declared catalogTable) (err error) {
@@ -242,7 +268,10 @@ func (c *chunkRows) add(fields []sql.RawBytes) (err error) {
 
 func (c *chunkRows) flush() {
 	if c.filling.values != nil {
-		c.batches <- c.filling
+		select {
+		case c.batches <- c.filling:
+		case <-c.abandoned:
+		}
 		c.filling.values = nil
 	}
 }

@@ -64,7 +64,7 @@ func TestTroubleStaysWithItsTable(t *testing.T) {
 		"dropped": {"DROP TABLE t", "does not exist", simpleTable + "; INSERT INTO t VALUES (2, 0)"},
 		"renamed": {"RENAME TABLE t TO away; UPDATE away SET id = 2", "does not exist", "ALTER TABLE away RENAME t"},
 		"swapped": {"CREATE TABLE fresh LIKE t; INSERT INTO fresh VALUES (2, 0); RENAME TABLE t TO old, fresh TO t", "", ""},
-		"keyless": {"ALTER TABLE t DROP PRIMARY KEY; UPDATE t SET id = 2", "primary key", "ALTER TABLE t ADD PRIMARY KEY (id)"},
+		"keyless": {"ALTER TABLE t DROP PRIMARY KEY, ENGINE=MyISAM; UPDATE t SET id = 2", "primary key", "ALTER TABLE t ADD PRIMARY KEY (id)"},
 		"a view":  {"RENAME TABLE t TO base; CREATE VIEW t AS SELECT 2 AS id", "is a view", "DROP VIEW t; UPDATE base SET id = 2; RENAME TABLE base TO t"},
 		"merged": {
 			"DROP TABLE t; CREATE TABLE piece (id int PRIMARY KEY) ENGINE=MyISAM; CREATE TABLE t (id int PRIMARY KEY) ENGINE=MERGE UNION=(piece); INSERT INTO piece VALUES (2)",

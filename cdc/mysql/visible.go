@@ -26,7 +26,8 @@ const (
 // beginVisible starts a read-only transaction that sees every commit before the reader's position.
 func (r *reader) beginVisible(ctx context.Context, conn *sql.Conn) error {
 	if r.server.mariaDB {
-		return r.server.beginVisibleMariaDB(ctx, conn)
+		_, err := r.server.beginVisibleMariaDB(ctx, conn)
+		return err
 	}
 	set, byGTID, err := r.publishedGTIDs()
 	if err == nil && set != "" {
@@ -66,12 +67,12 @@ func awaitExecuted(ctx context.Context, conn *sql.Conn, set string) error {
 }
 
 // beginVisibleMariaDB starts transactions until one sees all that is logged now. MariaDB tells each which point in the log it sees.
-func (s server) beginVisibleMariaDB(ctx context.Context, conn *sql.Conn) error {
+func (s server) beginVisibleMariaDB(ctx context.Context, conn *sql.Conn) (seen coordinates, err error) {
 	end, err := s.logEnd(ctx, conn)
 	if err != nil {
-		return err
+		return seen, err
 	}
-	return poll(ctx, func() (bool, error) {
+	err = poll(ctx, func() (bool, error) {
 		if _, err := conn.ExecContext(ctx, beginSnapshot); err != nil {
 			return false, err
 		}
@@ -79,9 +80,10 @@ func (s server) beginVisibleMariaDB(ctx context.Context, conn *sql.Conn) error {
 		if err != nil {
 			return false, err
 		}
-		seen, err := parseCoordinates(status["binlog_snapshot_file"] + ":" + status["binlog_snapshot_position"])
+		seen, err = parseCoordinates(status["binlog_snapshot_file"] + ":" + status["binlog_snapshot_position"])
 		return !seen.before(end.coordinates), err
 	})
+	return seen, err
 }
 
 // awaitAnonymous waits for everything that has been logged so far, on MySQL without GTIDs.

@@ -23,10 +23,11 @@ type table struct {
 	// Rows is the server's estimate.
 	Rows    int64
 	Columns []column
-	// Key names the primary key's columns. KeyOID changes if the key is dropped and added again.
+	// KeyKind is empty if the log cannot identify the table's rows. See chooseKey.
+	KeyKind cdc.KeyKind `db:"-"`
+	// Key names the key's columns. KeyOID changes if the key is dropped and added again, and is the table's own for whole rows.
 	Key        []string
 	KeyOID     uint32
-	KeyKind    cdc.KeyKind
 	Deferrable bool
 	// OperatorSchemas lists the schemas that hold the operators of the key's types, if any is an extension's.
 	OperatorSchemas string
@@ -66,6 +67,13 @@ func (c column) info() cdc.ColumnInfo {
 	return cdc.ColumnInfo{Name: c.Name, Type: c.Type, ValueType: c.ValueType}
 }
 
+func columnNames(columns []column) (names []string) {
+	for _, c := range columns {
+		names = append(names, c.Name)
+	}
+	return names
+}
+
 // member is a table or one of its partitions.
 type member struct {
 	OID    uint32 `json:"oid"`
@@ -82,6 +90,8 @@ type member struct {
 	// Filled names the columns that were added with a default since the table was
 	// last rewritten. Older rows show that default, which the log never carried.
 	Filled []string `json:"filled"`
+	// Indexes is loaded only for a table without a primary key.
+	Indexes []uniqueIndex `json:"indexes"`
 }
 
 // Values of member.Kind and member.Identity, as the catalog and the log spell them.
@@ -113,7 +123,7 @@ SELECT c.oid, n.nspname, c.relname, c.relkind = 'p', c.relfilenode, c.relnatts, 
        ARRAY(SELECT attname::text
                FROM unnest(pk.conkey) WITH ORDINALITY AS k (attnum, place)
                JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = k.attnum ORDER BY place),
-       coalesce(pk.oid, 0), 'primary', coalesce(pk.condeferrable, false),
+       coalesce(pk.oid, 0), coalesce(pk.condeferrable, false),
        coalesce((SELECT string_agg(DISTINCT opcnamespace::regnamespace::text, ', ')
                    FROM pg_index JOIN pg_opclass o ON o.oid = ANY (indclass)
                   WHERE indexrelid = pk.conindid AND opcnamespace <> 'pg_catalog'::regnamespace), ''),
@@ -141,6 +151,7 @@ SELECT c.oid, n.nspname, c.relname, c.relkind = 'p', c.relfilenode, c.relnatts, 
                   'oid', oid::bigint, 'quoted', oid::regclass::text, 'logged', relpersistence = 'p', 'file', relfilenode::bigint,
                   'kind', relkind, 'changed_by', m.xmin::text::bigint, 'attached_by', attached::bigint,
                   'has_key', EXISTS (SELECT FROM pg_index WHERE indrelid = m.oid AND indisprimary),
+                  'indexes', CASE WHEN pk.oid IS NULL THEN (` + uniqueIndexesSQL + `) END,
                   'filled', ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = m.oid AND atthasmissing),
                   'identity', CASE WHEN EXISTS (SELECT FROM pg_index WHERE indrelid = m.oid AND indisprimary AND indisreplident)
                                    THEN 'd' ELSE relreplident END) ORDER BY oid) AS members
@@ -166,6 +177,9 @@ func (s *Source) loadTables(ctx context.Context, db querier, names []cdc.TableNa
 	found, err := pgx.CollectRows(rows, pgx.RowToStructByPos[table])
 	if err != nil {
 		return nil, fmt.Errorf("read the catalog: %w", err)
+	}
+	for i := range found {
+		found[i].chooseKey()
 	}
 	return found, nil
 }

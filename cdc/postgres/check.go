@@ -132,7 +132,7 @@ func (t table) unreadable(fix, problem string, args ...any) cdc.Finding {
 	return finding
 }
 
-// checkLogging makes sure that the log has every change of a table, and identifies each changed row by its primary key.
+// checkLogging makes sure that the log has every change of a table, and identifies each changed row.
 func checkLogging(srv server, t table) (findings []cdc.Finding) {
 	if t.Deferrable {
 		findings = append(findings, t.unfit(fmt.Sprintf("drop the primary key of %s and add it again without DEFERRABLE", quote(t.name())),
@@ -142,9 +142,16 @@ func checkLogging(srv server, t table) (findings []cdc.Finding) {
 		findings = append(findings, t.incomplete(fmt.Sprintf("capture only one of the two, and keep %s out of the publication if it is not that one", t.PublishedAncestor),
 			"table %s is a partition of %s, which is published too, so the log gives its changes under that name", t.name(), t.PublishedAncestor))
 	}
+	hasPrimaryKey := t.KeyKind == cdc.PrimaryKey
+	if !hasPrimaryKey {
+		findings = append(findings, checkIdentityWithoutPrimaryKey(t)...)
+	}
 	unlogged := slices.DeleteFunc(slices.Clone(t.Columns), srv.logs)
 	for _, m := range t.Members {
 		useKey := fmt.Sprintf("ALTER TABLE %s REPLICA IDENTITY DEFAULT;", m.Quoted)
+		if !hasPrimaryKey {
+			useKey = fmt.Sprintf("ALTER TABLE %s ADD PRIMARY KEY (...); %s", quote(t.name()), useKey)
+		}
 		switch {
 		case m.Kind == foreignTable:
 			findings = append(findings, t.incomplete(fmt.Sprintf("detach %s, or capture the other partitions by their own names", m.Quoted),
@@ -152,9 +159,9 @@ func checkLogging(srv server, t table) (findings []cdc.Finding) {
 		case !m.Logged:
 			findings = append(findings, t.incomplete(fmt.Sprintf("ALTER TABLE %s SET LOGGED;", m.Quoted),
 				"table %s is unlogged, so its changes never reach the log", m.Quoted))
-		case m.Identity != identityDefault && m.Identity != identityFull:
+		case hasPrimaryKey && m.Identity != identityDefault && m.Identity != identityFull:
 			findings = append(findings, t.incomplete(useKey, "the replica identity of %s is not its primary key; it must be DEFAULT or FULL", m.Quoted))
-		case !m.HasKey && len(t.Key) > 0:
+		case hasPrimaryKey && !m.HasKey:
 			findings = append(findings, t.incomplete(fmt.Sprintf("ALTER TABLE %s ADD PRIMARY KEY (%s);", m.Quoted, quoteList(t.Key)),
 				"partition %s lacks the primary key of %s", m.Quoted, t.name()))
 		case m.Identity == identityFull && srv.Version >= generatedVersion && len(unlogged) > 0:
@@ -175,7 +182,7 @@ func checkLogging(srv server, t table) (findings []cdc.Finding) {
 // identity on to its partitions, and the log has an old row only if both the root and the partition are set to FULL.
 func checkFullIdentity(t table) (findings []cdc.Finding) {
 	const most = 10 // a table may have thousands of partitions
-	if !t.Partitioned || !slices.ContainsFunc(t.Members, func(m member) bool { return m.OID == t.OID && m.Identity == identityFull }) {
+	if !t.Partitioned || t.KeyKind != cdc.PrimaryKey || t.root().Identity != identityFull {
 		return nil
 	}
 	for _, m := range t.Members {

@@ -23,7 +23,6 @@ type decoder struct {
 	// lastRoot is the OID of the table that was described last, or 0 if it is not partitioned.
 	lastRoot uint32
 	inTx     bool
-	xid      uint32
 
 	oldRow, newRow []value
 	before, after  capture.Image

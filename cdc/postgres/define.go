@@ -21,7 +21,7 @@ func (r *reader) Define(ctx context.Context) ([]capture.Definition, error) {
 	}
 	labels, err := r.loadLabels(ctx, tables)
 	var definitions []capture.Definition
-	for _, t := range slices.DeleteFunc(tables, func(t table) bool { return len(t.Key) == 0 }) {
+	for _, t := range slices.DeleteFunc(tables, func(t table) bool { return t.KeyKind == "" }) {
 		definition := capture.Definition{Name: t.name(), Storage: fmt.Sprint(t.File), MaxAttnum: t.MaxAttnum, Description: r.description(t)}
 		for _, c := range r.captured(t) {
 			definition.Columns = append(definition.Columns, capture.ColumnDefinition{

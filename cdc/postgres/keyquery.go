@@ -100,11 +100,11 @@ func (c keyColumn) remembered() string {
 }
 
 // from names the table. A table that merely inherits from it is left out, as the log gives its rows under its own name.
-func (q keyQuery) from() string {
-	if q.table.Partitioned {
-		return quote(q.table.name())
+func (t table) from() string {
+	if t.Partitioned {
+		return quote(t.name())
 	}
-	return "ONLY " + quote(q.table.name())
+	return "ONLY " + quote(t.name())
 }
 
 func (q keyQuery) list(each func(keyColumn) string) string {
@@ -118,7 +118,7 @@ func (q keyQuery) list(each func(keyColumn) string) string {
 // highestKey gives one row for keyOf, or none if the table is empty.
 func (q keyQuery) highestKey() statement {
 	descending := func(c keyColumn) string { return "t." + pgdb.Quote(c.Name) + " DESC" }
-	return statement{sql: fmt.Sprintf("SELECT %s FROM %s t ORDER BY %s LIMIT 1", q.list(keyColumn.remembered), q.from(), q.list(descending))}
+	return statement{sql: fmt.Sprintf("SELECT %s FROM %s t ORDER BY %s LIMIT 1", q.list(keyColumn.remembered), q.table.from(), q.list(descending))}
 }
 
 // chunk gives the columns, followed by the OID of each key column that is an alias.
@@ -127,10 +127,6 @@ func (q keyQuery) highestKey() statement {
 func (q keyQuery) chunk(columns []column, chunk capture.Chunk, at resumeKey) (s statement) {
 	var only rowKey
 	_ = json.Unmarshal([]byte(chunk.Only), &only) // it is empty for an ordinary chunk
-	var names []string
-	for _, c := range columns {
-		names = append(names, c.Name)
-	}
 	selected := []string{"*"}
 	for _, c := range q.key {
 		if c.alias {
@@ -139,7 +135,7 @@ func (q keyQuery) chunk(columns []column, chunk capture.Chunk, at resumeKey) (s 
 	}
 	ascending := q.list(func(c keyColumn) string { return "t." + pgdb.Quote(c.Name) })
 	rows := fmt.Sprintf("SELECT %s FROM %s t WHERE %s AND %s ORDER BY %s LIMIT %d",
-		quoteList(names), q.from(), q.compare(&s, ">", at.After), q.compare(&s, "=", only), ascending, chunk.Limit)
+		quoteList(columnNames(columns)), q.table.from(), q.compare(&s, ">", at.After), q.compare(&s, "=", only), ascending, chunk.Limit)
 	upTo := q.compare(&s, "<=", at.Last)
 	s.sql = fmt.Sprintf("SELECT %s FROM (%s) t WHERE %s ORDER BY %s", strings.Join(selected, ", "), rows, upTo, ascending)
 	return s

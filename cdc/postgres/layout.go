@@ -15,7 +15,7 @@ import (
 type layout struct {
 	*capture.Table
 	columns []layoutColumn
-	// key holds the indexes of the primary key's columns.
+	// key holds the indexes of the key's columns, if it has one.
 	key         []int
 	partitioned bool
 
@@ -100,7 +100,7 @@ func (l *layout) onlyKey(values []value) bool {
 			return false
 		}
 	}
-	return true
+	return len(l.key) > 0
 }
 
 func (l *layout) lacksKey(values []value) bool {

@@ -54,7 +54,7 @@ func publishable(srv server, tables []table) []table {
 }
 
 func fitToPublish(srv server, t table) bool {
-	return len(t.Key) > 0 && cdc.Refusal(checkLogging(srv, t)) == nil
+	return cdc.Refusal(checkLogging(srv, t)) == nil
 }
 
 // publishStatement returns the statement that adds tables to the publication, or creates it if pub is nil.

@@ -32,12 +32,14 @@ type reader struct {
 	// names gives the configured name of each table that the stream follows, by OID.
 	names map[uint32]cdc.TableName
 	// keys and partitioned describe the configured tables as they were when the reader was opened, by OID.
-	keys        map[uint32][]string
+	keys        map[uint32]tableKey
 	partitioned map[uint32]bool
 	// invisible, pending and truncations are filled from the log, for Chunk and Inspect.
 	invisible   invisibleTransactions
 	pending     pendingChecks
 	truncations truncations
+	// xid is the transaction that is being decoded. Only Stream uses it.
+	xid uint32
 	// handedOver is the LSN up to which everything has been given to the Writer.
 	handedOver atomic.Uint64
 
@@ -116,9 +118,9 @@ func (r *reader) open(ctx context.Context) (err error) {
 // follow sets up what the reader knows of the tables, from the catalog and from what the stream has noted.
 func (r *reader) follow(tables []table) error {
 	r.notes = newTableNotes(r.from.Notes, tables)
-	r.names, r.keys, r.partitioned = r.notes.namesByOID(tables), map[uint32][]string{}, map[uint32]bool{}
+	r.names, r.keys, r.partitioned = r.notes.namesByOID(tables), map[uint32]tableKey{}, map[uint32]bool{}
 	for _, t := range tables {
-		r.keys[t.OID], r.partitioned[t.OID] = t.Key, t.Partitioned
+		r.keys[t.OID], r.partitioned[t.OID] = tableKey{t.KeyKind, t.Key}, t.Partitioned
 	}
 	r.pending.setCovered(r.notes.coveredPartitions(tables))
 	return r.pending.resume(r.from.PendingChecks, &r.invisible)

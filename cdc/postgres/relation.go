@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -75,10 +76,9 @@ func (d *decoder) describeTable(ctx context.Context, name cdc.TableName, message
 	for i, c := range message.Columns {
 		columns[i] = layoutColumn{name: c.Name, typeOID: c.DataType, inKey: inIdentity(c)}
 	}
-	if string(message.ReplicaIdentity) != identityDefault {
-		if err := d.findKey(ctx, name, message, columns); err != nil {
-			return err
-		}
+	kind, err := d.findKey(ctx, name, message, columns)
+	if err != nil {
+		return err
 	}
 	l, err := d.newLayout(ctx, name, columns)
 	if err != nil {
@@ -86,7 +86,7 @@ func (d *decoder) describeTable(ctx context.Context, name cdc.TableName, message
 	}
 	l.Describe = func(previous *cdc.Description) (cdc.Description, error) {
 		logged, err := d.loggedColumns(ctx, message, previous)
-		return cdc.Description{Columns: logged, KeyKind: cdc.PrimaryKey}, err
+		return cdc.Description{Columns: logged, KeyKind: kind}, err
 	}
 	if l.partitioned = d.partitioned[message.RelationID]; l.partitioned {
 		d.lastRoot = message.RelationID
@@ -98,30 +98,49 @@ func (d *decoder) describeTable(ctx context.Context, name cdc.TableName, message
 // inIdentity reports whether the log gives a column's old value. Under replica identity DEFAULT, those columns are the primary key.
 func inIdentity(c *pglogrepl.RelationMessageColumn) bool { return c.Flags&1 != 0 }
 
-// findKey marks the primary key among the columns of a table whose replica identity is not DEFAULT, and so does not show the key.
-func (d *decoder) findKey(ctx context.Context, name cdc.TableName, message *pglogrepl.RelationMessage, columns []layoutColumn) error {
-	now, err := d.loadTable(ctx, d.db, name)
+// findKey marks the key among the columns, and returns its kind. Only under replica identity DEFAULT does the message show the key by itself.
+func (d *decoder) findKey(ctx context.Context, name cdc.TableName, message *pglogrepl.RelationMessage, columns []layoutColumn) (cdc.KeyKind, error) {
+	identity := string(message.ReplicaIdentity)
+	if identity == identityDefault {
+		if !slices.ContainsFunc(message.Columns, inIdentity) {
+			return "", cdc.Unfit(name, nothingToFix, "table %s had no primary key when it was changed", name)
+		}
+		return cdc.PrimaryKey, nil
+	}
+	key, err := d.lastKnownKey(ctx, name, message.RelationID)
 	if err != nil {
-		return err
+		return "", err
 	}
-	key, found := now.Key, 0
-	if earlier, known := d.keys[message.RelationID]; known && now.OID != message.RelationID { // it has been dropped or renamed
-		key = earlier
-	}
+	found := 0
 	for i, c := range columns {
 		// Under identity NOTHING no column is marked, and the server allows only inserts, which carry every column.
-		columns[i].inKey = slices.Contains(key, c.name) && (c.inKey || string(message.ReplicaIdentity) == identityNothing)
+		columns[i].inKey = slices.Contains(key.columns, c.name) && (c.inKey || identity == identityNothing)
 		if columns[i].inKey {
 			found++
 		}
 	}
-	if found != len(key) {
-		return cdc.Unfit(name, nothingToFix, unidentifiedRows, name)
+	if found != len(key.columns) || found == 0 && identity != identityFull {
+		return "", cdc.Unfit(name, nothingToFix, unidentifiedRows, name)
 	}
-	return d.pending.add(d.w, pendingCheck{table: message.RelationID, xid: d.xid})
+	return cmp.Or(key.kind, cdc.WholeRow), d.pending.add(d.w, pendingCheck{table: message.RelationID, xid: d.xid})
 }
 
-const unidentifiedRows = "for a time, the log did not identify the rows of %s by their present primary key"
+// lastKnownKey returns a table's present key or, if it has been dropped or renamed, the one that it had.
+func (d *decoder) lastKnownKey(ctx context.Context, name cdc.TableName, oid uint32) (tableKey, error) {
+	now, err := d.loadTable(ctx, d.db, name)
+	if err != nil || now.OID == oid {
+		return tableKey{now.KeyKind, now.Key}, err
+	}
+	if earlier, known := d.keys[oid]; known {
+		return earlier, nil
+	}
+	if described := d.w.Description(name); described != nil {
+		return tableKey{described.KeyKind, described.Key}, nil
+	}
+	return tableKey{now.KeyKind, now.Key}, nil
+}
+
+const unidentifiedRows = "for a time, the log did not identify the rows of %s by their present key"
 
 func (d *decoder) describePartition(root uint32, message *pglogrepl.RelationMessage) error {
 	if err := d.pending.add(d.w, pendingCheck{table: root, partition: message.RelationID, xid: d.xid}); err != nil {
@@ -134,7 +153,8 @@ func (d *decoder) describePartition(root uint32, message *pglogrepl.RelationMess
 			return c.Name == l.columns[i].name && inIdentity(c)
 		})
 	}
-	if string(message.ReplicaIdentity) == identityIndex && slices.ContainsFunc(l.key, unlogged) {
+	identity := string(message.ReplicaIdentity)
+	if identity == identityIndex && slices.ContainsFunc(l.key, unlogged) || len(l.key) == 0 && identity != identityFull {
 		return missingChanges(l.Name, unidentifiedRows, l.Name)
 	}
 	return nil

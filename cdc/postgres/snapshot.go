@@ -7,6 +7,7 @@ import (
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/cdc/capture"
@@ -14,27 +15,56 @@ import (
 
 // Chunk reads by one SELECT, and holds only the lock that any SELECT does.
 func (r *reader) Chunk(ctx context.Context, chunk capture.Chunk, emit func(*capture.Table, *capture.Image) error) (next string, err error) {
-	if err := r.invisible.await(ctx, r.db); err != nil {
-		return "", err
-	}
-	conn, err := r.db.Acquire(ctx)
+	conn, err := r.beginSnapshot(ctx, "READ COMMITTED")
 	if err != nil {
 		return "", err
 	}
-	// If rows are left unread, the pool closes the connection. That ends the query and frees the table at once.
-	defer conn.Release()
-	// The log waits for this chunk, so it must not queue behind a long ALTER TABLE.
-	if _, err := conn.Exec(ctx, "BEGIN; SET LOCAL lock_timeout = '200ms'"); err != nil {
-		return "", err
-	}
+	defer endSnapshot(ctx, conn)
 	next, err = r.readChunk(ctx, conn.Conn(), chunk, emit)
+	return next, snapshotError(err)
+}
+
+// beginSnapshot starts a transaction that sees all that the stream holds.
+func (r *reader) beginSnapshot(ctx context.Context, isolation string) (*pgxpool.Conn, error) {
+	if err := r.invisible.await(ctx, r.db); err != nil {
+		return nil, err
+	}
+	conn, err := r.db.Acquire(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// The log waits for this transaction, so it must not queue behind a long ALTER TABLE.
+	if _, err := conn.Exec(ctx, "BEGIN ISOLATION LEVEL "+isolation+"; SET LOCAL lock_timeout = '200ms'"); err != nil {
+		conn.Release()
+		return nil, err
+	}
+	return conn, nil
+}
+
+// endSnapshot frees the table at once. If rows are left unread or ROLLBACK fails, the pool does that by closing the connection.
+func endSnapshot(ctx context.Context, conn *pgxpool.Conn) {
 	if !conn.Conn().PgConn().IsBusy() {
-		_, _ = conn.Exec(ctx, "ROLLBACK") // if this fails, the pool closes the connection too
+		_, _ = conn.Exec(ctx, "ROLLBACK")
 	}
+	conn.Release()
+}
+
+func snapshotError(err error) error {
 	if hasCode(err, lockNotAvailable) {
-		return "", capture.ErrNotVisible
+		return capture.ErrNotVisible
 	}
-	return next, withoutValues(err)
+	return withoutValues(err)
+}
+
+// checkReadable returns an error unless the table of a name still has one of these kinds of key. t is zero if it is gone.
+func (t table) checkReadable(name cdc.TableName, kinds ...cdc.KeyKind) error {
+	switch {
+	case t.KeyKind == "":
+		return cdc.Unfit(name, nothingToFix, "table %s, or its primary key or replica identity, was dropped", name)
+	case !slices.Contains(kinds, t.KeyKind):
+		return capture.ErrNotVisible // capture has yet to see that in the catalog
+	}
+	return nil
 }
 
 func (r *reader) readChunk(ctx context.Context, conn *pgx.Conn, chunk capture.Chunk, emit func(*capture.Table, *capture.Image) error) (string, error) {
@@ -42,8 +72,8 @@ func (r *reader) readChunk(ctx context.Context, conn *pgx.Conn, chunk capture.Ch
 	if err != nil {
 		return "", err
 	}
-	if len(t.Key) == 0 {
-		return "", cdc.Unfit(chunk.Table, nothingToFix, "table %s, or its primary key, was dropped", chunk.Table)
+	if err := t.checkReadable(chunk.Table, cdc.PrimaryKey, cdc.UniqueIndex); err != nil {
+		return "", err
 	}
 	q, err := r.newKeyQuery(ctx, t)
 	if err != nil {

@@ -57,23 +57,35 @@ func (v *invisibleTransactions) addWriters(ctx context.Context, db querier, tabl
 	return nil
 }
 
-// prune forgets the transactions that have become visible, and reports whether that was all of them.
-func (v *invisibleTransactions) prune(ctx context.Context, db querier) (allVisible bool, err error) {
-	var (
-		next    uint32
-		running []uint32
-	)
+// visibility is which transactions a query sees: those that began before next, and were no longer running.
+type visibility struct {
+	next    uint32
+	running []uint32
+}
+
+func loadVisibility(ctx context.Context, db querier) (v visibility, err error) {
 	err = db.QueryRow(ctx, `
 		SELECT pg_snapshot_xmax(s)::xid, ARRAY(SELECT x::xid FROM pg_snapshot_xip(s) x) FROM pg_current_snapshot() s`,
-	).Scan(&next, &running)
+	).Scan(&v.next, &v.running)
 	if err != nil {
-		return false, fmt.Errorf("list open transactions: %w", err)
+		return v, fmt.Errorf("list open transactions: %w", err)
+	}
+	return v, nil
+}
+
+func (v visibility) includes(xid uint32) bool {
+	return int32(xid-v.next) < 0 && !slices.Contains(v.running, xid) // ids wrap around
+}
+
+// prune forgets the transactions that have become visible, and reports whether that was all of them.
+func (v *invisibleTransactions) prune(ctx context.Context, db querier) (allVisible bool, err error) {
+	now, err := loadVisibility(ctx, db)
+	if err != nil {
+		return false, err
 	}
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	v.xids = slices.DeleteFunc(v.xids, func(xid uint32) bool {
-		return int32(xid-next) < 0 && !slices.Contains(running, xid) // ids wrap around
-	})
+	v.xids = slices.DeleteFunc(v.xids, now.includes)
 	return len(v.xids) == 0, nil
 }
 

@@ -46,6 +46,8 @@ type Notice struct {
 	// Begin and End name the tables whose snapshots begin and end here.
 	Begin []cdc.TableName `json:"begin,omitempty"`
 	End   []cdc.TableName `json:"end,omitempty"`
+	// Resync names those of Begin whose earlier changes may be incomplete.
+	Resync []cdc.TableName `json:"resync,omitempty"`
 	// EndsTx is the source.tx of a transaction that is over, although its last event lacks tx_end. See cdc.TransactionEnd.
 	EndsTx string `json:"ends_tx,omitempty"`
 }
