@@ -39,7 +39,7 @@ type fullList struct {
 	written time.Time
 
 	checkpointsSince, bytesSince int
-	// outdated says that the list has tables that are no longer captured.
+	// outdated says that no further checkpoint may build on the list, as when it has tables that are no longer captured.
 	outdated bool
 }
 

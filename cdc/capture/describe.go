@@ -209,6 +209,8 @@ func (w *Writer) descriptionsDue() bool {
 // repeatDescriptions publishes all descriptions again. A checkpoint must follow.
 func (w *Writer) repeatDescriptions() error {
 	w.state.Described, w.descriptions = w.out.lastSeq()+1, descriptionSet{written: time.Now()}
+	// If the checkpoint built on an earlier list of tables, the history from there on would be kept without its descriptions.
+	w.state.fullList.outdated = true
 	for _, table := range w.state.tables.all {
 		if table.published == nil {
 			continue

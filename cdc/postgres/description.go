@@ -46,9 +46,9 @@ func (r *reader) loggedColumns(ctx context.Context, message *pglogrepl.RelationM
 	}
 	// A type that has since been dropped is described as the one by which events spell its values.
 	rows, _ := r.db.Query(ctx, `
-		SELECT name, CASE WHEN t.oid IS NULL THEN format_type(fallback, NULL) ELSE format_type(t.oid, modifier) END, coalesce(`+valueTypeSQL+`, '')
-		  FROM unnest($1::text[], $2::oid[], $3::int[], $4::oid[]) WITH ORDINALITY AS logged (name, type, modifier, fallback, place)
-		  LEFT JOIN pg_type t ON t.oid = type ORDER BY place`, names, types, modifiers, fallbacks)
+		SELECT '', CASE WHEN t.oid IS NULL THEN format_type(fallback, NULL) ELSE format_type(t.oid, modifier) END, coalesce(`+valueTypeSQL+`, '')
+		  FROM unnest($1::oid[], $2::int[], $3::oid[]) WITH ORDINALITY AS logged (type, modifier, fallback, place)
+		  LEFT JOIN pg_type t ON t.oid = type ORDER BY place`, types, modifiers, fallbacks)
 	infos, err := pgx.CollectRows(rows, pgx.RowToStructByPos[cdc.ColumnInfo])
 	if err != nil {
 		return nil, err
@@ -63,6 +63,7 @@ func (r *reader) loggedColumns(ctx context.Context, message *pglogrepl.RelationM
 
 	columns := make([]cdc.Column, len(infos))
 	for i, id := range columnNumbers(names, today, previous) {
+		infos[i].Name = names[i]
 		columns[i] = cdc.Column{ColumnInfo: infos[i], ID: id}
 	}
 	return columns, nil
