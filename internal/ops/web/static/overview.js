@@ -19,7 +19,7 @@ export function overview({ draw }) {
       h('div.pair', charts.map((view) => view())),
       card('Sources and streams', table(['Source', 'State', '>~Rate', '>Lag', '>~Retained log', '>~Stream size', '>~Sequences', '~Position'], status.sources.map(sourceRows))),
       status.consumers.length > 0 && card('Consumers',
-        table(['Consumer', 'State', '~Reads', '>~Rate', '>Lag', '>~Pending', '>~In flight', '>~Redelivered', '>~Lost', '>~Dead letters'], status.consumers.map(consumerRow))),
+        table(['Consumer', 'State', '~Reads', '>~Rate', '>Lag', '>~Pending', '>~In flight', '>~Redelivered', '>~Lost', '>~Dead letters'], status.consumers.map(consumerRows))),
     ],
   ];
   return { view };
@@ -62,10 +62,11 @@ const rateCell = (part) => (part.copies.length > 0 ? h('td.figure.wide', rate(pa
 const lagCell = (part) => h(`td.figure.${part.lag_seconds > 60 ? 'alarm' : ''}`, span(part.lag_seconds));
 const countCell = (n, ifAny = '') => h(`td.figure.wide.${n > 0 ? ifAny : 'faint'}`, count(n));
 
+const noteRow = (columns, ...content) => h('tr.snapshot', h('td', { colspan: columns }, content));
+
 function sourceRows(source) {
   const { stream, snapshots = [] } = source;
-  const note = (...content) => h('tr.snapshot', h('td', { colspan: 8 }, content));
-  const snapshot = ({ table: name, rows, estimate }) => note(
+  const snapshot = ({ table: name, rows, estimate }) => noteRow(8,
     h('progress', { value: rows, max: Math.max(estimate, rows, 1) }), `Snapshot of ${name}: ${count(rows)} of about ${count(Math.max(estimate, rows))} rows`);
   const shown = snapshots.toSorted((a, b) => b.rows - a.rows).slice(0, 3);
   return [
@@ -77,13 +78,14 @@ function sourceRows(source) {
       h('td.figure.wide', { title: stream.oldest && `Since ${moment(stream.oldest)}` }, `${stream.first_seq} – ${stream.last_seq}`),
       h('td.mono.muted.clipped.wide', { title: source.position }, source.position.replace(/(\w{8})(-\w{4}){3}-\w{12}/g, '$1…'))),
     shown.map(snapshot),
-    snapshots.length > shown.length && note(`And ${plural(snapshots.length - shown.length, 'more table')}.`),
+    snapshots.length > shown.length && noteRow(8, `And ${plural(snapshots.length - shown.length, 'more table')}.`),
   ];
 }
 
-function consumerRow(c) {
-  return h('tr',
+function consumerRows(c) {
+  const row = h('tr',
     h('td.wrapped', h('span.name', c.name), h('p.muted.narrow', c.stream, c.pending > 0 && ` · ${compact(c.pending)} pending`)),
     stateCell(c), h('td.mono.muted.wide', c.stream), rateCell(c), lagCell(c),
     countCell(c.pending), countCell(c.in_flight), countCell(c.redelivered), countCell(c.lost, 'alarm'), countCell(c.dead_letters, 'alarm'));
+  return [row, c.progress && noteRow(10, h('progress', { value: c.progress.percent, max: 100 }), sentence(c.progress.doing))];
 }
