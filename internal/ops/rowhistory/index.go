@@ -207,7 +207,8 @@ func (x *Index) lastBefore(ctx context.Context, blocks []block, row rowID, befor
 	wanted := func(h head) bool { return h.key == row.key && slices.Contains(ops, h.op) }
 	for _, b := range slices.Backward(blocks) {
 		span := overlap(b.span, stream.Range{To: before - 1})
-		if span.Len() == 0 || !b.mayHold(inBoundary, key) && !(slices.Contains(ops, cdc.Update) && b.mayHold(inUpdate, key)) {
+		possible := b.mayHold(inBoundary, key) || slices.Contains(ops, cdc.Update) && b.mayHold(inUpdate, key)
+		if span.Len() == 0 || !possible {
 			continue
 		}
 		err := x.read(ctx, span, wanted, func(event cdc.Event) error {

@@ -92,7 +92,7 @@ func byName(items []string) (r reading) {
 
 func unquote(text string) string {
 	text = strings.TrimSpace(text)
-	if len(text) >= 2 && text[0] == text[len(text)-1] && strings.Contains("'\"`", text[:1]) {
+	if len(text) >= 2 && text[0] == text[len(text)-1] && strings.ContainsAny(text[:1], "'\"`") {
 		return strings.ReplaceAll(text[1:len(text)-1], text[:1]+text[:1], text[:1])
 	}
 	return text

@@ -76,7 +76,8 @@ func (j *journal) add(format string, args ...any) uint64 {
 
 // flush adds other rows' events, until one has been acknowledged.
 func (j *journal) flush() {
-	for j.add(`"op":"u","key":{"id":-1},"before":null,"after":{"id":-1}`)%1000 != 0 {
+	for range 1000 - j.last%1000 {
+		j.add(`"op":"u","key":{"id":-1},"before":null,"after":{"id":-1}`)
 	}
 }
 
