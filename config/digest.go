@@ -7,7 +7,7 @@ import (
 )
 
 // TablesDigest changes when the source is given other tables or columns.
-func (s *Source) TablesDigest() string { return digestOf(s.Tables) + digestOf(s.Except) }
+func (s *Source) TablesDigest() string { return digestOf(s.Tables, s.Except) }
 
 // TablesDigest changes when the sink is given other tables.
 func (s *Sink) TablesDigest() string { return digestOf(s.Tables) }

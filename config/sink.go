@@ -67,7 +67,7 @@ func (s *Sink) complete(name string, c *Config) (err error) {
 	switch {
 	case s.Postgres != "" && s.URL != "":
 		return errors.New("both postgres and webhook are set; make two sinks of it")
-	case s.Postgres != "" && s.Webhook.hasOptions():
+	case s.Postgres != "" && s.hasWebhookOptions():
 		return errors.New("secret, headers, timeout and max_events apply to a webhook, and this sink has postgres; remove them")
 	case s.Postgres != "":
 		s.hideFromPatterns()

@@ -28,7 +28,7 @@ type Webhook struct {
 // ownHeaders are the headers that tailrace or HTTP itself sets.
 var ownHeaders = []string{"webhook-id", "webhook-timestamp", "webhook-signature", "content-length", "content-encoding", "transfer-encoding"}
 
-func (w *Webhook) hasOptions() bool {
+func (w *Webhook) hasWebhookOptions() bool {
 	return w.Secret != "" || len(w.Headers) > 0 || w.Timeout != 0 || w.MaxEvents != 0
 }
 

@@ -29,6 +29,8 @@ x-tailrace: &tailrace
     NATS_TOKEN: tailrace-demo-token
     POSTGRES: postgres://tailrace:tailrace-demo@postgres:5432
     MYSQL: mysql://tailrace:tailrace-demo@mysql:3306
+    CRM_URL: http://crm:8080/merges
+    WEBHOOK_SECRET: &webhook-secret whsec_dGFpbHJhY2UtZGVtby13ZWJob29rLXNlY3JldA==
   volumes:
     - ./demo/tailrace.yaml:/etc/tailrace/tailrace.yaml:ro
   healthcheck:
@@ -105,6 +107,14 @@ services:
     restart: unless-stopped
     depends_on:
       seed: {condition: service_completed_successfully}
+
+  crm:
+    <<: *image
+    command: [demo, crm]
+    restart: unless-stopped
+    environment:
+      LISTEN: 0.0.0.0:8080
+      WEBHOOK_SECRET: *webhook-secret
 
   prometheus:
     image: prom/prometheus:v3.5.0

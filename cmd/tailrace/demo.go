@@ -22,6 +22,19 @@ crawls arriving, and shows what tailrace makes of them. It needs no config. Ctrl
 	cmd.AddCommand(
 		applicationCommand("seed", "Create the demo's tables and first orders in empty databases", (*demo.Applications).Seed),
 		applicationCommand("traffic", "Keep made-up orders and crawls arriving in seeded databases", (*demo.Applications).Traffic),
+		&cobra.Command{
+			Use:   "crm",
+			Short: "Print the merges that the demo's webhook posts",
+			Long:  "Listens at the address in the variable LISTEN, and checks signatures with WEBHOOK_SECRET.",
+			Args:  cobra.NoArgs,
+			RunE: func(cmd *cobra.Command, _ []string) error {
+				address, secret := os.Getenv("LISTEN"), os.Getenv("WEBHOOK_SECRET")
+				if address == "" || secret == "" {
+					return errors.New("set LISTEN to an address such as 127.0.0.1:9000, and WEBHOOK_SECRET to the sink's secret")
+				}
+				return demo.CRM(cmd.Context(), address, secret, os.Stdout)
+			},
+		},
 	)
 	return cmd
 }

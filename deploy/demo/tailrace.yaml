@@ -18,6 +18,19 @@ sources:
     url: ${MYSQL}/gb_console
     tables: [summary_wishlist_products, summary_wishlist_product_reviews,
              summary_wishlist_categories, summary_wishlist_search_queries]
+  results:
+    url: ${POSTGRES}/analytics
+    tables: ["customer_alias*"]  # a pattern, since the customer pipeline has yet to create the table
+
+sinks:
+  warehouse:
+    source: analyzer
+    tables: [products]
+    postgres: ${POSTGRES}/analytics
+  crm:
+    source: results
+    webhook: ${CRM_URL}
+    secret: ${WEBHOOK_SECRET}
 identity:
   source: rainbow
   store: ${POSTGRES}/identity

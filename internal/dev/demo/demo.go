@@ -6,10 +6,13 @@ package demo
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	_ "embed" // for go:embed
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -30,6 +33,8 @@ var configTemplate string
 type environment struct {
 	Postgres, MySQL *devdb.Server
 	HTTP, NATS      string // host:port
+	CRM             net.Listener
+	WebhookSecret   string
 
 	program  string
 	dir      string
@@ -65,6 +70,7 @@ func (s *environment) play(ctx context.Context, in io.Reader) error {
 	}
 	s.screen.note("Starting tailrace, which first reads a history of %d orders…", historyOrders)
 	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return serveCRM(ctx, s.CRM, s.WebhookSecret, s.screen) })
 	group.Go(func() error { return s.tailrace(ctx, nil, "run") })
 	group.Go(func() error {
 		if err := s.tailrace(ctx, nil, "wait", "--timeout=5m"); err != nil {
@@ -126,11 +132,13 @@ func (s *environment) configure() (err error) {
 	}
 	s.cleanups = append(s.cleanups, remove)
 
-	var programErr, httpErr, natsErr error
+	var programErr, httpErr, natsErr, crmErr error
 	s.program, programErr = os.Executable()
 	s.HTTP, httpErr = child.FreeAddr()
 	s.NATS, natsErr = child.FreeAddr()
-	if err := errors.Join(programErr, httpErr, natsErr); err != nil {
+	s.CRM, crmErr = net.Listen("tcp", "127.0.0.1:0")
+	s.WebhookSecret = "whsec_" + base64.StdEncoding.EncodeToString([]byte(rand.Text()))
+	if err := errors.Join(programErr, httpErr, natsErr, crmErr); err != nil {
 		return err
 	}
 

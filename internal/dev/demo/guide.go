@@ -24,10 +24,12 @@ func (s *environment) guide() (string, error) {
 		{"Secret", secret + "  (the link signs you in only once)"},
 		{"Rainbow", s.Postgres.URL("rainbow")},
 		{"Analytics", s.Postgres.URL("analytics")},
+		{"", "also has gb_analyzer.products, a live copy of that MySQL table"},
 		{"Analyzer", s.MySQL.URL("gb_analyzer")},
 		{"Console", s.MySQL.URL("gb_console")},
 		{"Commands", s.program + " -c " + s.configPath() + " status"},
 		{"", s.program + " -c " + s.configPath() + " crawl stuck"},
+		{"", s.program + " -c " + s.configPath() + " verify warehouse"},
 	} {
 		fmt.Fprintf(&text, "  %s %s\n", s.screen.Paint(terminal.Bold, fmt.Sprintf("%-10s", entry[0])), entry[1])
 	}

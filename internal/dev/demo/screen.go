@@ -28,6 +28,7 @@ var (
 	doubted   = topic{"review", terminal.Yellow}
 	crawling  = topic{"crawling", terminal.Dim}
 	verified  = topic{"verified", terminal.Green}
+	posted    = topic{"crm", terminal.Magenta}
 )
 
 // screen prints the narration. On a terminal it keeps a line of totals below it.

@@ -197,6 +197,8 @@ func TestComposeDemoRunsNatively(t *testing.T) {
 
 	c.exec("seed", c.services["seed"].Command...)
 	c.exec("seed", c.services["seed"].Command...) // as on a second `docker compose up`
+	crm := c.up("crm")
+	c.hosts = append(c.hosts, "crm:8080", crm)
 	c.exec("tailrace", "check")
 	c.up("traffic")
 	c.up("worker")
@@ -205,6 +207,7 @@ func TestComposeDemoRunsNatively(t *testing.T) {
 
 	c.awaitRow(postgres, "analytics", `SELECT 1 FROM orders WHERE ordered_at > now() - interval '1 hour' AND customer_id IS NOT NULL`)
 	c.awaitRow(postgres, "analytics", `SELECT 1 FROM order_persons GROUP BY customer_id HAVING count(DISTINCT order_id) > 1`)
+	c.awaitRow(postgres, "analytics", `SELECT 1 FROM gb_analyzer.products`)
 	for _, table := range []string{"products", "product_reviews", "categories", "search_queries"} {
 		c.awaitRow(mysql, "gb_console", `SELECT 1 FROM summary_wishlist_`+table+` WHERE crawl_status = 2`)
 	}

@@ -75,9 +75,17 @@ func TestDemoShowsBothJobsAndCtrlCLeavesNothing(t *testing.T) {
 	require.NoError(t, err, "the statement that the demo suggests")
 
 	d.await(`merged +JANEK Kowalski = Jan Kowalski → customer \d+, 2 orders  .*birth`)
+	d.await(`crm +customer \d+ is now \d+`)
 	for _, record := range []string{"product", "reviews", "category", "search"} {
 		d.await(`verified +` + record)
 	}
+	analytics, err := pgx.Connect(t.Context(), d.await(`Analytics +(\S+)`))
+	require.NoError(t, err)
+	defer analytics.Close(t.Context())
+	testkit.Eventually(t, "products are copied", func() bool {
+		return analytics.QueryRow(t.Context(), "SELECT 1 FROM gb_analyzer.products LIMIT 1").Scan(new(int)) == nil
+	})
+
 	dashboard := d.await(`Dashboard +http://([^/]+)`)
 	require.NotEmpty(t, d.leftovers())
 
