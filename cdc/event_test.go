@@ -13,6 +13,9 @@ import (
 func FuzzAppendString(f *testing.F) {
 	for _, seed := range []string{"", "zażółć 🍣", "\"\\\n\x00\x7f", "\xff\xe3\x81", "\ufffd"} {
 		f.Add(seed)
+		for length := range 26 { // long texts are tested eight bytes at a time
+			f.Add(strings.Repeat("a", length) + seed + "and then some more")
+		}
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		encoded := AppendString(nil, []byte(text))

@@ -2,6 +2,7 @@ package cdc
 
 import (
 	"encoding/base64"
+	"encoding/binary"
 	"unicode/utf8"
 )
 
@@ -13,6 +14,14 @@ var plain = func() (table [256]bool) {
 	return table
 }()
 
+// allPlain tests eight bytes at once, which makes long texts several times quicker.
+func allPlain[T string | []byte](eight T) bool {
+	const ones, highBits = 0x0101010101010101, 0x8080808080808080
+	w := binary.LittleEndian.Uint64([]byte(eight))
+	// A byte's high bit is set if it is not ASCII. Each subtraction sets it too, for a control character, a quote or a backslash.
+	return (w|(w-ones*' ')|((w^ones*'"')-ones)|((w^ones*'\\')-ones))&highBits == 0
+}
+
 // AppendString appends text as a JSON string. Bytes that are not UTF-8 become U+FFFD.
 // It exists because encoding/json allocates for every value.
 func AppendString[T string | []byte](dst []byte, text T) []byte {
@@ -23,6 +32,9 @@ func AppendString[T string | []byte](dst []byte, text T) []byte {
 		b := text[i]
 		if plain[b] {
 			i++
+			for i-copied >= 8 && i+8 <= len(text) && allPlain(text[i:i+8]) {
+				i += 8
+			}
 			continue
 		}
 		if b >= utf8.RuneSelf {
