@@ -17,7 +17,7 @@ func digestOf(lists ...[]Table) string {
 	var entries []string
 	for i, list := range lists {
 		for _, table := range list {
-			entries = append(entries, fmt.Sprintf("%d %q %q %q", i, table, table.Include, table.Exclude))
+			entries = append(entries, fmt.Sprintf("%d %q %t %q %q", i, table, table.IsPattern(), table.Include, table.Exclude))
 		}
 	}
 	slices.Sort(entries)

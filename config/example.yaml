@@ -27,6 +27,8 @@ sources:
       - orders
       - order_persons
       # - {name: sales.cards, exclude: [card_number]}  # or include: [...]
+      # - "public.*"          # a pattern, which also finds new tables: docs/patterns.md
+    # except: ["tmp_*"]       # what the patterns leave out
     # snapshot: true          # false skips the rows that are there at the first start
 
   # analyzer:

@@ -85,7 +85,7 @@ func TestMistakesInExcept(t *testing.T) {
 		`tables: [t], except: [u]`:                         "except applies to patterns",
 		`tables: ["*"], except: ["public."]`:               "has no name",
 		`tables: ["*"], except: [{name: t, exclude: [c]}]`: "move that entry to tables",
-		`tables: [*]`:                                      `in quotes`,
+		`tables: [*]`: `in quotes`,
 	} {
 		_, err := parse([]byte("sources:\n  db: {url: 'postgres://localhost/db', " + settings + "}"))
 		assert.ErrorContains(t, err, want, settings)

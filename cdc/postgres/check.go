@@ -44,7 +44,7 @@ func (s *Source) Examine(ctx context.Context) (found cdc.Examination, err error)
 		if err != nil {
 			return err
 		}
-		findings := append(found.Findings, cdc.CheckTables(s.settings, describe(now.tables))...)
+		findings := slices.Concat(found.Findings, cdc.CheckTables(s.settings, describe(now.tables)))
 		for _, t := range now.tables {
 			findings = append(findings, slices.Concat(checkLogging(srv, t), checkFullIdentity(t), s.checkAccess(srv, t))...)
 		}

@@ -26,12 +26,6 @@ func (r *reader) Inspect(ctx context.Context, w *capture.Writer) (int64, error) 
 	if err := cmp.Or(r.attachment.Err(), err); err != nil {
 		return 0, err
 	}
-	if now.version != r.renamesAsOf {
-		if err := w.FindRenames(ctx, func(note string) (cdc.TableName, error) { return r.presentName(ctx, note) }); err != nil {
-			return 0, err
-		}
-		r.renamesAsOf = now.version
-	}
 	var (
 		unfit []error
 		stale []cdc.TableName
@@ -58,8 +52,14 @@ func (r *reader) Inspect(ctx context.Context, w *capture.Writer) (int64, error) 
 		if err := w.Note(ctx, texts, done, stale); err != nil {
 			return 0, err
 		}
-		r.notes.stored = texts
+		r.notes.stored, r.renamesAsOf = texts, ""
 		r.pending.setCovered(r.notes.coveredPartitions(slices.Collect(maps.Values(now.tables))))
+	}
+	if now.version != r.renamesAsOf {
+		if err := w.FindRenames(ctx, func(note string) (cdc.TableName, error) { return r.presentName(ctx, note) }); err != nil {
+			return 0, err
+		}
+		r.renamesAsOf = now.version
 	}
 	return now.retained, errors.Join(unfit...)
 }

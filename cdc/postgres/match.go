@@ -2,13 +2,18 @@ package postgres
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/rs/zerolog"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/capture"
 	"github.com/tailrace/tailrace/config"
+	"github.com/tailrace/tailrace/internal/lib/clock"
 )
 
 // matchableQuery lists the tables that a pattern can stand for. A partition is captured through its
@@ -112,4 +117,43 @@ func (r *reader) presentName(ctx context.Context, note string) (cdc.TableName, e
 		return cdc.TableName{}, err
 	}
 	return *name, nil
+}
+
+// watchPatterns tells capture when the catalog changes, and takes a matched table out of the publication once it is unfit.
+// The application's updates of that table fail until then, so this waits for nothing else that capture may be doing.
+func (r *reader) watchPatterns(ctx context.Context, w *capture.Writer) {
+	var (
+		version string
+		took    time.Duration
+	)
+	for clock.Sleep(ctx, min(max(time.Second, 20*took), 3*time.Second)) == nil {
+		started := time.Now()
+		now, err := r.currentCatalog(ctx, r.db)
+		if took = time.Since(started); err != nil { // Inspect reports a catalog that cannot be read
+			continue
+		}
+		if err := r.unpublishUnfit(ctx, now.tables); err != nil && ctx.Err() == nil {
+			zerolog.Ctx(ctx).Warn().Err(err).Msg("cannot take an unfit table out of the publication")
+		}
+		if now.version != version {
+			version = now.version
+			w.CatalogChanged()
+		}
+	}
+}
+
+func (r *reader) unpublishUnfit(ctx context.Context, tables []table) error {
+	if !slices.ContainsFunc(tables, r.mustLeave) {
+		return nil
+	}
+	pub, err := r.loadPublication(ctx, r.db)
+	if err != nil || pub == nil || !pub.Owned {
+		return err
+	}
+	for _, t := range tables { // one at a time, so that a lock on one does not keep the others in
+		if r.mustLeave(t) && slices.Contains(pub.Tables, t.OID) {
+			err = errors.Join(err, r.unpublish(ctx, []string{quote(t.name())}))
+		}
+	}
+	return err
 }

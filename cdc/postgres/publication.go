@@ -2,17 +2,11 @@ package postgres
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
-	"time"
-
-	"github.com/rs/zerolog"
 
 	"github.com/tailrace/tailrace/cdc"
-	"github.com/tailrace/tailrace/cdc/capture"
-	"github.com/tailrace/tailrace/internal/lib/clock"
 	"github.com/tailrace/tailrace/internal/lib/pgdb"
 )
 
@@ -178,45 +172,6 @@ func (r *reader) alterPublication(ctx context.Context, statement string) error {
 		return fmt.Errorf("publish the tables: %w", err)
 	}
 	return nil
-}
-
-// watchPatterns tells capture when the catalog changes, and takes a matched table out of the publication once it is unfit.
-// The application's updates of that table fail until then, so this waits for nothing else that capture may be doing.
-func (r *reader) watchPatterns(ctx context.Context, w *capture.Writer) {
-	var (
-		version string
-		took    time.Duration
-	)
-	for clock.Sleep(ctx, min(max(time.Second, 20*took), 3*time.Second)) == nil {
-		started := time.Now()
-		now, err := r.currentCatalog(ctx, r.db)
-		if took = time.Since(started); err != nil { // Inspect reports a catalog that cannot be read
-			continue
-		}
-		if err := r.unpublishUnfit(ctx, now.tables); err != nil && ctx.Err() == nil {
-			zerolog.Ctx(ctx).Warn().Err(err).Msg("cannot take an unfit table out of the publication")
-		}
-		if now.version != version {
-			version = now.version
-			w.CatalogChanged()
-		}
-	}
-}
-
-func (r *reader) unpublishUnfit(ctx context.Context, tables []table) error {
-	if !slices.ContainsFunc(tables, r.mustLeave) {
-		return nil
-	}
-	pub, err := r.loadPublication(ctx, r.db)
-	if err != nil || pub == nil || !pub.Owned {
-		return err
-	}
-	for _, t := range tables { // one at a time, so that a lock on one does not keep the others in
-		if r.mustLeave(t) && slices.Contains(pub.Tables, t.OID) {
-			err = errors.Join(err, r.unpublish(ctx, []string{quote(t.name())}))
-		}
-	}
-	return err
 }
 
 // others returns the quoted names of the tables in the publication that are not among these, if we may take them out.

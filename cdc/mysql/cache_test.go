@@ -1,0 +1,43 @@
+package mysql
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/tailrace/tailrace/internal/dev/testkit"
+)
+
+func TestCheckDescribesOnlyAFewTablesUnlessTheLogShowsAChange(t *testing.T) {
+	t.Parallel()
+	const tables = 2 * expiredPerCall
+	db := testkit.MySQL(t)
+	forAll := func(format string) (statements string) {
+		for i := range tables {
+			statements += fmt.Sprintf(format, i)
+		}
+		return statements
+	}
+	db.Exec(forAll("CREATE TABLE t%d (id int PRIMARY KEY) ENGINE=MEMORY;"))
+	p := newPipe(t, db.URL, "*")
+	warnedOf := func(engine string) (count int) {
+		findings, err := p.Check(t.Context())
+		require.NoError(t, err)
+		for _, finding := range findings {
+			count += strings.Count(finding.Problem, "uses engine "+engine)
+		}
+		return count
+	}
+	require.Equal(t, tables, warnedOf("MEMORY"))
+
+	db.Exec(forAll("ALTER TABLE t%d ENGINE=MyISAM;")) // no reader sees this
+	require.Equal(t, expiredPerCall, warnedOf("MyISAM"))
+	require.Equal(t, tables, warnedOf("MyISAM"))
+
+	p.start().sync()
+	db.Exec(forAll("ALTER TABLE t%d ENGINE=MEMORY;"))
+	require.NoError(t, p.opened.Load().Barrier(t.Context()))
+	require.Equal(t, tables, warnedOf("MEMORY"))
+}
