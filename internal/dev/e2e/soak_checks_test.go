@@ -54,6 +54,11 @@ type ledgerAudit struct {
 	positions map[uint64]bool
 	changes   int
 	found     soakProblems
+	// commits is the latest version of row 0.
+	commits int
+
+	// mayRepeat has an event skipped if its position has been seen.
+	mayRepeat bool
 	// mayResync allows a truncate until the next comparison, and mayLose also a loss of changes before that truncate.
 	// Each row's chain of versions then starts again at its next change.
 	mayResync, mayLose, lost bool
@@ -70,9 +75,15 @@ func (a *ledgerAudit) add(event string) {
 	op, id, version, position := fields[0].Str, fields[1].Raw, fields[2], fields[3].Str
 	hash := xxhash.Sum64String(position)
 	if a.positions[hash] {
+		if a.mayRepeat {
+			return
+		}
 		a.found.add("position %s stands twice", position)
 	}
 	a.positions[hash] = true
+	if id == "0" {
+		a.commits = int(version.Int())
+	}
 	switch op {
 	case "r":
 		a.applied[id] = version.Raw

@@ -29,8 +29,17 @@ type soakFault struct {
 	removesRows bool
 }
 
-// soakRoundsPerDeck gives rounds of 40 faults.
-const soakRoundsPerDeck = 5
+const (
+	// soakRoundsPerDeck gives rounds of 50 faults.
+	soakRoundsPerDeck = 4
+	// soakCalm is how many faults open a round without stopping a machine. Later some machine is nearly
+	// always out, so this is when `wait` could succeed while one part is behind.
+	soakCalm = 8
+)
+
+func (f soakFault) stopsAMachine() bool {
+	return slices.Contains(f.allOf, soakCluster[0]) || slices.Equal(f.oneOf, soakServers) || len(f.oneOf) > 0 && slices.Contains(soakCopies, f.oneOf[0])
+}
 
 var (
 	soakRainbow = []string{"rainbow"}
@@ -55,15 +64,23 @@ var soakDeck = []soakFault{
 	{kind: "fill the NATS account", count: 2, allOf: soakCluster, strike: (*soakStrike).fillAccount},
 	{kind: "start a second installation", count: 3, allOf: []string{"staging"}, strike: (*soakStrike).startStaging},
 
-	{kind: "replay a consumer", count: 20, strike: (*soakStrike).replay},
-	{kind: "take a snapshot", count: 18, strike: (*soakStrike).snapshot},
-	{kind: "alter a table", count: 16, oneOf: soakSources, strike: (*soakStrike).alter},
+	{kind: "replay a consumer", count: 8, strike: (*soakStrike).replay},
+	{kind: "replay a sink", count: 3, oneOf: soakLedgers, strike: (*soakStrike).replaySink},
+	{kind: "take a snapshot", count: 10, strike: (*soakStrike).snapshot},
+	{kind: "alter a table", count: 9, oneOf: soakSources, strike: (*soakStrike).alter},
 	{kind: "swap a table", count: 4, oneOf: soakSources[:3], strike: (*soakStrike).swapTable, removesRows: true},
 	{kind: "restore PostgreSQL", count: 1, oneOf: []string{"postgres"}, allOf: []string{soakLedgers[0], "rainbow", "staging"},
 		prepare: (*soakStrike).backUp, strike: (*soakStrike).restore, removesRows: true},
 	{kind: "restore MySQL", count: 1, oneOf: []string{"mysql"}, allOf: []string{soakLedgers[1], "console", "analyzer"},
 		prepare: (*soakStrike).backUp, strike: (*soakStrike).restore, removesRows: true},
 	{kind: "upgrade an installation", count: 1, allOf: soakRainbow, prepare: (*soakStrike).installOldRelease, strike: (*soakStrike).upgrade},
+	{kind: "create a table under a pattern", count: 5, oneOf: soakLedgers, strike: (*soakStrike).createTable},
+	{kind: "reload the config", count: 4, allOf: []string{"config"}, strike: (*soakStrike).reloadConfig},
+	{kind: "reload a config with a mistake", count: 3, oneOf: soakCopies, allOf: []string{"config"}, strike: (*soakStrike).reloadMistake},
+
+	{kind: "fail the webhook", count: 4, allOf: []string{"receiver"}, strike: (*soakStrike).failWebhook},
+	{kind: "hang the webhook", count: 4, allOf: []string{"receiver"}, strike: (*soakStrike).hangWebhook},
+	{kind: "rate-limit the webhook", count: 4, allOf: []string{"receiver"}, strike: (*soakStrike).limitWebhook},
 
 	{kind: "reload Rainbow", count: 4, allOf: soakRainbow, strike: (*soakStrike).reloadRainbow, removesRows: true},
 	{kind: "undo a mass update", count: 4, allOf: soakRainbow, strike: (*soakStrike).undoMassUpdate, removesRows: true},
@@ -93,17 +110,11 @@ func newSoakTargets() map[string]*sync.Mutex {
 }
 
 // dealSoak deals the faults of one kind after the other to the rounds in turn, so that the rounds take about as long
-// and no two slow faults meet. It then shuffles each round.
+// and no two slow faults meet.
 func dealSoak(deck []soakFault, count int, dice *rand.Rand) [][]*soakStrike {
-	quick := func(f soakFault) int {
-		if f.prepare != nil {
-			return 0
-		}
-		return 1
-	}
 	deck = slices.Clone(deck)
 	dice.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
-	slices.SortStableFunc(deck, func(a, b soakFault) int { return quick(a) - quick(b) })
+	deck = moveToFront(deck, len(deck), func(f soakFault) bool { return f.prepare != nil })
 
 	rounds, dealt := make([][]*soakStrike, count), 0
 	for _, fault := range deck {
@@ -117,11 +128,25 @@ func dealSoak(deck []soakFault, count int, dice *rand.Rand) [][]*soakStrike {
 			dealt++
 		}
 	}
-	for _, round := range rounds {
+	for i, round := range rounds {
 		dice.Shuffle(len(round), func(i, j int) { round[i], round[j] = round[j], round[i] })
-		slices.SortStableFunc(round, func(a, b *soakStrike) int { return quick(a.soakFault) - quick(b.soakFault) })
+		round = moveToFront(round, soakCalm, func(s *soakStrike) bool { return !s.stopsAMachine() })
+		rounds[i] = moveToFront(round, 1, func(s *soakStrike) bool { return s.prepare != nil })
 	}
 	return rounds
+}
+
+// moveToFront returns the items with the first few that fit before all others.
+func moveToFront[T any](items []T, few int, fits func(T) bool) []T {
+	var front, rest []T
+	for _, item := range items {
+		if len(front) < few && fits(item) {
+			front = append(front, item)
+		} else {
+			rest = append(rest, item)
+		}
+	}
+	return append(front, rest...)
 }
 
 // soakStrike is one fault of a run. It has dice of its own, so the seed decides its choices whenever it comes to run.
@@ -212,7 +237,7 @@ func (h *soakHistory) struckThisRound(target string, fits func(*soakStrike) bool
 
 // report counts the faults by kind. After a failure it also lists the last ones, with times that match the logs'.
 func (s *soak) report() {
-	const shown = 60
+	const shown = 75
 	s.history.mu.Lock()
 	defer s.history.mu.Unlock()
 	var text strings.Builder
@@ -243,7 +268,7 @@ func TestSoakDealsEveryFaultAndEachSlowOneFirstInItsRound(t *testing.T) {
 	for seed := range uint64(20) {
 		counts := map[string]int{}
 		for _, round := range dealSoak(soakDeck, soakRoundsPerDeck, rand.New(rand.NewPCG(seed, 0))) {
-			require.Len(t, round, 40)
+			require.Len(t, round, 50)
 			for i, strike := range round {
 				counts[strike.kind]++
 				assert.True(t, strike.prepare == nil || i == 0, strike.kind)

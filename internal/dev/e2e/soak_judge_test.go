@@ -18,6 +18,7 @@ func (s *soak) catchUpAndJudge() {
 	s.catchUp()
 
 	sales, crawls := readSales(s.rainbow, s.analytics), s.readCrawls()
+	s.judgeSinks()
 	rejections := gjson.Get(s.copies[0].Run("review", "list", "--answered", "--json"), `#(in_force==true)#|#(kind=="rejected")#`)
 	for _, rejection := range rejections.Array() {
 		for _, id := range rejection.Get("customers.#.id").Array() {
@@ -62,6 +63,7 @@ func (s *soak) judgeTheRun() {
 	for _, witness := range s.witnesses {
 		witness.with(func(a *ledgerAudit) { s.history.add("ledger changes followed in the streams", a.changes) })
 	}
+	s.receiver.with(func(a *ledgerAudit) { s.history.add("ledger changes followed at the webhook", a.changes) })
 	assert.Positive(s.t, s.analytics.Int("SELECT count(*) FROM customer_aliases"), "customers must have been merged")
 	assert.Zero(s.t, s.store.Int("SELECT count(*) FROM identity_owed"), "work still pending")
 	for i, kind := range s.readCrawls() {
@@ -74,7 +76,7 @@ func (s *soak) judgeTheRun() {
 		logs.WriteString(app.Log())
 	}
 	assert.True(s.t, strings.Contains(logs.String(), "the stream is full"), "a full stream must be reported")
-	forbidden := []string{"panic", soakEditedMail}
+	forbidden := []string{"panic", soakEditedMail, s.receiver.URL, testkit.WebhookSecret}
 	for _, server := range s.servers {
 		forbidden = append(forbidden, server.Password)
 	}

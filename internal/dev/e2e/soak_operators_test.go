@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -24,10 +25,24 @@ func (s *soakStrike) replay() {
 	s.command(s.copies[0], args...)
 }
 
+// replaySink may cause a resync, which is how a sink makes up for events that the stream has discarded.
+func (s *soakStrike) replaySink() {
+	args := []string{"replay", s.target + "_copy", "--all"}
+	if s.target == soakPostedLedger && s.dice.IntN(2) == 0 {
+		args = []string{"replay", "crm", s.pick("--all", "--from-time=3s")}
+	}
+	s.note(args[1:]...)
+	s.withAudits(s.target, func(a *ledgerAudit) { a.mayResync = true })
+	s.command(s.copies[0], args...)
+}
+
 func (s *soakStrike) snapshot() {
-	source := s.pick(soakSources...)
-	s.note(source)
-	s.command(s.copies[0], "snapshot", source)
+	args := []string{"snapshot", s.pick(soakSources...)}
+	if s.dice.IntN(4) > 0 {
+		args = append(args, "--no-wait") // so that it is for `wait` to cover the snapshot
+	}
+	s.note(args[1:]...)
+	s.command(s.copies[0], args...)
 }
 
 // alter adds a column to a table, or drops it again. In MySQL it goes first, and so shifts the others.
@@ -85,15 +100,20 @@ func (s *soakStrike) backUp() {
 	s.restoreDisk = testkit.BackUpDisk(s.t, s.servers[s.target])
 }
 
-// restore takes a server back to its backup, once capture has had time to get beyond that. The repair is left
+// restore takes a server back to its backup, once its ledger's stream has got beyond that. The repair is left
 // to the operator, who does what `tailrace wait` advises.
 func (s *soakStrike) restore() {
-	time.Sleep(s.between(3*time.Second, 6*time.Second))
-	for _, source := range s.allOf {
-		if slices.Contains(soakLedgers, source) {
-			s.allowLoss(source)
-		}
-	}
+	source := soakLedgers[slices.Index(soakServers, s.target)]
+	backedUp := s.ledgers[source].Int("SELECT version FROM ledger WHERE id = 0")
+	s.persist("get beyond the backup", func(context.Context) (err error) {
+		s.witnesses[source].with(func(a *ledgerAudit) {
+			if a.commits <= backedUp {
+				err = fmt.Errorf("the stream is at commit %d, and the backup at %d", a.commits, backedUp)
+			}
+		})
+		return err
+	})
+	s.allowLoss(source)
 	s.restoreDisk()
 }
 

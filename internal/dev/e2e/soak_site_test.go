@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strconv"
@@ -40,6 +41,8 @@ type soakSite struct {
 	witnesses                 map[string]*soakWitness
 	rainbow, store, analytics *testkit.DB
 	*crawlSite
+	copied   *testkit.DB
+	receiver *soakReceiver
 
 	nodes   []*testkit.NATS
 	natsURL string
@@ -47,6 +50,10 @@ type soakSite struct {
 	copies  []*testkit.App
 	// links holds the proxies by the names of the processes at their two ends.
 	links map[string][]*testkit.Proxy
+	// viaLinks replaces, for each copy, the servers' addresses by those of its proxies.
+	viaLinks map[string]*strings.Replacer
+	// optionalLeftOut says that the config leaves out soakOptionalTable.
+	optionalLeftOut bool
 
 	// staging is another installation, and stagingDB its database.
 	staging   *testkit.App
@@ -62,7 +69,8 @@ func newSoakSite(t *testing.T) *soakSite {
 		ledgers: map[string]*ledger{}, witnesses: map[string]*soakWitness{}, links: map[string][]*testkit.Proxy{},
 		rainbow: testkit.NewDB(t, postgres, schemas.Rainbow), store: testkit.NewDB(t, warehouse), analytics: testkit.NewDB(t, warehouse),
 		crawlSite: &crawlSite{analyzer: testkit.NewDB(t, mysql, schemas.Analyzer), console: testkit.NewDB(t, mysql, schemas.Console)},
-		staging:   testkit.NewApp(t, ""), stagingDB: testkit.NewDB(t, warehouse, soakAccountsTable),
+		copied:    testkit.NewDB(t, warehouse), receiver: newSoakReceiver(testkit.NewReceiver(t)), viaLinks: map[string]*strings.Replacer{},
+		staging: testkit.NewApp(t, ""), stagingDB: testkit.NewDB(t, warehouse, soakAccountsTable),
 	}
 	for i, source := range soakLedgers {
 		s.ledgers[source] = &ledger{DB: testkit.NewDB(t, s.servers[soakServers[i]], ledgerTable, soakAccountsTable), t: t}
@@ -72,7 +80,8 @@ func newSoakSite(t *testing.T) *soakSite {
 
 	s.startCluster(t)
 	for _, name := range soakCopies {
-		s.copies = append(s.copies, testkit.NewApp(t, s.configFor(t, name)))
+		s.linkCopy(t, name)
+		s.copies = append(s.copies, testkit.NewApp(t, s.config(name)))
 	}
 	t.Cleanup(func() { s.keepLogs(t) })
 	return s
@@ -108,31 +117,55 @@ func (s *soakSite) startCluster(t *testing.T) {
 	s.js = testkit.JetStream(t, s.natsURL, soakWitnessOptions...)
 }
 
-func (s *soakSite) configFor(t *testing.T, name string) string {
-	var urls []string
+func (s *soakSite) linkCopy(t *testing.T, name string) {
+	var addresses []string
 	for _, node := range s.nodes {
-		urls = append(urls, s.link(t, name, node.Name, node.Addr).URL)
+		addresses = append(addresses, node.Addr, s.link(t, name, node.Name, node.Addr).Addr)
 	}
+	for serverName, server := range s.servers {
+		addresses = append(addresses, server.Addr, s.link(t, name, serverName, server.Addr).Addr)
+	}
+	s.viaLinks[name] = strings.NewReplacer(addresses...)
+}
+
+// config returns a copy's config.
+func (s *soakSite) config(name string) string {
+	tables := `tables: [ledger, accounts, "extra_*"]`
+	if s.optionalLeftOut {
+		tables += ", except: [" + soakOptionalTable + "]"
+	}
+	return s.viaLinks[name].Replace(s.configWithoutSinks(tables) + s.sinks())
+}
+
+// firstConfig is what the first copy starts with. The first release knew neither patterns nor sinks.
+func (s *soakSite) firstConfig() string {
+	return s.viaLinks[soakCopies[0]].Replace(s.configWithoutSinks("tables: [ledger, accounts]"))
+}
+
+func (s *soakSite) configWithoutSinks(ledgerTables string) string {
 	sources := fmt.Sprintf("sources:\n  rainbow: {url: %q, tables: [orders, order_persons]}", s.rainbow.URL)
 	for source, l := range s.ledgers {
-		sources += fmt.Sprintf("\n  %s: {url: %q, tables: [ledger, accounts]}", source, l.URL)
+		sources += fmt.Sprintf("\n  %s: {url: %q, %s}", source, l.URL, ledgerTables)
 	}
-	config := strings.Replace(s.config("remember: 5s"), "sources:", sources, 1) + fmt.Sprintf(`
+	return strings.Replace(s.crawlSite.config("remember: 5s"), "sources:", sources, 1) + fmt.Sprintf(`
 identity: {source: rainbow, store: %q, analytics: %q, %s}
-nats: {url: %q, replicas: 3, sync_interval: 1s, max_bytes: "%d"}`, s.store.URL, s.analytics.URL, soakIdentitySettings, strings.Join(urls, ","), soakStreamBytes)
-	for serverName, server := range s.servers {
-		config = strings.ReplaceAll(config, server.Addr, s.link(t, name, serverName, server.Addr).Addr)
-	}
-	return config
+nats: {url: %q, replicas: 3, sync_interval: 1s, max_bytes: "%d"}`, s.store.URL, s.analytics.URL, soakIdentitySettings, s.natsURL, soakStreamBytes)
 }
 
 // keepLogs saves the whole logs under `go test -artifacts`, as the cause of a failure is seldom in their last lines.
+// After a failure it also dumps the PostgreSQL databases that can be reached.
 func (s *soakSite) keepLogs(t *testing.T) {
 	paths := map[string]string{}
 	for i := range s.copies {
 		paths[soakServers[i]] = s.servers[soakServers[i]].LogPath()
 		paths[soakCopies[i]] = filepath.Join(s.copies[i].Dir, "run.log")
 		paths[soakNodes[i]] = filepath.Join(filepath.Dir(s.nodes[i].StoreDir), "nats.log")
+	}
+	for name, db := range map[string]*testkit.DB{"rainbow": s.rainbow, "store": s.store, "analytics": s.analytics, "copies": s.copied} {
+		if t.Failed() {
+			pgDump := filepath.Join(filepath.Dir(db.Server.Program), "pg_dump")
+			_ = exec.Command(pgDump, "--file", filepath.Join(t.ArtifactDir(), name+".sql"), db.URL+"?connect_timeout=5").Run()
+		}
 	}
 	for name, path := range paths {
 		text, err := os.ReadFile(path)
@@ -170,7 +203,7 @@ func (s *soak) usage() soakUsage {
 		"goroutines": gauge("go_goroutines"), "open files": gauge("process_open_fds"), "heap goal in MiB": gauge("go_memstats_next_gc_bytes") >> 20,
 		"NATS consumers": consumers,
 		"PostgreSQL connections": s.rainbow.Int(postgresClients) + s.store.Int(postgresClients) -
-			ours(s.ledgers[soakLedgers[0]].DB, s.rainbow, s.store, s.analytics, s.stagingDB),
+			ours(s.ledgers[soakLedgers[0]].DB, s.rainbow, s.store, s.analytics, s.copied, s.stagingDB),
 		"MySQL connections": s.console.Int("SELECT COUNT(*) FROM information_schema.processlist WHERE user = ?", devdb.User) -
 			ours(s.ledgers[soakLedgers[1]].DB, s.analyzer, s.console),
 	}

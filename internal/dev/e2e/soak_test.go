@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -24,15 +25,13 @@ import (
 type soakPlan struct {
 	seed uint64
 	// rounds holds the faults. After each round all are healed, and tailrace must catch up and be right.
-	rounds  [][]*soakStrike
-	faults  int64
-	changes int64 // of the two ledgers together, at least
+	rounds [][]*soakStrike
+	faults int
 	// oldBinary is the release to upgrade from. Only the short run can do without.
 	oldBinary string
 }
 
 func readSoakPlan(t *testing.T) soakPlan {
-	const changesPerFault = 250
 	length, seed := os.Getenv("TAILRACE_SOAK"), "1"
 	if length == "long" {
 		length, seed = "5", fmt.Sprint(rand.Uint32())
@@ -54,9 +53,8 @@ func readSoakPlan(t *testing.T) soakPlan {
 		}
 	}
 	for _, round := range plan.rounds {
-		plan.faults += int64(len(round))
+		plan.faults += len(round)
 	}
-	plan.changes = changesPerFault * plan.faults
 	return plan
 }
 
@@ -85,7 +83,7 @@ type soak struct {
 func TestSoak(t *testing.T) {
 	t.Parallel()
 	s := &soak{soakPlan: readSoakPlan(t), t: t, targets: newSoakTargets(), writing: map[string]*sync.RWMutex{}, together: map[int]bool{}}
-	s.logf("TAILRACE_SOAK_SEED=%d: %d faults over at least %d changes", s.seed, s.faults, s.changes)
+	s.logf("TAILRACE_SOAK_SEED=%d: %d faults", s.seed, s.faults)
 	t.Cleanup(s.report) // It runs last, so that it stands below the processes' logs.
 	s.soakSite = newSoakSite(t)
 
@@ -98,7 +96,6 @@ func TestSoak(t *testing.T) {
 	for _, round := range s.rounds {
 		s.play(round)
 	}
-	testkit.Eventually(t, "enough has been written", func() bool { return s.written.Load() >= s.changes })
 	stopWriting()
 	for _, other := range others {
 		other.Stop()
@@ -109,23 +106,28 @@ func TestSoak(t *testing.T) {
 	survivor.Stop()
 }
 
-// start runs the first copy alone until it has caught up with the traffic. If there is an old binary, that
-// does the first load, and is then replaced while the sources are being written.
+// start runs the first copy alone until it has caught up with the traffic. It gets its sinks only while the sources are
+// being written: with the upgrade from the old binary if there is one, or else by SIGHUP.
 func (s *soak) start() (stopWriting func()) {
 	first := s.copies[0]
 	first.Program = s.oldBinary
+	first.Configure(s.firstConfig())
 	first.Start().Wait()
 	s.watchAnalytics(s.analytics)
 	s.bookPairs()
 	s.startWitnesses()
 	stopWriting = s.startWriters()
-	testkit.Eventually(s.t, "the writers are under way", func() bool { return s.written.Load() > 2000 })
-	if s.oldBinary != "" {
+	testkit.Eventually(s.t, "the writers are under way", func() bool { return s.written.Load() > 500 })
+	first.Program = ""
+	first.Configure(s.config(soakCopies[0]))
+	if s.oldBinary == "" {
+		s.hangUp(first)
+	} else {
 		first.Stop()
-		first.Program = ""
 		first.Start()
 	}
-	first.Wait()
+	s.catchUpAndJudge()
+	s.readCopies()
 	return stopWriting
 }
 
@@ -145,9 +147,13 @@ func (s *soak) play(round []*soakStrike) {
 	ctx, dismiss := context.WithCancel(s.t.Context())
 	var operator, faults sync.WaitGroup
 	operator.Go(func() { s.keepWaiting(ctx) })
-	for _, strike := range round {
+	for i, strike := range round {
+		pause := strike.between(0, time.Second)
+		if i < soakCalm {
+			pause += 300 * time.Millisecond
+		}
+		time.Sleep(pause)
 		strike.soak = s
-		time.Sleep(strike.between(100*time.Millisecond, 1100*time.Millisecond))
 		faults.Go(strike.run)
 	}
 	faults.Wait()
@@ -158,8 +164,9 @@ func (s *soak) play(round []*soakStrike) {
 	healed := time.Now()
 	s.catchUpAndJudge()
 	s.crawlsPaused.Store(false)
-	s.logf("%d faults and %d changes so far; this round struck for %s, and was found right %s later",
-		s.struck.Load(), s.written.Load(), healed.Sub(began).Round(time.Second), time.Since(healed).Round(time.Second))
+	last := slices.MaxFunc(round, func(a, b *soakStrike) int { return a.ended.Compare(b.ended) })
+	s.logf("right after %d faults and %d ledger changes. The round took %s, ending with %q, and catching up %s",
+		s.struck.Load(), s.written.Load(), healed.Sub(began).Round(time.Second), last.kind, time.Since(healed).Round(time.Second))
 }
 
 // persist tries again through any outage, until try succeeds. It may be called from any goroutine.

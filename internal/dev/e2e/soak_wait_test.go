@@ -33,7 +33,7 @@ type soakMarkerWrite struct {
 func (s *soak) newMarkers() []*soakMarker {
 	const firstOrder, firstRecord = 100, 1_000_000 // clear of soakPairs and of the crawler's records
 	order, record := firstOrder, firstRecord
-	return []*soakMarker{{
+	return []*soakMarker{s.ledgerMarker(soakLedgers[0]), s.ledgerMarker(soakLedgers[1]), {
 		source: "rainbow",
 		write: func(ctx context.Context) (int, error) {
 			order++
@@ -137,6 +137,18 @@ var advisedCommand = regexp.MustCompile(`run: tailrace (\w+ (\w+)(?: --[\w-]+)*)
 // followAdvice runs each command that a message advises, word for word. A repair gives up changes, so
 // it may be advised only for a source that was restored. If a command fails, the next `wait` advises it again.
 func (s *soak) followAdvice(ctx context.Context, app *testkit.App, message string) {
+	// A copy refuses a new config that it cannot check, as during an outage.
+	if strings.Contains(message, "send each a SIGHUP") {
+		s.history.add("times that wait advised a SIGHUP", 1)
+		for i, name := range soakCopies {
+			if s.targets[name].TryLock() {
+				if s.copies[i].Process != nil && s.copies[i].Running() {
+					s.hangUp(s.copies[i])
+				}
+				s.targets[name].Unlock()
+			}
+		}
+	}
 	for _, advice := range advisedCommand.FindAllStringSubmatch(message, -1) {
 		command, source := advice[1], advice[2]
 		restored := s.history.struckThisRound(source, func(strike *soakStrike) bool { return strike.restoreDisk != nil })

@@ -139,7 +139,15 @@ func (w *soakWitness) compare(t *testing.T, table [][]string) (found soakProblem
 	return found
 }
 
+// withAudits calls do for each audit of a ledger.
+func (s *soak) withAudits(source string, do func(*ledgerAudit)) {
+	s.witnesses[source].with(do)
+	if source == soakPostedLedger {
+		s.receiver.with(do)
+	}
+}
+
 // allowLoss lets a ledger's stream miss changes in this round, provided that a resync follows them.
 func (s *soak) allowLoss(source string) {
-	s.witnesses[source].with(func(a *ledgerAudit) { a.mayResync, a.mayLose = true, true })
+	s.withAudits(source, func(a *ledgerAudit) { a.mayResync, a.mayLose = true, true })
 }

@@ -66,7 +66,6 @@ const soakAccountsTable = `CREATE TABLE accounts (id int PRIMARY KEY, balance bi
 	INSERT INTO accounts VALUES (0, 0), (1, 0), (2, 0), (3, 0), (4, 0), (5, 0), (6, 0), (7, 0), (8, 0), (9, 0)`
 
 // writeLedger changes a window of recent rows, between the two halves of a transfer.
-// It paces itself to spread the plan's changes over its faults.
 func (s *soak) writeLedger(l *ledger, writer int, dice *rand.Rand) time.Duration {
 	const window = 1500
 	newest := l.nextID.Load()
@@ -90,10 +89,8 @@ func (s *soak) writeLedger(l *ledger, writer int, dice *rand.Rand) time.Duration
 	book := func(amount int) string {
 		return fmt.Sprintf("UPDATE accounts SET balance = balance + %d WHERE id = %d", amount, 5*writer+dice.IntN(5))
 	}
-	if s.commit(s.t.Context(), l, book(-amount), statement, book(amount)) == nil && s.written.Load() < s.changes*(s.struck.Load()+4)/s.faults {
-		return 30 * time.Millisecond
-	}
-	return 300 * time.Millisecond
+	_ = s.commit(s.t.Context(), l, book(-amount), statement, book(amount))
+	return time.Duration(dice.IntN(500)) * time.Millisecond
 }
 
 // commit also counts the transaction in row 0, whose versions thereby give the order of all commits.
@@ -130,12 +127,16 @@ type soakSeller struct {
 }
 
 func (w *soakSeller) write(dice *rand.Rand) time.Duration {
+	_, _ = w.db.SQL.ExecContext(w.ctx, w.nextStatement(dice))
+	return 80 * time.Millisecond
+}
+
+func (w *soakSeller) nextStatement(dice *rand.Rand) (statement string) {
 	// Mostly a recent one, which may still be on its way through the stages.
 	pick := func(latest int64) int64 {
 		return latest - dice.Int64N(1+min(latest, []int64{10, 10, soakOrders}[dice.IntN(3)]))
 	}
 	order, person := pick(w.order), pick(w.person)
-	var statement string
 	switch roll := dice.IntN(20); {
 	case roll < 9:
 		statement = w.place([]string{"Sprzedana", "Sprzedana", "Sprzedana", "W trakcie"}[dice.IntN(4)])
@@ -156,8 +157,7 @@ func (w *soakSeller) write(dice *rand.Rand) time.Duration {
 	default:
 		statement = fmt.Sprintf("DELETE FROM orders WHERE id = %d", order)
 	}
-	_, _ = w.db.SQL.ExecContext(w.ctx, statement)
-	return 80 * time.Millisecond
+	return statement
 }
 
 func (w *soakSeller) place(status string) string {
