@@ -29,6 +29,10 @@ type Load struct {
 	queue     queue
 	pending   int // the records of the customers in queue
 	evaluated *index
+
+	// counts and people are estimated from all the records before the first round. Only the habits are counted later.
+	counts map[match.Term]int
+	people int
 }
 
 // Input is what a Load is to match.
@@ -43,7 +47,7 @@ type Input struct {
 // New reads the input. All its records start as pending.
 func New(in Input) *Load {
 	records, firstIdentical := pack(in)
-	return newLoad(records, in.Thresholds, State{Owners: firstIdentical})
+	return newLoad(records, firstIdentical, in.Thresholds, State{Owners: firstIdentical})
 }
 
 // Len is the number of records.

@@ -7,16 +7,13 @@ import (
 	"github.com/tailrace/tailrace/processors/identity/match"
 )
 
-// index holds the keys and counts the terms of the customers that have been evaluated.
+// index holds the keys of the customers that have been evaluated.
 //
 // The keys are a plain list, which each round reads from end to end. A map would need three times the memory.
 type index struct {
 	keys    []match.Key
 	holders []holder // in the order of keys
 	places  []int32  // by customer id: 1 + the customer's place in holders, or 0
-
-	counts    map[match.Term]int
-	customers int
 }
 
 // holder is a customer whose keys end at keysEnd. Its id is removed once the customer has changed.
@@ -25,28 +22,19 @@ type holder struct{ id, keysEnd int32 }
 const removed = -1
 
 func newIndex(records int) *index {
-	return &index{places: make([]int32, records), counts: map[match.Term]int{}}
+	return &index{places: make([]int32, records)}
 }
 
 func (x *index) has(id int64) bool { return x.places[id] != 0 }
 
-func (x *index) add(p match.Profile) {
-	x.keys = append(x.keys, p.Keys()...)
-	x.holders = append(x.holders, holder{int32(p.ID), length(x.keys)}) //nolint:gosec // an id is a record's number
-	x.places[p.ID] = length(x.holders)
-	x.count(p, +1)
+func (x *index) add(id int64, keys []match.Key) {
+	x.keys = append(x.keys, keys...)
+	x.holders = append(x.holders, holder{int32(id), length(x.keys)}) //nolint:gosec // an id is a record's number
+	x.places[id] = length(x.holders)
 }
 
-func (x *index) remove(p match.Profile) {
-	x.holders[x.places[p.ID]-1].id, x.places[p.ID] = removed, 0
-	x.count(p, -1)
-}
-
-func (x *index) count(p match.Profile, change int) {
-	x.customers += change
-	for _, term := range p.Terms() {
-		x.counts[term] += change
-	}
+func (x *index) remove(id int64) {
+	x.holders[x.places[id]-1].id, x.places[id] = removed, 0
 }
 
 // candidates finds the customers that share a key with any of the given: the first match.FanOut for each key.

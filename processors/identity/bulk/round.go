@@ -5,16 +5,19 @@ import (
 
 	"github.com/tailrace/tailrace/internal/lib/parallel"
 	"github.com/tailrace/tailrace/processors/identity/match"
+	"github.com/tailrace/tailrace/processors/identity/person"
 )
 
 // queue holds the ids of the pending customers, in buckets by birth date. So nearly all records of a person are
 // evaluated in the same round, and are unpacked, compared and merged only once.
-type queue [1 << 12][]int64
+type queue [buckets][]int64
+
+const buckets = 4093 // a prime, which spreads the dates evenly
+
+func bucketOf(birth person.Date) int { return int(birth) % buckets }
 
 func (l *Load) enqueue(id int64) {
-	// A prime scatters the dates, so that each round sees names of all generations, and the counts are fair from the start.
-	const prime = 7919
-	bucket := &l.queue[int(l.records.records[id].birth)*prime%len(l.queue)]
+	bucket := &l.queue[bucketOf(l.records.records[id].birth)]
 	*bucket = append(*bucket, id)
 	l.pending += l.size(id)
 }
@@ -45,7 +48,7 @@ func (l *Load) dequeue() (ids []int64) {
 // whose links give the reasons for each merge and split.
 func (l *Load) Round() match.Plan {
 	batch := match.Batch{
-		Evaluate: l.precomputed(l.dequeue()), Counts: l.evaluated.counts, Customers: l.evaluated.customers, Thresholds: l.thresholds,
+		Evaluate: l.precomputed(l.dequeue()), Counts: l.counts, Customers: l.people, Counted: true, Thresholds: l.thresholds,
 	}
 	batch.Candidates = l.precomputed(l.evaluated.candidates(batch.Evaluate))
 	plan := match.Decide(batch)
@@ -56,7 +59,7 @@ func (l *Load) Round() match.Plan {
 func (l *Load) precomputed(ids []int64) []match.Profile {
 	return parallel.Map(ids, func(id int64) match.Profile {
 		p := l.Customer(id)
-		p.Precompute()
+		p.PrecomputeKeys()
 		return p
 	})
 }
@@ -69,12 +72,13 @@ func (l *Load) apply(batch match.Batch, plan match.Plan) {
 			unchanged[profiles[i].ID] = &profiles[i]
 		}
 	}
-	joined := parallel.Map(plan.Merges, func(merge match.Merge) match.Profile {
-		parts := make([]match.Profile, 0, 8)
+	keys := parallel.Map(plan.Merges, func(merge match.Merge) []match.Key {
+		keys := make([]match.Key, 0, 256)
 		for _, id := range merge.Customers {
-			parts = append(parts, *unchanged[id])
+			keys = append(keys, unchanged[id].Keys()...)
 		}
-		return match.Joined(merge.Customers[0], merge.Records, parts)
+		slices.Sort(keys)
+		return slices.Clone(slices.Compact(keys))
 	})
 	for _, split := range plan.Splits {
 		delete(unchanged, split.Kept.ID)
@@ -84,7 +88,8 @@ func (l *Load) apply(batch match.Batch, plan match.Plan) {
 		numbers := make([]int32, 0, len(merge.Records))
 		for _, id := range merge.Customers {
 			if l.evaluated.has(id) {
-				l.evaluated.remove(*unchanged[id])
+				l.evaluated.remove(id)
+				l.countHabits(*unchanged[id], -1)
 			}
 			delete(unchanged, id)
 			numbers = l.appendMembers(numbers, id)
@@ -93,14 +98,20 @@ func (l *Load) apply(batch match.Batch, plan match.Plan) {
 		if id := l.group(numbers); merge.Again {
 			l.enqueue(id)
 		} else {
-			l.evaluated.add(joined[i])
+			l.markEvaluated(match.Profile{ID: id, Records: merge.Records}, keys[i])
 		}
 	}
 	for _, p := range batch.Evaluate {
 		if unchanged[p.ID] != nil {
-			l.evaluated.add(p)
+			l.markEvaluated(p, p.Keys())
 		}
 	}
+}
+
+// markEvaluated makes a customer a candidate for later rounds.
+func (l *Load) markEvaluated(p match.Profile, keys []match.Key) {
+	l.evaluated.add(p.ID, keys)
+	l.countHabits(p, +1)
 }
 
 func (l *Load) split(split match.Split) {

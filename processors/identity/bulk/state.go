@@ -23,15 +23,16 @@ func (l *Load) State() State {
 
 // Resume must get the same input as the Load that gave the state. It then ends with the same customers.
 func Resume(in Input, state State) *Load {
-	records, _ := pack(in)
-	return newLoad(records, in.Thresholds, state)
+	records, firstIdentical := pack(in)
+	return newLoad(records, firstIdentical, in.Thresholds, state)
 }
 
-func newLoad(records *packedRecords, thresholds match.Thresholds, state State) *Load {
+func newLoad(records *packedRecords, firstIdentical []int32, thresholds match.Thresholds, state State) *Load {
 	l := &Load{
 		thresholds: thresholds, records: records, numbers: numbersByPersonID(records), reviews: state.Reviews,
 		owners: state.Owners, next: make([]int32, len(state.Owners)), evaluated: newIndex(len(state.Owners)),
 	}
+	l.counts, l.people = estimateCounts(records, firstIdentical)
 	for number := length(l.owners) - 1; number >= 0; number-- {
 		if id := l.owners[number]; id != number {
 			l.next[number], l.next[id] = l.next[id], number
@@ -39,7 +40,7 @@ func newLoad(records *packedRecords, thresholds match.Thresholds, state State) *
 	}
 	for ids := range slices.Chunk(state.Evaluated, 4096) {
 		for _, p := range l.precomputed(ids) {
-			l.evaluated.add(p)
+			l.markEvaluated(p, p.Keys())
 		}
 	}
 	for _, id := range l.IDs() {

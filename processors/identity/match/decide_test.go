@@ -68,6 +68,8 @@ var cases = map[string][]string{
 	"day and month swapped":                {jan + home, "A Jan Kowalski M 1980-05-03" + home},
 	"wrong gender":                         {jan + home, "A Jan Kowalski K 1980-03-05" + home},
 	"two mistakes":                         {jan + home, "A Jan Kowlaski M 1980-03-06" + home},
+	"a mistake in each name":               {"A Przemysław Dudek M 1980-03-05 email=dom@example.com", "A Przemyslwa Dudke M 1980-03-05 email=dom@example.com"},
+	"a diminutive's second source, and a mistyped day": {"A Sławomir Lis M 1980-03-05 phone=601234987", "A Sławek Lis M 1980-03-06 phone=601234987"},
 	"several mistakes abroad": {
 		"A Frederick Thornbury M 1951-07-14 postal=LS61AB city=Leeds", "A Fredrick Thronbury M 1951-07-19 postal=LS61AB city=Leds",
 	},
@@ -88,6 +90,11 @@ var cases = map[string][]string{
 	"strangers born on one day":       {"A Anna Lis K 1990-05-17", "B Anna Wrona K 1990-05-17"},
 	"namesakes with lives of their own": {
 		jan + orders + home + ";" + ewa, "B Jan Kowalski M 1980-03-05" + orders + away + ";C Zofia Lis K 1979-02-02",
+		jan + orders + home + ";" + ewa, "B Jan Kowalski M 1980-03-05" + orders + away + ";C Zofia Lis K 1979-02-02",
+	},
+	"namesakes who each travelled alone once": {
+		jan + orders + home + ";" + ewa, "B Jan Kowalski M 1980-03-05" + orders + away + ";C Zofia Lis K 1979-02-02",
+		jan + orders + home + ";" + jan, "B Jan Kowalski M 1980-03-05" + orders + away + ";B Jan Kowalski M 1980-03-05",
 		jan + orders + home + ";" + ewa, "B Jan Kowalski M 1980-03-05" + orders + away + ";C Zofia Lis K 1979-02-02",
 	},
 	"a shared diminutive is no bridge": {
@@ -246,4 +253,16 @@ func TestAccuracy(t *testing.T) {
 	}
 	assert.Equal(t, []int64{4, 2, 2}, []int64{a.True, a.False(), a.Missed()})
 	assert.InDelta(t, 0.5, a.F1(), 1e-9)
+}
+
+func TestANewSurnameIsLikelierAfterYears(t *testing.T) {
+	surnameBits := func(years int, household string) float64 {
+		orders := parseOrders("A Anna Lis K 1990-05-17"+household, "A Anna Wrona K 1990-05-17"+household)
+		orders[1].OrderedAt = orders[0].OrderedAt.AddDate(years, 0, 0)
+		reasons := match.NewComparer(match.Batch{}).Compare(recordsOf(orders[0]), recordsOf(orders[1])).Reasons
+		return reasons[slices.IndexFunc(reasons, func(r match.Reason) bool { return r.Field == "surname" })].Bits
+	}
+	assert.Greater(t, surnameBits(4, home), surnameBits(1, home))
+	assert.Greater(t, surnameBits(1, home), surnameBits(0, home))
+	assert.InDelta(t, surnameBits(1, ""), surnameBits(4, ""), 0.1, "strangers")
 }

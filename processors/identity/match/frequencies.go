@@ -1,8 +1,10 @@
 package match
 
 import (
+	"cmp"
 	"slices"
 
+	"github.com/tailrace/tailrace/internal/lib/parallel"
 	"github.com/tailrace/tailrace/processors/identity/person"
 )
 
@@ -16,34 +18,56 @@ type termFrequencies struct {
 }
 
 func newTermFrequencies(b Batch) *termFrequencies {
-	profiles := slices.Concat(b.Evaluate, b.Candidates)
-	c := &termFrequencies{stored: b.Counts, ofBatch: make(map[Term]int, 2*len(profiles))}
-	// The batch still has duplicates, which would make their own names look common. So a term counts once for each birth date
-	// that it occurs with, and a birth date once for each first name.
-	counted := make(map[int64]struct{}, 4*len(profiles))
-	people := make(map[CoTraveller]struct{}, len(profiles))
-	for _, p := range profiles {
-		v := &p.latest().Person
-		people[coTravellerOf(v)] = struct{}{}
-		ownDate := birthTerm(v.Birth)
-		for _, term := range p.Terms() {
-			birth := v.Birth
-			if term == ownDate {
-				birth = person.Date(coTravellerOf(v))
-			}
-			before := len(counted)
-			if counted[combine(int64(term), birth)] = struct{}{}; len(counted) > before {
-				c.ofBatch[term]++
-			}
-		}
+	if b.Counted {
+		return &termFrequencies{stored: b.Counts, customers: float64(b.Customers)}
 	}
-	for term, count := range c.ofBatch {
+	counts, customers := EstimateCounts(slices.Concat(b.Evaluate, b.Candidates))
+	for term, count := range counts {
 		if stored := b.Counts[term]; stored > count {
-			c.ofBatch[term] = stored
+			counts[term] = stored
 		}
 	}
-	c.customers = float64(max(b.Customers, len(people)))
-	return c
+	return &termFrequencies{stored: b.Counts, ofBatch: counts, customers: float64(max(b.Customers, customers))}
+}
+
+// EstimateCounts gives Batch.Counts and Batch.Customers for profiles that still have duplicates, which would make their
+// own names look common. So a term counts once for each birth date that it occurs with, and a birth date once for each
+// first name. The results for profiles of different birth dates can be added up. Profile.Habits are left out.
+func EstimateCounts(profiles []Profile) (counts map[Term]int, customers int) {
+	type born struct {
+		birth   person.Date
+		self    CoTraveller
+		profile *Profile
+	}
+	list := make([]born, len(profiles))
+	parallel.For(len(list), func(i int) {
+		v := &profiles[i].latest().Person
+		list[i] = born{v.Birth, coTravellerOf(v), &profiles[i]}
+	})
+	slices.SortFunc(list, func(a, b born) int { return cmp.Or(cmp.Compare(a.birth, b.birth), cmp.Compare(a.self, b.self)) })
+
+	counts = make(map[Term]int, len(profiles))
+	var terms []Term // of one birth date
+	for i, b := range list {
+		terms = append(terms, b.profile.Terms()...)
+		lastOfDate := i+1 == len(list) || list[i+1].birth != b.birth
+		ownDate := birthTerm(b.birth)
+		if lastOfDate || list[i+1].self != b.self {
+			customers++
+			if ownDate != 0 {
+				counts[ownDate]++
+			}
+		}
+		if lastOfDate {
+			for _, term := range sortedSet(terms) {
+				if term != ownDate && term != returnedTerm && term != variedTerm {
+					counts[term]++
+				}
+			}
+			terms = terms[:0]
+		}
+	}
+	return counts, customers
 }
 
 // count is how many customers have a term. It is at least 1, since the term was found in a record.

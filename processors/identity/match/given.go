@@ -1,6 +1,7 @@
 package match
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -17,16 +18,20 @@ func (s scorer) firstNameShare(key string) float64 {
 	return share
 }
 
-func (s scorer) firstNames() field[string] {
+// firstNames says how to weigh the first names of people of one gender, or of any if that is empty.
+func (s scorer) firstNames(gender person.Gender) field[string] {
 	const unheardOf = 1e-7
-	return field[string]{compare: s.compareFirstNames, plausible: func(key string) float64 { return s.firstNameShare(key) + unheardOf }}
+	return field[string]{
+		compare:   func(a, b string) evidence { return s.compareFirstNames(a, b, gender) },
+		plausible: func(key string) float64 { return s.firstNameShare(key) + unheardOf },
+	}
 }
 
 func (s scorer) firstNameFrequency(key string) float64 {
 	return max(s.firstNameShare(key), s.share(firstNameTerm(key)), 5e-5)
 }
 
-func (s scorer) compareFirstNames(a, b string) evidence {
+func (s scorer) compareFirstNames(a, b string, gender person.Gender) evidence {
 	if a == b {
 		return evidence{1 / s.firstNameFrequency(a), same}
 	}
@@ -36,6 +41,9 @@ func (s scorer) compareFirstNames(a, b string) evidence {
 		return stronger(best, s.weighTypo(otherForm, shareA, shareB))
 	}
 	if k, ok := typoBetween(a, b); ok {
+		if k == oneError && contradicts(a, gender) != contradicts(b, gender) {
+			return stronger(best, s.weighTypo(k, max(shareA, shareB), 0)) // a man named Ada is a mistyped Adam
+		}
 		e := s.weighTypo(k, shareA, shareB)
 		if k != misheard && person.IsGivenName(a) && person.IsGivenName(b) || !person.IsAlphabetic(a) || !person.IsAlphabetic(b) {
 			e = evidence{min(e.ratio, s.rate(k.rate)/2), similarNames} // twins often have such names
@@ -48,10 +56,20 @@ func (s scorer) compareFirstNames(a, b string) evidence {
 	return best
 }
 
+// contradicts reports whether a name is on the lists only for the other gender.
+func contradicts(name string, gender person.Gender) bool {
+	ofName := person.GenderOfName(name)
+	return gender != "" && ofName != "" && ofName != gender
+}
+
 // firstNameEvidence weighs the first given names. One group may use the second given name of the other: Maria for Anna
 // Maria.
 func (s scorer) firstNameEvidence(a, b *groupValues) evidence {
-	best := s.firstNames().weigh(a.first, b.first)
+	var gender person.Gender
+	if len(a.genders) == 1 && slices.Equal(a.genders, b.genders) {
+		gender = a.genders[0]
+	}
+	best := s.firstNames(gender).weigh(a.first, b.first)
 	for _, pair := range [...][2]*groupValues{{a, b}, {b, a}} {
 		name := pair[0].first[0].value
 		if slices.ContainsFunc(pair[1].middle, func(v variant[string]) bool { return v.value == name }) {
@@ -93,20 +111,22 @@ func mayBeBrotherAndSister(a, b *groupValues, first evidence) bool {
 // isOneFirstName reports whether two groups of different genders have the same
 // first name, or a name and a diminutive that only one gender uses: Katarzyna and Kasia.
 func isOneFirstName(a, b *groupValues, first evidence) bool {
-	nameA, nameB := a.first[0].value, b.first[0].value
-	return first.finding == same || person.IsDiminutiveOf(nameA, nameB, b.genders[0]) || person.IsDiminutiveOf(nameB, nameA, a.genders[0])
+	return first.finding == same || usesDiminutiveOf(a, b) || usesDiminutiveOf(b, a)
 }
 
-// differInGenderEnding reports whether a man's name is the start of a woman's (Amir, Amira),
-// or that with a short ending that begins with a vowel (Robert-o, Jul-ius, Franc-is).
+// usesDiminutiveOf reports whether a's usual first name is a diminutive of one of b's. It goes by the gender
+// of that name, if only one gender bears it, since the gender that was entered with it may be the wrong one.
+func usesDiminutiveOf(a, b *groupValues) bool {
+	return slices.ContainsFunc(b.first.compared(), func(formal variant[string]) bool {
+		return person.IsDiminutiveOf(a.first[0].value, formal.value, cmp.Or(person.GenderOfName(formal.value), b.genders[0]))
+	})
+}
+
+// differInGenderEnding reports whether two names differ only in endings
+// that can mark a gender: Amir and Amir-a, Robert-o and Robert-a, Franc-is and Franc-es.
 func differInGenderEnding(man, woman string) bool {
-	const longestEnding = 3
-	stem := 0
-	for stem < min(len(man), len(woman)) && man[stem] == woman[stem] {
-		stem++
-	}
-	ending := man[stem:]
-	return ending == "" || len(ending) <= longestEnding && strings.ContainsAny(ending[:1], "aeiouy")
+	stem := func(name string) string { return strings.TrimRight(strings.TrimSuffix(name, "s"), "aeiouy") }
+	return stem(man) == stem(woman) || man == strings.TrimRight(woman, "aeiouy")
 }
 
 // furtherNameEvidence weighs the given names after the first. It says nothing unless both groups have some.

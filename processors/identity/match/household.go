@@ -1,6 +1,7 @@
 package match
 
 import (
+	"math"
 	"slices"
 
 	"github.com/hbollon/go-edlib"
@@ -73,8 +74,8 @@ func weighUnshared(a, b *groupValues, place evidence) householdEvidence {
 			}
 		}
 	}
-	if differing && (a.mostCoTravellers > 0 || b.mostCoTravellers > 0) { // each further order was a chance to share something
-		ratio /= float64(min(len(a.orders), len(b.orders), maxSupport))
+	if differing && (a.mostCoTravellers > 0 || b.mostCoTravellers > 0) { // each further order was an even chance to share something
+		ratio /= math.Exp2(float64(min(len(a.orders), len(b.orders), maxSupport) - 1))
 	}
 	if atOnce {
 		ratio *= 0.2
@@ -95,6 +96,8 @@ var (
 	postalTypo = rate{0.02, 0.15}
 )
 
+const otherPostalCodes = "different postal codes"
+
 // place weighs an address that is not the same in every detail.
 func (s scorer) place(a, b *groupValues) evidence {
 	postal := field[string]{compare: s.comparePostalCodes, changes: true}.weigh(a.postal, b.postal)
@@ -114,7 +117,7 @@ func (s scorer) place(a, b *groupValues) evidence {
 	switch alike := sameStreet(a, b); {
 	case alike && a.houses.intersects(b.houses):
 		street = evidence{1000, "same street and house"}
-	case alike && area.ratio > 1: // every town has its Polna and its High Street
+	case alike && area.ratio > 1 && postal.finding != otherPostalCodes: // every town has its Polna, and a city's streets are long
 		street = evidence{10, "same street"}
 	case len(a.street) > 0 && len(b.street) > 0 && area.ratio > 1:
 		return evidence{area.ratio * s.rate(moved), area.finding + ", but another street"}
@@ -137,7 +140,7 @@ func (s scorer) comparePostalCodes(a, b string) evidence {
 		share := max(s.share(postalTerm(a)), s.share(postalTerm(b)))
 		return evidence{s.rate(moved) + s.rate(postalTypo)/min(neighbours*share, 0.005), "postal codes one typing error apart"}
 	}
-	return evidence{s.rate(moved), "different postal codes"}
+	return evidence{s.rate(moved), otherPostalCodes}
 }
 
 func (s scorer) compareCities(a, b string) evidence {

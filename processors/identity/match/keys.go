@@ -17,7 +17,7 @@ type Key int64
 // FanOut is the most customers that the store has to load for one key. It may choose any.
 const FanOut = 32
 
-// Keys gives the profile's keys, sorted and distinct: about seven for most customers.
+// Keys gives the profile's keys, sorted and distinct: about nine for most customers.
 func (p Profile) Keys() []Key {
 	if p.keys != nil {
 		return p.keys
@@ -26,7 +26,7 @@ func (p Profile) Keys() []Key {
 }
 
 func keysOf(records []*Record) []Key {
-	keys := make([]Key, 0, 8)
+	keys := make([]Key, 0, 10)
 	var previous *person.Person
 	for _, r := range records {
 		v := &r.Person
@@ -47,26 +47,30 @@ func keysOf(records []*Record) []Key {
 
 // appendNameKeys adds keys that each leave out one of first name, surname, birth year and birthday, so that a duplicate
 // with one of them wrong is still found. Swapping the two names, or day and month, gives the same keys.
+// One more has the birth date and both initials, for a duplicate with a typing error in each name.
 func appendNameKeys(keys []Key, v *person.Person) []Key {
-	first := person.Sound(person.Root(v.Keys.First))
 	birthday := min(v.Birth.Month(), v.Birth.Day())*100 + max(v.Birth.Month(), v.Birth.Day())
 	birth := v.Birth.Year()*10000 + birthday
-	keys = append(keys, Key(hash('b', birth, first)))
-	for _, part := range surnameParts(v.Keys.Last) {
-		if part == "" {
-			continue
+	for root := range person.Roots(v.Keys.First, v.Gender) {
+		first := person.Sound(root)
+		keys = append(keys, Key(hash('b', birth, first)))
+		for _, part := range surnameParts(v.Keys.Last) {
+			if part == "" {
+				continue
+			}
+			last := person.Sound(person.Root(part))
+			low, high := min(first, last), max(first, last)
+			keys = append(keys,
+				Key(hash('b', birth, last)),
+				Key(hash('y', v.Birth.Year(), low, high)),
+				Key(hash('d', birthday, low, high)))
 		}
-		last := person.Sound(person.Root(part))
-		low, high := min(first, last), max(first, last)
-		keys = append(keys,
-			Key(hash('b', birth, last)),
-			Key(hash('y', v.Birth.Year(), low, high)),
-			Key(hash('d', birthday, low, high)))
 	}
-	return keys
+	first, last := v.Keys.First[:1], v.Keys.Last[:1]
+	return append(keys, Key(hash('i', birth, min(first, last), max(first, last), string(v.Gender))))
 }
 
-// appendHouseholdKeys adds keys of the address and of a co-traveller, which find a duplicate that has two mistakes at
+// appendHouseholdKeys adds keys of the address and of co-travellers, which find a duplicate that has two mistakes at
 // once. They include the initial and the gender, so that they do not find the whole family.
 func appendHouseholdKeys(keys []Key, r *Record) []Key {
 	v := &r.Person
@@ -74,8 +78,11 @@ func appendHouseholdKeys(keys []Key, r *Record) []Key {
 	if v.Keys.House != "" && v.Keys.Street != "" {
 		keys = append(keys, Key(hash('a', 0, v.Keys.Street, v.Keys.House, v.PostalCode, initial, string(v.Gender))))
 	}
-	if len(r.CoTravellers) > 0 && len(r.CoTravellers) < MaxCoTravellers {
-		keys = append(keys, Key(hash('t', int(r.CoTravellers[0]&^participantBit), initial, string(v.Gender))))
+	if len(r.CoTravellers) < MaxCoTravellers {
+		// Two are taken, since one may have stayed at home, or be this very person spelt another way.
+		for _, other := range r.CoTravellers[:min(len(r.CoTravellers), 2)] {
+			keys = append(keys, Key(hash('t', int(other&^participantBit), initial, string(v.Gender))))
+		}
 	}
 	return keys
 }

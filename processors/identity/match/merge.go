@@ -75,7 +75,8 @@ func (m *matcher) personIDs(g *group, limit int) []string {
 // may split it in a better place, and so move a record from the wrong namesake to the right one. That is so if the
 // merge lowers the number of units or of parts. These cannot fall for ever, so the work comes to an end.
 func (m *matcher) mergeWithCare(a, b *group, v *comparison) bool {
-	if isTooLargeToCheck(len(a.records)+len(b.records), a.abridged || b.abridged) {
+	const mostRecords = 500 // checking each merge of a larger customer would take quadratic time
+	if len(a.records)+len(b.records) > mostRecords || a.abridged || b.abridged {
 		return m.merge(a, b, v)
 	}
 	units, parts := m.countUnitsAndParts(a.records, b.records)
@@ -93,15 +94,12 @@ func (m *matcher) mergeWithCare(a, b *group, v *comparison) bool {
 
 // lasts reports whether a merged customer would stay whole at its next refresh.
 func (m *matcher) lasts(g *group) bool {
-	if isTooLargeToCheck(len(g.records), g.abridged) {
-		return true
+	if g.abridged {
+		return true // the store decides again, with all the records
 	}
 	_, parts := m.countUnitsAndParts(g.records)
 	return parts == 1
 }
-
-// isTooLargeToCheck spares large customers the check, which would take quadratic time over all their merges.
-func isTooLargeToCheck(records int, abridged bool) bool { return records > largeCustomer || abridged }
 
 // countUnitsAndParts counts the units in some records, and the parts into which a refresh would split them.
 func (m *matcher) countUnitsAndParts(records ...[]entry) (units, parts int) {

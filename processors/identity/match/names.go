@@ -55,10 +55,17 @@ func (s scorer) compareSurnames(a, b string) evidence {
 	return stronger(best, s.compareWords(a, b, surnameTerm))
 }
 
-// marriageChance is the chance that a surname changed between the two groups' orders.
-func marriageChance(a, b *groupValues) float64 {
+// marriageChance is the chance that a surname changed between the two groups' orders. It grows with the time between
+// them, but beyond a year only within one household: time alone should not join strangers of one first name and birth date.
+func marriageChance(a, b *groupValues, oneHousehold bool) float64 {
+	// Some use the old and the new name side by side, so orders that alternate still count as this far apart.
+	const fewestYears, mostYears, secondsPerYear = 0.5, 5, 365.25 * 24 * 3600
 	if !a.genders.has(person.Female) || !b.genders.has(person.Female) {
 		return 0
+	}
+	years := min(fewestYears+float64(a.period.gap(b.period))/secondsPerYear, mostYears)
+	if !oneHousehold {
+		years = min(years, 1)
 	}
 	latest := max(a.newest.OrderedAt.Year(), b.newest.OrderedAt.Year())
 	switch age := latest - a.birth[0].value.Year(); {
@@ -66,16 +73,18 @@ func marriageChance(a, b *groupValues) float64 {
 		return 0.02
 	case age < 18:
 		return 0.002
+	case age < 40:
+		return 0.025 * years
 	case age < 50:
-		return 0.03
+		return 0.012 * years
 	}
-	return 0.008
+	return 0.005 * years
 }
 
 // nameEvidence weighs the first names and the surnames. If neither agree, it tries each group's first name against the
 // other's surname.
-func (s scorer) nameEvidence(a, b *groupValues) (first, last evidence) {
-	first, last = s.firstNameEvidence(a, b), s.surnames(marriageChance(a, b)).weigh(a.last, b.last)
+func (s scorer) nameEvidence(a, b *groupValues, oneHousehold bool) (first, last evidence) {
+	first, last = s.firstNameEvidence(a, b), s.surnames(marriageChance(a, b, oneHousehold)).weigh(a.last, b.last)
 	if first.ratio > 1 || last.ratio > 1 {
 		return first, last
 	}

@@ -30,6 +30,7 @@ func TestTwinsWithSimilarNamesStayApart(t *testing.T) {
 	for _, twins := range []string{
 		"Roberto/M, Roberta/F", "Francesco/M, Francesca/F", "Francis/M, Frances/F", "René/M, Renée/F", "Louis/M, Louise/F", "Amir/M, Amira/F",
 		"Claudio/M, Claudia/F", "Paolo/M, Paola/F", "Antonio/M, Antonia/F", "Julio/M, Julia/F", "Emilio/M, Emilia/F", "Mario/M, Maria/F", "Martin/M, Martine/F",
+		"Simone/M, Simona/F", "Andrea/M, Andreea/F", "Nicola/M, Nicole/F", "Samir/M, Samirah/F", "Marius/M, Maria/F", "Radek/M, Radka/F",
 		"Alex/M, Alexandra/F", "Gabriel/M, Gabrielle/F", "Валентин/M, Валентина/F", "José María/M, María José/F", "Roberto/M, Roberto/M, Roberta/F, Roberta/F",
 
 		"Jean-Pierre/M, Jean-Luc/M", "Jean Marc/M, Jean Marie/M", "Thi Lan/F, Thi Huong/F", "Thi Lan/F, Thi Lam/F", "Thi Ngoc Anh/F, Thi Ngoc Han/F",
@@ -45,6 +46,7 @@ func TestTwinsWithSimilarNamesStayApart(t *testing.T) {
 func TestSpellingsOfOneNameAreMerged(t *testing.T) {
 	for _, spellings := range []string{
 		"Ｙｕｋｉ/F, Yuki/F", "ｹﾞﾝ/M, ゲン/M, げん/M", "Roberto/M, Robetro/M", "Roberto/M, Roberto/F", "Kasia/M, Katarzyna/F", "Ola/M, Olga/F", "Katazryna/M, Katarzyna/F", "Νικόλαος/M, ΝΙΚΟΛΑΣ/M",
+		"Maria/M, Marysia/F", "Martuna/M, Martyna/F", "Moniak/M, Monika/F", "Adam/M, Ada/M", "Wiesława/F, Wiesław/F",
 		"Jean-Pierre/M, Jean Pierre/M, Jeanpierre/M", "Jean-Pierre/M, Jean/M", "Jean-Pierre/M, Jean P./M", "Jean-Pierre/M, Jean-Peirre/M",
 		"Anna Maria/F, Anna Mraia/F", "Jean Luc/M, JeanL uc/M", "Anna Maria/F, Anna Marysia/F", "Anna Maria/F, Anna Maria Zofia/F",
 	} {

@@ -7,8 +7,10 @@ type Batch struct {
 	// Counts says how many customers have each of Terms; a term left out counts
 	// as unseen. Customers says how many were counted in all. Both may lag or be approximate.
 	// They are best, and cheapest, when a customer is counted only once it has been evaluated.
-	Counts     map[Term]int
-	Customers  int
+	Counts    map[Term]int
+	Customers int
+	// Counted says that Counts and Customers already cover all the profiles above, so Decide need not count them.
+	Counted    bool
 	Rulings    []Ruling // all that name a person of the profiles above
 	Thresholds Thresholds
 }

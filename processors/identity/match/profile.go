@@ -65,17 +65,8 @@ type Profile struct {
 // Precompute makes the profile remember its Keys and Terms. Neither they nor Records may be changed afterwards.
 func (p *Profile) Precompute() { p.keys, p.terms = p.Keys(), p.Terms() }
 
-// Joined returns the precomputed profile that a merge makes of some parts. That is faster than Precompute if the parts are precomputed.
-func Joined(id int64, records []Record, parts []Profile) Profile {
-	p := Profile{ID: id, Records: records}
-	keys, terms := make([]Key, 0, 128), make([]Term, 0, 128)
-	for _, part := range parts {
-		keys, terms = append(keys, part.Keys()...), append(terms, part.Terms()...)
-	}
-	terms = slices.DeleteFunc(terms, func(t Term) bool { return t == returnedTerm || t == variedTerm })
-	p.keys, p.terms = slices.Clone(sortedSet(keys)), slices.Clone(p.withVariation(terms))
-	return p
-}
+// PrecomputeKeys is Precompute for a profile whose Terms are not needed, as in a batch that is Counted.
+func (p *Profile) PrecomputeKeys() { p.keys = p.Keys() }
 
 // CoTraveller stands for another person on the same order. It is a hash of their first name and birth date, whose lowest
 // bit says whether they were a participant. A customer id would not do: it changes with a merge, so each merge would

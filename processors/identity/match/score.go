@@ -47,7 +47,7 @@ func (s scorer) compare(a, b *groupValues, rulings *rulings) comparison {
 		household: s.household(a, b),
 		prior:     1 / s.population(),
 	}
-	v.first, v.last = s.nameEvidence(a, b)
+	v.first, v.last = s.nameEvidence(a, b, v.household.ratio > s.population()/100)
 	v.first, v.middle = s.givenNameEvidence(a, b, v.first)
 	v.gender = s.genderEvidence(a, b, v.first)
 	if len(a.loyaltyIDs) > 0 && len(b.loyaltyIDs) > 0 && !a.loyaltyIDs.intersects(b.loyaltyIDs) {

@@ -99,19 +99,18 @@ func (p Profile) Terms() []Term {
 			terms = append(terms, term)
 		}
 	}
-	return p.withVariation(terms)
+	return slices.DeleteFunc(sortedSet(append(terms, p.Habits()...)), func(t Term) bool { return t == 0 })
 }
 
-// withVariation completes the profile's terms with the two that describe the source, and sorts them.
-func (p Profile) withVariation(terms []Term) []Term {
-	returned, varied := p.variation()
-	if returned {
-		terms = append(terms, returnedTerm)
+// Habits gives those of Terms that describe how carefully the source is typed, rather than a value.
+func (p Profile) Habits() []Term {
+	switch returned, varied := p.variation(); {
+	case varied:
+		return []Term{returnedTerm, variedTerm}
+	case returned:
+		return []Term{returnedTerm}
 	}
-	if varied {
-		terms = append(terms, variedTerm)
-	}
-	return slices.DeleteFunc(sortedSet(terms), func(t Term) bool { return t == 0 })
+	return nil
 }
 
 // variation reports whether the customer has several orders, and whether the name, birth date or gender differs between

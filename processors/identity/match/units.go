@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// largeCustomer is the number of records or units past which a customer is examined more
+// largeCustomer is the number of units past which a customer is examined more
 // coarsely, so that the work stays in proportion to its size.
 const largeCustomer = 64
 
@@ -28,9 +28,13 @@ func tiedGroups(records []entry, signatures []int64, byTies bool) []*group {
 	sets := newDisjointSets(len(records))
 	holders := make(map[int64]int, 2*len(records))
 	ties := make([]int64, 1, 16)
+	var onlyPlace bool // all of the customer's records on the current order have nothing else
 	for i, r := range records {
+		if i == 0 || r.order != records[i-1].order {
+			onlyPlace = hasOnlyPlaceOnOrder(records[i:])
+		}
 		if byTies {
-			ties = appendTies(ties[:0], r)
+			ties = appendTies(ties[:0], r, onlyPlace)
 		}
 		for _, tie := range ties {
 			if holder, held := holders[tie+signatures[i]]; held {
@@ -68,8 +72,9 @@ func (m *matcher) signatures(records []entry) []int64 {
 }
 
 // appendTies adds a hash of each thing that can link a record to another: its order, its co-travellers, and contacts
-// that few customers have.
-func appendTies(ties []int64, r entry) []int64 {
+// that few customers have. The place, even a missing one, is a tie only if the order has nothing better. Otherwise two namesakes
+// who each travelled alone would be tied by their bare rows as participants, whatever their rows as orderers say.
+func appendTies(ties []int64, r entry, onlyPlace bool) []int64 {
 	ties = append(ties, r.order)
 	for _, other := range r.CoTravellers {
 		ties = append(ties, int64(other&^participantBit))
@@ -79,8 +84,21 @@ func appendTies(ties []int64, r entry) []int64 {
 			ties = append(ties, int64(c.term))
 		}
 	}
-	if r.hasOnlyPlace() {
+	if onlyPlace {
 		ties = append(ties, hash('b', 0, r.Person.PostalCode, r.Person.Keys.City))
 	}
 	return ties
+}
+
+// hasOnlyPlaceOnOrder reports whether the first record, and those after it on the same order, have no e-mail, phone or co-traveller.
+func hasOnlyPlaceOnOrder(records []entry) bool {
+	for _, r := range records {
+		if r.order != records[0].order {
+			break
+		}
+		if !r.hasOnlyPlace() {
+			return false
+		}
+	}
+	return true
 }

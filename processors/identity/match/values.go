@@ -11,6 +11,7 @@ import (
 // however many records they have.
 type groupValues struct {
 	newest *Record
+	period period // of all the orders
 
 	first, middle, last  variants[string]
 	birth                variants[person.Date]
@@ -72,6 +73,7 @@ func (m *matcher) addRecord(d *groupValues, r entry) {
 	}
 	d.addPerson(&r.Person, r.order)
 	d.ownHashes.add(r.self)
+	d.period.include(r.OrderedAt.Unix())
 	for _, c := range r.contacts {
 		d.contacts[c.kind].add(c.term)
 		if r.Role != Participant && c.private {
@@ -121,6 +123,9 @@ func (p *period) include(t int64) {
 }
 
 func (p period) overlaps(q period) bool { return p.from < q.to && q.from < p.to }
+
+// gap is the time between two periods, or 0 if they overlap.
+func (p period) gap(q period) int64 { return max(p.from-q.to, q.from-p.to, 0) }
 
 // set is a sorted slice that never holds the zero value.
 type set[T cmp.Ordered] []T

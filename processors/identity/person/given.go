@@ -3,6 +3,7 @@ package person
 import (
 	"cmp"
 	_ "embed"
+	"iter"
 	"slices"
 	"strings"
 	"sync"
@@ -22,6 +23,7 @@ var (
 // dictionary holds the lists of given names. Its maps go by key, such as "malgorzata".
 type dictionary struct {
 	known    map[string]bool
+	genders  map[string]Gender       // empty for a name of both
 	standFor map[string][]string     // from a name to the formal names that it may stand for: ola to aleksandra and olga
 	forms    map[string][]string     // the reverse of standFor
 	formal   map[genderedName]string // the name to show for a diminutive; empty if several are possible
@@ -34,14 +36,26 @@ type genderedName struct {
 }
 
 var given = sync.OnceValue(func() *dictionary {
-	d := &dictionary{known: map[string]bool{}, standFor: map[string][]string{}, forms: map[string][]string{}, formal: map[genderedName]string{}}
+	d := &dictionary{
+		known: map[string]bool{}, genders: map[string]Gender{},
+		standFor: map[string][]string{}, forms: map[string][]string{}, formal: map[genderedName]string{},
+	}
 	d.add(givenFemale, Female)
 	d.add(givenMale, Male)
-	for _, name := range append(names.FirstFemale.Read(), names.FirstMale.Read()...) {
-		d.known[Fold(name.Text)] = true
+	for gender, list := range map[Gender]names.List{Female: names.FirstFemale, Male: names.FirstMale} {
+		for _, name := range list.Read() {
+			d.addName(Fold(name.Text), gender)
+		}
 	}
 	return d
 })
+
+func (d *dictionary) addName(key string, gender Gender) {
+	if d.known[key] && d.genders[key] != gender {
+		gender = ""
+	}
+	d.known[key], d.genders[key] = true, gender
+}
 
 func (d *dictionary) add(table string, gender Gender) {
 	for line := range strings.Lines(table) {
@@ -49,10 +63,10 @@ func (d *dictionary) add(table string, gender Gender) {
 			continue
 		}
 		formal, forms, _ := strings.Cut(line, ":")
-		d.known[Fold(formal)] = true
+		d.addName(Fold(formal), gender)
 		diminutives, others, _ := strings.Cut(Fold(forms), "|")
 		for key := range strings.FieldsSeq(diminutives + others) {
-			d.known[key] = true
+			d.addName(key, gender)
 			d.standFor[key] = append(d.standFor[key], Fold(formal))
 			d.forms[Fold(formal)] = append(d.forms[Fold(formal)], key)
 		}
@@ -96,6 +110,23 @@ func Root(key string) string {
 	}
 	return key
 }
+
+// Roots yields a key's Root and, for a diminutive with several sources, theirs too: aleksandra and olga for ola.
+func Roots(key string, gender Gender) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		if !yield(Root(key)) || !IsDiminutive(key, gender) {
+			return
+		}
+		for _, formal := range given().standFor[key][1:] {
+			if !yield(Root(formal)) {
+				return
+			}
+		}
+	}
+}
+
+// GenderOfName returns the gender of those who bear a given name. It is empty if both genders do, or the name is on no list.
+func GenderOfName(key string) Gender { return given().genders[key] }
 
 // Forms lists the other names that the lists treat as forms of a key:
 // aleksandra and olga for ola, and ola, sandra and others for aleksandra.
