@@ -63,6 +63,9 @@ func (f field[T]) weigh(a, b variants[T]) evidence {
 	if len(a) == 0 || len(b) == 0 {
 		return noEvidence
 	}
+	if len(a) == 1 && len(b) == 1 && a[0].value == b[0].value { // by far the commonest case
+		return f.compare(a[0].value, b[0].value)
+	}
 	a, b = a.compared(), b.compared()
 	trustA, trustB := f.trust(a), f.trust(b)
 	var total float64
@@ -91,13 +94,13 @@ func isMistake(finding string) bool {
 // trust gives, for each of a group's values, the chance that it is the true one. Each order that has it makes it eight
 // times likelier.
 func (f field[T]) trust(t variants[T]) (trust [maxCompared]float64) {
-	const perOrder, ofFormerValue = 8, 0.25
+	const bitsPerOrder, ofFormerValue = 3, 0.25
 	if len(t) == 1 {
 		return [maxCompared]float64{1}
 	}
 	var total float64
 	for i, v := range t {
-		trust[i] = math.Pow(perOrder, float64(v.support))
+		trust[i] = float64(int(1) << (bitsPerOrder * v.support))
 		if f.plausible != nil {
 			trust[i] *= f.plausible(v.value)
 		}

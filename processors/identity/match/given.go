@@ -2,6 +2,7 @@ package match
 
 import (
 	"cmp"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -125,9 +126,11 @@ func usesDiminutiveOf(a, b *groupValues) bool {
 // differInGenderEnding reports whether two names differ only in endings
 // that can mark a gender: Amir and Amir-a, Robert-o and Robert-a, Franc-is and Franc-es.
 func differInGenderEnding(man, woman string) bool {
-	stem := func(name string) string { return strings.TrimRight(strings.TrimSuffix(name, "s"), "aeiouy") }
-	return stem(man) == stem(woman) || man == strings.TrimRight(woman, "aeiouy")
+	stem := func(name string) string { return genderEnding.ReplaceAllString(name, "") }
+	return stem(man) == stem(woman) || strings.HasPrefix(woman, man)
 }
+
+var genderEnding = regexp.MustCompile(`[aeiouy]+s?$`)
 
 // furtherNameEvidence weighs the given names after the first. It says nothing unless both groups have some.
 func (s scorer) furtherNameEvidence(a, b *groupValues) evidence {

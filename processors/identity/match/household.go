@@ -153,7 +153,7 @@ func (s scorer) compareCities(a, b string) evidence {
 func sameStreet(a, b *groupValues) bool {
 	return slices.ContainsFunc(a.street.compared(), func(x variant[string]) bool {
 		return slices.ContainsFunc(b.street.compared(), func(y variant[string]) bool {
-			return x.value == y.value || edlib.OSADamerauLevenshteinDistance(x.value, y.value) <= len(x.value+y.value)/8
+			return x.value == y.value || edlib.OSADamerauLevenshteinDistance(x.value, y.value) <= (len(x.value)+len(y.value))/8
 		})
 	})
 }

@@ -55,17 +55,16 @@ func (s scorer) compareSurnames(a, b string) evidence {
 	return stronger(best, s.compareWords(a, b, surnameTerm))
 }
 
-// marriageChance is the chance that a surname changed between the two groups' orders. It grows with the time between
-// them, but beyond a year only within one household: time alone should not join strangers of one first name and birth date.
+// marriageChance is the chance that a surname changed between the two groups' orders. Within one household it grows with
+// the years between them. Elsewhere it does not: time alone should not join strangers of one first name and birth date.
 func marriageChance(a, b *groupValues, oneHousehold bool) float64 {
-	// Some use the old and the new name side by side, so orders that alternate still count as this far apart.
-	const fewestYears, mostYears, secondsPerYear = 0.5, 5, 365.25 * 24 * 3600
+	const mostYears, secondsPerYear = 4, 365.25 * 24 * 3600
 	if !a.genders.has(person.Female) || !b.genders.has(person.Female) {
 		return 0
 	}
-	years := min(fewestYears+float64(a.period.gap(b.period))/secondsPerYear, mostYears)
-	if !oneHousehold {
-		years = min(years, 1)
+	years := 1.0
+	if oneHousehold {
+		years = min(years+float64(a.period.gap(b.period))/secondsPerYear, mostYears)
 	}
 	latest := max(a.newest.OrderedAt.Year(), b.newest.OrderedAt.Year())
 	switch age := latest - a.birth[0].value.Year(); {
@@ -73,12 +72,10 @@ func marriageChance(a, b *groupValues, oneHousehold bool) float64 {
 		return 0.02
 	case age < 18:
 		return 0.002
-	case age < 40:
-		return 0.025 * years
 	case age < 50:
-		return 0.012 * years
+		return 0.03 * years
 	}
-	return 0.005 * years
+	return 0.008 * years
 }
 
 // nameEvidence weighs the first names and the surnames. If neither agree, it tries each group's first name against the

@@ -46,7 +46,7 @@ func TestTwinsWithSimilarNamesStayApart(t *testing.T) {
 func TestSpellingsOfOneNameAreMerged(t *testing.T) {
 	for _, spellings := range []string{
 		"Ｙｕｋｉ/F, Yuki/F", "ｹﾞﾝ/M, ゲン/M, げん/M", "Roberto/M, Robetro/M", "Roberto/M, Roberto/F", "Kasia/M, Katarzyna/F", "Ola/M, Olga/F", "Katazryna/M, Katarzyna/F", "Νικόλαος/M, ΝΙΚΟΛΑΣ/M",
-		"Maria/M, Marysia/F", "Martuna/M, Martyna/F", "Moniak/M, Monika/F", "Adam/M, Ada/M", "Wiesława/F, Wiesław/F",
+		"Maria/M, Marysia/F", "Martuna/M, Martyna/F", "Ewelins/M, Ewelina/F", "Moniak/M, Monika/F", "Adam/M, Ada/M", "Wiesława/F, Wiesław/F",
 		"Jean-Pierre/M, Jean Pierre/M, Jeanpierre/M", "Jean-Pierre/M, Jean/M", "Jean-Pierre/M, Jean P./M", "Jean-Pierre/M, Jean-Peirre/M",
 		"Anna Maria/F, Anna Mraia/F", "Jean Luc/M, JeanL uc/M", "Anna Maria/F, Anna Marysia/F", "Anna Maria/F, Anna Maria Zofia/F",
 	} {

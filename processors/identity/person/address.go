@@ -6,11 +6,11 @@ import (
 
 // postalCode writes five digits the Polish way, 00-950.
 func postalCode(text string) string {
-	code := strings.ToUpper(keepOnly(text, isAlphanumeric))
-	switch {
-	case isPlaceholder(words(text)):
+	if isPlaceholder(words(text)) {
 		return ""
-	case len(code) == 5 && strings.Trim(code, "0123456789") == "":
+	}
+	code := strings.ToUpper(keepOnly(text, isAlphanumeric))
+	if len(code) == 5 && strings.Trim(code, "0123456789") == "" {
 		return code[:2] + "-" + code[2:]
 	}
 	return code

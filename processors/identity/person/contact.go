@@ -34,6 +34,9 @@ func contacts(joined string, normalize func(string) string) (first, more string)
 
 // email gives an address in lower case, or "" for a placeholder or for text that is no address.
 func email(text string) string {
+	if text == "" {
+		return ""
+	}
 	text = strings.TrimPrefix(strings.ToLower(strings.ReplaceAll(text, " ", "")), "mailto:")
 	text = strings.ReplaceAll(strings.Trim(text, "<>.,;"), ",", ".")
 	mailbox, domain, _ := strings.Cut(text, "@")

@@ -50,22 +50,28 @@ var houseAtEnd = regexp.MustCompile(`\d ?\pL?$`)
 // street reduces "ul. B. Prusa 24 m. 51" and "Prusa 24/51" alike to "prusa" and "24/51".
 // The last word stands for the street, as titles and given names before it are often left out.
 func street(text string) (display, name, house string) {
-	if isPlaceholder(words(text)) {
+	key := words(text)
+	if isPlaceholder(key) {
 		return "", "", ""
 	}
 	kind := ""
 	if end := strings.IndexAny(text, ". "); end > 0 {
 		if usual, ok := streetKinds[strings.ToLower(text[:end])]; ok {
 			kind, text = usual+" ", strings.TrimLeft(text[end:], ". ")
+			_, key, _ = strings.Cut(key, " ")
 		}
 	}
-	name, house = streetAndHouse(words(text))
-	return strings.TrimSpace(kind + romanNumerals.Replace(properCase(text)+" ")), name, house
+	name, house = streetAndHouse(key)
+	display = properCase(text)
+	if strings.Contains(display, " I") || strings.Contains(display, " X") { // asking first is much faster
+		display = romanNumerals.Replace(display + " ")
+	}
+	return strings.TrimSpace(kind + display), name, house
 }
 
 // streetAndHouse finds the house number after the street's name or, as in "12 High Street", before it.
 func streetAndHouse(key string) (name, house string) {
-	var before, after []string
+	before, after := make([]string, 0, 4), make([]string, 0, 4)
 	for token := range strings.FieldsSeq(spaceAroundNumbers(key)) {
 		switch {
 		case unicode.IsDigit(rune(token[0])):
@@ -74,7 +80,7 @@ func streetAndHouse(key string) (name, house string) {
 		case len(token) == 1 && len(after) > 0:
 			after[len(after)-1] += token
 		default:
-			name, before, after = token, append(before, after...), nil
+			name, before, after = token, append(before, after...), after[:0]
 		}
 	}
 	if len(after) == 0 {

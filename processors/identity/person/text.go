@@ -16,6 +16,9 @@ const maxFieldBytes = 200
 // tidy gives valid UTF-8 with single spaces and no invisible characters. Characters that are only
 // another shape of ordinary ones become those (Unicode's NFKC): Ｙｕｋｉ is Yuki, ｹﾝ is ケン and ﬁ is fi.
 func tidy(text string) string {
+	if text == "" {
+		return ""
+	}
 	text = strings.TrimSpace(text)
 	text = text[:min(len(text), maxFieldBytes)]
 	if !isOrdinary(text) {
@@ -170,8 +173,7 @@ func keepOnly(text string, wanted func(rune) bool) string {
 // properCase capitalises each word of text typed in one case. Mixed case that starts with a
 // capital, as in McDonald, was typed with care and stays.
 func properCase(text string) string {
-	lower := strings.ToLower(text)
-	if text != lower && !hasCapitalPair(text) {
+	if strings.ContainsFunc(text, isCapital) && !hasCapitalPair(text) {
 		return text
 	}
 	startsWord := true
@@ -182,8 +184,10 @@ func properCase(text string) string {
 			return unicode.ToTitle(r)
 		}
 		return r
-	}, lower)
+	}, strings.ToLower(text))
 }
+
+func isCapital(r rune) bool { return unicode.ToLower(r) != r }
 
 func hasCapitalPair(text string) bool {
 	afterCapital := false
