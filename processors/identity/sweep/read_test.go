@@ -72,6 +72,7 @@ func TestSpreadsheetFilesReadAlike(t *testing.T) {
 		"ISO 8859-2":        {encode(charmap.ISO8859_2, polishSample), Options{Encoding: "iso-8859-2"}},
 		"gzip":              {content: zipped.String()},
 		"Macintosh":         {content: replace("\n", "\r")},
+		"full-width digits": {content: replace("2,10,", "2,１０,", "1979", "１９７９")},
 		"separator hint":    {content: "sep=|\n" + replace(",", "|")},
 		"total below":       {content: plainSample + "Razem: 2\n"},
 		"day first":         {content: replace("1980-03-25", "25/03/1980", "1979-02-01", "01/02/1979")},
@@ -151,4 +152,17 @@ func TestAFieldInSeveralColumns(t *testing.T) {
 	persons := slices.Concat(orders[0].Persons, orders[1].Persons)
 	assert.Equal(t, []string{"Prusa 24a/51", "3 Maja 7"}, []string{persons[0].Street, persons[1].Street})
 	assert.Equal(t, []string{"600312088", person.JoinContacts([]string{"600312088", "225551840"})}, []string{persons[0].Phone, persons[1].Phone})
+}
+
+func TestAMissingOrderIDIsNoOrder(t *testing.T) {
+	sample, err := read(t, header+"1,NULL,,Anna,Lis,K,1990-05-17\n2,NULL,,Anna,Wrona,K,1990-05-17\n3,#N/A,,Jan,Żak,M,1979-02-01\n", Options{})
+	require.NoError(t, err)
+	assert.Len(t, ordersOf(sample), 3)
+}
+
+func TestAnEmptyColumnIsNamed(t *testing.T) {
+	sample, err := read(t, header+"1,10,,,Lis,K,1990-05-17\n", Options{})
+	require.NoError(t, err)
+	require.NotEmpty(t, sample.Warnings)
+	assert.Contains(t, sample.Warnings[0], "no row has a first_name")
 }

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"unicode"
 
+	"golang.org/x/text/unicode/norm"
+
 	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/processors/identity/person"
 	"github.com/tailrace/tailrace/processors/identity/sheet"
@@ -138,11 +140,24 @@ func (b *builder) addPerson(line int, f *fields) error {
 			return fmt.Errorf("line %d: %s is %.30q, which is too long or a rounded number; save the column as text", line, id, f[id])
 		}
 	}
+	for _, plain := range []field{orderID, orderedAt, birthDate, truth} {
+		f[plain] = plainValue(f[plain])
+	}
 	if f[personID] == "" {
 		return fmt.Errorf("line %d has no person_id; fill it in, or have the rows numbered with --column person_id=", line)
 	}
 	b.rows = append(b.rows, row{line, f.pack()})
 	return nil
+}
+
+// plainValue turns full-width digits into ordinary ones, and drops what programs write for a missing value.
+// Taken for an order id, NULL would put strangers on one order.
+func plainValue(text string) string {
+	switch text {
+	case "NULL", "null", `\N`, "NA", "N/A", "n/a", "NaN", "nan", "None", "-", "#N/A", "#N/D", "#N/D!", "#REF!", "#VALUE!", "#DIV/0!":
+		return ""
+	}
+	return norm.NFKC.String(text)
 }
 
 func (b *builder) checkUniqueIDs() error {
@@ -170,6 +185,11 @@ func (b *builder) finish() (*Sample, error) {
 	b.warn(b.notes, "lines without a person, ignored")
 	if err := b.standardiseDates(); err != nil {
 		return nil, err
+	}
+	for _, needed := range requiredFields {
+		if !slices.ContainsFunc(b.rows, func(r row) bool { return r.field(needed) != "" }) {
+			b.Warnings = append(b.Warnings, fmt.Sprintf("no row has a %s, so every person is skipped; name another column with --column %[1]s=HEADING", needed))
+		}
 	}
 	var genders sheet.Lines
 	var sold, orderers int
