@@ -66,7 +66,7 @@ func appendNameKeys(keys []Key, v *person.Person) []Key {
 				Key(hash('d', birthday, low, high)))
 		}
 	}
-	first, last := v.Keys.First[:1], v.Keys.Last[:1]
+	first, last := v.Keys.First[:1], v.Keys.Last[:min(len(v.Keys.Last), 1)]
 	return append(keys, Key(hash('i', birth, min(first, last), max(first, last), string(v.Gender))))
 }
 
