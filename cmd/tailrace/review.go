@@ -61,7 +61,7 @@ func reviewListCommand(a *app, f *format) *cobra.Command {
 		}),
 	}
 	cmd.Flags().BoolVar(&answered, "answered", false, "list the answers, merges and splits instead, newest first")
-	cmd.Flags().Int64Var(&after, "after", 0, "leave out the ids up to this one")
+	cmd.Flags().Int64Var(&after, "after", 0, "start after this id, such as the last of the previous page")
 	cmd.Flags().Uint32Var(&limit, "limit", 0, "show at most this many; 0 shows all")
 	f.addBitsFlag(cmd)
 	return cmd

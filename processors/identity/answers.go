@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"fmt"
 	"slices"
 	"time"
 
@@ -87,16 +88,28 @@ func answerInForce(id string) string {
 		OR (SELECT count(DISTINCT side_a) = 2 FROM identity_rejections WHERE review = ` + id + `))`
 }
 
-// Answered returns up to limit of the answers and corrections whose ids are above after, those given or undone last first.
+// Answered returns up to limit of the answers and corrections, those given or undone last first.
+// It starts after the one with the id after, or at the newest if that is 0.
 func (s Reviews) Answered(ctx context.Context, after int64, limit int) (answers []Answer, err error) {
 	err = s.read(ctx, func(tx *storeTx) error {
-		var ids []int64
+		var (
+			ids   []int64
+			known bool
+		)
 		pgdb.Scan(tx.Queue(`
+			WITH latest AS (
+				SELECT answer, max(made) AS made
+				FROM (SELECT answer, made FROM identity_decisions UNION ALL SELECT answer, made FROM identity_verdicts) a
+				WHERE answer > 0 GROUP BY answer)
 			SELECT ARRAY(
-				SELECT answer FROM (SELECT answer, made FROM identity_decisions UNION ALL SELECT answer, made FROM identity_verdicts) a
-				WHERE answer > $1 GROUP BY answer ORDER BY max(made) DESC, answer DESC LIMIT $2)`, after, limit), &ids)
+				SELECT answer FROM latest WHERE $1::bigint = 0 OR (made, answer) < (SELECT made, answer FROM latest WHERE answer = $1)
+				ORDER BY made DESC, answer DESC LIMIT $2),
+				$1 = 0 OR EXISTS (SELECT FROM latest WHERE answer = $1)`, after, limit), &ids, &known)
 		if err := tx.flush(ctx); err != nil {
 			return err
+		}
+		if !known {
+			return fmt.Errorf("answer %d: %w; --after takes the id of the last answer that was listed", after, ErrNotFound)
 		}
 		answers, err = tx.readAnswers(ctx, ids)
 		return err

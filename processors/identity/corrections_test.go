@@ -216,6 +216,12 @@ func TestUndoingAnAnswerPutsTheReviewBack(t *testing.T) {
 		require.NoError(t, err)
 		require.Len(t, answers, 2)
 		require.Equal(t, []Kind{SplitByHand, Confirmed}, []Kind{answers[0].Kind, answers[1].Kind})
+
+		older, err := r.Reviews.Answered(r.ctx, answers[0].ID, 10)
+		require.NoError(t, err)
+		require.Equal(t, answers[1:], older)
+		_, err = r.Reviews.Answered(r.ctx, 999, 10)
+		require.ErrorIs(t, err, ErrNotFound)
 	})
 }
 
