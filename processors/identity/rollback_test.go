@@ -32,6 +32,7 @@ func TestAWrongUpdateThatIsUndoneLeavesEveryIDAndAnswer(t *testing.T) {
 		{"no birth dates", func(p *person.Raw) { p.BirthDate = "" }},
 	}, {
 		{"first names", func(p *person.Raw) { p.FirstName = "Anna" }},
+		{"whole names", func(p *person.Raw) { p.FirstName, p.LastName = "Anna", "Nowak" }},
 		{"genders", func(p *person.Raw) { p.Gender = "K" }},
 		{"e-mails", func(p *person.Raw) { p.Email = "biuro@wp.example" }},
 		{"loyalty ids", func(p *person.Raw) {
