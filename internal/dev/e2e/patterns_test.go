@@ -70,9 +70,7 @@ func (s *patternSite) fixes(problem string) (fixes []string) {
 		}
 	}
 	require.NotEmpty(s.t, fixes, problem)
-	if s.app.Process != nil {
-		testkit.Eventually(s.t, "status gives the fix", func() bool { return strings.Contains(s.app.Run("status"), fixes[0]) })
-	}
+	testkit.Eventually(s.t, "status gives the fix", func() bool { return strings.Contains(s.app.Run("status"), fixes[0]) })
 	return fixes
 }
 
@@ -162,8 +160,7 @@ func TestPatternNeverMakesUpdatesFail(t *testing.T) {
 	s.start(s.URL, `tables: ["*.*"]`)
 	s.Exec("UPDATE bare SET id = 6")
 	s.requireRows("identity_papers:5 keyed:1 parted:4")
-	s.fixes("public.bare matches a pattern but is not captured")
-	s.Exec("ALTER TABLE bare ADD PRIMARY KEY (id)")
+	s.Exec(s.fixes("public.bare matches a pattern but is not captured")[0])
 	testkit.EventuallyEqual(t, "bare:6 identity_papers:5 keyed:1 parted:4", s.rows)
 
 	s.Exec("ALTER TABLE keyed DROP CONSTRAINT keyed_pkey")
@@ -213,4 +210,19 @@ func TestPatternSkipsTheShadowOfAnOnlineSchemaChange(t *testing.T) {
 	s.requireRows("orders:1")
 	s.Exec("RENAME TABLE orders TO _orders_del, _orders_gho TO orders; INSERT INTO orders VALUES (2, '')")
 	s.requireRows("orders:1 orders:2")
+}
+
+func TestPatternFeedsACopyInItsOwnDatabase(t *testing.T) {
+	t.Parallel()
+	s := newPatternSite(t, devdb.Postgres)
+	s.create("a", 1)
+	s.app = testkit.NewApp(t, patternConfig(s.URL, `tables: ["*.*"]`)+fmt.Sprintf("\nsinks: {near: {postgres: %q, schema: mirror}}", s.URL)).Start()
+	s.app.Wait()
+	s.create("b", 2)
+	s.Exec("DROP TABLE a")
+	s.requireRows("b:2")
+	require.Equal(t, []string{"2"}, s.Strings("SELECT id FROM mirror.a UNION ALL SELECT id FROM mirror.b"))
+	s.create("a", 3)
+	s.requireRows("a:3 b:2")
+	require.Equal(t, []string{"3"}, s.Strings("SELECT id FROM mirror.a"))
 }
