@@ -57,8 +57,8 @@ func (s descriptionState) highestColumnID() int {
 	return highest
 }
 
-// altered returns the state after a logged statement. A removed name gets a new ID, for a column that may take that name later.
-func (s descriptionState) altered(by Alteration) descriptionState {
+// withColumnsAltered returns the state after a logged statement. A removed name gets a new ID, for a column that may take that name later.
+func (s descriptionState) withColumnsAltered(by Alteration) descriptionState {
 	if len(by.Removed) == 0 {
 		return s
 	}

@@ -28,7 +28,7 @@ func (w *Writer) Alter(name cdc.TableName, by Alteration) {
 	by.ConstraintDropped = by.ConstraintDropped && table.mayCascade()
 	table.Shape = table.Shape.altered(by)
 	if !w.tx.repeated {
-		table.descriptionState = table.descriptionState.altered(by)
+		table.descriptionState = table.withColumnsAltered(by)
 	}
 	w.alterations.Add(1)
 }

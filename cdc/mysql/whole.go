@@ -3,7 +3,6 @@ package mysql
 import (
 	"context"
 	"database/sql"
-	"errors"
 	"fmt"
 	"math"
 	"strings"
@@ -59,37 +58,41 @@ func (c *consistentRead) begin(ctx context.Context) error {
 	return err
 }
 
-// beginInPause finds a snapshot's point in the log on MySQL, which does not tell it. The snapshot sees all that was visible before it
-// began, and nothing that was logged afterwards. If nothing in between concerns the table, any point in between is right.
+// beginInPause finds a snapshot's point in the log on MySQL, which does not tell it.
+// It tries again without a break, since a pause is likeliest just after the commits that a try has waited for.
 func (c *consistentRead) beginInPause(ctx context.Context, cascades bool) (coordinates, error) {
 	const patience = 2 * time.Second // for a commit that waits for a replica
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	var before logEnd
-	barrier := Barrier{server: c.r.server}
-	err := poll(ctx, func() (paused bool, err error) {
-		if before, err = c.r.server.logEnd(ctx, c.conn); err != nil {
-			return false, err
+	for started := time.Now(); time.Since(started) < visibilityTimeout; {
+		switch at, paused, err := c.tryBegin(ctx, cascades); {
+		case ctx.Err() != nil:
+			return at, capture.ErrNotVisible
+		case paused || err != nil:
+			return at, err
 		}
-		if err := barrier.awaitMySQL(ctx, c.conn); err != nil {
-			return false, err
-		}
-		if _, err := c.conn.ExecContext(ctx, beginSnapshot); err != nil {
-			return false, err
-		}
-		after, err := c.r.server.logEnd(ctx, c.conn)
-		if err != nil || after.coordinates == before.coordinates {
-			return true, err
-		}
-		return c.untouchedBetween(ctx, before.coordinates, after.coordinates, cascades)
-	})
-	switch {
-	case errors.Is(err, capture.ErrNotVisible):
-		err = capture.ErrNoPause
-	case err != nil && ctx.Err() != nil:
-		err = capture.ErrNotVisible
 	}
-	return before.coordinates, err
+	return coordinates{}, capture.ErrNoPause
+}
+
+// tryBegin starts a snapshot. That sees all that was visible before it began, and nothing that was
+// logged afterwards. If nothing in between concerns the table, any point in between is right.
+func (c *consistentRead) tryBegin(ctx context.Context, cascades bool) (at coordinates, paused bool, err error) {
+	before, err := c.r.server.logEnd(ctx, c.conn)
+	if err != nil {
+		return at, false, err
+	}
+	if err := (&Barrier{server: c.r.server}).awaitMySQL(ctx, c.conn); err != nil {
+		return at, false, err
+	}
+	if _, err := c.conn.ExecContext(ctx, beginSnapshot); err != nil {
+		return at, false, err
+	}
+	after, err := c.r.server.logEnd(ctx, c.conn)
+	if paused = after.coordinates == before.coordinates; !paused && err == nil {
+		paused, err = c.untouchedBetween(ctx, before.coordinates, after.coordinates, cascades)
+	}
+	return before.coordinates, paused, err
 }
 
 // untouchedBetween reports whether a stretch of the log surely leaves the table alone. With cascades, a change of any table may not.
