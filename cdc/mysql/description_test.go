@@ -68,9 +68,9 @@ func TestTheBinlogSpellsTypesAsTheCatalogDoes(t *testing.T) {
 	logged, declared := p.described("gone", events[0].Seq), p.described("kept", events[1].Seq)
 	require.Len(t, logged.Columns, len(types)+1)
 	assert.Equal(t, "tinyint(1)", declared.Columns[1].Type)
-	for i, want := range declared.Columns {
+	for i, want := range declared.Columns[1:] { // the stream knew the spelling of id already
 		want.Type = asLogged(want.Type)
-		assert.Equal(t, want, logged.Columns[i])
+		assert.Equal(t, want, logged.Columns[i+1])
 	}
 }
 

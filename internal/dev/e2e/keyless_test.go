@@ -22,7 +22,7 @@ type bag struct {
 	t    *testing.T
 	app  *testkit.App
 	next int64
-	// rows counts the equal rows. unmatched counts the removals since the last truncate that found none.
+	// rows counts the equal rows. unmatched counts the events since the last truncate that had a key, or found no row to remove.
 	rows      map[string]int
 	unmatched int
 }
@@ -43,9 +43,11 @@ func (b *bag) requireEqual(db *testkit.DB, columns ...string) {
 		return strings.Join(values, "|")
 	}
 	for _, event := range b.app.Tail("db", "--seq", "--table", "bag", "--from-seq", fmt.Sprint(b.next)) {
-		require.Equal(b.t, "null", event.Get("key").Raw)
 		if b.next = event.Get("seq").Int() + 1; event.Get("op").Str == "t" {
 			b.rows, b.unmatched = map[string]int{}, 0
+		}
+		if event.Get("key").Raw != "null" {
+			b.unmatched++
 		}
 		if before := event.Get("before"); before.IsObject() {
 			if b.rows[text(before)]--; b.rows[text(before)] < 0 {
