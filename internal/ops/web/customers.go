@@ -18,7 +18,7 @@ import (
 func (s *Server) routeCustomers(route router) {
 	customers, reviews := s.customers.Customers, s.customers.Reviews
 	route("GET /api/customers", config.Viewer, fromStore(s.search))
-	route("GET /api/customers/{id}", config.Viewer, fromStore(s.customer))
+	route("GET /api/customers/{id}", config.Viewer, fromStore(byID(customers.Get)))
 	route("GET /api/customers/{id}/near-misses", config.Viewer, fromStore(byID(customers.NearMisses)))
 	route("GET /api/customers/{id}/why/{other}", config.Viewer, fromStore(s.compare))
 	route("POST /api/customers/{id}/merge/{other}", config.Reviewer, s.correction(merge))
@@ -46,17 +46,6 @@ func fromStore[T any](find func(*http.Request) (T, error)) http.HandlerFunc {
 		zerolog.Ctx(r.Context()).Warn().Err(err).Msg("the dashboard could not use the customer store")
 		return value, errors.New("the customer database does not answer. Try again in a moment; if it goes on, tell whoever runs tailrace")
 	})
-}
-
-// customer leaves out, for a viewer, the columns of an order that the mapping does not name. They may hold anything that is captured.
-func (s *Server) customer(r *http.Request) (identity.Customer, error) {
-	customer, err := byID(s.customers.Customers.Get)(r)
-	if !userOf(r).Role.Includes(config.Reviewer) {
-		for i := range customer.Orders {
-			customer.Orders[i].Details = json.RawMessage("{}")
-		}
-	}
-	return customer, err
 }
 
 func byID[T any](find func(context.Context, int64) (T, error)) func(*http.Request) (T, error) {
