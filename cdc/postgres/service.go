@@ -18,6 +18,8 @@ type service struct {
 	logicalWAL string
 	// replicationRole, if set, is granted instead of the REPLICATION attribute.
 	replicationRole string
+	// replicationStep, if set, is what to do where SQL cannot let a role replicate.
+	replicationStep string
 }
 
 var services = []service{
@@ -28,7 +30,10 @@ var services = []service{
 	{roles: []string{"alloydbsuperuser"}, place: "the AlloyDB instance's flags", logicalWAL: "set alloydb.logical_decoding to on"},
 	{roles: []string{"cloudsqlsuperuser"}, place: "the Cloud SQL instance's flags", logicalWAL: "set cloudsql.logical_decoding to on"},
 	{roles: []string{"azure_pg_admin"}, place: "the Azure server's parameters"},
-	{roles: []string{"neon_superuser"}, place: "the Neon project's settings", logicalWAL: "enable logical replication"},
+	{
+		roles: []string{"neon_superuser"}, place: "the Neon project's settings", logicalWAL: "enable logical replication",
+		replicationStep: "connect as a role that was created in Neon's console, CLI or API",
+	},
 	{roles: []string{"supabase_admin"}, place: "the Supabase project's Postgres config"},
 }
 
@@ -81,5 +86,5 @@ func (s server) grantReplication() string {
 	if role := s.service().replicationRole; role != "" {
 		return fmt.Sprintf("GRANT %s TO %s;", role, pgdb.Quote(s.User))
 	}
-	return fmt.Sprintf("ALTER ROLE %s REPLICATION;", pgdb.Quote(s.User))
+	return cmp.Or(s.service().replicationStep, fmt.Sprintf("ALTER ROLE %s REPLICATION;", pgdb.Quote(s.User)))
 }

@@ -41,6 +41,13 @@ func personsOf(ids *cutover.OldIDs) []string {
 	return persons
 }
 
+// lastReservedID leaves the old system one to two million further ids. It usually runs on
+// for a while after the export, and must not give an id to one person that we give to another.
+func lastReservedID(highest int64) int64 {
+	const million = 1_000_000
+	return (highest/million + 2) * million
+}
+
 func digestOf(ids *cutover.OldIDs) []byte {
 	digest := sha256.New()
 	for _, row := range ids.Rows {
@@ -100,7 +107,7 @@ func (s *database) storeClaims(ctx context.Context, ids *cutover.OldIDs, orderOf
 		tx.Queue(`
 			UPDATE identity_totals SET highest_old_id = $1, import_digest = $2, last_id_before_import =
 				(SELECT CASE WHEN last_value = highest_old_id OR NOT is_called THEN last_id_before_import ELSE last_value END FROM identity_customer_ids)`,
-			ids.Highest, digest)
+			lastReservedID(ids.Highest), digest)
 		tx.Queue(`ALTER SEQUENCE identity_customer_ids RESTART`) // this makes the setval part of the transaction
 		tx.Queue(`SELECT setval('identity_customer_ids', greatest(highest_old_id, last_id_before_import)) FROM identity_totals`)
 		return nil

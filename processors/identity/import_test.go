@@ -89,7 +89,7 @@ func TestOldIDsLast(t *testing.T) {
 	r.sell(5, ewa)
 	r.runAll()
 	require.Equal(t, int64(20), r.customerOf(101))
-	require.Greater(t, r.customerOf(4), int64(30))
+	require.Greater(t, r.customerOf(4), int64(30+1_000_000), "the old system has room to go on")
 
 	for order := range int64(5) {
 		r.deleteOrder(order + 1)
@@ -111,7 +111,7 @@ func TestImportingIDsAgain(t *testing.T) {
 	r.sell(2, maria)
 	r.runAll()
 	require.Equal(t, int64(7), r.customerOf(1))
-	require.Contains(t, []int64{8, 9}, r.customerOf(2))
+	require.Contains(t, []int64{2_000_001, 2_000_002}, r.customerOf(2))
 
 	already, err := r.storeClaims(r.ctx, right, nil, false)
 	require.NoError(t, err)
