@@ -100,7 +100,10 @@ func killDuringSnapshot(t *testing.T, app *testkit.App, fromSeq int64) {
 	require.NoError(t, err)
 	require.NoError(t, tail.Start())
 	require.NoError(t, request.Start())
-	for lines := bufio.NewScanner(out); lines.Scan() && gjson.Get(lines.Text(), "op").Str != "r"; {
+	for lines := bufio.NewScanner(out); lines.Scan(); {
+		if gjson.Get(lines.Text(), "op").Str == "r" {
+			break
+		}
 	}
 	app.Kill()
 	require.NoError(t, ctx.Err())
