@@ -39,7 +39,7 @@ const StoreMigrations = "identity_migrations"
 
 // StoreTables are those that the customer store's migrations create. A source's patterns leave them out.
 var StoreTables = []string{
-	"identity_scanner", "identity_orders", "identity_persons", "identity_owed", "identity_expected", "identity_profiles", "identity_ids", "identity_members",
+	"identity_scanner", "identity_orders", "identity_persons", "identity_owed", "identity_profiles", "identity_ids", "identity_members",
 	"identity_keys", "identity_terms", "identity_totals", "identity_decisions", "identity_reviews", "identity_rejections",
 	"identity_search", "identity_held", "identity_absent", "identity_claims", "identity_awaited", "identity_verdicts", "identity_uncounted", "identity_edits",
 }

@@ -22,7 +22,6 @@ func TestAWorkerInABacklogHandlesNeighboursTogetherAndSideBySide(t *testing.T) {
 	var (
 		mu      sync.Mutex
 		batches [][]string
-		behind  []bool
 		partner = make(chan struct{})
 	)
 	worker := pending.worker(func(ctx context.Context, batch []string) error {
@@ -39,20 +38,14 @@ func TestAWorkerInABacklogHandlesNeighboursTogetherAndSideBySide(t *testing.T) {
 	})
 	worker.Batch, worker.AtOnce = 125, 2
 	worker.Pending = func(context.Context) ([]string, error) { return nil, nil }
-	worker.Between = func(_ context.Context, isBehind bool) {
-		mu.Lock()
-		defer mu.Unlock()
-		behind = append(behind, isBehind)
-	}
 	stop := background(t, func(ctx context.Context) error { return queue.Work(ctx, worker) })
 	testkit.Eventually(t, "the worker has caught up", func() bool {
 		mu.Lock()
 		defer mu.Unlock()
-		return len(batches) == 8 && len(behind) >= 4 && !behind[len(behind)-1]
+		return len(batches) == 8
 	})
 	stop()
 
-	require.Contains(t, behind, true)
 	var want [][]string
 	for neighbours := range slices.Chunk(keys, 125) {
 		want = append(want, slices.Sorted(slices.Values(neighbours)))

@@ -28,8 +28,6 @@ type Worker struct {
 	Pending func(ctx context.Context) ([]string, error)
 	// Park records that a key is no longer pending, because it has become a dead letter.
 	Park func(ctx context.Context, key string) error
-	// Between, if set, is called after each batch, and once a second when idle. behind says that the worker is in a backlog.
-	Between func(ctx context.Context, behind bool)
 }
 
 // Work runs a worker until ctx ends.
@@ -172,9 +170,6 @@ func (w *working) report(ctx context.Context, behind bool) {
 		if info, err := w.consumer.Info(ctx); err == nil {
 			zerolog.Ctx(ctx).Info().Int("keys_done", w.backlog.done).Uint64("keys_queued_at_most", keysPerMessage*stream.Unfinished(info)).Msg("working through a backlog")
 		}
-	}
-	if w.Between != nil {
-		w.Between(ctx, behind)
 	}
 }
 

@@ -41,6 +41,8 @@ type Part struct {
 	meter    meter
 	// leaseEnds is when the lease runs out unless it is renewed.
 	leaseEnds time.Time
+	// progressLogged is when the progress of a long task was last logged, or else when the task began.
+	progressLogged time.Time
 }
 
 // WholePart is the task of a fault that concerns all of a part's work.
@@ -73,6 +75,25 @@ func (p *Part) ShowProgress() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.report.Progressed = time.Now()
+}
+
+// progressLogEvery paces the log's lines about a long task.
+const progressLogEvery = 10 * time.Second
+
+// SetProgress records how far a long task has come, or with nil that it has ended. `status` and the
+// dashboard show it, and the log does every few seconds. A part that keeps calling this is not stalled.
+func (p *Part) SetProgress(ctx context.Context, progress *TaskProgress) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case p.report.Progress == nil || progress == nil:
+		p.progressLogged = time.Now()
+		wake.Up(p.changed)
+	case time.Since(p.progressLogged) >= progressLogEvery:
+		p.progressLogged = time.Now()
+		zerolog.Ctx(ctx).Info().Int("percent", progress.Percent).Msg(progress.Doing)
+	}
+	p.report.Progress, p.report.Progressed = progress, time.Now()
 }
 
 // UpdateCapture changes the report's fields that only capture has.

@@ -52,8 +52,17 @@ type Report struct {
 	// Rate is the events or keys handled a second over the last few seconds, and Progressed when the last one was.
 	Rate       float64   `json:"rate,omitempty"`
 	Progressed time.Time `json:"progressed,omitzero"`
+	// Progress is set during a long task whose work does not count as handled until it ends.
+	Progress *TaskProgress `json:"progress,omitempty"`
 
 	CaptureReport
+}
+
+// TaskProgress is how far a long task has come.
+type TaskProgress struct {
+	// Doing is for people, such as "loading 90,000 orders: matching".
+	Doing   string `json:"doing"`
+	Percent int    `json:"percent"`
 }
 
 // CaptureReport holds the fields that only capture reports.

@@ -20,7 +20,7 @@ type awaitedPair struct {
 // selectAwaited finds the profile of each person of the verdicts that name one of some persons. Members are
 // indexed by order. A person whose order is not known has it in identity_persons, or at the start of its id.
 const selectAwaited = `
-	SELECT review, person_id, coalesce((
+	SELECT review, order_id, person_id, coalesce((
 		SELECT min(profile) FROM identity_members m WHERE m.person_id = w.person_id AND m.order_id = coalesce(
 			nullif(w.order_id, ''), (SELECT order_id FROM identity_persons WHERE id = w.person_id), regexp_replace(w.person_id, ':[^:]*$', ''))), 0)
 	FROM identity_awaited w WHERE review = ANY(ARRAY(SELECT review FROM identity_awaited WHERE person_id = ANY($1)))`
@@ -35,13 +35,20 @@ func (r *round) readAwaited(ctx context.Context, tx *storeTx) error {
 		review  int64
 		m       member
 	)
+	unstored := map[string]*member{}
 	for _, p := range r.evaluated {
 		for i := range p.Records {
 			persons = append(persons, p.Records[i].PersonID)
 		}
+		for i := range p.unstored {
+			unstored[p.unstored[i].personID] = &p.unstored[i]
+		}
 	}
 	present := map[int64][]member{}
-	pgdb.Each(tx.Queue(selectAwaited, persons), []any{&review, &m.personID, &m.profile}, func() error {
+	pgdb.Each(tx.Queue(selectAwaited, persons), []any{&review, &m.orderID, &m.personID, &m.profile}, func() error {
+		if newcomer := unstored[m.personID]; newcomer != nil && (m.orderID == "" || m.orderID == newcomer.orderID) {
+			m.profile = newcomer.profile
+		}
 		if m.profile != 0 {
 			present[review] = append(present[review], m)
 		}

@@ -30,6 +30,9 @@ func (tx *storeTx) followWaitingClaims(key hashKey, changes []*orderChange) {
 		for i := range change.added {
 			add(&change.added[i].member, false)
 		}
+		for i := range change.later {
+			add(&change.later[i], false)
+		}
 		for i := range change.changed { // Stage2 may not have seen these two kinds either
 			add(&change.changed[i].after, false)
 		}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tailrace/tailrace/internal/lib/parallel"
 	"github.com/tailrace/tailrace/internal/lib/pgdb"
 	"github.com/tailrace/tailrace/processors/identity/match"
 )
@@ -101,9 +102,7 @@ func (r *round) sortProfiles(batch *match.Batch) {
 		}
 	}
 	for _, profiles := range [][]match.Profile{batch.Evaluate, batch.Candidates} {
-		for i := range profiles {
-			profiles[i].Precompute()
-		}
+		parallel.For(len(profiles), func(i int) { profiles[i].Precompute() })
 	}
 }
 

@@ -15,6 +15,8 @@ type orderChange struct {
 	added              []arrival
 	changed            []memberChange
 	removed, unchanged []knownMember
+	// later holds the new persons whom a load stores later.
+	later []member
 	// unsold holds the persons of an order that is not sold. They are no members.
 	unsold  []member
 	skipped int

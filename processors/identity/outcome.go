@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/tailrace/tailrace/config"
+	"github.com/tailrace/tailrace/internal/lib/parallel"
 	"github.com/tailrace/tailrace/processors/identity/match"
 	"github.com/tailrace/tailrace/sinks/analytics"
 )
@@ -87,21 +88,14 @@ func (r *round) outcomeOf(plan roundPlan) *outcome {
 	for _, found := range plan.reunions {
 		o.reunite(found)
 	}
-	for _, merge := range plan.Merges {
-		o.merge(merge)
+	for i, merged := range parallel.Map(plan.Merges, deriveMerged) {
+		o.merge(plan.Merges[i], merged)
 	}
 	for _, split := range plan.Splits {
 		o.split(split)
 	}
-	for _, number := range sortedKeys(r.evaluated) {
-		p := r.evaluated[number]
-		switch _, done := o.successors[number]; {
-		case done || o.deferred[number]:
-		case len(p.Records) == 0:
-			o.withdraw(p)
-		default:
-			o.save(p, p.Profile, r.keysOf[number], p.customer)
-		}
+	o.saveOthers()
+	for number, p := range r.evaluated {
 		if p.partingChanged {
 			o.partings[number] = p.parting
 		}
@@ -112,6 +106,24 @@ func (r *round) outcomeOf(plan roundPlan) *outcome {
 	return o
 }
 
+// saveOthers deals with the evaluated profiles that are in no merge or split.
+func (o *outcome) saveOthers() {
+	var others []*profile
+	for _, number := range sortedKeys(o.evaluated) {
+		p := o.evaluated[number]
+		switch _, done := o.successors[number]; {
+		case done || o.deferred[number]:
+		case len(p.Records) == 0:
+			o.withdraw(p)
+		default:
+			others = append(others, p)
+		}
+	}
+	for i, now := range parallel.Map(others, func(p *profile) derived { return derive(p.Profile) }) {
+		o.save(others[i], now, others[i].customer)
+	}
+}
+
 func (o *outcome) originOf(profiles ...int64) origin {
 	var from origin
 	for _, number := range profiles {
@@ -120,7 +132,7 @@ func (o *outcome) originOf(profiles ...int64) origin {
 	return from
 }
 
-func (o *outcome) merge(merge match.Merge) {
+func (o *outcome) merge(merge match.Merge, merged derived) {
 	from := o.originOf(merge.Customers...)
 	sources := make([]*profile, len(merge.Customers))
 	for i, number := range merge.Customers {
@@ -134,8 +146,9 @@ func (o *outcome) merge(merge match.Merge) {
 		}
 	}
 
-	survivor := slices.MaxFunc(sources, func(a, b *profile) int {
-		return cmp.Or(cmp.Compare(len(a.Records), len(b.Records)), cmp.Compare(len(a.keys), len(b.keys)))
+	storedMembers := func(p *profile) int { return len(p.Records) - len(p.unstored) }
+	survivor := slices.MaxFunc(sources, func(a, b *profile) int { // the one that leaves the fewest rows to change
+		return cmp.Or(cmp.Compare(storedMembers(a), storedMembers(b)), cmp.Compare(len(a.keys), len(b.keys)))
 	})
 	var id int64
 	if o.settings.OnMerge == config.OldestID {
@@ -147,14 +160,14 @@ func (o *outcome) merge(merge match.Merge) {
 	if survivor.parting.from != 0 {
 		survivor.parting, o.partings[survivor.ID] = parting{}, parting{}
 	}
-	o.join(merge, sources, survivor, cmp.Or(o.restoredIDs[anchorOf(match.Profile{Records: merge.Records})], id))
+	o.join(merge, merged, sources, survivor, cmp.Or(o.restoredIDs[anchorOf(merged.Profile)], id))
 	if merge.Again {
 		o.work.add(Stage2, profileKey(survivor.ID), from)
 	}
 }
 
 // join moves the members of the sources into one of them, which gets the given customer id, or a new one for 0.
-func (o *outcome) join(merge match.Merge, sources []*profile, survivor *profile, id int64) {
+func (o *outcome) join(merge match.Merge, merged derived, sources []*profile, survivor *profile, id int64) {
 	from := o.originOf(merge.Customers...)
 	for _, p := range sources {
 		o.regrouped.add(p.ID, survivor.ID)
@@ -168,15 +181,17 @@ func (o *outcome) join(merge match.Merge, sources []*profile, survivor *profile,
 		}
 	}
 	for _, link := range merge.Links {
-		if link.Review {
-			o.record(survivor.ID, MergedForReview, link)
-		} else {
-			o.record(survivor.ID, Merged, link)
-		}
+		o.record(survivor.ID, mergeKind(link), link)
 	}
-	merged := match.Profile{ID: survivor.ID, Records: merge.Records}
-	survivor.membersMoved = true
-	o.save(survivor, merged, merged.Keys(), id)
+	merged.ID, survivor.membersMoved = survivor.ID, true
+	o.save(survivor, merged, id)
+}
+
+func mergeKind(link match.Link) Kind {
+	if link.Review {
+		return MergedForReview
+	}
+	return Merged
 }
 
 // source returns a profile to merge, or nil if it is not locked in the state that the plan was made for.
@@ -194,6 +209,9 @@ func (o *outcome) source(number int64) *profile {
 
 func (o *outcome) absorb(p *profile, survivor int64) {
 	o.successors[p.ID] = survivor
+	if p.unstored != nil {
+		return
+	}
 	o.absorbed.add(p.ID, survivor)
 	if p.customer != 0 {
 		o.absorbedPublished.add(p.ID, survivor)
@@ -228,11 +246,29 @@ func (o *outcome) record(profile int64, kind Kind, link match.Link) {
 	o.counts[kind]++
 }
 
-// save derives all that is stored about a profile from its records, and notes what differs from before. An id of 0 asks for a new one.
-func (o *outcome) save(before *profile, now match.Profile, keys []match.Key, id int64) {
-	o.successors[now.ID], o.results = now.ID, append(o.results, now)
-	after := profile{Profile: now, customer: id, evaluatedAt: before.evaluatedAt, terms: now.Terms()}
-	kept, rearchived := o.chooseArchived(before.archive, now, keys)
+// derived is a profile with all that follows from its records alone. That is most of an outcome's work, and can be done side by side.
+type derived struct {
+	match.Profile
+	keys        []match.Key
+	terms       []match.Term
+	summary     match.Summary
+	searchEntry string
+}
+
+func derive(p match.Profile) derived {
+	summary := p.Summary()
+	return derived{p, p.Keys(), p.Terms(), summary, searchEntryOf(p, summary)}
+}
+
+// deriveMerged leaves the profile's number to be set.
+func deriveMerged(merge match.Merge) derived { return derive(match.Profile{Records: merge.Records}) }
+
+// save notes what differs between a profile's row and what is now derived from its records. An id of 0 asks for a new one.
+func (o *outcome) save(before *profile, now derived, id int64) {
+	o.successors[now.ID], o.results = now.ID, append(o.results, now.Profile)
+	after := profile{Profile: now.Profile, customer: id, evaluatedAt: before.evaluatedAt, terms: now.terms, unstored: before.unstored}
+	keys := now.keys
+	kept, rearchived := o.chooseArchived(before.archive, now.Profile, keys)
 	if kept.Abridged {
 		after.archive, keys = archiveCurrent, kept.Keys()
 	}
@@ -242,11 +278,9 @@ func (o *outcome) save(before *profile, now match.Profile, keys []match.Key, id 
 	}
 	if id == 0 {
 		after.customer = o.customerIDs.next()
-		o.issued = append(o.issued, issuedID{after.customer, now.ID, anchorOf(now)})
+		o.issued = append(o.issued, issuedID{after.customer, now.ID, anchorOf(now.Profile)})
 	}
-	summary := now.Summary()
-	customer := customerOf(after.customer, summary)
-	after.summary, after.searchHash = customer.Encode(), o.searchEntries.update(now, summary, before.searchHash)
+	after.summary, after.searchHash = customerOf(after.customer, now.summary).Encode(), o.searchEntries.update(now.ID, now.searchEntry, before.searchHash)
 	sameTexts := after.summary == before.summary && after.searchHash == before.searchHash
 	if !rearchived && !before.membersMoved && sameTexts && slices.Equal(after.keys, before.keys) && slices.Equal(after.terms, before.terms) {
 		if after.evaluatedAt.Equal(o.readAt) {

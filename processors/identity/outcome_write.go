@@ -16,6 +16,7 @@ func (o *outcome) write(tx *storeTx) {
 	o.eraseNotes(tx)
 	o.writeAbsent(tx)
 	o.logRegrouped(tx)
+	o.writeNewcomers(tx)
 	o.writeRollbacks(tx)
 	o.writeMoves(tx)
 	o.writeArchives(tx)
@@ -87,7 +88,13 @@ func (o *outcome) writeProfiles(tx *storeTx) {
 		archiveStates       []int16
 		evaluatedAt         []time.Time
 	)
-	for _, p := range o.saved {
+	var unstored []*profile
+	for i := range o.saved {
+		p := &o.saved[i]
+		if p.unstored != nil {
+			unstored = append(unstored, p)
+			continue
+		}
 		evaluatedAt = append(evaluatedAt, p.evaluatedAt)
 		profiles, customers = append(profiles, p.ID), append(customers, p.customer)
 		summaries, searchHashes = append(summaries, p.summary), append(searchHashes, p.searchHash)
@@ -102,6 +109,8 @@ func (o *outcome) writeProfiles(tx *storeTx) {
 				(t.version + 1, excluded.customer, excluded.summary, excluded.search_hash, excluded.keys, excluded.terms, excluded.shelf, excluded.evaluated_at)`,
 			profiles, customers, summaries, searchHashes, keys, terms, archiveStates, evaluatedAt)
 	}
+	slices.SortFunc(unstored, func(a, b *profile) int { return cmp.Compare(a.ID, b.ID) }) // as the index has them
+	tx.insertEvaluatedProfiles(unstored)
 	tx.insertIDs(o.issued)
 	tx.updateIDs(o.repointed)
 }
@@ -115,7 +124,11 @@ func (o *outcome) writeKeys(tx *storeTx) {
 		tx.Queue(`DELETE FROM identity_keys WHERE key = ANY($1) AND (key, profile) IN (SELECT * FROM unnest($1::bigint[], $2::bigint[]))`, dropped.left, dropped.right)
 	}
 	slices.SortFunc(o.addedKeys, func(a, b keyEntry) int { return cmp.Compare(a.key, b.key) }) // as the index has them
-	insert(tx, "identity_keys", "key, profile", o.addedKeys, func(entry *keyEntry) []any { return []any{int64(entry.key), entry.profile} })
+	tx.insertKeys(o.addedKeys)
+}
+
+func (tx *storeTx) insertKeys(entries []keyEntry) {
+	insert(tx, "identity_keys", "key, profile", entries, func(entry *keyEntry) []any { return []any{int64(entry.key), entry.profile} })
 }
 
 // writeTerms must follow the lock on identity_totals: rounds have most common names in common.
@@ -152,9 +165,16 @@ func encodeLink(link match.Link) string {
 
 // recordDecisions adds to the profiles' history, and queues for review what needs it.
 func (tx *storeTx) recordDecisions(decisions []decision) {
+	tx.insertHistory(decisions)
+	tx.insertReviews(slices.DeleteFunc(slices.Clone(decisions), func(d decision) bool { return d.kind != MergedForReview }))
+}
+
+func (tx *storeTx) insertHistory(decisions []decision) {
 	insert(tx, "identity_decisions", "profile, kind, link", decisions, func(d *decision) []any {
 		return []any{d.profile, string(d.kind), encodeLink(d.link)}
 	})
-	doubtful := slices.DeleteFunc(slices.Clone(decisions), func(d decision) bool { return d.kind != MergedForReview })
+}
+
+func (tx *storeTx) insertReviews(doubtful []decision) {
 	insert(tx, "identity_reviews", "profile, link", doubtful, func(d *decision) []any { return []any{d.profile, d.link} })
 }

@@ -69,11 +69,9 @@ type workItem struct {
 	// cause is an order that goes to Analytics once Stage2 has evaluated the profile.
 	// Going round by Stage2 lets Analytics write a new order once, with its final customers.
 	cause string
-	// reason is only for Stage2. leftAt is when the member in question left the profile, if one did.
+	// leftAt is when the member in question left the profile, if one did.
 	reason reason
 	leftAt pgtype.Timestamptz
-	// group is not stored. In a backlog, keys are announced in its order: see groupOf.
-	group uint32
 }
 
 // reason says what has happened to a profile, and so how much Stage2 has to decide. The numbers are stored.
@@ -88,6 +86,8 @@ const (
 	sameData reason = 2
 	// editUndone asks for a rollback to the item's leftAt, which is when the edit was made.
 	editUndone reason = 3
+	// partlyLoaded is the one reason for Stage1. It says that a load has stored only some of the order's persons.
+	partlyLoaded reason = 4
 )
 
 // workList is the work that a transaction leaves for later ones.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"runtime"
+	"sync/atomic"
 	"time"
 
 	"github.com/tailrace/tailrace/cdc"
@@ -36,6 +37,8 @@ type Pipeline struct {
 	source   *config.Source
 	describe func(context.Context) ([]cdc.TableInfo, error)
 	sink     *analytics.Sink
+	// runsStage2 says that Work is running Stage2 in this process.
+	runsStage2 atomic.Bool
 }
 
 // Open prepares the pipeline that c.Identity describes, without connecting yet.
@@ -102,8 +105,7 @@ func (p *Pipeline) Scan(ctx context.Context, bus *stream.Bus) error {
 		if remapped {
 			logUnannounced(ctx, errors.Join(p.Pending.announceAll(ctx, bus, Stage1), p.Pending.announceAll(ctx, bus, Analytics)))
 		}
-		more := &expectation{database: p.database, stage: Stage1}
-		return consume.Follow(ctx, bus.Stream(p.source.Name), consume.Follower{Name: ScannerName, From: cursor, Apply: apply, Between: more.set})
+		return consume.Follow(ctx, bus.Stream(p.source.Name), consume.Follower{Name: ScannerName, From: cursor, Apply: apply})
 	})
 }
 
@@ -113,10 +115,19 @@ func (p *Pipeline) Work(ctx context.Context, bus *stream.Bus, stage Stage) error
 	if stage == Analytics {
 		return consume.QueueOf(bus, stage.String()).Work(ctx, p.analyticsWorker(bus))
 	}
-	gathered := p.newGatherer(bus, stage)
+	if stage == Stage2 {
+		p.runsStage2.Store(true)
+		defer p.runsStage2.Store(false)
+	}
+	loads := &loader{stage2: p.stage2, bus: bus, source: bus.Stream(p.source.Name), mayMerge: &p.runsStage2}
 	return consume.QueueOf(bus, stage.String()).Work(ctx, consume.Worker{
-		Batch: batchSizes[stage], AtOnce: batchesAtOnce[stage], Between: gathered.between,
+		Batch: batchSizes[stage], AtOnce: batchesAtOnce[stage],
 		Handle: func(ctx context.Context, keys []string, letters consume.KeyLetters) error {
+			if stage == Stage1 {
+				if err := loads.loadIfDue(ctx, keys); err != nil {
+					return err
+				}
+			}
 			work, err := p.handle(ctx, stage, keys)
 			if err == nil {
 				err = letters.Succeed(ctx, keys)
@@ -124,7 +135,7 @@ func (p *Pipeline) Work(ctx context.Context, bus *stream.Bus, stage Stage) error
 			if err == nil && stage == Stage2 && p.stage2.withdrew.Swap(false) {
 				err = p.stage2.reportMassWithdrawal(ctx, bus)
 			}
-			logUnannounced(ctx, announce(ctx, bus, gathered.keep(work, len(keys))))
+			logUnannounced(ctx, announce(ctx, bus, work))
 			return err
 		},
 		Pending: func(ctx context.Context) ([]string, error) {
@@ -133,7 +144,7 @@ func (p *Pipeline) Work(ctx context.Context, bus *stream.Bus, stage Stage) error
 					return nil, err
 				}
 			}
-			return p.Pending.toResend(ctx, bus, stage)
+			return p.Pending.unannounced(ctx, stage)
 		},
 		Park: func(ctx context.Context, key string) error { return p.Pending.park(ctx, stage, key) },
 	})

@@ -30,6 +30,8 @@ type profile struct {
 	// searchHash is the hash of the profile's entry in the search index.
 	searchHash int64
 
+	// unstored holds the members of a profile that a load has created, and has yet to write: see load_step.go.
+	unstored []member
 	// These say what a round of Stage2 has done to the profile.
 	membersMoved, partingChanged bool
 }
@@ -71,6 +73,14 @@ func memberOf(r *match.Record) member {
 		orderID: r.OrderID, personID: r.PersonID, role: string(r.Role), orderedAt: r.OrderedAt,
 		person: r.Person.Encode(), coTravellers: pack(r.CoTravellers),
 	}
+}
+
+func membersOf(records []match.Record) []member {
+	members := make([]member, len(records))
+	for i := range records {
+		members[i] = memberOf(&records[i])
+	}
+	return members
 }
 
 func (m *member) record() (match.Record, error) {
@@ -207,6 +217,25 @@ func (tx *storeTx) collectMembers(condition string, numbers []int64, into map[in
 			p.Records = append(p.Records, record)
 		}
 		return err
+	})
+}
+
+// insertNewProfiles adds profiles that Stage2 has yet to evaluate.
+func (tx *storeTx) insertNewProfiles(numbers []int64) {
+	insert(tx, "identity_profiles", "profile", numbers, func(number *int64) []any { return []any{*number} })
+}
+
+// insertEvaluatedProfiles adds the profiles of a load, which were never stored before their evaluation.
+func (tx *storeTx) insertEvaluatedProfiles(profiles []*profile) {
+	insert(tx, "identity_profiles", "profile, customer, summary, search_hash, keys, terms, shelf, evaluated_at", profiles, func(row **profile) []any {
+		p := *row
+		return []any{p.ID, p.customer, p.summary, p.searchHash, pack(p.keys), pack(p.terms), int16(p.archive), p.evaluatedAt}
+	})
+}
+
+func (tx *storeTx) insertMembers(members []member) {
+	insert(tx, "identity_members", memberColumns+", fingerprint", members, func(m *member) []any {
+		return []any{m.profile, m.orderID, m.personID, m.role, m.orderedAt, m.person, m.coTravellers, m.fingerprint()}
 	})
 }
 

@@ -79,6 +79,7 @@ func (r *round) recognise(ctx context.Context, tx *storeTx) error {
 	names := newReassignment()
 	for _, f := range found {
 		a := f.absent[0]
+		tx.storeAsNew([]*profile{f.newcomer})
 		r.putOff(f.newcomer.ID)
 		if p := locked[a.profile]; p != nil && p.version == a.seen.version {
 			moves.add(f.newcomer.ID, a.profile)

@@ -187,7 +187,7 @@ func (o *outcome) reunite(found reunion) {
 		sources[i] = o.evaluated[number]
 	}
 	parent := o.evaluated[found.parent]
-	o.join(found.Merge, sources, parent, parent.customer)
+	o.join(found.Merge, deriveMerged(found.Merge), sources, parent, parent.customer)
 	for _, item := range o.takenWork {
 		if slices.Contains(found.Customers, profileNumber(item.key)) {
 			item.key, item.cause = profileKey(parent.ID), ""

@@ -62,7 +62,7 @@ func (o *outcome) rollBack(plan *rollback) {
 	for i, id := range sortedKeys(customers) {
 		before := cmp.Or(o.evaluated[results[i].ID], &profile{evaluatedAt: o.readAt})
 		before.archive, before.membersMoved = archive, regrouped
-		o.save(before, results[i], results[i].Keys(), id)
+		o.save(before, derive(results[i]), id)
 		if needsMatching {
 			o.work.add(Stage2, profileKey(results[i].ID), from)
 		}

@@ -18,11 +18,14 @@ import (
 // searchEntries maps profiles to their new entries. An empty entry removes the row.
 type searchEntries map[int64]string
 
+func searchEntryOf(p match.Profile, s match.Summary) string {
+	return search.Entry(p.Records, s.FirstName+" "+s.LastName)
+}
+
 // update notes a profile's entry if it differs from the one whose hash is given, and returns the new hash.
-func (e searchEntries) update(p match.Profile, s match.Summary, before int64) (hash int64) {
-	entry := search.Entry(p.Records, s.FirstName+" "+s.LastName)
+func (e searchEntries) update(number int64, entry string, before int64) (hash int64) {
 	if hash = int64(xxhash.Sum64String(entry)); hash != before { //nolint:gosec // any 64 bits will do
-		e[p.ID] = entry
+		e[number] = entry
 	}
 	return hash
 }

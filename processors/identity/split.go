@@ -41,13 +41,13 @@ func (o *outcome) split(split match.Split) {
 		}
 	}
 	kept.membersMoved = true
-	o.save(kept, split.Kept, split.Kept.Keys(), kept.customer)
+	o.save(kept, derive(split.Kept), kept.customer)
 	for _, group := range groups {
 		id := o.restoredIDs[anchorOf(group)]
 		if id == 0 && o.settings.OnMerge == config.OldestID {
 			id = oldestAnchoredIn(group.ID, o.ids[kept.ID], profileOf, kept.customer)
 		}
-		o.save(&profile{archive: kept.archive, evaluatedAt: kept.evaluatedAt}, group, group.Keys(), id)
+		o.save(&profile{archive: kept.archive, evaluatedAt: kept.evaluatedAt}, derive(group), id)
 		if parted.from != 0 {
 			o.partings[group.ID] = parted
 		}

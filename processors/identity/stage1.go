@@ -2,10 +2,11 @@ package identity
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"time"
 
+	"github.com/tailrace/tailrace/config"
+	"github.com/tailrace/tailrace/internal/lib/parallel"
 	"github.com/tailrace/tailrace/internal/lib/pgdb"
 )
 
@@ -44,43 +45,61 @@ type stage1Batch struct {
 	created        []int64
 	work           workList
 	counts         decisionCounts
+
+	// The rest is for a step of a load. unfinished holds the orderKey of each order that has persons beyond upTo, and laterWork their work.
+	loading    bool
+	upTo       birthGroup
+	unfinished map[string]bool
+	laterWork  workList
+	// unstored and roundWork are for the step's round: see keepForRound.
+	unstored  map[int64]*profile
+	roundWork workList
 }
 
 // identify is Stage1: it makes the members of the given orders equal to their complete persons.
 func (s stage1) identify(ctx context.Context, keys []string) (workList, error) {
 	var b *stage1Batch
 	err := s.write(ctx, func(tx *storeTx) error {
-		b = &stage1Batch{
-			remember: s.settings.RememberFor(), identical: map[int64][]identicalMember{}, absentByID: map[int64]*trackedAbsence{},
-			absentByData: map[int64][]*trackedAbsence{}, locked: map[int64]*profile{}, lost: map[int64]bool{}, counts: decisionCounts{},
-		}
-		changes, err := s.readChanges(ctx, tx, keys, b)
-		if err != nil {
-			return err
-		}
-		if err := b.readLookalikes(ctx, tx, changes); err != nil {
-			return err
-		}
-		if err := b.lock(ctx, tx, changes); err != nil {
-			return err
-		}
-		if err := b.readEdits(ctx, tx, changes); err != nil {
-			return err
-		}
-		changes = b.decide(changes)
-		if err := b.write(ctx, tx); err != nil {
-			return err
-		}
-		if b.hasClaims {
-			tx.followWaitingClaims(b.key, changes)
-		}
-		return nil
+		b = s.newStage1Batch()
+		return s.run(ctx, tx, keys, b)
 	})
 	if err != nil {
 		return nil, err
 	}
 	b.counts.report()
 	return b.work, nil
+}
+
+func (s *database) newStage1Batch() *stage1Batch {
+	return &stage1Batch{
+		remember: s.settings.RememberFor(), identical: map[int64][]identicalMember{}, absentByID: map[int64]*trackedAbsence{},
+		absentByData: map[int64][]*trackedAbsence{}, locked: map[int64]*profile{}, lost: map[int64]bool{}, counts: decisionCounts{},
+		upTo: lastBirthGroup, unfinished: map[string]bool{},
+	}
+}
+
+func (s stage1) run(ctx context.Context, tx *storeTx, keys []string, b *stage1Batch) error {
+	changes, err := s.readChanges(ctx, tx, keys, b)
+	if err != nil {
+		return err
+	}
+	if err := b.readLookalikes(ctx, tx, changes); err != nil {
+		return err
+	}
+	if err := b.lock(ctx, tx, changes); err != nil {
+		return err
+	}
+	if err := b.readEdits(ctx, tx, changes); err != nil {
+		return err
+	}
+	changes = b.decide(changes)
+	if err := b.write(ctx, tx); err != nil {
+		return err
+	}
+	if b.hasClaims {
+		tx.followWaitingClaims(b.key, changes)
+	}
+	return nil
 }
 
 func (s stage1) readChanges(ctx context.Context, tx *storeTx, keys []string, b *stage1Batch) ([]*orderChange, error) {
@@ -113,32 +132,38 @@ func (s stage1) readChanges(ctx context.Context, tx *storeTx, keys []string, b *
 		return nil, err
 	}
 
-	var changes []*orderChange
 	origins := takenWork.origins()
-	for _, id := range keys {
+	keys = slices.DeleteFunc(keys, func(id string) bool {
 		if orders[id].held {
 			held.add(Stage1, id, origins[id])
-			continue
 		}
-		records, skipped := orders[id].records(s.settings, id)
-		wanted := make([]member, len(records))
-		for i := range records {
-			wanted[i] = memberOf(&records[i])
-		}
-		var unsold []member
-		if !sold(s.settings, orders[id].row) {
-			wanted, unsold, skipped = nil, wanted, 0
-		}
-		change := compare(wanted, known[id])
-		change.id, change.from, change.unsold, change.skipped, change.absent = id, origins[id], unsold, skipped, absent[id]
-		if len(change.removed)+len(change.absent) > 0 {
-			change.incomplete = orders[id].raw(s.settings, id).incomplete()
-		}
-		changes = append(changes, change)
-	}
+		return orders[id].held
+	})
+	changes := parallel.Map(keys, func(id string) *orderChange {
+		change := orders[id].compareWith(known[id], absent[id], s.settings, id)
+		change.from = origins[id]
+		change.leaveForLater(b.upTo)
+		return change
+	})
 	tx.fileUncounted(s.settings, b.key, changes, orders)
 	tx.addPending(held) // without announcing them: the queue asks for pending keys every few seconds
 	return changes, nil
+}
+
+// compareWith returns how the order differs from its members, present and absent.
+func (o sourceOrder) compareWith(known []knownMember, absent []*absence, settings *config.Identity, id string) *orderChange {
+	records, skipped := o.records(settings, id)
+	wanted := membersOf(records)
+	var unsold []member
+	if !sold(settings, o.row) {
+		wanted, unsold, skipped = nil, wanted, 0
+	}
+	change := compare(wanted, known)
+	change.id, change.unsold, change.skipped, change.absent = id, unsold, skipped, absent
+	if len(change.removed)+len(change.absent) > 0 {
+		change.incomplete = o.raw(settings, id).incomplete()
+	}
+	return change
 }
 
 // readLookalikes finds the members, present and absent, with the data of the orders' new or unsold persons.
@@ -244,9 +269,7 @@ func (b *stage1Batch) collect(change *orderChange) {
 	for i := range change.added {
 		m := &change.added[i]
 		b.insert = append(b.insert, m.member)
-		b.work = append(b.work, workItem{
-			origin: change.from, stage: Stage2, key: profileKey(m.profile), cause: change.id, reason: why, leftAt: m.leftAt, group: groupOf(m.decoded().Birth),
-		})
+		b.work = append(b.work, workItem{origin: change.from, stage: Stage2, key: profileKey(m.profile), cause: change.id, reason: why, leftAt: m.leftAt})
 	}
 	for _, c := range change.changed {
 		b.insert, b.delete, b.changed = append(b.insert, c.after), append(b.delete, c.before.member), append(b.changed, c)
@@ -261,35 +284,43 @@ func (b *stage1Batch) collect(change *orderChange) {
 	if arrived > 0 && len(change.unchanged) > 0 {
 		b.amended = append(b.amended, change.id)
 	}
+	if len(change.later) > 0 {
+		b.unfinished[orderKey(change.id)] = true
+		b.laterWork = append(b.laterWork, workItem{origin: change.from, stage: Stage1, key: change.id, reason: partlyLoaded})
+		return
+	}
 	if arrived+len(change.removed) == 0 {
 		b.work.add(Analytics, orderKey(change.id), change.from)
 	}
 	b.counts[updated] += len(change.changed)
 	b.counts[removed] += len(change.removed)
-	b.counts[unchanged] += len(change.unchanged)
 	b.counts[skipped] += change.skipped
+	if !b.loading { // a load's earlier steps have counted them
+		b.counts[unchanged] += len(change.unchanged)
+	}
 }
 
 func (b *stage1Batch) write(ctx context.Context, tx *storeTx) error {
 	if len(b.locked) > len(b.created) {
 		// This comes first, while the new profiles are not there to be updated.
-		tx.Queue(`UPDATE identity_profiles SET version = version + 1 WHERE profile = ANY($1)`, slices.Collect(maps.Keys(b.locked)))
+		tx.Queue(`UPDATE identity_profiles SET version = version + 1 WHERE profile = ANY($1)`, sortedKeys(b.locked))
 	}
 	b.updateArchives(tx)
 	tx.indexUnsold(b.orderIDs, b.unsold)
-	insert(tx, "identity_profiles", "profile", b.created, func(number *int64) []any { return []any{*number} })
+	if b.loading {
+		b.keepForRound()
+	}
+	tx.insertNewProfiles(b.created)
 	if len(b.delete) > 0 {
 		c := columnsOf(b.delete)
 		tx.Queue(`
 			DELETE FROM identity_members WHERE order_id = ANY($1)
 			AND (order_id, person_id) IN (SELECT * FROM unnest($1::text[], $2::text[]))`, c.orderIDs, c.personIDs)
 	}
-	insert(tx, "identity_members", memberColumns+", fingerprint", b.insert, func(m *member) []any {
-		return []any{m.profile, m.orderID, m.personID, m.role, m.orderedAt, m.person, m.coTravellers, m.fingerprint()}
-	})
+	tx.insertMembers(b.insert)
 	if err := b.writeMoves(ctx, tx); err != nil {
 		return err
 	}
-	tx.addPending(b.work)
+	tx.addPending(slices.Concat(b.work, b.laterWork))
 	return nil
 }

@@ -40,6 +40,8 @@ type round struct {
 	evaluated map[int64]*profile
 	keysOf    map[int64][]match.Key
 	absent    map[int64][]*absence
+	// newcomers lists the profiles that a load has given to the round unstored.
+	newcomers []*profile
 	// families maps a parent to its offshoots: see reunion.go.
 	families map[int64][]int64
 	// busy holds the profiles whose locks were not had, or that were put off. Their work stays pending.
@@ -110,41 +112,51 @@ func inHalves(keys []string, limit time.Duration, handle func([]string) (workLis
 
 func (s stage2) resolveAtOnce(ctx context.Context, keys []string) (workList, error) {
 	var result *outcome
-	err := s.write(ctx, func(tx *storeTx) error {
-		r, batch := s.newRound(), match.Batch{Thresholds: s.thresholds}
-		if err := r.readEvaluated(ctx, tx, keys, &batch); err != nil {
+	err := s.write(ctx, func(tx *storeTx) (err error) {
+		r := s.newRound()
+		tx.takePending(Stage2, keys, &r.takenWork)
+		if result, err = s.evaluate(ctx, tx, r); err != nil {
 			return err
 		}
-		if err := r.readCandidates(ctx, tx); err != nil {
-			return err
-		}
-		if err := r.recognise(ctx, tx); err != nil {
-			return err
-		}
-		if err := r.readAwaited(ctx, tx); err != nil {
-			return err
-		}
-		if err := r.prepareRollbacks(ctx, tx); err != nil {
-			return err
-		}
-		plan, err := r.decide(ctx, tx, batch)
-		if err != nil {
-			return err
-		}
-		if err := r.lockCandidates(ctx, tx, plan); err != nil {
-			return err
-		}
-		result = r.outcomeOf(plan)
 		return r.finish(ctx, tx, result)
 	})
 	if err != nil {
 		return nil, err
 	}
+	s.committed(result)
+	return result.work, nil
+}
+
+// evaluate decides about the profiles of the work that a round has taken, or takes at the next flush.
+func (s stage2) evaluate(ctx context.Context, tx *storeTx, r *round) (*outcome, error) {
+	batch := match.Batch{Thresholds: s.thresholds}
+	if err := r.readEvaluated(ctx, tx, &batch); err != nil {
+		return nil, err
+	}
+	for _, prepare := range []func(context.Context, *storeTx) error{r.readCandidates, r.recognise, r.readAwaited, r.prepareRollbacks} {
+		if err := prepare(ctx, tx); err != nil {
+			return nil, err
+		}
+	}
+	plan, err := r.decide(ctx, tx, batch)
+	if err != nil {
+		return nil, err
+	}
+	if err := r.storeMergedWithEdited(ctx, tx, plan.Merges); err != nil {
+		return nil, err
+	}
+	if err := r.lockCandidates(ctx, tx, plan); err != nil {
+		return nil, err
+	}
+	return r.outcomeOf(plan), nil
+}
+
+// committed reports a round's outcome, once that is stored.
+func (s stage2) committed(result *outcome) {
 	result.counts.report()
 	if result.withdrawn != 0 {
 		s.withdrew.Store(true)
 	}
-	return result.work, nil
 }
 
 // profileNumber gives 0, which no profile has, for a key that is no number.

@@ -5,19 +5,19 @@ import (
 	"context"
 	"slices"
 
+	"github.com/tailrace/tailrace/internal/lib/parallel"
 	"github.com/tailrace/tailrace/internal/lib/pgdb"
 	"github.com/tailrace/tailrace/processors/identity/match"
 )
 
-// readEvaluated takes the work of the keys, and locks and reads their profiles.
-func (r *round) readEvaluated(ctx context.Context, tx *storeTx, keys []string, batch *match.Batch) error {
-	tx.takePending(Stage2, keys, &r.takenWork)
+// readEvaluated locks and reads the profiles of the work that the round has taken.
+func (r *round) readEvaluated(ctx context.Context, tx *storeTx, batch *match.Batch) error {
 	if err := tx.flush(ctx); err != nil || len(r.takenWork) == 0 {
 		return err
 	}
 	r.origins = r.takenWork.origins()
 	r.noteNeeds(r.takenWork)
-	numbers := sortedKeys(r.needs)
+	numbers := r.storedOnly(sortedKeys(r.needs))
 	tx.readProfiles(numbers, lockingFor(len(r.takenWork)), r.evaluated)
 	pgdb.Scan(tx.Queue(`SELECT rounds, customers, secret, clock_timestamp(), EXISTS (SELECT FROM identity_awaited WHERE review > 0) FROM identity_totals`),
 		&r.number, &batch.Customers, (*[]byte)(&r.key), &r.began, &r.anyAwaited)
@@ -43,8 +43,9 @@ func (r *round) readEvaluated(ctx context.Context, tx *storeTx, keys []string, b
 	}
 	r.postponeIncompleteFamilies()
 	r.keysOf = make(map[int64][]match.Key, len(r.evaluated))
-	for _, p := range withMembers(r.evaluated) {
-		r.keysOf[p.ID] = p.Keys()
+	profiles := withMembers(r.evaluated)
+	for i, keys := range parallel.Map(profiles, match.Profile.Keys) {
+		r.keysOf[profiles[i].ID] = keys
 	}
 	return nil
 }
@@ -135,7 +136,7 @@ func (r *round) readEvidence(ctx context.Context, tx *storeTx, batch *match.Batc
 		})
 	}
 	batch.Rulings, r.reviews = r.awaitedRulings(), nil
-	tx.readReviews(append(sortedKeys(r.evaluated), sortedKeys(r.candidates)...), func(review storedReview) {
+	tx.readReviews(append(r.storedOnly(sortedKeys(r.evaluated)), sortedKeys(r.candidates)...), func(review storedReview) {
 		if review.confirmed {
 			batch.Rulings = append(batch.Rulings, match.Ruling{Same: true, A: review.link.A, B: review.link.B})
 		}

@@ -41,8 +41,9 @@ type database struct {
 	db         *pgdb.DB
 	settings   *config.Identity
 	thresholds match.Thresholds
-	large      int // largeProfile, which tests lower
-	migrated   atomic.Bool
+	// These are largeProfile, personsInStep and fewestForRebuild, which tests lower.
+	large, stepSize, rebuildFrom int
+	migrated                     atomic.Bool
 }
 
 // OpenStore prepares the store that the settings name.
@@ -72,7 +73,7 @@ func openStore(settings *config.Identity, schema string) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("identity.store: %w", err)
 	}
-	d := &database{db: db, settings: settings, thresholds: thresholds, large: largeProfile}
+	d := &database{db: db, settings: settings, thresholds: thresholds, large: largeProfile, stepSize: personsInStep, rebuildFrom: fewestForRebuild}
 	return &Store{
 		database: d, Customers: Customers{d}, Reviews: Reviews{d}, Pending: PendingWork{d}, Replay: Replay{d},
 		scanner: scanner{d}, stage1: stage1{d}, stage2: stage2{d, new(atomic.Bool)}, sync: analyticsSync{d},
@@ -126,6 +127,7 @@ func (s *database) transact(ctx context.Context, begin func(context.Context, fun
 	}
 	return begin(ctx, func(conn pgx.Tx) error {
 		tx := &storeTx{conn: conn}
+		defer tx.ahead.Wait() //nolint:errcheck // after an error of work's; the rollback needs the connection
 		if err := work(tx); err != nil {
 			return err
 		}

@@ -122,7 +122,7 @@ func (p *Pipeline) analyticsWorker(bus *stream.Bus) consume.Worker {
 			})
 		},
 		Pending: func(ctx context.Context) ([]string, error) {
-			keys, err := p.Pending.toResend(ctx, bus, Analytics)
+			keys, err := p.Pending.unannounced(ctx, Analytics)
 			if p.sink.NeedsWrite() {
 				keys = append(keys, tablesKey)
 			}
@@ -197,12 +197,21 @@ func (s analyticsSync) readState(ctx context.Context, tx *storeTx, keys []string
 	return changes, held, nil
 }
 
-// resendAll makes every order and customer pending. They count as old as the oldest pending work, so that a `wait` for that waits for them too.
+// selectArriving lists the orders that have no members yet, and are on their way to Stage1: pending, or early in a snapshot (see scan).
+const selectArriving = `
+	SELECT key AS id FROM identity_owed w
+	WHERE stage = 1 AND NOT parked AND NOT EXISTS (SELECT FROM identity_members WHERE order_id = w.key)
+	UNION ALL SELECT id FROM identity_orders o
+	WHERE (SELECT reading_persons AND NOT holding ? 'resync' FROM identity_scanner) AND NOT EXISTS (SELECT FROM identity_persons WHERE order_id = o.id)`
+
+// resendAll makes every order and customer pending, but for the orders that will come by themselves.
+// They count as old as the oldest pending work, so that a `wait` for that waits for them too.
 func (s analyticsSync) resendAll(ctx context.Context) error {
 	return s.write(ctx, func(tx *storeTx) error {
 		tx.Queue(`
 			INSERT INTO identity_owed (stage, since, key)
-			SELECT $1, (SELECT least(min(since), now()) FROM identity_owed WHERE stage = $1 AND NOT parked), * FROM (`+allKeys[Analytics]+`) keys`, int16(Analytics))
+			SELECT $1, (SELECT least(min(since), now()) FROM identity_owed WHERE stage = $1 AND NOT parked), * FROM (
+				`+allKeys[Analytics]+` EXCEPT SELECT '`+orderPrefix+`' || id FROM (`+selectArriving+`) orders) keys`, int16(Analytics))
 		return nil
 	})
 }

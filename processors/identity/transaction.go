@@ -3,9 +3,15 @@ package identity
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
+	"sync"
 
 	"github.com/jackc/pgx/v5"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tailrace/tailrace/internal/lib/clock"
+	"github.com/tailrace/tailrace/internal/lib/pgdb"
 )
 
 // storeTx is a transaction on the store. Its statements are queued, and go to the server together at the next flush.
@@ -14,19 +20,60 @@ type storeTx struct {
 	conn pgx.Tx
 	// steps are to run before the statements in Batch.
 	steps []func(context.Context) error
+	// sending keeps flush and keepAlive from using the connection at once.
+	sending sync.Mutex
+	// ahead runs the statements of a flushAhead.
+	ahead errgroup.Group
 }
 
 // flush runs the queued statements in order, with their callbacks. Without a COPY, that takes one round trip.
 func (tx *storeTx) flush(ctx context.Context) error {
+	if err := tx.ahead.Wait(); err != nil {
+		return err
+	}
+	return tx.send(ctx, tx.takeSteps())
+}
+
+// flushAhead starts a flush, and lets the caller go on while the server works. The
+// next call of it or of flush waits for that. Until then, leave alone what its callbacks fill.
+func (tx *storeTx) flushAhead(ctx context.Context) error {
+	if err := tx.ahead.Wait(); err != nil {
+		return err
+	}
+	steps := tx.takeSteps()
+	tx.ahead.Go(func() error { return tx.send(ctx, steps) })
+	return nil
+}
+
+func (tx *storeTx) takeSteps() (steps []func(context.Context) error) {
 	tx.endBatch()
-	steps := tx.steps
-	tx.steps = nil
+	steps, tx.steps = tx.steps, nil
+	return steps
+}
+
+func (tx *storeTx) send(ctx context.Context, steps []func(context.Context) error) error {
+	tx.sending.Lock()
+	defer tx.sending.Unlock()
 	for _, step := range steps {
 		if err := step(ctx); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// keepAlive lets the transaction compute for longer than pgdb.IdleLimit, until stop is called. A process that freezes still loses its locks.
+func (tx *storeTx) keepAlive(ctx context.Context) (stop func()) {
+	var pinging sync.WaitGroup
+	until, cancel := context.WithCancel(ctx)
+	pinging.Go(func() {
+		for clock.Sleep(until, pgdb.IdleLimit/5) == nil {
+			tx.sending.Lock()
+			_ = tx.conn.Conn().Ping(ctx) // the next flush meets the same error
+			tx.sending.Unlock()
+		}
+	})
+	return func() { cancel(); pinging.Wait() }
 }
 
 func (tx *storeTx) endBatch() {
@@ -39,17 +86,22 @@ func (tx *storeTx) endBatch() {
 // copyFrom is the number of rows from which COPY, which logs a page of them at a time, is faster than INSERT despite its extra round trips.
 const copyFrom = 40
 
+// mostCopied keeps each COPY well under pgdb.IdleLimit, after which other copies would take its process for frozen.
+const mostCopied = 50_000
+
 // insert queues new rows, which must stay as they are until the next flush. values gives a row's
 // columns, in the order in which they are listed.
 func insert[T any](tx *storeTx, table, columns string, rows []T, values func(*T) []any) {
 	names := strings.Split(columns, ", ")
 	if len(rows) >= copyFrom {
 		tx.endBatch()
-		tx.steps = append(tx.steps, func(ctx context.Context) error {
-			source := pgx.CopyFromSlice(len(rows), func(i int) ([]any, error) { return values(&rows[i]), nil })
-			_, err := tx.conn.CopyFrom(ctx, pgx.Identifier{table}, names, source)
-			return err
-		})
+		for rows := range slices.Chunk(rows, mostCopied) {
+			tx.steps = append(tx.steps, func(ctx context.Context) error {
+				source := pgx.CopyFromSlice(len(rows), func(i int) ([]any, error) { return values(&rows[i]), nil })
+				_, err := tx.conn.CopyFrom(ctx, pgx.Identifier{table}, names, source)
+				return err
+			})
+		}
 		return
 	}
 	for i := range names {

@@ -196,7 +196,7 @@ func (tx *storeTx) indexCustomers(ctx context.Context, progress *upgradeProgress
 	}
 	for _, p := range withMembers(profiles) {
 		if profiles[p.ID].shown() {
-			entries.update(p, p.Summary(), 0)
+			entries.update(p.ID, searchEntryOf(p, p.Summary()), 0)
 		}
 	}
 	entries.write(tx)

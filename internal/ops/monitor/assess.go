@@ -71,7 +71,7 @@ func (o observation) activity(part string) (Activity, stream.Report) {
 			continue
 		}
 		a.Copies, a.Rate = append(a.Copies, report.Holder), a.Rate+report.Rate
-		a.findings = append(a.findings, report.Findings...)
+		a.findings, a.Progress = append(a.findings, report.Findings...), cmp.Or(a.Progress, report.Progress)
 		a.progressed = latest(a.progressed, report.Progressed, report.Since)
 		if slices.Index(severity, report.State) > slices.Index(severity, worst.State) {
 			worst = report

@@ -93,6 +93,8 @@ type Activity struct {
 	Copies []string `json:"copies"`
 	// Rate is in events or keys a second.
 	Rate float64 `json:"rate"`
+	// Progress is set while a copy is in a long task, such as a load of customers.
+	Progress *stream.TaskProgress `json:"progress,omitempty"`
 
 	progressed time.Time
 	gap        *cdc.GapError

@@ -54,6 +54,11 @@ func (s Status) Text(style terminal.Style) string {
 		heads := []string{"CONSUMER", "STATE", "RATE", "LAG", "PENDING", "IN FLIGHT", "REDELIVERED", "DEAD LETTERS", "READS"}
 		out.WriteString("\n" + table(style, heads, consumers))
 	}
+	for _, consumer := range s.Consumers {
+		if p := consumer.Progress; p != nil {
+			fmt.Fprintln(&out, style.Paint(terminal.Cyan, fmt.Sprintf("%s: %s, %d%%", consumer.Name, p.Doing, p.Percent)))
+		}
+	}
 	for _, store := range s.stores {
 		if store.err == nil {
 			fmt.Fprintf(&out, "\n%s\n", store.Summary)

@@ -25,12 +25,6 @@ ALTER TABLE identity_owed
     ADD left_at timestamptz;
 CREATE INDEX ON identity_owed (since) WHERE stage = 1 AND NOT parked;
 
--- The stages for which an earlier one, being in a backlog, has more work to come: see gather.go.
-CREATE TABLE identity_expected (
-    stage smallint PRIMARY KEY,
-    until timestamptz NOT NULL
-);
-
 -- A profile that has lost its last member keeps its row, with an empty summary, while it has absent members.
 -- `evaluated_at` is when Stage2 last judged new data of the profile. The other columns are set in a
 -- profile that was split off because members had left: see reunion.go.

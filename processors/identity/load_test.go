@@ -1,0 +1,222 @@
+package identity
+
+import (
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/stream"
+	"github.com/tailrace/tailrace/config"
+	"github.com/tailrace/tailrace/internal/dev/synth"
+	"github.com/tailrace/tailrace/internal/dev/testkit"
+	"github.com/tailrace/tailrace/processors/identity/match"
+	"github.com/tailrace/tailrace/processors/identity/person"
+)
+
+// loadRig is a rig whose loads take small steps, and always build indexes anew.
+type loadRig struct {
+	*rig
+	loader *loader
+}
+
+func newLoadRig(t *testing.T, settings string) loadRig {
+	r := newRig(t, settings)
+	r.stepSize, r.rebuildFrom = 300, 1
+	bus, err := stream.NewBus(r.ctx, testkit.JetStream(t, testkit.InProcessNATS(t)).Conn(), config.NATS{Replicas: 1, History: time.Hour, MaxBytes: 64 << 20})
+	require.NoError(t, err)
+	return loadRig{r, &loader{stage2: r.stage2, bus: bus, mayMerge: new(atomic.Bool)}}
+}
+
+// load takes all waiting events through a load, which must leave nothing for Stage1, and then runs the rest.
+func (r loadRig) load() {
+	r.scan(len(r.events))
+	require.NoError(r.t, r.loader.load(r.ctx))
+	require.Zero(r.t, r.store.Int(`SELECT count(*) FROM identity_owed WHERE stage = 1`))
+	r.runAll()
+	r.requireConsistent()
+}
+
+// sellCrowd sells enough orders to start a load, each to a stranger. Their ids start above the given one.
+func (r *rig) sellCrowd(above int64) {
+	for n := range 2 * fewestLoaded {
+		stranger := traveller("Ewa", "Lis", n)
+		stranger.BirthDate, stranger.LDE = time.Date(1940, 1, 2+n*37+int(above%37), 0, 0, 0, 0, time.UTC).Format(time.DateOnly), fmt.Sprint("LDE", above+int64(n))
+		r.sell(above+1+int64(n), stranger)
+	}
+}
+
+// sellGeneratedOrders leaves every tenth order unsold.
+func (r *rig) sellGeneratedOrders(orders []synth.Order) {
+	for _, order := range orders {
+		if r.sellGenerated(order); order.ID%10 == 0 {
+			r.putOrder(order.ID, "W trakcie")
+		}
+	}
+}
+
+// requireNothingToRederive has Stage2 look at every profile again, which must find its row, keys, terms and search entry as they should be.
+func (r *rig) requireNothingToRederive() {
+	derived := func() [][]string {
+		return [][]string{
+			r.store.Strings(`SELECT (profile, customer, summary, search_hash, keys, terms)::text FROM identity_profiles ORDER BY 1`),
+			r.store.Strings(`SELECT t::text FROM identity_keys t ORDER BY 1`), r.store.Strings(`SELECT t::text FROM identity_search t ORDER BY 1`),
+		}
+	}
+	before := derived()
+	r.store.Exec(`INSERT INTO identity_owed (stage, key, reason) SELECT 2, profile, $1 FROM identity_profiles`, int16(sameData))
+	r.runAll()
+	require.Equal(r.t, before, derived())
+}
+
+func TestALoadEndsAsTheStagesDo(t *testing.T) {
+	t.Parallel()
+	orders := slices.Collect(synth.Orders(synth.Options{Seed: 5, Persons: 2400}))
+	half := len(orders) / 2
+	staged := newRig(t, doubtful)
+	staged.sellGeneratedOrders(orders)
+	staged.runAll()
+
+	for name, load := range map[string]func(*testing.T, loadRig){
+		"first": func(t *testing.T, r loadRig) {
+			r.sellGeneratedOrders(orders)
+			r.load()
+			require.Zero(t, r.analytics.Int(`SELECT count(*) FROM customer_aliases`), "each customer is decided once")
+		},
+		"half are stored": func(_ *testing.T, r loadRig) {
+			r.sellGeneratedOrders(orders[:half])
+			r.load()
+			r.sellGeneratedOrders(orders[half:])
+			r.load()
+		},
+		"interrupted between steps": func(t *testing.T, r loadRig) {
+			r.sellGeneratedOrders(orders)
+			steps, err := r.planLoad(r.ctx, r.scan(len(r.events)).keys(Stage1), 2400, func(loadPhase, int, int) {})
+			require.NoError(t, err)
+			for _, step := range steps[:len(steps)/2] {
+				_, err := r.stage2.loadStep(r.ctx, step)
+				require.NoError(t, err)
+			}
+			require.NotZero(t, r.store.Int(`SELECT count(*) FROM identity_owed WHERE stage = 1 AND key IN (SELECT order_id FROM identity_members)`))
+			require.Zero(t, r.store.Int(`SELECT count(*) FROM identity_owed WHERE stage = 3 AND key IN (SELECT 'order ' || key FROM identity_owed WHERE stage = 1)`),
+				"analytics must not get half an order")
+			r.load()
+			require.Less(t, r.analytics.Int(`SELECT count(*) FROM customer_aliases`), r.analytics.Int(`SELECT count(*) FROM customers`)/10, "most customers are decided once")
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newLoadRig(t, doubtful)
+			load(t, r)
+
+			var agreement match.Accuracy[string, string]
+			const selectCustomers = `SELECT customer_id FROM order_persons ORDER BY id`
+			got := r.analytics.Strings(selectCustomers)
+			for i, want := range staged.analytics.Strings(selectCustomers) {
+				agreement.Add(want, got[i])
+			}
+			require.Greater(t, min(agreement.Precision(), agreement.Recall()), 0.99)
+			for _, query := range []string{
+				`SELECT (order_id, person_id, role, ordered_at, person, fellows, fingerprint)::text FROM identity_members ORDER BY 1`,
+				`SELECT order_id FROM identity_uncounted ORDER BY 1`,
+				`SELECT (order_id, tokens)::text FROM identity_search WHERE id < 0 ORDER BY 1`,
+				`SELECT indexdef FROM pg_indexes WHERE schemaname = current_schema() ORDER BY 1`,
+			} {
+				require.Equal(t, staged.store.Strings(query), r.store.Strings(query), query)
+			}
+			require.Zero(t, r.store.Int(`
+				SELECT count(*) FROM (SELECT profile, count(DISTINCT person) AS spellings FROM identity_members GROUP BY 1) p
+				WHERE spellings - 1 > (SELECT count(*) FROM identity_decisions d WHERE d.profile = p.profile)`), "each merge is in its customer's history")
+			require.NotZero(t, r.store.Int(`SELECT count(*) FROM identity_reviews`))
+			require.Equal(t, r.store.Strings(`SELECT profile FROM identity_decisions WHERE kind = 'merged_for_review' ORDER BY 1`),
+				r.store.Strings(`SELECT profile FROM identity_reviews ORDER BY 1`))
+			r.requireNothingToRederive()
+
+			for _, order := range orders { // only right counts of terms and keys come to nothing
+				r.deleteOrder(order.ID)
+			}
+			r.runAll()
+			r.requireEmpty()
+		})
+	}
+}
+
+func TestALoadKeepsImportedIDsAndVerdicts(t *testing.T) {
+	t.Parallel()
+	for _, first := range []bool{true, false} {
+		r := newLoadRig(t, "")
+		r.importIDs(map[int64]int64{1: 10, 2: 20, 3: 30, 4: 40, 5: 50, 6: 60, 7: 70})
+		require.NoError(t, r.importVerdict(1, 2, false))
+		require.NoError(t, r.importVerdict(3, 4, true))
+		if !first {
+			r.sellCrowd(2000)
+			r.load()
+		}
+		adam := person.Raw{FirstName: "Adam", LastName: "Żuk", Gender: "M", BirthDate: "1961-07-21", Email: "zuk@wp.example"}
+		persons := []person.Raw{jan, janek, maria, traveller("Marysia", "Okoń", 1), adam, with(adam, func(p *person.Raw) { p.City = "Radom" }), traveller("Iga", "Kot", 2)}
+		for i, p := range persons {
+			r.sell(int64(i+1), p)
+		}
+		r.putOrder(7, "W trakcie")
+		r.sellCrowd(1000)
+		r.load()
+		r.putOrder(7, "Sprzedana")
+		r.runAll()
+		var ids []int64
+		for i := range persons {
+			ids = append(ids, r.customerOf(int64(i+1)))
+		}
+		require.Equal(t, []int64{10, 20, 30, 30, 50, 50, 70}, ids, first)
+		require.Equal(t, []string{"40 30", "60 50"}, r.analytics.Strings(`SELECT retired_id || ' ' || customer_id FROM customer_aliases WHERE retired_id <= 70 ORDER BY 1`))
+		require.Greater(t, r.customerOf(1001), int64(70))
+	}
+}
+
+func TestALoadGivesPersonsWhoComeBackTheirIDs(t *testing.T) {
+	t.Parallel()
+	r := newLoadRig(t, "")
+	r.sell(1, jan)
+	r.sell(2, maria)
+	r.runAll()
+	want := []int64{r.customerOf(1), r.customerOf(2)}
+	r.deleteOrder(1)
+	r.runAll()
+
+	r.sell(11, with(jan, func(p *person.Raw) { p.City = "Radom" }))
+	r.sell(12, maria)
+	r.sellCrowd(1000)
+	r.load()
+	require.Equal(t, want, []int64{r.customerOf(11), r.customerOf(12)})
+}
+
+func TestALoadThatTheStoreRefusesIsLeftToOrdinaryBatches(t *testing.T) {
+	t.Parallel()
+	r := newLoadRig(t, "")
+	r.sellCrowd(0)
+	r.scan(len(r.events))
+	r.store.Exec(`ALTER TABLE identity_members ADD CHECK (order_id <> '7')`)
+	require.True(t, cdc.IsPermanent(r.loader.load(r.ctx)))
+	require.Equal(t, len(rebuiltIndexes), r.store.Int(`SELECT count(*) FROM pg_indexes WHERE indexname = ANY($1)`, rebuiltIndexes))
+
+	r.sellCrowd(1000)
+	r.scan(len(r.events))
+	require.NoError(t, r.loader.load(r.ctx))
+	require.Equal(t, []string{"400", "1001"}, r.store.Rows(`SELECT (SELECT count(*) FROM identity_owed WHERE stage = 1), min(order_id::int) FROM identity_members`)[0])
+}
+
+func TestAFirstLoadLeavesTheIndexesOfAStoreThatIsBeingBackedUp(t *testing.T) {
+	t.Parallel()
+	r := newLoadRig(t, "")
+	r.runAll()
+	backup, err := r.store.SQL.Begin()
+	require.NoError(t, err)
+	defer backup.Rollback()
+	_, err = backup.Exec(`LOCK identity_keys IN ACCESS SHARE MODE`)
+	require.NoError(t, err)
+	r.sellCrowd(0)
+	r.load()
+}
