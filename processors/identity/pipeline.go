@@ -19,7 +19,7 @@ import (
 const ScannerName = "scanner"
 
 // batchSizes are the most keys that a stage takes into one transaction.
-var batchSizes = map[Stage]int{Stage1: 4000, Stage2: 12000, Analytics: 16000}
+var batchSizes = map[Stage]int{Stage1: 4000, Stage2: 12000, Analytics: 48000}
 
 // batchesAtOnce lets Stage2 use several cores in a backlog. Rounds that overlap are no different from those of two copies.
 var batchesAtOnce = map[Stage]int{Stage1: 1, Stage2: min(runtime.GOMAXPROCS(0), 3)}

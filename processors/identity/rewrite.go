@@ -58,7 +58,7 @@ func (s analyticsSync) readRewritePage(ctx context.Context, since pgtype.Timesta
 			keys   []string
 		)
 		tx.queueRewrite(&latest)
-		tx.queuePage(Analytics, after, batchSizes[Analytics], &keys)
+		tx.queuePage(Analytics, after, keysInPage, &keys)
 		if err := tx.flush(ctx); err != nil {
 			return err
 		}

@@ -10,8 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgtype"
-
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/cdc/consume"
 	"github.com/tailrace/tailrace/cdc/stream"
@@ -35,32 +33,15 @@ type syncOutcome struct {
 // read in the same view as that state. Once analytics has committed, report is called, and then the work of written
 // keys is cleared and that of refused keys is parked. Keys that analytics postponed stay pending, and so do held orders.
 func (s analyticsSync) synchronize(ctx context.Context, sink *analytics.Sink, keys []string, report func(syncOutcome) error) error {
-	var (
-		pending workList
-		rewrite pgtype.Timestamptz
-	)
-	read := func() (changes analytics.Changes, err error) {
-		err = s.read(ctx, func(tx *storeTx) error {
-			pending = nil
-			tx.queueRewrite(&rewrite)
-			tx.peek(Analytics, keys, &pending)
-			if err := tx.flush(ctx); err != nil {
-				return err
-			}
-			if rewrite.Valid {
-				return errRewriteUnderWay
-			}
-			var held map[string]bool
-			changes, held, err = s.readState(ctx, tx, pending.keys(Analytics))
-			pending = slices.DeleteFunc(pending, func(work workItem) bool { return held[work.key] })
-			return err
-		})
-		return changes, err
+	reader := &syncReader{analyticsSync: s, keys: slices.SortedFunc(slices.Values(keys), match.CompareIDs)}
+	write := func() (analytics.Result, error) {
+		defer reader.stop()
+		return sink.Write(ctx, func() (analytics.Changes, error) { return reader.first(ctx) })
 	}
-	result, err := sink.Write(ctx, read)
+	result, err := write()
 	if errors.Is(err, errRewriteUnderWay) {
-		if err = s.writeRewrite(ctx, sink, rewrite); err == nil {
-			result, err = sink.Write(ctx, read)
+		if err = s.writeRewrite(ctx, sink, reader.rewrite); err == nil {
+			result, err = write()
 		}
 	}
 	if errors.Is(err, errRewriteUnderWay) {
@@ -79,7 +60,7 @@ func (s analyticsSync) synchronize(ctx context.Context, sink *analytics.Sink, ke
 	}
 	var written, refused workList
 	outcome := syncOutcome{refused: map[string]error{}, findings: result.Findings}
-	for _, work := range pending {
+	for _, work := range reader.pending {
 		if reason := reasons[work.key]; reason == nil {
 			written = append(written, work)
 		} else if cdc.IsPermanent(reason) {

@@ -20,6 +20,9 @@ type page struct {
 	customerIDs, retiredIDs []int64
 	// firstPerson holds, for each order, the row of its first person in the batch of persons.
 	firstPerson []int
+	// These are set by findNew. newCustomers is nil, or says for each of customerIDs that the table lacks it.
+	ordersAreNew bool
+	newCustomers []bool
 }
 
 func (s *Sink) newPage(tables map[string]pgtable.Table, changes Changes) *page {

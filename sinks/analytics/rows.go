@@ -37,6 +37,9 @@ func (s step) ready() []int {
 
 // write sends all of a page at once. Only if the server refuses a row does it go through the steps one by one.
 func (p *page) write(ctx context.Context, tx pgx.Tx, result Result) error {
+	if err := p.findNew(ctx, tx); err != nil {
+		return err
+	}
 	steps := p.steps(result)
 	var all []pgtable.Statement
 	for _, step := range steps {
@@ -105,10 +108,22 @@ func pick[T any](all []T, items []int) []T {
 
 // writeCustomers also ends the aliases of ids that are in use again, as after a split.
 func (p *page) writeCustomers(items []int) []pgtable.Statement {
-	return []pgtable.Statement{
-		p.layouts[aliasesTable].DeleteWhere(`retired_id = ANY($1::bigint[])`, pick(p.customerIDs, items)),
-		p.batches[customersTable].Upsert(items),
+	var added, others []int
+	for _, i := range items {
+		if p.newCustomers != nil && p.newCustomers[i] {
+			added = append(added, i)
+		} else {
+			others = append(others, i)
+		}
 	}
+	statements := []pgtable.Statement{p.layouts[aliasesTable].DeleteWhere(`retired_id = ANY($1::bigint[])`, pick(p.customerIDs, items))}
+	if len(others) > 0 {
+		statements = append(statements, p.batches[customersTable].Upsert(others))
+	}
+	if len(added) > 0 {
+		statements = append(statements, p.batches[customersTable].Insert(added))
+	}
+	return statements
 }
 
 func (p *page) withdrawOrders(items []int) []pgtable.Statement {
@@ -130,6 +145,9 @@ func (p *page) writeOrders(items []int) []pgtable.Statement {
 		}
 	}
 	persons := p.batches[personsTable]
+	if p.ordersAreNew {
+		return []pgtable.Statement{p.batches[ordersTable].Insert(items), persons.Insert(decided)}
+	}
 	return []pgtable.Statement{p.batches[ordersTable].Upsert(items), persons.DeleteOthers(ids, present), persons.Upsert(decided)}
 }
 

@@ -63,12 +63,13 @@ func (w *write) writePages(ctx context.Context, tx pgx.Tx) error {
 	if err := cdc.Refusal(foreignTables(w.tables)); err != nil {
 		return err
 	}
+	sent := sentCustomers{}
 	for number, read := 0, w.read; read != nil; number++ {
 		changes, err := read()
 		if err != nil {
 			return err
 		}
-		p, err := w.sink.encode(ctx, w.tables, changes)
+		p, err := w.sink.encode(ctx, w.tables, sent.leaveOut(changes))
 		if err != nil {
 			return err
 		}
