@@ -6,6 +6,8 @@
 //   - Stage2 refreshes, splits and merges profiles as package match decides (stage2.go);
 //   - AnalyticsSync copies the result to the analytics tables (sync.go).
 //
+// A backlog of new orders goes through Stage1 and Stage2 as one load, which decides each customer once (load.go).
+//
 // Stages pass keys, never data. The transaction that causes work also records it as pending
 // (pending.go), and the stage that does the work reads the present state and clears that record.
 // A message only wakes a stage up, so one that is lost, repeated or late changes no result.

@@ -38,10 +38,11 @@ const (
 	mostLoaded = 3_200_000
 	bytesEach  = 600
 
-	// A backlog is still arriving while at least fewestLoaded orders come in each arrivalWindow,
-	// or the Scanner is reading a snapshot, or has more than scannerLag messages to read.
+	// A backlog is still arriving while the Scanner is reading a snapshot, or has more than scannerLag messages to read, or
+	// brings fewestLoaded orders in each arrivalWindow that are older than backlogAge. Busy live traffic does none of these.
 	arrivalWindow = 150 * time.Millisecond
-	scannerLag    = 1000
+	backlogAge    = 2 * time.Second
+	scannerLag    = 5000
 	// A load starts all the same once the Scanner has stood still for scannerPatience, or after longestArrival.
 	scannerPatience = 3 * time.Second
 	longestArrival  = 5 * time.Minute
@@ -63,11 +64,12 @@ type loader struct {
 
 // selectLoadable lists the pending orders that are new to Stage1, or that a load has begun. $1 is loader.refusedUpTo.
 // A rewrite is left to ordinary batches, which take the orders that it removed before those that it added.
+// `stage + 0` keeps the planner to the index on key.
 var selectLoadable = fmt.Sprintf(`
 	SELECT DISTINCT key FROM identity_owed w
-	WHERE stage = 1 AND NOT parked AND since > $1 AND (SELECT rewrite_since IS NULL FROM identity_scanner)
+	WHERE key >= '' AND stage + 0 = 1 AND NOT parked AND since > $1 AND (SELECT rewrite_since IS NULL FROM identity_scanner)
 	AND (reason = %d OR (SELECT true FROM identity_members WHERE order_id = w.key LIMIT 1) IS NULL)
-	AND key NOT IN (SELECT order_id FROM identity_held WHERE order_id >= '')`, partlyLoaded)
+	AND (SELECT true FROM identity_held WHERE order_id = w.key LIMIT 1) IS NULL`, partlyLoaded)
 
 // loadIfDue is called with each batch of Stage1, before that is handled. If the batch is the start
 // of a backlog of new orders, it loads that, and the batch will find that little of its work is left.
@@ -125,13 +127,15 @@ func (l *loader) awaitBacklog(ctx context.Context) error {
 	)
 	for first := true; ; first = false {
 		var (
-			arrived    int64
-			inSnapshot bool
-			before     = cursor
+			arrived, old int64
+			inSnapshot   bool
+			before       = cursor
 		)
 		err := l.read(ctx, func(tx *storeTx) error {
 			pgdb.Scan(tx.Queue(`SELECT cursor, reading_persons OR holding ? 'reading_orders' FROM identity_scanner`), &cursor, &inSnapshot)
-			pgdb.Scan(tx.Queue(`SELECT count(*), coalesce(max(since), $1) FROM identity_owed WHERE stage = 1 AND NOT parked AND since > $1`, newest), &arrived, &newest)
+			pgdb.Scan(tx.Queue(`
+				SELECT count(*), count(*) FILTER (WHERE committed < since - $2::interval), coalesce(max(since), $1)
+				FROM identity_owed WHERE stage = 1 AND NOT parked AND since > $1`, newest, backlogAge), &arrived, &old, &newest)
 			return nil
 		})
 		if err != nil {
@@ -144,7 +148,7 @@ func (l *loader) awaitBacklog(ctx context.Context) error {
 		if orders += arrived; cursor != before {
 			moved = time.Now()
 		}
-		arriving := first || arrived >= fewestLoaded || inSnapshot || view.LastSeq > cursor.Seq+scannerLag
+		arriving := first || old >= fewestLoaded || inSnapshot || view.LastSeq > cursor.Seq+scannerLag
 		if !arriving || time.Since(moved) > scannerPatience || time.Since(began) > longestArrival {
 			return nil
 		}

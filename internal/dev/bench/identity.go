@@ -28,13 +28,10 @@ func newIdentityPipeline(r *environment, nats *natsServers) *identityPipeline {
 
 // writeBacklog writes the people's orders to the source while tailrace is stopped, except for the last heldBack of them.
 func (s *identityPipeline) writeBacklog(p people, heldBack int) {
-	const transaction = 25 // orders, which make about 100 rows
 	orders := p.stage(s.rainbow)
 	s.recordPosition()
-	s.sold = len(orders) - heldBack
+	s.sellOrders(orders[:len(orders)-heldBack])
 	s.unsold = orders[s.sold:]
-	s.rainbow.write(s.sold, transaction, func(from, count int) string { return sell(orders[from : from+count]) })
-	s.rainbow.flushTables("orders", "order_persons")
 }
 
 func (s *identityPipeline) expectAllOrders() {

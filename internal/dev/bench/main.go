@@ -38,7 +38,9 @@ var scenarios = []scenario{
 	{"main/mysql-snapshot", 2_000_000, 1, capture(my, reference, snapshot, outside, ceiling)},
 	{"main/crawl-backlog", 500_000, 3, crawlBacklog},
 	{"main/crawl-latency", 10_000, 1, crawlLatency},
+	{"main/identity-first-load", usualPersons, 1, identityFirstLoad},
 	{"main/identity-backlog", usualPersons, 1, identityBacklog},
+	{"main/identity-half-stored", usualPersons, 1, identityHalfStored},
 	{"main/identity-latency", usualPersons, 1, onLoadedPipeline(orderLatency)},
 
 	{"sink/copy", 500_000, 3, copyBacklog(reference)},
@@ -80,6 +82,7 @@ var scenarios = []scenario{
 	{"large/mysql-transaction", 1_000_000, 1, capture(my, oneTransaction, outside, embedded, plainCanal)},
 	{"large/crawl-start-up", 1_000_000, 1, crawlStartUp},
 	{"large/identity", 10 * usualPersons, 1, identityTenfold},
+	{"large/identity-first-load", 10 * usualPersons, 1, identityFirstLoadTenfold},
 }
 
 var (

@@ -5,7 +5,6 @@
 package search
 
 import (
-	"maps"
 	"slices"
 	"strings"
 
@@ -41,8 +40,9 @@ func token(kind, text string) string {
 // value is a token of a person, with the field and the text that it stands for.
 type value struct{ token, field, text string }
 
-func valuesOf(p *person.Person) []value {
-	values := make([]value, 0, 12)
+func valuesOf(p *person.Person) []value { return appendValues(nil, p) }
+
+func appendValues(values []value, p *person.Person) []value {
 	add := func(kind, key, field, text string) {
 		if key != "" {
 			values = append(values, value{token(kind, key), field, text})
@@ -99,37 +99,39 @@ func backwards(digits string) string {
 // Entry gives the text of the tsvector for a customer's records. The words of shownName get the weight A, by which
 // a search puts those who have a name now before those who once had it. Equal data gives equal text.
 func Entry(records []match.Record, shownName string) string {
-	tokens, seen := make(map[string]bool, 16), make(map[person.Person]bool, 2)
+	tokens, values := make([]string, 0, 32), make([]value, 0, 12)
 	for i := range records {
-		if p := &records[i].Person; !seen[*p] {
-			seen[*p] = true
-			for _, v := range valuesOf(p) {
-				tokens[v.token] = false
-			}
+		p := &records[i].Person
+		if slices.ContainsFunc(records[max(0, i-8):i], func(r match.Record) bool { return r.Person == *p }) { // this only saves time
+			continue
+		}
+		values = appendValues(values[:0], p)
+		for _, v := range values {
+			tokens = append(tokens, v.token)
 		}
 	}
-	for _, word := range person.Words(shownName) {
-		tokens[token(nameKind, word)] = true
+	shown := person.Words(shownName)
+	for i, word := range shown {
+		shown[i] = token(nameKind, word)
 	}
-	sorted := slices.Sorted(maps.Keys(tokens))
-	if surplus := len(sorted) - maxTokens; surplus > 0 {
-		sorted = slices.DeleteFunc(sorted, func(t string) bool {
-			drop := surplus > 0 && !tokens[t]
-			if drop {
-				surplus--
-			}
-			return drop
-		})
-	}
+	tokens = append(tokens, shown...)
+	slices.Sort(tokens)
+	tokens = slices.Compact(tokens)
+
 	var entry strings.Builder
-	for _, t := range sorted {
-		entry.WriteString(quote(t))
-		if tokens[t] {
-			entry.WriteString(":1A")
-		} else if strings.HasPrefix(t, nameKind) {
-			entry.WriteString(":1") // without a position, it would match any weight
+	entry.Grow(20 * len(tokens))
+	surplus := len(tokens) - maxTokens
+	for _, t := range tokens {
+		switch {
+		case slices.Contains(shown, t):
+			entry.WriteString(quote(t) + ":1A ")
+		case surplus > 0:
+			surplus--
+		case strings.HasPrefix(t, nameKind):
+			entry.WriteString(quote(t) + ":1 ") // without a position, it would match any weight
+		default:
+			entry.WriteString(quote(t) + " ")
 		}
-		entry.WriteByte(' ')
 	}
 	return entry.String()
 }
