@@ -25,7 +25,7 @@ type firstWriter struct {
 	terms   map[match.Term]int32
 }
 
-// write stores the customers. Large ones get their archive when Stage2 next evaluates them.
+// write stores the customers.
 func (f *firstLoad) write(ctx context.Context) (err error) {
 	tx, w := f.tx, &firstWriter{firstLoad: f, ids: f.customers.IDs()}
 	w.holders, w.terms = make(map[match.Key]uint8, 6*len(w.ids)), make(map[match.Term]int32, 2*len(w.ids))
@@ -56,6 +56,7 @@ func (f *firstLoad) write(ctx context.Context) (err error) {
 			return err
 		}
 	}
+	tx.addPending(w.work)
 	insert(tx, "identity_terms", "term, customers", sortedKeys(w.terms), func(term *int64) []any { return []any{*term, w.terms[match.Term(*term)]} })
 	for i, definition := range dropped {
 		f.report(buildingIndexes, i, len(dropped))
@@ -107,7 +108,6 @@ func (w *firstWriter) leaveToStage2(ctx context.Context, ids []int64) error {
 	}
 	w.tx.insertNewProfiles(made)
 	w.tx.insertMembers(members)
-	w.tx.addPending(w.work)
 	return nil
 }
 
@@ -174,6 +174,9 @@ func (w *firstWriter) writePage(profiles []match.Profile, issued []issuedID) {
 			w.terms[term]++
 		}
 		p.searchHash = search.update(p.ID, entries[i], 0)
+		if len(members[i]) > w.large { // Stage2 gives it an archive
+			w.work = append(w.work, workItem{origin: w.oldest, stage: Stage2, key: profileKey(p.ID), reason: sameData})
+		}
 	}
 	w.tx.insertMembers(slices.Concat(members...))
 	w.tx.insertEvaluatedProfiles(rows)

@@ -193,6 +193,16 @@ func TestALoadGivesPersonsWhoComeBackTheirIDs(t *testing.T) {
 	require.Equal(t, want, []int64{r.customerOf(11), r.customerOf(12)})
 }
 
+func TestARegularTravellerOfAFirstLoadGetsAnArchive(t *testing.T) {
+	t.Parallel()
+	r := newLoadRig(t, "")
+	for order := range int64(2 * largeProfile) {
+		r.sell(order+1, jan)
+	}
+	r.load()
+	require.Greater(t, r.store.Int(`SELECT count(*) FROM identity_members WHERE shelved`), largeProfile)
+}
+
 func TestALoadThatTheStoreRefusesIsLeftToOrdinaryBatches(t *testing.T) {
 	t.Parallel()
 	r := newLoadRig(t, "")
