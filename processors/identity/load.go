@@ -62,14 +62,16 @@ type loader struct {
 	inUse bool
 }
 
-// selectLoadable lists the pending orders that are new to Stage1, or that a load has begun. $1 is loader.refusedUpTo.
-// A rewrite is left to ordinary batches, which take the orders that it removed before those that it added.
+// selectWaiting lists the orders that are pending for Stage1 since after $1, which is loader.refusedUpTo.
 // `stage + 0` keeps the planner to the index on key.
-var selectLoadable = fmt.Sprintf(`
-	SELECT DISTINCT key FROM identity_owed w
-	WHERE key >= '' AND stage + 0 = 1 AND NOT parked AND since > $1 AND (SELECT rewrite_since IS NULL FROM identity_scanner)
+const selectWaiting = `SELECT DISTINCT key FROM identity_owed w WHERE key >= '' AND stage + 0 = 1 AND NOT parked AND since > $1`
+
+// selectLoadable lists those of them that are new to Stage1, or that a load has begun. It
+// leaves a rewrite to ordinary batches, as that has little to decide and keeps analytics waiting.
+var selectLoadable = selectWaiting + fmt.Sprintf(`
 	AND (reason = %d OR (SELECT true FROM identity_members WHERE order_id = w.key LIMIT 1) IS NULL)
-	AND (SELECT true FROM identity_held WHERE order_id = w.key LIMIT 1) IS NULL`, partlyLoaded)
+	AND (SELECT true FROM identity_held WHERE order_id = w.key LIMIT 1) IS NULL
+	AND (SELECT rewrite_since IS NULL FROM identity_scanner)`, partlyLoaded)
 
 // loadIfDue is called with each batch of Stage1, before that is handled. If the batch is the start
 // of a backlog of new orders, it loads that, and the batch will find that little of its work is left.
@@ -162,15 +164,16 @@ func (l *loader) awaitBacklog(ctx context.Context) error {
 // load takes the loadable orders through Stage1 and Stage2: as many as fit into memory, which GOMEMLIMIT can lower.
 func (l *loader) load(ctx context.Context) error {
 	var (
-		most    = int(min(mostLoaded, debug.SetMemoryLimit(-1)/bytesEach))
-		orders  []string
-		persons int
-		began   time.Time
+		most           = int(min(mostLoaded, debug.SetMemoryLimit(-1)/bytesEach))
+		orders, others []string
+		persons        int
+		began          time.Time
 	)
 	err := l.read(ctx, func(tx *storeTx) error {
 		pgdb.Scan(tx.Queue(`
 			SELECT now(), ids, (SELECT count(*) FROM identity_persons WHERE order_id = ANY(ids)) FROM coalesce(ARRAY(`+selectLoadable+` LIMIT $2)) ids`,
 			l.refusedUpTo, most), &began, &orders, &persons)
+		pgdb.Scan(tx.Queue(`SELECT ARRAY(`+selectWaiting+` EXCEPT `+selectLoadable+`)`, l.refusedUpTo), &others)
 		return nil
 	})
 	if err != nil || len(orders) < fewestLoaded {
@@ -183,13 +186,30 @@ func (l *loader) load(ctx context.Context) error {
 	before := l.refusedUpTo
 	l.refusedUpTo = began // it stays so after a panic, too
 	started := time.Now()
-	if err = l.loadOrders(ctx, orders, persons); !cdc.IsPermanent(err) {
+	if err = l.identifyOthers(ctx, others); err == nil {
+		err = l.loadOrders(ctx, orders, persons)
+	}
+	if !cdc.IsPermanent(err) {
 		l.refusedUpTo = before
 	}
 	if err == nil {
 		zerolog.Ctx(ctx).Info().Int("orders", len(orders)).Str("took", time.Since(started).Round(time.Millisecond).String()).Msg("loaded a backlog")
 	}
 	return err
+}
+
+// identifyOthers takes the changes to stored orders through Stage1, in ordinary batches. They come before
+// the load, so that a person whose order was deleted and booked again is absent by then, and gets their id back.
+func (l *loader) identifyOthers(ctx context.Context, orders []string) error {
+	for batch := range slices.Chunk(orders, batchSizes[Stage1]) {
+		l.part().ShowProgress()
+		work, err := stage1{l.database}.identify(ctx, batch)
+		if err != nil {
+			return err
+		}
+		logUnannounced(ctx, announce(ctx, l.bus, work))
+	}
+	return nil
 }
 
 func (l *loader) loadOrders(ctx context.Context, orders []string, persons int) error {

@@ -181,16 +181,19 @@ func TestALoadGivesPersonsWhoComeBackTheirIDs(t *testing.T) {
 	r := newLoadRig(t, "")
 	r.sell(1, jan)
 	r.sell(2, maria)
+	r.sell(3, anna)
 	r.runAll()
-	want := []int64{r.customerOf(1), r.customerOf(2)}
+	want := []int64{r.customerOf(1), r.customerOf(2), r.customerOf(3)}
 	r.deleteOrder(1)
 	r.runAll()
 
+	r.deleteOrder(3) // in the same backlog as her return
+	r.sell(13, with(anna, func(p *person.Raw) { p.Phone = "600 700 811" }))
 	r.sell(11, with(jan, func(p *person.Raw) { p.City = "Radom" }))
 	r.sell(12, maria)
 	r.sellCrowd(1000)
 	r.load()
-	require.Equal(t, want, []int64{r.customerOf(11), r.customerOf(12)})
+	require.Equal(t, want, []int64{r.customerOf(11), r.customerOf(12), r.customerOf(13)})
 }
 
 func TestARegularTravellerOfAFirstLoadGetsAnArchive(t *testing.T) {
