@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"runtime/debug"
 	"slices"
 	"sync/atomic"
@@ -37,6 +38,8 @@ const (
 	// mostLoaded is the most persons of one load, and bytesEach the memory that one of them takes in a first load.
 	mostLoaded = 3_200_000
 	bytesEach  = 600
+	// mostBallast bounds the memory that a load adds to spare the garbage collector.
+	mostBallast = 200 << 20
 
 	// A backlog is still arriving while the Scanner is reading a snapshot, or has more than scannerLag messages to read, or
 	// brings fewestLoaded orders in each arrivalWindow that are older than backlogAge. Busy live traffic does none of these.
@@ -183,6 +186,9 @@ func (l *loader) load(ctx context.Context) error {
 	if persons += len(orders) * len(l.settings.PersonColumns); persons > most {
 		orders, persons = orders[:len(orders)*most/persons], most
 	}
+	// A load makes garbage fast. The collector counts this as live, and so runs about half as often.
+	ballast := make([]byte, min(persons*bytesEach, mostBallast, most*bytesEach/8))
+	defer runtime.KeepAlive(ballast)
 	before := l.refusedUpTo
 	l.refusedUpTo = began // it stays so after a panic, too
 	started := time.Now()

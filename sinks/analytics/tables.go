@@ -137,7 +137,8 @@ func (e *sourceError) Is(target error) bool { return errors.Is(e.cause, target) 
 
 // encode prepares changes for the tables. It asks the source for its columns only if there is a sign that they have
 // changed: a new schemaVersion, or a row that does not fit them. While the source is down, rows that fit the tables are written.
-func (s *Sink) encode(ctx context.Context, tables map[string]pgtable.Table, changes Changes) (*page, error) {
+// It calls awaitWrites before it changes the writers, which an earlier page may still be using.
+func (s *Sink) encode(ctx context.Context, tables map[string]pgtable.Table, changes Changes, awaitWrites func() error) (*page, error) {
 	version := schemaVersion{snapshots: changes.Snapshots}
 	for i, name := range tableNames {
 		version.comments[i] = tables[name].Comment
@@ -148,6 +149,9 @@ func (s *Sink) encode(ctx context.Context, tables map[string]pgtable.Table, chan
 		}
 	}
 
+	if err := awaitWrites(); err != nil {
+		return nil, err
+	}
 	s.describedAt = nil
 	definitions, sourceErr := s.readDefinitions(ctx, tables)
 	for _, name := range tableNames {

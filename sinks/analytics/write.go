@@ -1,12 +1,14 @@
 package analytics
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/jackc/pgx/v5"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/internal/lib/pgdb"
@@ -63,14 +65,17 @@ func (w *write) writePages(ctx context.Context, tx pgx.Tx) error {
 	if err := cdc.Refusal(foreignTables(w.tables)); err != nil {
 		return err
 	}
+	// Each page but the last is written while the next is read and encoded.
+	var writing errgroup.Group
+	defer writing.Wait() //nolint:errcheck // only after another error; the rollback needs the connection
 	sent := sentCustomers{}
-	for number, read := 0, w.read; read != nil; number++ {
+	for number, read := 0, w.read; ; number++ {
 		changes, err := read()
 		if err != nil {
 			return err
 		}
-		p, err := w.sink.encode(ctx, w.tables, sent.leaveOut(changes))
-		if err != nil {
+		p, err := w.sink.encode(ctx, w.tables, sent.leaveOut(changes), writing.Wait)
+		if err := cmp.Or(writing.Wait(), err); err != nil {
 			return err
 		}
 		if number == 0 {
@@ -81,12 +86,11 @@ func (w *write) writePages(ctx context.Context, tx pgx.Tx) error {
 			w.startedOverAt = number
 			return errStartOver
 		}
-		if err := p.write(ctx, tx, w.result); err != nil {
-			return err
+		if read = changes.Next; read == nil {
+			return p.write(ctx, tx, w.result)
 		}
-		read = changes.Next
+		writing.Go(func() error { return p.write(ctx, tx, w.result) })
 	}
-	return nil
 }
 
 // notAboutRows keeps an error from making dead letters, as it otherwise would if, say, an event trigger refused CREATE TABLE.
