@@ -23,7 +23,7 @@ func TestIdentityLoadsABacklogThroughKills(t *testing.T) {
 		a.rainbow.Exec(`
 			INSERT INTO order_persons (id, order_id, role, first_name, last_name, gender, birth_date, email, lde_id)
 			SELECT n, n, 'orderer', 'Jan', 'Kowalski' || translate((n % 2500)::text, '0123456789', 'bdgklmnprt'), 'M', date '1950-01-02' + 7 * (n % 2500),
-			       'jan' || n % 5000 || '@wp.example', 'LDE' || 12000 + n % 2500
+			       'jan' || n % 5000 || '@wp.example', 'LDE' || 30000 + n % 2500
 			FROM generate_series($1::int, $2::int) n`, from, to)
 		testkit.Eventually(t, "the Scanner has the backlog", func() bool { return a.store.Int(`SELECT count(*) FROM identity_persons`) == to })
 	}
@@ -43,7 +43,7 @@ func TestIdentityLoadsABacklogThroughKills(t *testing.T) {
 		require.Equal(t, []string{orders, "2500", "2500"}, a.analytics.Rows(`
 			SELECT count(*), count(DISTINCT c.id), (SELECT count(*) FROM customers)
 			FROM orders o JOIN order_persons p ON p.order_id = o.id AND p.customer_id = o.customer_id
-			JOIN customers c ON c.id = o.customer_id AND c.lde_id = 'LDE' || 12000 + o.id % 2500 AND cardinality(c.emails) = 2`)[0])
+			JOIN customers c ON c.id = o.customer_id AND c.lde_id = 'LDE' || 30000 + o.id % 2500 AND cardinality(c.emails) = 2`)[0])
 	}
 	const selectIndexes = `SELECT indexdef FROM pg_indexes WHERE schemaname = current_schema() ORDER BY 1`
 	indexes := a.store.Strings(selectIndexes)
