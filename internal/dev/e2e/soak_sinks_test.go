@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/tidwall/gjson"
 
+	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/internal/dev/testkit"
 	"github.com/tailrace/tailrace/internal/lib/clock"
 )
@@ -111,11 +111,11 @@ func (s *soakStrike) reloadConfig() {
 
 // reloadMistake gives one copy a config that it must refuse, and then the right one.
 func (s *soakStrike) reloadMistake() {
-	app, config := s.copies[slices.Index(soakCopies, s.target)], s.config(s.target)
-	app.Configure(strings.Replace(config, "source: "+soakPostedLedger, "source: misspelt", 1))
+	app, right := s.copies[slices.Index(soakCopies, s.target)], s.config(s.target)
+	app.Configure(strings.Replace(right, "source: "+soakPostedLedger, "source: misspelt", 1))
 	s.hangUp(app)
 	time.Sleep(time.Second)
-	app.Configure(config)
+	app.Configure(right)
 	s.hangUp(app)
 }
 
@@ -160,14 +160,9 @@ func (s *soak) judgeSinks() {
 	for source, l := range s.ledgers {
 		tables := l.Strings("SELECT table_name FROM information_schema.tables WHERE table_schema IN ('public', '" + l.Name + "') AND table_name LIKE 'extra%'")
 		for _, table := range append(tables, "accounts", "ledger") {
-			if table == soakOptionalTable && s.optionalLeftOut {
-				continue
+			if table != soakOptionalTable || !s.optionalLeftOut {
+				testkit.Copied{Source: l.DB, Copy: s.copied, Table: config.Table{Name: table}, Schema: "from_" + source}.RequireEqual(s.t)
 			}
-			columns := cmp.Or(map[string]string{"accounts": "id, balance", "ledger": "id, version, note"}[table], "id, version")
-			var found soakProblems
-			copied := s.copied.Rows("SELECT " + columns + " FROM from_" + source + "." + table)
-			found.compare("row", byFirstColumn(l.Rows("SELECT "+columns+" FROM "+table)), byFirstColumn(copied))
-			assert.Empty(s.t, found, "the copy of %s's %s", source, table)
 		}
 	}
 }
