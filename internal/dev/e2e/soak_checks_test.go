@@ -163,26 +163,32 @@ func (s soakSales) customerOfPersons() map[string]string {
 	return customerOf
 }
 
-// lostIDs requires that each customer id that analytics ever showed leads, itself or as an alias, to the customer of a
-// person who had it. After a split only one side has the id, and takes it along when it leaves.
-// So an id is checked for as long as all the persons who had it are there.
+// lostIDs requires that each customer id that analytics ever showed leads, itself or as an alias, to its person's customer.
+// An id is about a person and not a row, so after a split it may stay with any row that was once one customer
+// with a row that had it. It rightly leaves analytics with such a row, and so may lead nowhere while one is away.
 func (s soakSales) lostIDs() (found soakProblems, checked int) {
 	customerOf, aliasOf := s.customerOfPersons(), byFirstColumn(s.aliases)
-	holders := map[string][]string{}
+	holders, idsOf := map[string][]string{}, map[string][]string{}
 	for _, row := range s.shown {
-		holders[row[0]] = append(holders[row[0]], row[1])
+		holders[row[0]], idsOf[row[1]] = append(holders[row[0]], row[1]), append(idsOf[row[1]], row[0])
 	}
 	for id, persons := range holders {
-		var customers []string
+		related, customers := map[string]bool{}, map[string]bool{}
 		for _, person := range persons {
-			customers = append(customers, customerOf[person])
+			for _, other := range idsOf[person] {
+				related[other] = true
+			}
 		}
-		if slices.Contains(customers, "") {
-			continue
+		for other := range related {
+			for _, person := range holders[other] {
+				customers[customerOf[person]] = true
+			}
 		}
-		checked++
-		if leadsTo := cmp.Or(aliasOf[id], id); !slices.Contains(customers, leadsTo) {
-			found.add("id %s is lost: it leads to %s, and its persons %v have the customers %v", id, leadsTo, persons, customers)
+		switch leadsTo, anyAway := cmp.Or(aliasOf[id], id), customers[""]; {
+		case customers[leadsTo]:
+			checked++
+		case !anyAway:
+			found.add("id %s is lost: it leads to %s, and its persons %v belong to one of %v", id, leadsTo, persons, slices.Sorted(maps.Keys(customers)))
 		}
 	}
 	return found, checked

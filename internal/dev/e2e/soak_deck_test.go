@@ -23,10 +23,12 @@ type soakFault struct {
 	oneOf, allOf []string
 	// strike does the harm, and returns once it has undone it.
 	strike func(*soakStrike)
-	// prepare runs before the round, while all is well. Such a fault is slow: it opens its round, and the short run leaves it out.
+	// prepare runs before the round, while all is well. Such a fault is slow: it opens its round.
 	prepare func(*soakStrike)
 	// removesRows says that rows which the sources among its targets had may be missing for a while, or for good.
 	removesRows bool
+	// costly has the short run leave the fault out, as it does the slow ones. Other tests try each of them alone.
+	costly bool
 }
 
 const (
@@ -60,9 +62,9 @@ var soakDeck = []soakFault{
 	{kind: "disconnect a database", count: 13, oneOf: soakServers, strike: (*soakStrike).disconnect},
 
 	{kind: "fill a stream", count: 4, oneOf: soakLedgers, strike: (*soakStrike).fillStream},
-	{kind: "fill a NATS node's disk", count: 2, oneOf: soakNodes, allOf: soakCluster, strike: (*soakStrike).fillDisk},
-	{kind: "fill the NATS account", count: 2, allOf: soakCluster, strike: (*soakStrike).fillAccount},
-	{kind: "start a second installation", count: 3, allOf: []string{"staging"}, strike: (*soakStrike).startStaging},
+	{kind: "fill a NATS node's disk", count: 2, oneOf: soakNodes, allOf: soakCluster, strike: (*soakStrike).fillDisk, costly: true},
+	{kind: "fill the NATS account", count: 2, allOf: soakCluster, strike: (*soakStrike).fillAccount, costly: true},
+	{kind: "start a second installation", count: 3, allOf: []string{"staging"}, strike: (*soakStrike).startStaging, costly: true},
 
 	{kind: "replay a consumer", count: 8, strike: (*soakStrike).replay},
 	{kind: "replay a sink", count: 3, oneOf: soakLedgers, strike: (*soakStrike).replaySink},
@@ -89,10 +91,10 @@ var soakDeck = []soakFault{
 	{kind: "correct customers by hand", count: 8, allOf: []string{"reviewer"}, strike: (*soakStrike).correct},
 }
 
-// shortSoakDeck has one fault of each kind that is not slow.
+// shortSoakDeck has one fault of each kind that is neither slow nor costly.
 func shortSoakDeck() (deck []soakFault) {
 	for _, fault := range soakDeck {
-		if fault.count = 1; fault.prepare == nil {
+		if fault.count = 1; fault.prepare == nil && !fault.costly {
 			deck = append(deck, fault)
 		}
 	}

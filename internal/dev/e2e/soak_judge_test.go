@@ -55,7 +55,7 @@ func (s *soak) judgeSales(whose string, sales soakSales) {
 	assert.Empty(s.t, sales.problems(), whose)
 	lost, checked := sales.lostIDs()
 	assert.Empty(s.t, lost, whose)
-	s.history.add("checks of a customer id", checked)
+	s.history.add("customer ids followed to their persons", checked)
 }
 
 // judgeTheRun requires that the run has exercised what it claims to, and has left nothing behind.

@@ -136,7 +136,7 @@ func (s *soak) readCopies() {
 	var reader sync.WaitGroup
 	s.t.Cleanup(reader.Wait)
 	reader.Go(func() {
-		for turn := 0; clock.Sleep(s.t.Context(), 25*time.Millisecond) == nil && !s.t.Failed(); turn++ {
+		for turn := 0; clock.Sleep(s.t.Context(), 50*time.Millisecond) == nil && !s.t.Failed(); turn++ {
 			schema, seen := soakLedgers[turn%len(soakLedgers)], ""
 			err := s.copied.SQL.QueryRowContext(s.t.Context(), fmt.Sprintf(`
 				SELECT format('%%s accounts hold %%s; row 0 stands %%s times', count(*), sum(balance), (SELECT count(*) FROM from_%[1]s.ledger WHERE id = 0))
