@@ -63,11 +63,15 @@ func (c *orderChange) rowEdits() (edits []*memberChange) {
 type editLog struct {
 	// earlier holds the edits in force of the batch's edited orders, oldest first.
 	earlier map[rowName][]editEntry
+	// ofAbsent holds the entries of absent members by their order, oldest first. See edits_absent.go.
+	ofAbsent map[string][]absentEdit
 
 	// The rest is to be written. undone has the oldest of a row's edits that are undone.
 	added   []newEditEntry
 	undone  []editEntry
 	renamed []move
+	// gone gives the place in renamed of each row that has left its order.
+	gone map[rowName]int
 }
 
 // newEditEntry takes its customer from a profile. It is left out unless that id is at least minCustomer.
@@ -134,22 +138,28 @@ func (b *stage1Batch) logEdits(change *orderChange) {
 	}
 	for _, m := range change.removed {
 		if !overwritten[m.personID] {
-			log.renamed = append(log.renamed, move{from: m.name()})
+			if log.gone == nil {
+				log.gone = map[rowName]int{}
+			}
+			log.gone[m.name()] = len(log.renamed)
+			log.renamed = append(log.renamed, move{from: m.name(), to: rowName{orderID: m.orderID}})
 		}
 	}
 }
 
-// write has entries follow a row to its new id, and deletes those of a row that is gone.
+// write has entries follow a row to its new name, and deletes those of a row that has left and is not absent.
 func (l *editLog) write(tx *storeTx) {
 	tx.changeEditsSince(`UPDATE identity_edits e SET undone = true FROM`, l.undone)
 	if len(l.renamed) > 0 {
-		var orders, from, to []string
+		var orders, from, newOrders, to []string
 		for _, m := range l.renamed {
-			orders, from, to = append(orders, m.from.orderID), append(from, m.from.personID), append(to, m.to.personID)
+			orders, from = append(orders, m.from.orderID), append(from, m.from.personID)
+			newOrders, to = append(newOrders, m.to.orderID), append(to, m.to.personID)
 		}
 		tx.Queue(`
-			UPDATE identity_edits e SET person_id = m.new_id FROM unnest($1::text[], $2::text[], $3::text[]) m (order_id, old_id, new_id)
-			WHERE e.order_id = ANY($1) AND (e.order_id, e.person_id) = (m.order_id, m.old_id)`, orders, from, to)
+			UPDATE identity_edits e SET (order_id, person_id) = (m.new_order, m.new_id)
+			FROM unnest($1::text[], $2::text[], $3::text[], $4::text[]) m (order_id, old_id, new_order, new_id)
+			WHERE e.order_id = ANY($1) AND (e.order_id, e.person_id) = (m.order_id, m.old_id)`, orders, from, newOrders, to)
 		tx.Queue(`DELETE FROM identity_edits WHERE order_id = ANY($1) AND person_id = ''`, orders)
 	}
 	if len(l.added) > 0 {

@@ -90,6 +90,9 @@ func (b *stage1Batch) noteLocks(change *orderChange) {
 		if len(b.absent) == 0 {
 			continue
 		}
+		for _, e := range b.editsUndoneBy(m, change) {
+			change.restsOn(b.absentByID[e.absence].profile, b.absentByID[e.absence].seen)
+		}
 		for a := range b.remembered(b.key.data(&m.member), change) {
 			if a.fit(b.hashesOf(m)) > 0 {
 				change.restsOn(a.profile, a.seen)
@@ -165,7 +168,9 @@ func (b *stage1Batch) place(change *orderChange) {
 				original = other
 			}
 		}
-		switch absent := b.bestAbsent(m, change); {
+		switch absent, undone := b.bestAbsent(m, change), b.editsUndoneBy(m, change); {
+		case len(undone) > 0 && (absent == nil || !absent.shares(m.hashes, orderDetail) && !absent.shares(m.hashes, orderedAtDetail)):
+			b.bringBackUndone(m, undone[0], change)
 		case absent != nil && (original == nil || absent.shares(m.hashes, orderedAtDetail)):
 			b.bringBack(m, absent, change)
 			b.identical[fingerprint] = append(identical, identicalMember{m.profile, m.orderID, m.role, m.orderedAt})

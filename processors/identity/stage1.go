@@ -203,7 +203,7 @@ func (b *stage1Batch) readLookalikes(ctx context.Context, tx *storeTx, changes [
 		lookups[b.key.lookup(&p)] = true
 	}
 	readAbsent(tx, "lookup", sortedKeys(lookups), b.track)
-	return tx.flush(ctx)
+	return b.readAbsentEdits(ctx, tx, changes)
 }
 
 // lock locks the profiles that the changes concern, and reserves numbers for new ones.

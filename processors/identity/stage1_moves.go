@@ -10,7 +10,6 @@ import (
 // writeMoves stores who has become absent or is back, and has all that names those members follow them.
 // It must come after the writing of members.
 func (b *stage1Batch) writeMoves(ctx context.Context, tx *storeTx) error {
-	b.edits.write(tx)
 	var corrected []member
 	r := newReassignment()
 	for _, c := range b.changed {
@@ -33,8 +32,10 @@ func (b *stage1Batch) writeMoves(ctx context.Context, tx *storeTx) error {
 		case a.departed != nil:
 			if b.recordDeparture(a, r, remaining[a.profile], &ids) {
 				fresh = append(fresh, a.absence)
+				b.editsFollowDeparture(a)
 			}
 		case a.back != nil:
+			b.editsFollowReturn(a)
 			obsolete = append(obsolete, a.absence)
 			r.add(move{profile: a.profile, from: rowName{personID: a.name()}, to: a.back.name()}, a.seen.partedFrom)
 		case a.relocated:
@@ -44,6 +45,7 @@ func (b *stage1Batch) writeMoves(ctx context.Context, tx *storeTx) error {
 			}
 		}
 	}
+	b.edits.write(tx)
 	tx.deleteAbsent(obsolete)
 	tx.insertAbsent(fresh)
 	if err := r.apply(ctx, tx, remaining); err != nil {

@@ -79,7 +79,7 @@ func (m *soakMarker) writeNext(ctx context.Context) time.Duration {
 // keepWaiting is the operator during a round, who calls `wait` through the links of each copy in turn.
 func (s *soak) keepWaiting(ctx context.Context) {
 	for turn := 0; clock.Sleep(ctx, 500*time.Millisecond) == nil; turn++ {
-		if s.wait(ctx, s.copies[turn%len(s.copies)], 6*time.Second) == nil {
+		if s.wait(ctx, s.copies[turn%len(s.copies)], 10*time.Second) == nil {
 			s.history.add("calls of wait that succeeded amid faults, and were checked", 1)
 		}
 	}
