@@ -56,6 +56,8 @@ type TableInfo struct {
 	Columns []ColumnInfo
 	// Key names the columns of the primary key, or of the unique index that serves as one, in order.
 	Key []string
+	// Cascades are as in a Description.
+	Cascades []Cascade
 	// Rows is the server's estimate.
 	Rows int64
 }

@@ -148,6 +148,7 @@ func (s *Source) Describe(ctx context.Context) ([]cdc.TableInfo, error) {
 	infos := make([]cdc.TableInfo, len(tables))
 	for i, table := range tables {
 		infos[i] = table.info()
+		infos[i].Cascades = srv.cascades(table)
 		err := db.QueryRowContext(ctx, "SELECT IFNULL(MAX(TABLE_ROWS), 0) FROM information_schema.TABLES WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ?",
 			table.name.Schema, table.name.Name).Scan(&infos[i].Rows)
 		if err != nil {

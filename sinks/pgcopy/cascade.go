@@ -2,7 +2,6 @@ package pgcopy
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
 	"github.com/tidwall/gjson"
@@ -12,7 +11,7 @@ import (
 )
 
 // MySQL logs the change of a parent row, and not what foreign keys then do to its children. The copy does the same
-// to its own rows, level by level. Where it lacks the rows or columns to find the children, it reads their table again.
+// to its own rows, level by level. cascade_limits.go has the cases in which it cannot.
 
 // link is a cascade from a parent table to a child table.
 type link struct {
@@ -124,59 +123,6 @@ func valuesOf(row cdc.Row, columns []string) (values []gjson.Result) {
 		values = append(values, row.Get(column))
 	}
 	return values
-}
-
-// foreseen is a step that foresee has taken.
-type foreseen struct {
-	link             *link
-	deleted, visible bool
-}
-
-// foresee has those tables read again in which a cascade cannot be repeated exactly.
-// visible says that the copy knows all the parents that are deleted or updated.
-func (s *session) foresee(l *link, deleted, visible bool, done map[foreseen]bool) {
-	if done[foreseen{l, deleted, visible}] {
-		return
-	}
-	done[foreseen{l, deleted, visible}] = true
-	t := l.child
-	deleted, visible = deleted && l.OnDelete == cdc.FollowParent, visible && l.lookup != nil
-	if t.wanted {
-		t.state.HasRows = t.state.HasRows && !deleted
-		t.state.Due = t.state.Due || !visible
-		if !deleted && t.state.Snapshot != noSnapshot && shareAny(t.description.Key, l.lookup.Sources()) {
-			t.needSnapshot() // a row may have moved from the keys that are still to be read to those that have been
-		}
-	}
-	complete := t.layout != nil && !t.state.Frozen && t.state.Snapshot != intoTable
-	for _, next := range s.onward(l, deleted) {
-		s.foresee(next, deleted, visible && complete, done)
-	}
-}
-
-// reportLinks warns of the tables that cascades will have read again and again.
-func (s *session) reportLinks(ctx context.Context) {
-	var findings []cdc.Finding
-	for _, parent := range s.sortedTables() {
-		for _, l := range s.linksFrom(parent.name) {
-			var lacking, fix string
-			switch {
-			case !l.child.wanted || parent.description == nil:
-				continue
-			case l.lookup == nil:
-				lacking, fix = "a column of their foreign key is not captured", "capture the foreign key's columns in both tables"
-			case !parent.wanted && len(parent.description.Cascades) > 0:
-				lacking, fix = "the copy lacks that table, which other cascades change", fmt.Sprintf("add %s to sinks.%s.tables", parent.name, s.settings.Name)
-			default:
-				continue
-			}
-			findings = append(findings, cdc.Finding{
-				Warning: true, Fix: fix,
-				Problem: fmt.Sprintf("all of table %s is read again whenever a change cascades into it from %s, because %s", l.child.name, parent.name, lacking),
-			})
-		}
-	}
-	s.part.SetFindings(ctx, "cascades", findings...)
 }
 
 // addCascade gathers deletes, so that one statement can serve many. An update goes by itself, since the next may depend on it.

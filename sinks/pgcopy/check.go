@@ -46,7 +46,9 @@ func (k *Sink) check(ctx context.Context, hasRun bool) (findings []cdc.Finding, 
 		return nil, fmt.Errorf("list the tables of source %s: %w", k.settings.Source, err)
 	}
 	var tables []cdc.TableName
+	cascades := map[cdc.TableName][]cdc.Cascade{}
 	for _, info := range described {
+		cascades[info.Name] = info.Cascades
 		if k.Wants(info.Name) {
 			tables = append(tables, info.Name)
 		}
@@ -54,7 +56,22 @@ func (k *Sink) check(ctx context.Context, hasRun bool) (findings []cdc.Finding, 
 	if findings, err = k.checkNames(ctx, conn, tables); err != nil || len(findings) > 0 {
 		return findings, err
 	}
-	return k.checkTables(ctx, conn, tables, state)
+	findings, err = k.checkTables(ctx, conn, tables, state)
+	for _, table := range tables {
+		findings = append(findings, k.uncapturedParents(table, func(name cdc.TableName) []cdc.Cascade { return cascades[name] })...)
+	}
+	return findings, err
+}
+
+// locks finds the copy's tables by their comments, since the state table may be locked too.
+func (k *Sink) locks(ctx context.Context) ([]cdc.Finding, error) {
+	var tables []string
+	err := k.db.QueryRow(ctx, `SELECT ARRAY(
+		SELECT objoid::regclass::text FROM pg_description WHERE classoid = 'pg_class'::regclass AND strpos(description, $1) > 0)`, k.noteStart()).Scan(&tables)
+	if err != nil || len(tables) == 0 {
+		return nil, err
+	}
+	return k.db.Locks(ctx, k.setting(), append(tables, k.stateTable())...)
 }
 
 const oldestVersion = 14
@@ -64,8 +81,10 @@ func (k *Sink) checkServer(ctx context.Context, conn *pgx.Conn) ([]cdc.Finding, 
 	var (
 		version  int
 		readOnly bool
+		encoding string
 	)
-	err := conn.QueryRow(ctx, `SELECT current_setting('server_version_num')::int / 10000, current_setting('transaction_read_only')::boolean`).Scan(&version, &readOnly)
+	err := conn.QueryRow(ctx, `SELECT current_setting('server_version_num')::int / 10000, current_setting('transaction_read_only')::boolean,
+		current_setting('server_encoding')`).Scan(&version, &readOnly, &encoding)
 	switch {
 	case err != nil:
 		return nil, err
@@ -73,6 +92,11 @@ func (k *Sink) checkServer(ctx context.Context, conn *pgx.Conn) ([]cdc.Finding, 
 		return []cdc.Finding{{Problem: fmt.Sprintf("%s is PostgreSQL %d, and a copy needs %d or later", k.setting(), version, oldestVersion), Fix: "upgrade the server"}}, nil
 	case readOnly:
 		return []cdc.Finding{{Problem: k.setting() + " is read-only", Fix: "point it at the primary server"}}, nil
+	case encoding != "UTF8" && encoding != "SQL_ASCII":
+		return []cdc.Finding{{
+			Problem: fmt.Sprintf("%s has the encoding %s, which cannot hold all text", k.setting(), encoding),
+			Fix:     "CREATE DATABASE ... ENCODING 'UTF8' TEMPLATE template0; and point it at that database",
+		}}, nil
 	}
 	return k.checkSchema(ctx, conn, k.home)
 }

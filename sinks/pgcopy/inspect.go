@@ -49,14 +49,14 @@ func (s *session) inspect(ctx context.Context) error {
 		}
 	}
 	s.inspectAt = time.Now().Add(max(inspectEvery, inspectShare*took))
+	s.report(ctx)
+	s.inspectLinks(ctx)
 	if s.reached != s.committed {
 		return nil // the tables may be about to lose rows
 	}
 	if err := s.findEmptied(ctx); err != nil {
 		return err
 	}
-	s.report(ctx)
-	s.reportLinks(ctx)
 	return s.commitState(ctx)
 }
 

@@ -32,7 +32,11 @@ func quote(name cdc.TableName) string { return pgx.Identifier{name.Schema, name.
 
 // note is the text by which a table's comment says whose copy of what it is.
 func (k *Sink) note(table cdc.TableName) string {
-	return fmt.Sprintf("Sink %s of schema %q copies %q here.", k.settings.Name, k.home, table.String())
+	return fmt.Sprintf("%s %q here.", k.noteStart(), table.String())
+}
+
+func (k *Sink) noteStart() string {
+	return fmt.Sprintf("Sink %s of schema %q copies", k.settings.Name, k.home)
 }
 
 // refusal says why one of the source's tables cannot be copied to the table that was found under its name, or is nil.

@@ -94,7 +94,7 @@ func (k *Sink) processor() *processors.Processor {
 		Replay: processors.Replay{Events: k.replayEvents, All: k.replayAll},
 	}
 	return &processors.Processor{
-		Name: "sink " + name, Consumers: []*processors.Consumer{follower}, Check: k.checkAtStart, Survey: k.survey, Close: k.Close,
+		Name: "sink " + name, Consumers: []*processors.Consumer{follower}, Check: k.checkAtStart, Survey: k.survey, Locks: k.locks, Close: k.Close,
 		Exclusive: &processors.Exclusive{Setting: k.setting(), DB: k.db.Pool, Schema: k.home, Follower: name, Source: source, Cursor: k.storedCursor},
 	}
 }
@@ -118,7 +118,7 @@ func (k *Sink) run(ctx context.Context, bus *stream.Bus) error {
 		for pauses := clock.RetryPauses(); ; {
 			s, err := k.openSession(ctx, bus, learned)
 			if err != nil {
-				return k.explain(ctx, err, nil)
+				return k.explain(err)
 			}
 			started := time.Now()
 			switch err := s.follow(ctx); {
@@ -130,7 +130,7 @@ func (k *Sink) run(ctx context.Context, bus *stream.Bus) error {
 				zerolog.Ctx(ctx).Warn().Msg("the stream no longer has the changes that follow the copy's cursor, so all tables are read again")
 				learned.missed = true
 			default: // unlike an error returned to Lead, this stays in the report until a session gets further
-				part.SetFault(ctx, destinationTask, k.explain(ctx, err, s.tables))
+				part.SetFault(ctx, destinationTask, k.explain(err))
 			}
 			if time.Since(started) > time.Minute {
 				pauses.Reset()
@@ -143,24 +143,14 @@ func (k *Sink) run(ctx context.Context, bus *stream.Bus) error {
 }
 
 // explain takes personal data out of an error that stops the copy, and adds what an operator can do about it.
-func (k *Sink) explain(ctx context.Context, err error, tables map[cdc.TableName]*table) error {
+// The result wraps nothing, since even a refusal that is cdc.Permanent is retried here.
+func (k *Sink) explain(err error) error {
+	var advice string
 	switch err = pgdb.Redact(err); pgdb.CauseOf(err) {
 	case pgdb.AboutLock:
-		var oids []uint32
-		for _, t := range tables {
-			oids = append(oids, t.seen.OID)
-		}
-		holders, _ := pgtable.LockHolders(ctx, k.db, oids...) // without them the message is only less exact
-		var writers []pgtable.Session
-		for _, holder := range holders {
-			if holder.Writes {
-				writers = append(writers, holder)
-			}
-		}
-		who, fix := pgtable.WaitingFor(writers)
-		return fmt.Errorf("a table or row of the copy is locked by %s. Fix: %s", who, fix)
+		advice = ". Another session has locked a table or a row; `tailrace status` names it"
 	case pgdb.AboutStatement:
-		return fmt.Errorf("%s: %s. For the repair, run: tailrace check", k.setting(), err.Error())
+		advice = ". For the repair, run: tailrace check"
 	}
-	return fmt.Errorf("%s: %s", k.setting(), err.Error())
+	return errors.New(k.setting() + ": " + err.Error() + advice)
 }

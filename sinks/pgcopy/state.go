@@ -46,6 +46,8 @@ type tableState struct {
 	// Frozen says that the table has missed changes. Applying later ones would mix rows
 	// of different times, so it stays as it is until a snapshot ends.
 	Frozen bool `json:"frozen,omitempty"`
+	// MissesCascades says that a parent of the table is not captured.
+	MissesCascades bool `json:"misses_cascades,omitempty"`
 }
 
 // storedState is the state table's content. It is zero if the sink has never run.

@@ -172,7 +172,7 @@ func (s *session) alter(ctx context.Context, t *table, layout *pgtable.Layout) (
 		altered, t.findings, err = layout.Alter(ctx, tx)
 		return err
 	})
-	if layout.Erased {
+	if layout.Erased && t.state.Snapshot != intoTwin { // a twin will bring the values
 		t.needSnapshot()
 	}
 	return altered, err

@@ -10,7 +10,9 @@ type Changes struct {
 	layout *Layout
 	// earlier holds the statements that must run before those for rows.
 	earlier []Statement
-	rows    []rowChange
+	// Next, the rows with the keys in movedFrom get those in movedTo.
+	movedFrom, movedTo []Values
+	rows               []rowChange
 	// places holds each row's index in rows, by its Identity.
 	places map[string]int
 }
@@ -81,9 +83,12 @@ func (c *Changes) Delete(key Values) {
 
 // Move replaces the row that has an old key with one that has another. It keeps its unchanged values, and those of the user's columns.
 func (c *Changes) Move(old, values Values) {
-	l := c.layout
-	if len(l.key) > 0 && (values.isPartial() || len(l.Table.Columns) > len(l.fields)) {
-		c.earlier = append(c.Statements(), l.rekey(old, values))
+	if l := c.layout; len(l.key) > 0 {
+		_, oldChanged := c.places[l.Identity(old)]
+		if _, newChanged := c.places[l.Identity(values)]; oldChanged || newChanged {
+			c.earlier = c.Statements()
+		}
+		c.movedFrom, c.movedTo = append(c.movedFrom, old), append(c.movedTo, values)
 	}
 	c.Delete(old)
 	c.Put(values)
@@ -91,20 +96,21 @@ func (c *Changes) Move(old, values Values) {
 
 // Clear removes all rows. TRUNCATE would not do: a reader whose transaction began earlier would find the table empty.
 func (c *Changes) Clear() {
-	c.earlier, c.rows = []Statement{SQL("DELETE FROM " + c.layout.Table.Quoted())}, nil
-	clear(c.places)
+	*c = *c.layout.NewChanges()
+	c.earlier = []Statement{SQL("DELETE FROM " + c.layout.Table.Quoted())}
 }
 
 // Statements returns what writes the changes, and forgets them.
 func (c *Changes) Statements() []Statement {
-	statements, rows := c.earlier, c.rows
-	c.earlier, c.rows = nil, nil
-	clear(c.places)
-	if len(c.layout.key) == 0 {
-		return append(statements, c.layout.writeWholeRows(rows)...)
+	l, statements, rows := c.layout, c.earlier, c.rows
+	if len(c.movedFrom) > 0 {
+		statements = append(statements, l.rekey(c.movedFrom, c.movedTo))
+	}
+	*c = *l.NewChanges()
+	if len(l.key) == 0 {
+		return append(statements, l.writeWholeRows(rows)...)
 	}
 
-	l := c.layout
 	var by [writeInsert + 1][]Values
 	for _, row := range rows {
 		by[row.write] = append(by[row.write], row.values)

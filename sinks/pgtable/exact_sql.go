@@ -18,6 +18,7 @@ const (
 	insertStatement statementKind = iota
 	upsertStatement
 	deleteStatement
+	rekeyStatement
 )
 
 func (l *Layout) cached(kind statementKind, build func() string) string {
@@ -43,24 +44,37 @@ func incoming(fields []int) (names []string) {
 	return names
 }
 
-// pair returns "a = x" and so on, joined by a separator.
-func pair(left, right []string, separator string) string {
-	pairs := make([]string, len(left))
-	for i := range left {
-		pairs[i] = left[i] + " = " + right[i]
+// assign returns "a = x, b = y" for UPDATE.
+func assign(columns, values []string) string {
+	pairs := make([]string, len(columns))
+	for i := range columns {
+		pairs[i] = columns[i] + " = " + values[i]
 	}
-	return strings.Join(pairs, separator)
+	return list(pairs)
 }
 
-func (l *Layout) sameKey() string { return pair(l.quoted("t.", l.key), incoming(l.key), " AND ") }
+// lookUp returns the condition that some fields' indexed expressions have the given values. With a plain =, the
+// planner would read the whole index if the table was tiny when it was last analyzed, and keep that plan as it grows.
+func (l *Layout) lookUp(fields []int, indexed, values []string) string {
+	conditions := make([]string, len(fields))
+	for i, at := range fields {
+		if _, isArray := l.fields[at].stored.element(); isArray { // PostgreSQL has no arrays of arrays
+			conditions[i] = indexed[i] + " = " + values[i]
+		} else {
+			conditions[i] = indexed[i] + " = ANY(ARRAY[" + values[i] + "])"
+		}
+	}
+	return strings.Join(conditions, " AND ")
+}
 
-// unpack returns the query for n, whose parameters come from arrays. Its LIMIT cuts nothing off. It has the planner
-// expect a single row, and so look each one up in an index even if the table was tiny when it was last analyzed.
+func (l *Layout) sameKey() string { return l.lookUp(l.key, l.quoted("t.", l.key), incoming(l.key)) }
+
+// unpack returns the query for n, whose parameters come from arrays. more are further columns.
 func (l *Layout) unpack(fields []int, more ...string) string {
 	for i, at := range fields {
 		more = append(more, fmt.Sprintf("%s AS c%d", unnest(i+1, l.fields[at].stored), at))
 	}
-	return fmt.Sprintf("SELECT %s LIMIT cardinality($1)", list(more))
+	return "SELECT " + list(more)
 }
 
 // arrays returns the parameters of unpack: one array for each field.
@@ -87,22 +101,24 @@ func (l *Layout) insert(rows []Values) Statement {
 	}), arrays(rows, l.written)...)
 }
 
-// upsert does without ON CONFLICT for the reasons that Batch.Upsert gives.
+// upsert does without ON CONFLICT for the reasons that Batch.Upsert gives. It looks again for a row
+// that it has not updated, since a user's trigger may have skipped an update that changes nothing.
 func (l *Layout) upsert(rows []Values) Statement {
 	return SQL(l.cached(upsertStatement, func() string {
 		names, values := l.quoted("", l.written), incoming(l.written)
 		return fmt.Sprintf(`
 			WITH n AS MATERIALIZED (SELECT *, row_number() OVER () AS i FROM (%[2]s) given),
 			updated AS (UPDATE %[1]s t SET %[3]s FROM n WHERE %[4]s RETURNING n.i)
-			INSERT INTO %[1]s (%[5]s) SELECT %[6]s FROM n WHERE i NOT IN (SELECT i FROM updated)`,
-			l.Table.Quoted(), l.unpack(l.written), pair(names, values, ", "), l.sameKey(), list(names), list(values))
+			INSERT INTO %[1]s (%[5]s) SELECT %[6]s FROM n
+			WHERE i NOT IN (SELECT i FROM updated) AND NOT EXISTS (SELECT FROM %[1]s t WHERE %[4]s)`,
+			l.Table.Quoted(), l.unpack(l.written), assign(names, values), l.sameKey(), list(names), list(values))
 	}), arrays(rows, l.written)...)
 }
 
 // update sets some fields, which include the key's, in those of the rows that the table has.
 func (l *Layout) update(rows []Values, fields []int) Statement {
 	return SQL(fmt.Sprintf("UPDATE %s t SET %s FROM (%s) n WHERE %s",
-		l.Table.Quoted(), pair(l.quoted("", fields), incoming(fields), ", "), l.unpack(fields), l.sameKey()), arrays(rows, fields)...)
+		l.Table.Quoted(), assign(l.quoted("", fields), incoming(fields)), l.unpack(fields), l.sameKey()), arrays(rows, fields)...)
 }
 
 func (l *Layout) deleteKeys(keys []Values) Statement {
@@ -111,30 +127,17 @@ func (l *Layout) deleteKeys(keys []Values) Statement {
 	}), arrays(keys, l.key)...)
 }
 
-// rekey gives a row the key of other values, unless a row has that key already, as it may during a snapshot.
-func (l *Layout) rekey(old, values Values) Statement {
-	next := l.parameters(l.key, len(l.key)+1)
-	return SQL(fmt.Sprintf("UPDATE %s t SET %s FROM (%s) n WHERE %s AND NOT EXISTS (SELECT FROM %[1]s other WHERE %[5]s)",
-		l.Table.Quoted(), pair(l.quoted("", l.key), next, ", "), l.unpack(l.key), l.sameKey(), pair(l.quoted("other.", l.key), next, " AND ")),
-		append(arrays([]Values{old}, l.key), scalars(values, l.key)...)...)
-}
-
-// parameters returns an expression for each field's value in scalars, whose first is the parameter with the given number.
-func (l *Layout) parameters(fields []int, first int) (expressions []string) {
-	for i, at := range fields {
-		expressions = append(expressions, fmt.Sprintf("$%d::text::%s", first+i, l.fields[at].stored))
-	}
-	return expressions
-}
-
-func scalars(values Values, fields []int) []any {
-	args := make([]any, len(fields))
-	for i, at := range fields {
-		if values[at].valid {
-			args[i] = values[at].text
+// rekey gives the rows with the old keys the next ones, except where a row has that key already, as it may during a snapshot.
+func (l *Layout) rekey(old, next []Values) Statement {
+	return SQL(l.cached(rekeyStatement, func() string {
+		var columns, values []string
+		for i, at := range l.key {
+			columns = append(columns, fmt.Sprintf("%s AS next%d", unnest(len(l.key)+i+1, l.fields[at].stored), at))
+			values = append(values, fmt.Sprint("n.next", at))
 		}
-	}
-	return args
+		return fmt.Sprintf("UPDATE %s t SET %s FROM (%s) n WHERE %s AND NOT EXISTS (SELECT FROM %[1]s other WHERE %[5]s)", l.Table.Quoted(),
+			assign(l.quoted("", l.key), values), l.unpack(l.key, columns...), l.sameKey(), l.lookUp(l.key, l.quoted("other.", l.key), values))
+	}), append(arrays(old, l.key), arrays(next, l.key)...)...)
 }
 
 // hashed returns the fields by whose hash a table without a key is indexed.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
 	"github.com/tidwall/gjson"
 )
 
@@ -60,7 +61,7 @@ func (l *Layout) matching(lookup Lookup, tuples []Tuple) (n, condition string, a
 	for i := range fields {
 		args = append(args, arrayOf(len(tuples), func(n int) cell { return tuples[n][i] }))
 	}
-	return l.unpack(fields), pair(lookup.compared(l.quoted("t.", fields)), lookup.compared(incoming(fields)), " AND "), args
+	return l.unpack(fields), l.lookUp(fields, lookup.compared(l.quoted("t.", fields)), lookup.compared(incoming(fields))), args
 }
 
 // DeleteMatching deletes the rows that match one of the tuples.
@@ -73,10 +74,12 @@ func (l *Layout) DeleteMatching(lookup Lookup, tuples []Tuple) Statement {
 func (l *Layout) UpdateMatching(lookup Lookup, tuples []Tuple, to Tuple) Statement {
 	n, condition, args := l.matching(lookup, tuples)
 	fields := l.indexesOf(lookup.Sources())
-	set := pair(l.quoted("", fields), l.parameters(fields, len(args)+1), ", ")
-	for i := range to {
-		args = append(args, scalars(Values(to), []int{i})...)
+	var values []string
+	for i, at := range fields {
+		args = append(args, pgtype.Text{String: to[i].text, Valid: to[i].valid})
+		values = append(values, fmt.Sprintf("$%d::text::%s", len(args), l.fields[at].stored))
 	}
+	set := assign(l.quoted("", fields), values)
 	return SQL(fmt.Sprintf("UPDATE %s t SET %s FROM (%s) n WHERE %s", l.Table.Quoted(), set, n, condition), args...)
 }
 

@@ -38,17 +38,12 @@ type Querier interface {
 
 // LockHolders returns the other sessions that hold a lock on the table.
 func (t Table) LockHolders(ctx context.Context, db Querier) ([]Session, error) {
-	return LockHolders(ctx, db, t.OID)
-}
-
-// LockHolders returns the other sessions that hold a lock on any of some tables.
-func LockHolders(ctx context.Context, db Querier, oids ...uint32) ([]Session, error) {
 	rows, _ := db.Query(ctx, `
 		SELECT coalesce(pid, 0), coalesce((SELECT usename::text FROM pg_stat_activity a WHERE a.pid = l.pid), ''),
 		       virtualtransaction, bool_or(mode <> 'AccessShareLock')
-		FROM pg_locks l WHERE relation = ANY($1) AND granted AND pid IS DISTINCT FROM pg_backend_pid()
+		FROM pg_locks l WHERE relation = $1 AND granted AND pid IS DISTINCT FROM pg_backend_pid()
 		 AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
-		GROUP BY pid, virtualtransaction ORDER BY pid`, oids)
+		GROUP BY pid, virtualtransaction ORDER BY pid`, t.OID)
 	return pgx.CollectRows(rows, pgx.RowToStructByPos[Session])
 }
 

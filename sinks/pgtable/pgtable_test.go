@@ -25,6 +25,13 @@ type lines struct {
 }
 
 func newLines(t *testing.T, columns ...pgtable.Column) lines {
+	return createLines(t, pgtable.Definition{
+		Columns: append([]pgtable.Column{column("invoice", pgtable.Bigint), column("line", pgtable.Bigint)}, columns...),
+		Key:     []string{"invoice", "line"}, Indexes: []string{"line"},
+	})
+}
+
+func createLines(t *testing.T, definition pgtable.Definition) lines {
 	db, err := pgdb.Open(testkit.Postgres(t).URL, "")
 	require.NoError(t, err)
 	t.Cleanup(db.Close)
@@ -33,10 +40,7 @@ func newLines(t *testing.T, columns ...pgtable.Column) lines {
 	t.Cleanup(func() { _ = tx.Rollback(t.Context()) })
 
 	var writer pgtable.Writer
-	writer.Define(pgtable.Definition{
-		Columns: append([]pgtable.Column{column("invoice", pgtable.Bigint), column("line", pgtable.Bigint)}, columns...),
-		Key:     []string{"invoice", "line"}, Indexes: []string{"line"},
-	})
+	writer.Define(definition)
 	for {
 		var batch pgx.Batch
 		tables := map[string]pgtable.Table{}

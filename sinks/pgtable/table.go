@@ -111,7 +111,8 @@ const valueSettings = `(VALUES ('client_encoding', 'UTF8'), ('datestyle', 'ISO, 
 
 // ExactSettings prepare a session of package pgdb for Exact tables. Their statements
 // look each row up in an index, whatever the statistics say, so they allow no other kind of join.
-const ExactSettings = `SELECT set_config(name, value, false) FROM ` + valueSettings + `; SET enable_nestloop = on; SET enable_hashjoin = off; SET enable_memoize = off`
+const ExactSettings = `SELECT set_config(name, value, false) FROM ` + valueSettings + `;
+	SET enable_nestloop = on; SET enable_hashjoin = off; SET enable_memoize = off; SET enable_indexonlyscan = off`
 
 // selectTables takes the tables' schemas and names. An empty schema stands for the current one.
 const selectTables = `

@@ -51,7 +51,7 @@ func (l *Layout) Differences(ctx context.Context, conn *pgx.Conn, twin *Layout, 
 	if len(l.key) > 0 {
 		rowsUnless := func(from, other *Layout, condition string) string {
 			return fmt.Sprintf("SELECT %s FROM %s t WHERE NOT EXISTS (SELECT FROM %s o WHERE %s AND %s)", list(l.quoted("t.", l.written)),
-				from.Table.Quoted(), other.Table.Quoted(), pair(l.quoted("t.", l.key), l.quoted("o.", l.key), " AND "), condition)
+				from.Table.Quoted(), other.Table.Quoted(), l.lookUp(l.key, l.quoted("o.", l.key), l.quoted("t.", l.key)), condition)
 		}
 		surplus, missing = rowsUnless(l, twin, "true"), rowsUnless(twin, l, sameValues(l.quoted("t.", l.written), l.quoted("o.", l.written)))
 	}
