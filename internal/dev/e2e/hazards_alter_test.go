@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/internal/dev/devdb"
 	"github.com/tailrace/tailrace/internal/dev/testkit"
 )
@@ -65,13 +66,21 @@ func TestHazardsOfRandomMigrations(t *testing.T) {
 			}
 		}
 
-		app := testkit.NewApp(t, fmt.Sprintf("sources: {db: {url: %q, tables: [%s]}}", db.URL, strings.Join(tables, ", "))).Start()
+		copies := testkit.Postgres(t)
+		app := testkit.NewApp(t, fmt.Sprintf("sources: {db: {url: %q, tables: [%s]}}\nsinks: {warehouse: {postgres: %q, schema: db}}",
+			db.URL, strings.Join(tables, ", "), copies.URL)).Start()
 		app.Wait()
 		migrate()
 		app.Kill()
 		migrate()
 		app.Start().Wait()
 
+		for _, table := range tables {
+			t.Run("copy of "+table, func(t *testing.T) {
+				t.Log(history[table])
+				testkit.Copied{Source: db.DB, Table: config.Table{Name: table}, Copy: copies, Schema: "db"}.RequireEqual(t)
+			})
+		}
 		stream := app.Tail("db")
 		app.Run("snapshot", "db")
 		copied, fresh := applyStream(t, stream), applyStream(t, app.Tail("db")[len(stream):])

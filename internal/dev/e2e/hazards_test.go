@@ -19,7 +19,7 @@ import (
 
 // Each hazard under testdata/hazards gets a database and a source of its own, and all are captured
 // by one `run`. The servers and the process disagree on time zones, and the user has only the
-// documented privileges. There is one judge: applying the stream gives the table.
+// documented privileges. There is one judge: applying the stream gives the table. So does the PostgreSQL copy.
 
 func TestHazardsPostgres(t *testing.T) {
 	t.Parallel()
@@ -46,7 +46,8 @@ func TestHazardsMySQLCompressedByFilePosition(t *testing.T) {
 
 func runHazards(t *testing.T, server *devdb.Server, types []typeCase) {
 	hazards := loadHazards(t, server, types)
-	app := testkit.NewApp(t, hazardConfig(hazards))
+	copies := oddWarehouse(t)
+	app := testkit.NewApp(t, hazardConfig(hazards)+hazardSinks(hazards, copies))
 	app.Env = []string{"TZ=America/St_Johns"}
 	app.Start().Wait()
 
@@ -72,6 +73,7 @@ func runHazards(t *testing.T, server *devdb.Server, types []typeCase) {
 
 	streams := map[string][]gjson.Result{}
 	for _, h := range hazards {
+		t.Run(h.name+"/copy", func(t *testing.T) { h.judgeCopy(t, copies) })
 		streams[h.name] = app.Tail(h.name)
 		app.Run("snapshot", h.name, "--no-wait")
 	}
@@ -79,7 +81,10 @@ func runHazards(t *testing.T, server *devdb.Server, types []typeCase) {
 	for _, h := range hazards {
 		stream := streams[h.name]
 		fresh := app.Tail(h.name)[len(stream):]
-		t.Run(h.name, func(t *testing.T) { h.judge(t, stream, fresh) })
+		t.Run(h.name, func(t *testing.T) {
+			h.judge(t, stream, fresh)
+			h.judgeCopy(t, copies)
+		})
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/tidwall/gjson"
 
+	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/internal/dev/devdb"
 	"github.com/tailrace/tailrace/internal/dev/testkit"
 )
@@ -119,7 +120,9 @@ func TestATableWithoutAKeyIsExactUnderWrites(t *testing.T) {
 		if engine == devdb.Postgres {
 			db.Exec("ALTER TABLE bag REPLICA IDENTITY FULL")
 		}
-		app := testkit.NewApp(t, fmt.Sprintf("sources: {db: {url: %q, tables: [{name: bag, exclude: [secret]}]}}", db.URL))
+		warehouse := testkit.Postgres(t)
+		app := testkit.NewApp(t, fmt.Sprintf("sources: {db: {url: %q, tables: [{name: bag, exclude: [secret]}]}}\nsinks: {warehouse: {postgres: %q, schema: db}}",
+			db.URL, warehouse.URL))
 		copied, columns := newBag(t, app), []string{"a", "b"}
 		snapshot := func() { app.Run("snapshot", "db") }
 		for seed, disturb := range []func(){
@@ -133,6 +136,7 @@ func TestATableWithoutAKeyIsExactUnderWrites(t *testing.T) {
 			app.Wait()
 			stop()
 			copied.requireEqual(db, columns...)
+			testkit.Copied{Source: db, Table: config.Table{Name: "bag", Exclude: []string{"secret"}}, Copy: warehouse, Schema: "db"}.RequireEqual(t)
 		}
 		require.Contains(t, app.Run("schema", "db"), "no key")
 		require.NotContains(t, app.Run("tail", "db", "--no-follow", "--from-seq", fmt.Sprint(copied.next-50)), "secret")

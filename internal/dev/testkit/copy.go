@@ -100,6 +100,8 @@ func mysqlText(kind string) string {
 		return `CONCAT(CHAR(92 USING utf8mb4), 'x', LOWER(HEX(%s)))`
 	case regexp.MustCompile(`int|decimal|bit|year`).MatchString(kind):
 		return "%s + 0"
+	case kind == "timestamp": // a zero does not convert
+		return "IFNULL(CONVERT(CONVERT_TZ(%s, @@time_zone, '+00:00') USING utf8mb4), CONVERT(%[1]s USING utf8mb4))"
 	case kind == "float" || kind == "double":
 		return "CAST(%s AS DOUBLE)"
 	}
@@ -108,17 +110,16 @@ func mysqlText(kind string) string {
 
 // comparableRows returns a table's rows in order, with each value in a form that is the same for both engines.
 func (db *DB) comparableRows(t testing.TB, table string, expressions, kinds []string) (rows [][]string) {
-	settings := `SET LOCAL timezone = 'UTC'; SET LOCAL datestyle = 'ISO'; SET LOCAL intervalstyle = 'postgres';
+	const settings = `SET LOCAL timezone = 'UTC'; SET LOCAL datestyle = 'ISO'; SET LOCAL intervalstyle = 'postgres';
 		SET LOCAL bytea_output = 'hex'; SET LOCAL extra_float_digits = 1; SET LOCAL search_path = pg_catalog`
-	if db.Server.Engine == devdb.MySQL {
-		settings = "SET time_zone = '+00:00'"
-	}
 	db.discardBrokenConnections()
 	tx, err := db.SQL.Begin()
 	require.NoError(t, err)
 	defer tx.Rollback() //nolint:errcheck // it has changed nothing
-	_, err = tx.Exec(settings)
-	require.NoError(t, err)
+	if db.Server.Engine == devdb.Postgres {
+		_, err = tx.Exec(settings)
+		require.NoError(t, err)
+	}
 	result, err := tx.Query("SELECT " + strings.Join(expressions, ", ") + " FROM " + table)
 	require.NoError(t, err)
 	defer result.Close()
