@@ -5,7 +5,7 @@
 //
 //	session.go      starts a session, and decides when to commit
 //	write.go        turns events into changes, and attempt.go those into statements
-//	cascade.go      repeats what MySQL's foreign keys do without logging it
+//	cascade.go      repeats what MySQL's foreign keys do without logging it, within cascade_limits.go
 //	table.go        creates and alters the tables, and inspect.go notices what users have done to them
 //	snapshot.go     fills a table, and refill.go asks for the snapshot that it needs
 //	held.go         stores a transaction that is too large or too slow to keep open

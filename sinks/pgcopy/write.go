@@ -217,7 +217,7 @@ func (s *session) flush(ctx context.Context, then ...pgtable.Statement) error {
 }
 
 func (s *session) letter(c change, cause error) consume.DeadLetter {
-	letter := consume.DeadLetter{}
+	var letter consume.DeadLetter
 	if c.raw != nil {
 		event, _ := cdc.ParseEvent(c.seq, c.raw) // it has been parsed before
 		letter = consume.EventLetter(s.settings.Name, s.settings.Source, event, cause)

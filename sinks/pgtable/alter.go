@@ -102,12 +102,13 @@ func (l *Layout) createStatements() string {
 func (l *Layout) comment(altered []string) string {
 	record := Definition{Key: l.Key()}
 	for _, f := range l.fields {
-		if f.gone { // if Alter has dropped the column, the next call takes it out of the record
+		switch {
+		case f.gone: // if Alter has dropped the column, the next call takes it out of the record
 			f.recorded.Dropped = f.recorded.Dropped || slices.Contains(altered, f.Source)
 			record.Columns = append(record.Columns, f.recorded)
-		} else if !l.needsAltering(f) || slices.Contains(altered, f.Source) {
+		case !l.needsAltering(f) || slices.Contains(altered, f.Source):
 			record.Columns = append(record.Columns, f.Column)
-		} else if f.stored != "" {
+		case f.stored != "":
 			record.Columns = append(record.Columns, f.recorded)
 		}
 	}
@@ -126,22 +127,12 @@ func (l *Layout) needsAltering(f field) bool {
 
 // dueFields returns the fields that are worth locking the table for, and findings about the others that are not as they should be.
 func (l *Layout) dueFields(ctx context.Context, tx pgx.Tx) (due []field, findings []cdc.Finding, err error) {
-	findings = l.nameClashes()
+	if due, findings, err = l.goneFields(ctx, tx); err != nil {
+		return nil, nil, err
+	}
+	findings = append(l.nameClashes(), findings...)
 	for _, f := range l.fields {
-		if f.gone {
-			users, err := l.usersOf(ctx, tx, f)
-			if err != nil {
-				return nil, nil, err
-			}
-			if len(users) > 0 {
-				findings = append(findings, l.keptEmpty(f, users))
-			}
-			if len(users) == 0 || !f.recorded.Dropped {
-				due = append(due, f)
-			}
-			continue
-		}
-		if !l.needsAltering(f) {
+		if f.gone || !l.needsAltering(f) {
 			continue
 		}
 		if target := l.targetType(f); f.stored != "" && f.stored != target {

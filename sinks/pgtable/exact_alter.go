@@ -39,6 +39,26 @@ func (l *Layout) usersOf(ctx context.Context, tx pgx.Tx, f field) ([]string, err
 	return append(blocking, others...), err
 }
 
+// goneFields returns the fields that are to be dropped or emptied, and a warning for each that is kept.
+func (l *Layout) goneFields(ctx context.Context, tx pgx.Tx) (due []field, findings []cdc.Finding, err error) {
+	for _, f := range l.fields {
+		if !f.gone {
+			continue
+		}
+		users, err := l.usersOf(ctx, tx, f)
+		if err != nil {
+			return nil, nil, err
+		}
+		if len(users) > 0 {
+			findings = append(findings, l.keptEmpty(f, users))
+		}
+		if len(users) == 0 || !f.recorded.Dropped {
+			due = append(due, f)
+		}
+	}
+	return due, findings, nil
+}
+
 // dropColumn drops a column that the source no longer has, or empties it if something uses it.
 func (l *Layout) dropColumn(ctx context.Context, tx pgx.Tx, f field) error {
 	users, err := l.usersOf(ctx, tx, f)

@@ -197,7 +197,7 @@ func TestCopyShowsOnlyWholeTransactions(t *testing.T) {
 	c := startCopying(t, testkit.Postgres(t, fmt.Sprintf(`
 		CREATE TABLE accounts (id int PRIMARY KEY, balance int, filler text);
 		INSERT INTO accounts SELECT n, 0, repeat('x', 200) FROM generate_series(1, %d) n`, accounts)), "accounts",
-		fmt.Sprintf("nats: {url: %q, max_bytes: 4MiB}", testkit.InProcessNATS(t)))
+		fmt.Sprintf("nats: {url: %q, max_bytes: 4MiB, sync_interval: 10ms}", testkit.InProcessNATS(t)))
 	ctx, stop := context.WithCancel(t.Context())
 	var others sync.WaitGroup
 	defer others.Wait()

@@ -115,7 +115,7 @@ func (db *DB) comparableRows(t testing.TB, table string, expressions, kinds []st
 	db.discardBrokenConnections()
 	tx, err := db.SQL.Begin()
 	require.NoError(t, err)
-	defer tx.Rollback() //nolint:errcheck // it has changed nothing
+	defer tx.Rollback()
 	if db.Server.Engine == devdb.Postgres {
 		_, err = tx.Exec(settings)
 		require.NoError(t, err)
