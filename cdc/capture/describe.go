@@ -75,18 +75,24 @@ func (s descriptionState) withColumnsAltered(by Alteration) descriptionState {
 	return next
 }
 
-// complete makes a reader's description into the one that is published. If that says nothing new, it returns the one in force.
-func (w *Writer) complete(table *tableState, d cdc.Description) *cdc.Description {
-	d.TableName, d.Engine = table.TableName, w.settings.Engine()
-	d.Columns = slices.Clone(d.Columns)
-	key, lastID := d.Key, table.highestColumnID()
-	d.Key = nil
-	for i, column := range d.Columns {
+// Completed returns a reader's description with the table's name and engine, and with the key in the table's order.
+func Completed(d cdc.Description, source *config.Source, table cdc.TableName) *cdc.Description {
+	key := d.Key
+	d.TableName, d.Engine, d.Columns, d.Key = table, source.Engine(), slices.Clone(d.Columns), nil
+	for _, column := range d.Columns {
 		if slices.Contains(key, column.Name) {
 			d.Key = append(d.Key, column.Name)
 		}
+	}
+	return &d
+}
+
+// complete makes a reader's description into the one that is published. If that says nothing new, it returns the one in force.
+func (w *Writer) complete(table *tableState, given cdc.Description) *cdc.Description {
+	d, lastID := Completed(given, w.settings, table.TableName), table.highestColumnID()
+	for i, column := range d.Columns {
 		if d.Engine != config.MySQL {
-			continue
+			break
 		}
 		if d.Columns[i].ID = table.columnID(column.Name); d.Columns[i].ID == 0 {
 			lastID++
@@ -96,7 +102,7 @@ func (w *Writer) complete(table *tableState, d cdc.Description) *cdc.Description
 	if d.Equal(table.description) {
 		return table.description
 	}
-	return &d
+	return d
 }
 
 // adopt makes a description the one for the table's next events.

@@ -9,7 +9,7 @@ import (
 	"github.com/tailrace/tailrace/config"
 )
 
-// Source is a database that can be captured. No method keeps a connection, except through the Reader.
+// Source is a database that can be captured. No method keeps a connection, except through the reader that it returns.
 type Source interface {
 	// Check tests settings, privileges and tables, and changes nothing. It returns an error only when it cannot
 	// tell, as when the server is down. Capture calls it at its start, every few seconds while a Reader is open,
@@ -25,6 +25,8 @@ type Source interface {
 	// Open prepares to read the log. Without a log position it starts afresh at the present,
 	// replacing whatever an earlier start left on the server.
 	Open(ctx context.Context, from Resume) (Reader, error)
+	// OpenTables connects for reading tables as they are now.
+	OpenTables(ctx context.Context) (TableReader, error)
 	// Teardown removes what Open made on the server.
 	Teardown(ctx context.Context) error
 }

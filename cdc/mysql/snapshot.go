@@ -119,7 +119,7 @@ func (r *reader) readChunk(ctx context.Context, conn *sql.Conn, chunk capture.Ch
 		if err != nil {
 			return err
 		}
-		query += fmt.Sprintf(" WHERE %s ORDER BY %s LIMIT %d", condition, rows.keys.order(), chunk.Limit)
+		query += fmt.Sprintf(" WHERE %s AND %s ORDER BY %s LIMIT %d", condition, cmp.Or(rows.filter, "TRUE"), rows.keys.order(), chunk.Limit)
 	}
 	queryCtx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
@@ -151,6 +151,8 @@ type chunkRows struct {
 	selected []string
 	keyAt    []int
 
+	// filter, if set, is a further condition on the rows of a table with a key.
+	filter string
 	// maxBytes is the JSON at which the chunk ends early.
 	maxBytes     int
 	count, bytes int

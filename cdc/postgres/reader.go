@@ -49,8 +49,8 @@ type reader struct {
 	flushedAt   time.Time
 }
 
-// Open implements capture.Source.
-func (s *Source) Open(ctx context.Context, from capture.Resume) (capture.Reader, error) {
+// newReader returns a reader that has a pool for queries, and nothing else yet.
+func (s *Source) newReader(ctx context.Context, from capture.Resume) (*reader, error) {
 	// All of a reader's connections go to the one host that answers now.
 	first, err := s.connect(ctx)
 	if err != nil {
@@ -63,7 +63,15 @@ func (s *Source) Open(ctx context.Context, from capture.Resume) (capture.Reader,
 	if err != nil {
 		return nil, err
 	}
-	r := &reader{Source: s, settings: cmp.Or(from.Settings, s.settings), from: from, db: db, types: newTypes(db)}
+	return &reader{Source: s, settings: cmp.Or(from.Settings, s.settings), from: from, db: db, types: newTypes(db)}, nil
+}
+
+// Open implements capture.Source.
+func (s *Source) Open(ctx context.Context, from capture.Resume) (capture.Reader, error) {
+	r, err := s.newReader(ctx, from)
+	if err != nil {
+		return nil, err
+	}
 	if err := r.open(ctx); err != nil {
 		r.Close()
 		return nil, err
