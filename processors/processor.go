@@ -55,6 +55,8 @@ type Processor struct {
 	// Locks, if set, reports other sessions whose locks are in the consumers' way; pgdb.DB.Locks finds them.
 	// `check` calls it, and `status` does while a consumer is held up. It must not itself wait for a lock.
 	Locks func(context.Context) ([]cdc.Finding, error)
+	// Verify, if set, compares what the processor has written with its source. `verify` knows it by the name of the last consumer.
+	Verify func(context.Context, Verification) ([]Comparison, error)
 	// Store is set if the processor has workers.
 	Store *Store
 	// Exclusive is set if a second installation must be kept out of a database that the processor writes.

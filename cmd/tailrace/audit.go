@@ -58,9 +58,13 @@ var auditedCommands = []string{
 // recordCommand adds a command that has succeeded to the audit log, if it changed something.
 func (a *app) recordCommand(cmd *cobra.Command, args []string) {
 	_, path, _ := strings.Cut(cmd.CommandPath(), " ")
-	if dryRun, _ := cmd.Flags().GetBool("dry-run"); dryRun || !slices.Contains(auditedCommands, path) {
-		return
+	if dryRun, _ := cmd.Flags().GetBool("dry-run"); !dryRun && slices.Contains(auditedCommands, path) {
+		a.addToAuditLog(cmd, args)
 	}
+}
+
+func (a *app) addToAuditLog(cmd *cobra.Command, args []string) {
+	_, path, _ := strings.Cut(cmd.CommandPath(), " ")
 	words, by := append([]string{path}, args...), systemUser()
 	cmd.Flags().Visit(func(flag *pflag.Flag) {
 		switch {

@@ -15,7 +15,7 @@ import (
 
 // Exit codes beyond 0 for success and 1 for any other failure.
 const (
-	exitBehind      = 2 // `wait` timed out, or `status` found a problem
+	exitBehind      = 2 // `wait` timed out, or `status` or `verify` found a problem
 	exitDeadLetters = 3
 )
 

@@ -56,6 +56,7 @@ func newRoot() *cobra.Command {
 		syncCrawlSuccessCommand(a),
 		tailCommand(a),
 		teardownCommand(a),
+		verifyCommand(a),
 		versionCommand(),
 		waitCommand(a),
 	)

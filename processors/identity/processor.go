@@ -49,6 +49,9 @@ func openProcessor(_ context.Context, env processors.Env) ([]*processors.Process
 			return nil, warnings, err
 		},
 		Locks: func(ctx context.Context) ([]cdc.Finding, error) { return p.locks(ctx, monitored) },
+		Verify: func(ctx context.Context, v processors.Verification) ([]processors.Comparison, error) {
+			return p.verify(ctx, env.Sources[settings.Source], v)
+		},
 		Store: &processors.Store{
 			Title:   "the customer store",
 			Observe: func(ctx context.Context) (processors.Observation, error) { return observe(ctx, monitored) },

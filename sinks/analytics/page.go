@@ -34,27 +34,37 @@ func (s *Sink) newPage(tables map[string]pgtable.Table, changes Changes) *page {
 		p.layouts[name] = writer.Layout(tables[name])
 	}
 
-	var customers, aliases, orders, persons []pgtable.Row
 	for _, encoded := range changes.Customers {
-		row := cdc.Row(encoded)
-		customers, p.customerIDs = append(customers, pgtable.Row{Values: row}), append(p.customerIDs, row.Get("id").Int())
+		p.customerIDs = append(p.customerIDs, cdc.Row(encoded).Get("id").Int())
 	}
-	for _, retired := range p.retiredIDs {
-		aliases = append(aliases, pgtable.Row{Values: object{}.id("retired_id", retired).id("customer_id", changes.Aliases[retired]).row()})
-	}
-	key := p.layouts[ordersTable].Key()[0]
+	persons := 0
 	for _, order := range changes.Orders {
+		p.firstPerson, persons = append(p.firstPerson, persons), persons+len(order.Persons)
+	}
+	for name, rows := range changes.rows(p.layouts[ordersTable].Key()[0]) {
+		p.batches[name] = p.layouts[name].Encode(rows)
+	}
+	return p
+}
+
+// rows returns what to write to each table. Aliases come in the order of their retired ids. key is the source's name for an order's id.
+func (c Changes) rows(key string) map[string][]pgtable.Row {
+	var customers, aliases, orders, persons []pgtable.Row
+	for _, encoded := range c.Customers {
+		customers = append(customers, pgtable.Row{Values: cdc.Row(encoded)})
+	}
+	for _, retired := range slices.Sorted(maps.Keys(c.Aliases)) {
+		aliases = append(aliases, pgtable.Row{Values: object{}.id("retired_id", retired).id("customer_id", c.Aliases[retired]).row()})
+	}
+	for _, order := range c.Orders {
 		extra := object{}.text(key, order.ID).id(ordererColumn, order.Customer).row()
-		orders, p.firstPerson = append(orders, pgtable.Row{Values: order.Row, Extra: extra, JSONNull: order.JSONNull}), append(p.firstPerson, len(persons))
+		orders = append(orders, pgtable.Row{Values: order.Row, Extra: extra, JSONNull: order.JSONNull})
 		for _, person := range order.Persons {
 			values := object{}.text("id", person.ID).text("order_id", order.ID).text("role", person.Role).id("customer_id", person.Customer).row()
 			persons = append(persons, pgtable.Row{Values: values})
 		}
 	}
-	for name, rows := range map[string][]pgtable.Row{customersTable: customers, aliasesTable: aliases, ordersTable: orders, personsTable: persons} {
-		p.batches[name] = p.layouts[name].Encode(rows)
-	}
-	return p
+	return map[string][]pgtable.Row{customersTable: customers, aliasesTable: aliases, ordersTable: orders, personsTable: persons}
 }
 
 func (p *page) outdated() bool {

@@ -94,7 +94,7 @@ func (k *Sink) processor() *processors.Processor {
 		Replay: processors.Replay{Events: k.replayEvents, All: k.replayAll},
 	}
 	return &processors.Processor{
-		Name: "sink " + name, Consumers: []*processors.Consumer{follower}, Check: k.checkAtStart, Survey: k.survey, Locks: k.locks, Close: k.Close,
+		Name: "sink " + name, Consumers: []*processors.Consumer{follower}, Check: k.checkAtStart, Survey: k.survey, Verify: k.verify, Locks: k.locks, Close: k.Close,
 		Exclusive: &processors.Exclusive{Setting: k.setting(), DB: k.db.Pool, Schema: k.home, Follower: name, Source: source, Cursor: k.storedCursor},
 	}
 }

@@ -90,20 +90,25 @@ func (m *Monitor) inspectParts(ctx context.Context, bus *stream.Bus, parts []str
 }
 
 func (m *Monitor) awaitParts(ctx context.Context, bus *stream.Bus, source string) error {
+	return errors.Join(awaitFollowers(ctx, bus, source, m.processors.Followers(source)...))
+}
+
+// awaitFollowers waits for a source's capture and then for some of its followers. problem says what they have left out.
+func awaitFollowers(ctx context.Context, bus *stream.Bus, source string, followers ...string) (problem, err error) {
 	progress := bus.Stream(source).Progress()
 	captured, err := progress.AwaitCapture(ctx)
 	if err != nil {
-		return explainDelay(ctx, bus, stream.CapturePart(source))
+		return nil, explainDelay(ctx, bus, stream.CapturePart(source))
 	}
 	problems := []error{leftOut(stream.CapturePart(source), captured)}
-	for _, follower := range m.processors.Followers(source) {
+	for _, follower := range followers {
 		applied, err := progress.AwaitFollower(ctx, follower, captured.Seq)
 		if err != nil {
-			return explainDelay(ctx, bus, follower)
+			return nil, explainDelay(ctx, bus, follower)
 		}
 		problems = append(problems, leftOut(follower, applied))
 	}
-	return errors.Join(problems...)
+	return errors.Join(problems...), nil
 }
 
 // leftOut is an error if a part has caught up only by leaving something out.
