@@ -53,16 +53,17 @@ func assign(columns, values []string) string {
 	return list(pairs)
 }
 
-// lookUp returns the condition that some fields' indexed expressions have the given values. With a plain =, the
-// planner would read the whole index if the table was tiny when it was last analyzed, and keep that plan as it grows.
+// lookUp returns the condition that some fields' indexed expressions have the given values.
+//
+// With a plain = on the first, the planner would read the whole index if the table was tiny when it was last analyzed,
+// and keep that plan as it grows. With ANY on a later one, PostgreSQL before 17 would search by the first alone.
 func (l *Layout) lookUp(fields []int, indexed, values []string) string {
 	conditions := make([]string, len(fields))
-	for i, at := range fields {
-		if _, isArray := l.fields[at].stored.element(); isArray { // PostgreSQL has no arrays of arrays
-			conditions[i] = indexed[i] + " = " + values[i]
-		} else {
-			conditions[i] = indexed[i] + " = ANY(ARRAY[" + values[i] + "])"
-		}
+	for i := range fields {
+		conditions[i] = indexed[i] + " = " + values[i]
+	}
+	if _, isArray := l.fields[fields[0]].stored.element(); !isArray { // PostgreSQL has no arrays of arrays
+		conditions[0] = indexed[0] + " = ANY(ARRAY[" + values[0] + "])"
 	}
 	return strings.Join(conditions, " AND ")
 }
