@@ -32,8 +32,8 @@ type soakFault struct {
 }
 
 const (
-	// soakRoundsPerDeck gives rounds of 50 faults.
-	soakRoundsPerDeck = 4
+	// soakRoundsPerDeck gives rounds of 66 or 67 faults.
+	soakRoundsPerDeck = 3
 	// soakCalm is how many faults open a round without stopping a machine. Later some machine is nearly
 	// always out, so this is when `wait` could succeed while one part is behind.
 	soakCalm = 8
@@ -221,13 +221,15 @@ func (h *soakHistory) with(do func(*soakHistory)) {
 
 func (h *soakHistory) beginRound() { h.with(func(h *soakHistory) { h.roundStart = len(h.strikes) }) }
 
-func (h *soakHistory) add(what string, n int) {
+// add returns the new total.
+func (h *soakHistory) add(what string, n int) int {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.tally == nil {
 		h.tally = map[string]int{}
 	}
 	h.tally[what] += n
+	return h.tally[what]
 }
 
 // struckThisRound reports whether a fault of this round that has begun had the target, and fits.
@@ -239,7 +241,7 @@ func (h *soakHistory) struckThisRound(target string, fits func(*soakStrike) bool
 
 // report counts the faults by kind. After a failure it also lists the last ones, with times that match the logs'.
 func (s *soak) report() {
-	const shown = 75
+	const shown = 90
 	s.history.mu.Lock()
 	defer s.history.mu.Unlock()
 	var text strings.Builder
@@ -270,7 +272,7 @@ func TestSoakDealsEveryFaultAndEachSlowOneFirstInItsRound(t *testing.T) {
 	for seed := range uint64(20) {
 		counts := map[string]int{}
 		for _, round := range dealSoak(soakDeck, soakRoundsPerDeck, rand.New(rand.NewPCG(seed, 0))) {
-			require.Len(t, round, 50)
+			require.InDelta(t, 200.0/soakRoundsPerDeck, len(round), 0.9)
 			for i, strike := range round {
 				counts[strike.kind]++
 				assert.True(t, strike.prepare == nil || i == 0, strike.kind)

@@ -90,15 +90,19 @@ func (s *soakStrike) fillStream() {
 	s.persist("write large rows", func(ctx context.Context) error {
 		return s.commit(ctx, l, l.insertStatement(rows, rowBytes), "DELETE FROM ledger WHERE length(note) > 1000")
 	})
-	// Rows that come and go during a gap, or while their table is suspended, never reach the stream.
-	mayBeMissed := s.history.struckThisRound(s.target, func(earlier *soakStrike) bool { return earlier.removesRows })
-	giveUp := time.Now().Add(5 * time.Second)
+	// An outage may keep the rows from the stream for long, and a gap or a swap for good. So only the first fault of this kind insists.
+	const filled = "streams that were seen full"
+	mayGiveUp := s.history.struckThisRound(s.target, func(earlier *soakStrike) bool { return earlier.removesRows }) || s.history.add(filled, 0) > 0
+	giveUp := time.Now().Add(15 * time.Second)
 	s.persist("fill "+witness.stream, func(ctx context.Context) error {
 		state, err := witness.state(ctx)
-		if err == nil && state.Bytes < soakStreamBytes-2*rowBytes && (!mayBeMissed || time.Now().Before(giveUp)) {
-			err = fmt.Errorf("it holds %d bytes", state.Bytes)
+		switch {
+		case state.Bytes >= soakStreamBytes-2*rowBytes:
+			s.history.add(filled, 1)
+		case !mayGiveUp || time.Now().Before(giveUp):
+			return errors.Join(err, fmt.Errorf("it holds %d bytes", state.Bytes))
 		}
-		return err
+		return nil
 	})
 }
 
@@ -119,7 +123,7 @@ func (s *soakStrike) fillDisk() {
 func (s *soakStrike) fillAccount() {
 	const accountIsFull = 10002
 	s.persist("fill the account", func(ctx context.Context) error {
-		ctx, cancel := context.WithTimeout(ctx, 5*soakRequestTime)
+		ctx, cancel := context.WithTimeout(ctx, 2*soakRequestTime)
 		defer cancel()
 		err := fillAsNeighbour(ctx, s.js, len(s.nodes))
 		if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && refusal.ErrorCode == accountIsFull {

@@ -103,6 +103,7 @@ func (s *soakStrike) backUp() {
 // restore takes a server back to its backup, once its ledger's stream has got beyond that. The repair is left
 // to the operator, who does what `tailrace wait` advises.
 func (s *soakStrike) restore() {
+	time.Sleep(s.between(3*time.Second, 6*time.Second)) // for the calm faults
 	source := soakLedgers[slices.Index(soakServers, s.target)]
 	backedUp := s.ledgers[source].Int("SELECT version FROM ledger WHERE id = 0")
 	s.persist("get beyond the backup", func(context.Context) (err error) {
@@ -125,6 +126,7 @@ func (s *soakStrike) installOldRelease() {
 	config := a.config("orders, order_persons", soakIdentitySettings)
 	a.App = testkit.NewApp(s.t, strings.NewReplacer("{rainbow:", "{branch:", "source: rainbow", "source: branch").Replace(config))
 	a.Program = s.oldBinary
+	s.oldReleaseRuns.Store(true)
 	a.Start().Wait()
 	s.watchAnalytics(a.analytics)
 	s.upgraded = a
@@ -139,6 +141,7 @@ func (s *soakStrike) upgrade() {
 	} else {
 		s.upgraded.Stop()
 	}
+	s.oldReleaseRuns.Store(false)
 	s.upgraded.Program = ""
 	s.upgraded.Start()
 }

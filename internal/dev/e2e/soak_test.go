@@ -74,6 +74,8 @@ type soak struct {
 	markers []*soakMarker
 	// crawlsPaused keeps the crawler idle for the rest of the round.
 	crawlsPaused atomic.Bool
+	// oldReleaseRuns has orders only added. The first release lost the id of a person who was moved, or sold again.
+	oldReleaseRuns atomic.Bool
 	// together says, for each pair in soakPairs that has an answer in force, whether that answer joins it.
 	together map[int]bool
 	// upgraded is the second installation that was upgraded in this round, if there is one.
@@ -111,6 +113,7 @@ func TestSoak(t *testing.T) {
 func (s *soak) start() (stopWriting func()) {
 	first := s.copies[0]
 	first.Program = s.oldBinary
+	s.oldReleaseRuns.Store(s.oldBinary != "")
 	first.Configure(s.firstConfig())
 	first.Start().Wait()
 	s.watchAnalytics(s.analytics)
@@ -124,6 +127,7 @@ func (s *soak) start() (stopWriting func()) {
 		s.hangUp(first)
 	} else {
 		first.Stop()
+		s.oldReleaseRuns.Store(false)
 		first.Start()
 	}
 	s.catchUpAndJudge()

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/tailrace/tailrace/internal/dev/synth"
@@ -49,7 +50,7 @@ func (s *soak) startWriters() (stop func()) {
 		}
 	}
 	next, release := iter.Pull(synth.Orders(synth.Options{Seed: s.seed, Noise: 2}))
-	start("rainbow", (&soakSeller{ctx: s.t.Context(), db: s.rainbow, next: next}).write)
+	start("rainbow", (&soakSeller{ctx: s.t.Context(), db: s.rainbow, next: next, onlySell: &s.oldReleaseRuns}).write)
 	start("console", (&soakCrawler{ctx: s.t.Context(), crawlSite: s.crawlSite, queued: map[string][]int{}}).write)
 	s.markers = s.newMarkers()
 	for _, marker := range s.markers {
@@ -124,6 +125,7 @@ type soakSeller struct {
 	db            *testkit.DB
 	next          func() (synth.Order, bool)
 	order, person int64 // the latest ids
+	onlySell      *atomic.Bool
 }
 
 func (w *soakSeller) write(dice *rand.Rand) time.Duration {
@@ -138,7 +140,7 @@ func (w *soakSeller) nextStatement(dice *rand.Rand) (statement string) {
 	}
 	order, person := pick(w.order), pick(w.person)
 	switch roll := dice.IntN(20); {
-	case roll < 9:
+	case roll < 9 || w.onlySell.Load():
 		statement = w.place([]string{"Sprzedana", "Sprzedana", "Sprzedana", "W trakcie"}[dice.IntN(4)])
 	case roll < 12:
 		statement = fmt.Sprintf("UPDATE orders SET status = 'Sprzedana' WHERE id = %d", order)
