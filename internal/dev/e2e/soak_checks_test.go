@@ -166,14 +166,15 @@ func (s soakSales) customerOfPersons() map[string]string {
 // lostIDs requires that each customer id that analytics ever showed leads, itself or as an alias, to its person's customer.
 // An id is about a person and not a row, so after a split it may stay with any row that was once one customer
 // with a row that had it. It rightly leaves analytics with such a row, and so may lead nowhere while one is away.
-func (s soakSales) lostIDs() (found soakProblems, checked int) {
+// A row in reborn counts as away too: if its birth date changed while it was not sold, it came back as a new person.
+func (s soakSales) lostIDs(reborn map[string]bool) (found soakProblems, checked int) {
 	customerOf, aliasOf := s.customerOfPersons(), byFirstColumn(s.aliases)
 	holders, idsOf := map[string][]string{}, map[string][]string{}
 	for _, row := range s.shown {
 		holders[row[0]], idsOf[row[1]] = append(holders[row[0]], row[1]), append(idsOf[row[1]], row[0])
 	}
 	for id, persons := range holders {
-		related, customers := map[string]bool{}, map[string]bool{}
+		related, customers, anyAway := map[string]bool{}, map[string]bool{}, false
 		for _, person := range persons {
 			for _, other := range idsOf[person] {
 				related[other] = true
@@ -181,10 +182,10 @@ func (s soakSales) lostIDs() (found soakProblems, checked int) {
 		}
 		for other := range related {
 			for _, person := range holders[other] {
-				customers[customerOf[person]] = true
+				customers[customerOf[person]], anyAway = true, anyAway || customerOf[person] == "" || reborn[person]
 			}
 		}
-		switch leadsTo, anyAway := cmp.Or(aliasOf[id], id), customers[""]; {
+		switch leadsTo := cmp.Or(aliasOf[id], id); {
 		case customers[leadsTo]:
 			checked++
 		case !anyAway:

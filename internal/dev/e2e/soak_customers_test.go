@@ -32,12 +32,19 @@ func (s *soakStrike) reloadRainbow() {
 
 // undoMassUpdate runs an UPDATE that lacks its WHERE, and sets the rows back from a saved copy. Selling goes on meanwhile.
 func (s *soakStrike) undoMassUpdate() {
-	const saved = " WHERE id > 0 AND id IN (SELECT id FROM saved_persons)" // An answer about a person lapses with the birth date, so soakPairs are spared.
-	wrong, undo := wrongPersonsUpdate+saved, undoPersonsUpdate+saved
-	if s.dice.IntN(2) == 0 {
+	// An answer about a person lapses with their name or birth date, so soakPairs are spared. For the rest, see soakSeller.
+	const edited = " WHERE id > 0 AND id % 5 <> 0 AND id IN (SELECT id FROM saved_persons)"
+	const neverCancelled = edited + " AND order_id % 3 <> 0"
+	wrong, undo := wrongPersonsUpdate+neverCancelled, undoPersonsUpdate+neverCancelled
+	switch {
+	case s.dice.IntN(3) == 0:
 		s.note("of the status")
 		wrong = "UPDATE orders SET status = 'Anulowane' WHERE id IN (SELECT id FROM saved_orders)"
 		undo = "UPDATE orders o SET status = s.status FROM saved_orders s WHERE s.id = o.id"
+	case s.history.struckThisRound("rainbow", func(earlier *soakStrike) bool { return earlier != s && earlier.removesRows }):
+		s.note("of the surname") // since persons may still be on their way back
+		wrong = "UPDATE order_persons SET last_name = 'Nowak'" + edited
+		undo = "UPDATE order_persons SET last_name = (SELECT last_name FROM saved_persons s WHERE s.id = order_persons.id)" + edited
 	}
 	s.exec(s.rainbow, soakSaveRainbow, wrong)
 	s.last()

@@ -53,7 +53,7 @@ func (s *soak) catchUpAndJudge() {
 
 func (s *soak) judgeSales(whose string, sales soakSales) {
 	assert.Empty(s.t, sales.problems(), whose)
-	lost, checked := sales.lostIDs()
+	lost, checked := sales.lostIDs(s.reborn)
 	assert.Empty(s.t, lost, whose)
 	s.history.add("customer ids followed to their persons", checked)
 }

@@ -103,9 +103,9 @@ func (s *soakStrike) backUp() {
 // restore takes a server back to its backup, once its ledger's stream has got beyond that. The repair is left
 // to the operator, who does what `tailrace wait` advises.
 func (s *soakStrike) restore() {
-	time.Sleep(s.between(3*time.Second, 6*time.Second)) // for the calm faults
 	source := soakLedgers[slices.Index(soakServers, s.target)]
 	backedUp := s.ledgers[source].Int("SELECT version FROM ledger WHERE id = 0")
+	time.Sleep(s.between(3*time.Second, 6*time.Second)) // for the calm faults
 	s.persist("get beyond the backup", func(context.Context) (err error) {
 		s.witnesses[source].with(func(a *ledgerAudit) {
 			if a.commits <= backedUp {

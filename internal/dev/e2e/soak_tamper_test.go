@@ -96,7 +96,7 @@ func TestSoakChecksCatchALostCustomerID(t *testing.T) {
 		}
 	}
 	check := func(s soakSales) soakProblems {
-		lost, _ := s.lostIDs()
+		lost, _ := s.lostIDs(nil)
 		return lost
 	}
 	requireCatches(t, sound, check, map[string]func(*soakSales){

@@ -50,7 +50,7 @@ func (s *soak) startWriters() (stop func()) {
 		}
 	}
 	next, release := iter.Pull(synth.Orders(synth.Options{Seed: s.seed, Noise: 2}))
-	start("rainbow", (&soakSeller{ctx: s.t.Context(), db: s.rainbow, next: next, onlySell: &s.oldReleaseRuns}).write)
+	start("rainbow", (&soakSeller{ctx: s.t.Context(), db: s.rainbow, next: next, onlySell: &s.oldReleaseRuns, reborn: s.reborn}).write)
 	start("console", (&soakCrawler{ctx: s.t.Context(), crawlSite: s.crawlSite, queued: map[string][]int{}}).write)
 	s.markers = s.newMarkers()
 	for _, marker := range s.markers {
@@ -120,12 +120,16 @@ func (s *soak) commit(ctx context.Context, l *ledger, statements ...string) erro
 const soakOrders = 600
 
 // soakSeller takes orders, and then sells, cancels, edits and deletes them.
+//
+// By the rules of docs/lasting-ids.md, someone who comes back with another birth date is a new person, and so may be someone who
+// changes orders and contacts at once. So every fifth person may be moved but is never edited, and only every third order is cancelled.
 type soakSeller struct {
 	ctx           context.Context
 	db            *testkit.DB
 	next          func() (synth.Order, bool)
 	order, person int64 // the latest ids
 	onlySell      *atomic.Bool
+	reborn        map[string]bool
 }
 
 func (w *soakSeller) write(dice *rand.Rand) time.Duration {
@@ -139,21 +143,23 @@ func (w *soakSeller) nextStatement(dice *rand.Rand) (statement string) {
 		return latest - dice.Int64N(1+min(latest, []int64{10, 10, soakOrders}[dice.IntN(3)]))
 	}
 	order, person := pick(w.order), pick(w.person)
+	movable, editable := person-person%5, person-person%5+max(person%5, 1)
 	switch roll := dice.IntN(20); {
 	case roll < 9 || w.onlySell.Load():
 		statement = w.place([]string{"Sprzedana", "Sprzedana", "Sprzedana", "W trakcie"}[dice.IntN(4)])
 	case roll < 12:
 		statement = fmt.Sprintf("UPDATE orders SET status = 'Sprzedana' WHERE id = %d", order)
 	case roll < 13:
-		statement = fmt.Sprintf("UPDATE orders SET status = 'Anulowane' WHERE id = %d", order)
+		statement = fmt.Sprintf("UPDATE orders SET status = 'Anulowane' WHERE id = %d", order-order%3)
 	case roll < 15:
 		statement = fmt.Sprintf("UPDATE orders SET amount = amount + 1 WHERE id = %d", order)
 	case roll < 16:
-		statement = fmt.Sprintf("UPDATE order_persons SET email = 'p%d%s' WHERE id = %d", dice.Uint32(), soakEditedMail, person)
+		statement = fmt.Sprintf("UPDATE order_persons SET email = 'p%d%s' WHERE id = %d", dice.Uint32(), soakEditedMail, editable)
 	case roll < 17:
-		statement = fmt.Sprintf("UPDATE order_persons SET birth_date = birth_date - 4000 WHERE id = %d", person)
+		statement = fmt.Sprintf("UPDATE order_persons SET birth_date = birth_date - 4000 WHERE id = %d", editable)
+		w.reborn[fmt.Sprint(editable)] = true
 	case roll < 18:
-		statement = fmt.Sprintf("UPDATE order_persons SET order_id = %d, role = 'participant' WHERE id = %d", order, person)
+		statement = fmt.Sprintf("UPDATE order_persons SET order_id = %d, role = 'participant' WHERE id = %d", order, movable)
 	case roll < 19:
 		statement = fmt.Sprintf("DELETE FROM order_persons WHERE id = %d", person)
 	default:
