@@ -77,6 +77,8 @@ func (s *soakStrike) disconnect() {
 	all((*testkit.Proxy).Resume)
 }
 
+const soakStreamIsFull = "the stream is full"
+
 // fillStream stops a ledger's witness, and commits more than the stream can hold.
 func (s *soakStrike) fillStream() {
 	const rowBytes = 60_000
@@ -97,10 +99,10 @@ func (s *soakStrike) fillStream() {
 	s.persist("fill "+witness.stream, func(ctx context.Context) error {
 		state, err := witness.state(ctx)
 		switch {
-		case state.Bytes >= soakStreamBytes-2*rowBytes:
+		case state.Bytes >= soakStreamBytes-2*rowBytes && strings.Contains(s.logs(), soakStreamIsFull):
 			s.history.add(filled, 1)
 		case !mayGiveUp || time.Now().Before(giveUp):
-			return errors.Join(err, fmt.Errorf("it holds %d bytes", state.Bytes))
+			return errors.Join(err, fmt.Errorf("it holds %d bytes, or no copy has reported that it is full", state.Bytes))
 		}
 		return nil
 	})

@@ -71,18 +71,24 @@ func (s *soak) judgeTheRun() {
 		s.history.add("crawl records", len(kind.success)+len(kind.crawling))
 	}
 
-	var logs strings.Builder
-	for _, app := range s.copies {
-		logs.WriteString(app.Log())
-	}
-	assert.True(s.t, strings.Contains(logs.String(), "the stream is full"), "a full stream must be reported")
+	logs := s.logs()
+	assert.True(s.t, strings.Contains(logs, soakStreamIsFull), "a full stream must be reported")
 	forbidden := []string{"panic", soakEditedMail, s.receiver.URL, testkit.WebhookSecret}
 	for _, server := range s.servers {
 		forbidden = append(forbidden, server.Password)
 	}
 	for _, text := range forbidden {
-		assert.False(s.t, strings.Contains(logs.String(), text), "the logs hold %q", text)
+		assert.False(s.t, strings.Contains(logs, text), "the logs hold %q", text)
 	}
+}
+
+// logs returns all that the copies have logged.
+func (s *soak) logs() string {
+	var logs strings.Builder
+	for _, app := range s.copies {
+		logs.WriteString(app.Log())
+	}
+	return logs.String()
 }
 
 // judgeGrowth gives the survivor time to collect its garbage, and the servers to notice who has gone.
