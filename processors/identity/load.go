@@ -42,12 +42,14 @@ const (
 	mostBallast = 200 << 20
 
 	// A backlog is still arriving while the Scanner is reading a snapshot, or has more than scannerLag messages to read, or
-	// brings fewestLoaded orders in each arrivalWindow that are older than backlogAge. Busy live traffic does none of these.
+	// brings fewestLoaded orders that are older than backlogAge within each capturePause. Busy live traffic does none of these.
+	scannerLag   = 5000
+	backlogAge   = 2 * time.Second
+	capturePause = 1500 * time.Millisecond
+	// arrivalWindow paces the looks at the Scanner.
 	arrivalWindow = 150 * time.Millisecond
-	backlogAge    = 2 * time.Second
-	scannerLag    = 5000
 	// A load starts all the same once the Scanner has stood still for scannerPatience, or after longestArrival.
-	scannerPatience = 3 * time.Second
+	scannerPatience = 10 * time.Second
 	longestArrival  = 5 * time.Minute
 )
 
@@ -125,10 +127,13 @@ func awaitOtherLoad(ctx context.Context, tx *storeTx) error {
 // awaitBacklog returns once the Scanner has brought all of the backlog into the store.
 func (l *loader) awaitBacklog(ctx context.Context) error {
 	var (
-		cursor       stream.Cursor
-		newest       time.Time
-		orders       int64
-		began, moved = time.Now(), time.Now()
+		cursor stream.Cursor
+		newest time.Time
+		orders int64
+		// oldOrders counts those that have come since expectedUntil was last put off.
+		oldOrders     int64
+		expectedUntil time.Time
+		began, moved  = time.Now(), time.Now()
 	)
 	for first := true; ; first = false {
 		var (
@@ -153,7 +158,10 @@ func (l *loader) awaitBacklog(ctx context.Context) error {
 		if orders += arrived; cursor != before {
 			moved = time.Now()
 		}
-		arriving := first || old >= fewestLoaded || inSnapshot || view.LastSeq > cursor.Seq+scannerLag
+		if oldOrders += old; oldOrders >= fewestLoaded || old > 0 && expectedUntil.IsZero() {
+			oldOrders, expectedUntil = 0, time.Now().Add(capturePause)
+		}
+		arriving := first || time.Now().Before(expectedUntil) || inSnapshot || view.LastSeq > cursor.Seq+scannerLag
 		if !arriving || time.Since(moved) > scannerPatience || time.Since(began) > longestArrival {
 			return nil
 		}
