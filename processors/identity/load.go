@@ -194,8 +194,8 @@ func (l *loader) load(ctx context.Context) error {
 	if persons += len(orders) * len(l.settings.PersonColumns); persons > most {
 		orders, persons = orders[:len(orders)*most/persons], most
 	}
-	// A load makes garbage fast. The collector counts this as live, and so runs about half as often.
-	ballast := make([]byte, min(persons*bytesEach, mostBallast, most*bytesEach/8))
+	// A load makes garbage fast. The collector counts this as live, and so runs about half as often. The largest loads have no room for it.
+	ballast := make([]byte, min(persons*bytesEach, mostBallast, (most-persons)*bytesEach/8))
 	defer runtime.KeepAlive(ballast)
 	before := l.refusedUpTo
 	l.refusedUpTo = began // it stays so after a panic, too
