@@ -30,7 +30,7 @@ func keysOf(records []*Record) []Key {
 	var previous *person.Person
 	for _, r := range records {
 		v := &r.Person
-		if previous == nil || v.Birth != previous.Birth || v.Keys.First != previous.Keys.First || v.Keys.Last != previous.Keys.Last {
+		if previous == nil || identityOf(v) != identityOf(previous) {
 			keys = appendNameKeys(keys, v)
 		}
 		if v.LDE != "" {
