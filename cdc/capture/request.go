@@ -29,7 +29,14 @@ func (a *attempt) takeRequest(ctx context.Context) error {
 	if request.Clear {
 		first = clearing
 	}
+	kept, err := a.stream.View(ctx)
+	if err != nil {
+		return err
+	}
 	err = a.w.between(func() error {
+		if a.w.state.Described < kept.FirstSeq { // somebody has purged the descriptions, without which the rows are of no use to a copy
+			a.w.state.Described = 0
+		}
 		for _, name := range tables {
 			a.w.state.beginSnapshot(name, first)
 		}

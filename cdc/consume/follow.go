@@ -117,7 +117,7 @@ func (f *following) run(ctx context.Context) (err error) {
 	defer cancel()
 
 	reconnects := f.stream.Bus.Reconnects()
-	if f.next, f.repeats, err = seek(ctx, f.stream, f.cursor); err != nil {
+	if f.next, f.repeats, err = f.seek(ctx); err != nil {
 		return err
 	}
 	if f.Describe {

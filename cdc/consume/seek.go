@@ -1,6 +1,7 @@
 package consume
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -11,9 +12,10 @@ import (
 	"github.com/tailrace/tailrace/cdc/stream"
 )
 
-// seek returns the sequence at which a follower goes on after its cursor. If capture has read some
+// seek returns the sequence at which the follower goes on after its cursor. If capture has read some
 // changes a second time that the follower has already applied, repeats is the sequence of the last of them.
-func seek(ctx context.Context, s *stream.Stream, c stream.Cursor) (start, repeats uint64, err error) {
+func (f *following) seek(ctx context.Context) (start, repeats uint64, err error) {
+	s, c := f.stream, f.cursor
 	v, err := s.View(ctx)
 	if err != nil {
 		return 0, 0, err
@@ -47,6 +49,8 @@ func seek(ctx context.Context, s *stream.Stream, c stream.Cursor) (start, repeat
 		return 0, 0, err
 	case start == 0:
 		return 0, 0, &cdc.GapError{Source: s.Source, Cause: "stream " + s.Name() + " lacks messages that this consumer has not read"}
+	case whole && f.Resyncs && c.Seq > 0:
+		return start, 0, requireResync(ctx, s, start)
 	case whole || c.Position == "":
 		return start, 0, nil
 	}
@@ -58,6 +62,25 @@ func seek(ctx context.Context, s *stream.Stream, c stream.Cursor) (start, repeat
 		return nil
 	})
 	return start, repeats, err
+}
+
+// requireResync asks for a resync, unless the snapshot that begins at a start checkpoint is one.
+// A follower that goes by resync truncates cannot otherwise make up for the deletes that it has missed.
+func requireResync(ctx context.Context, s *stream.Stream, start uint64) error {
+	v, err := s.View(ctx)
+	if err != nil {
+		return err
+	}
+	msg, err := v.At(ctx, start)
+	if msg == nil {
+		return cmp.Or(err, errStartAgain)
+	}
+	checkpoint, err := stream.ParseCheckpoint(msg.Data)
+	if err != nil || len(checkpoint.Resync) == len(checkpoint.Begin) {
+		return err
+	}
+	zerolog.Ctx(ctx).Warn().Msg("the stream lacks messages that this consumer has not read, so it asks for a resync")
+	return s.Requests().Resync(ctx)
 }
 
 // continues reports whether the stream still has the cursor's message and the one after it.
