@@ -90,7 +90,8 @@ func (a *attempt) followPatterns(ctx context.Context, found cdc.Examination) err
 		state, log := &a.w.state, zerolog.Ctx(ctx)
 		for _, name := range leaving {
 			log.Info().Stringer("table", name).Msg("the table is gone or cannot be captured, so the patterns leave it out")
-			if found.DropsUnlogged && !a.problems.names(name) {
+			// A table that waits to be cleared may have been dropped in a part of the log that was lost.
+			if unlogged := found.DropsUnlogged || state.tables.get(name).Phase == clearing; unlogged && !a.problems.names(name) {
 				if err := a.w.publishDrop(name); err != nil {
 					return err
 				}
