@@ -46,16 +46,30 @@ func Examine(source *config.Source, matching []TableName, findings []Finding) Ex
 			f.Problem = fmt.Sprintf("%s matches a pattern but is not captured: %s", f.Table, f.Problem)
 		}
 	}
-	existing := slices.Concat(matching, TableNames(source))
+	findings = append(findings, unusedEntries(source, slices.Concat(matching, TableNames(source)))...)
+	return Examination{Findings: findings, Matched: slices.DeleteFunc(slices.Clone(matching), func(t TableName) bool { return leftOut[t] })}
+}
+
+// unusedEntries warns of the source's patterns, and of its sinks' names and patterns, that stand for none of the tables. They may be misspelled.
+func unusedEntries(source *config.Source, tables []TableName) (findings []Finding) {
+	unused := func(entry config.Table) bool {
+		return !slices.ContainsFunc(tables, func(t TableName) bool { return source.Matches([]config.Table{entry}, t.Schema, t.Name) })
+	}
+	const fix = "nothing, if its tables are still to be created; otherwise correct %s.%s.tables (letter case matters, and only * is a wildcard)"
 	for _, pattern := range source.Patterns() {
-		if !slices.ContainsFunc(existing, func(t TableName) bool { return source.Matches([]config.Table{pattern}, t.Schema, t.Name) }) {
-			findings = append(findings, Finding{
-				Warning: true,
-				Problem: fmt.Sprintf("no table matches %s yet", pattern),
-				Fix: fmt.Sprintf("nothing, if its tables are still to be created; otherwise correct sources.%s.tables "+
-					"(letter case matters, and only * is a wildcard)", source.Name),
-			})
+		if unused(pattern) {
+			findings = append(findings, Finding{Warning: true, Problem: fmt.Sprintf("no table matches %s yet", pattern), Fix: fmt.Sprintf(fix, "sources", source.Name)})
 		}
 	}
-	return Examination{Findings: findings, Matched: slices.DeleteFunc(slices.Clone(matching), func(t TableName) bool { return leftOut[t] })}
+	for _, sink := range source.Sinks() {
+		for _, entry := range sink.Tables {
+			if unused(entry) {
+				findings = append(findings, Finding{
+					Warning: true, LeftOut: !entry.IsPattern(),
+					Problem: fmt.Sprintf("sink %s lists %s, but no captured table matches that", sink.Name, entry), Fix: fmt.Sprintf(fix, "sinks", sink.Name),
+				})
+			}
+		}
+	}
+	return findings
 }

@@ -9,8 +9,8 @@ import (
 // TablesDigest changes when the source is given other tables or columns.
 func (s *Source) TablesDigest() string { return digestOf(s.Tables, s.Except) }
 
-// TablesDigest changes when the sink is given other tables.
-func (s *Sink) TablesDigest() string { return digestOf(s.Tables) }
+// TablesDigest changes when the sink is given other tables, or its source other tables or columns.
+func (s *Sink) TablesDigest() string { return digestOf(s.Tables, s.source.Tables, s.source.Except) }
 
 // digestOf ignores the order within each list.
 func digestOf(lists ...[]Table) string {

@@ -35,8 +35,18 @@ func (c *Config) SinkList() (sinks []*Sink) {
 	return sinks
 }
 
-// Wants reports whether the sink delivers a table of its source.
+// Sinks returns the sinks that follow the source.
+func (s *Source) Sinks() []*Sink { return s.sinks }
+
+// Wants reports whether the sink delivers a table. It does not if the source
+// no longer captures it, although the stream's history may still have its rows.
 func (s *Sink) Wants(schema, name string) bool {
+	_, captured := s.source.Table(schema, name)
+	return captured && s.Lists(schema, name)
+}
+
+// Lists reports whether the sink's own list of tables stands for one.
+func (s *Sink) Lists(schema, name string) bool {
 	return len(s.Tables) == 0 || s.source.Matches(s.Tables, schema, name)
 }
 
@@ -64,6 +74,7 @@ func (s *Sink) complete(name string, c *Config) (err error) {
 	if err := s.completeTables(); err != nil {
 		return err
 	}
+	s.source.sinks = append(s.source.sinks, s)
 	switch {
 	case s.Postgres != "" && s.URL != "":
 		return errors.New("both postgres and webhook are set; make two sinks of it")

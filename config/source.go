@@ -35,6 +35,7 @@ type Source struct {
 	// ServerID identifies the binlog reader to MySQL. Zero picks one at random.
 	ServerID uint32 `yaml:"server_id"`
 
+	sinks    []*Sink
 	index    tableIndex
 	indexing sync.Once
 }

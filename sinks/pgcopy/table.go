@@ -66,6 +66,16 @@ func reclaim(found pgtable.Table, state tableState) pgtable.Table {
 	return found
 }
 
+// predatesExclusion reports whether a table that the copy has never had is described with a column that the config
+// excludes. A new sink meets that in the stream's history. It passes over those events, so that the column is never written.
+func (s *session) predatesExclusion(t *table) bool {
+	if t.state.OID != 0 {
+		return false
+	}
+	entry, _ := s.source.Table(t.name.Schema, t.name.Name)
+	return slices.ContainsFunc(t.description.Columns, func(c cdc.Column) bool { return !entry.Wants(c.Name) })
+}
+
 // What fit does about a table that is missing. Only an event shows that the source still has the table.
 const (
 	createIfMissing = true

@@ -82,7 +82,7 @@ func (s *session) writeEvent(ctx context.Context, e *cdc.Event, t *table) error 
 	if t.wanted && e.Op == cdc.SnapshotBegin {
 		t.beginSnapshot(e.Resync)
 	}
-	if t.wanted && e.Description != nil && (changed || e.Op == cdc.SnapshotBegin || t.layout == nil && !t.refused) {
+	if t.wanted && e.Description != nil && (changed || e.Op == cdc.SnapshotBegin || t.layout == nil && !t.refused) && !s.predatesExclusion(t) {
 		if err := s.fit(ctx, t, createIfMissing); err != nil {
 			return err
 		}

@@ -16,6 +16,10 @@ type follower struct {
 	stream *stream.Stream
 	sender *sender
 	cursor stream.Cursor
+	memo   memo
+	screen screen
+	// cascades holds, by child table, the unlogged cascades from a parent that the endpoint is not sent.
+	cascades map[cdc.TableName][]cdc.Cascade
 	// wanted is reused from batch to batch.
 	wanted []cdc.Event
 	// looked is when the follower last looked for resend requests.
@@ -28,7 +32,7 @@ func (s *sink) run(ctx context.Context, bus *stream.Bus) error {
 	// The sender outlives an attempt, so that Retry-After and the learnt size still hold.
 	sender := &sender{endpoint: s.endpoint, part: part, size: newSize(s.settings.MaxEvents, s.settings.Timeout)}
 	return part.Lead(ctx, func(ctx context.Context) error {
-		f := &follower{sink: s, stream: bus.Stream(s.source.Name), sender: sender}
+		f := &follower{sink: s, stream: bus.Stream(s.source.Name), sender: sender, screen: newScreen(s.settings, s.source)}
 		return f.follow(ctx)
 	})
 }
@@ -41,10 +45,13 @@ func (f *follower) follow(ctx context.Context) (err error) {
 	if err := f.requestAddedTables(ctx); err != nil {
 		return err
 	}
+	if err := f.loadCascades(ctx); err != nil {
+		return err
+	}
 	defer f.saveCursor(ctx)
 	f.sender.startOver()
 	return consume.Follow(ctx, f.stream, consume.Follower{
-		Name: name, From: f.cursor, Resyncs: true, Apply: f.apply,
+		Name: name, From: f.cursor, Resyncs: true, Describe: true, Apply: f.apply,
 		Between: func(ctx context.Context, _ bool) {
 			f.sender.startOver()
 			f.resendIfAsked(ctx)
@@ -61,27 +68,26 @@ func (f *follower) follow(ctx context.Context) (err error) {
 
 func (f *follower) apply(ctx context.Context, events []cdc.Event, _, to stream.Cursor) error {
 	f.wanted = f.wanted[:0]
-	for i := range events {
-		if f.delivers(&events[i]) {
-			f.wanted = append(f.wanted, events[i])
+	defer func() { clear(f.wanted) }()
+	for _, event := range events {
+		if event.Op == cdc.Describe {
+			f.noteCascades(ctx, event.Description)
+		}
+		deliver, withheld := f.screen.pass(&event)
+		if withheld {
+			if err := f.noteWithheld(ctx, event.Table); err != nil {
+				return err
+			}
+		}
+		if deliver {
+			f.wanted = append(f.wanted, event)
 		}
 	}
-	defer clear(f.wanted)
 	if err := f.sender.send(ctx, f.wanted); err != nil {
 		return err
 	}
 	f.cursor = to
 	return nil
-}
-
-// delivers reports whether an event is for the endpoint. Those that only followers see, such as the end of a snapshot, are not.
-func (s *sink) delivers(event *cdc.Event) bool {
-	switch event.Op {
-	case cdc.Create, cdc.Update, cdc.Delete, cdc.Read, cdc.Truncate:
-		return s.wants(event.Table)
-	default:
-		return false
-	}
 }
 
 // saveCursor spares the endpoint the last second's events again after a clean stop. If it fails, they are merely repeated.

@@ -35,10 +35,14 @@ func (s *sink) retry(ctx context.Context, bus *stream.Bus, letter consume.DeadLe
 	if err != nil {
 		return err
 	}
-	if kept, err := from.History().Event(ctx, letter.Seq); err == nil && kept.Position == event.Position {
+	keyless := event.Key == "" && event.Op != cdc.Truncate
+	if kept, err := from.History().Event(ctx, letter.Seq); err == nil && kept.Position == event.Position && !keyless {
 		return from.Resends(s.settings.Name).Add(ctx, stream.Resend{From: letter.Seq, Table: letter.Table})
 	}
-	// The stream has discarded the event, and perhaps its row's later ones. A resync makes up for those.
+	if deliver, _ := newScreen(s.settings, s.source).pass(&event); !deliver {
+		return nil
+	}
+	// The row's later events cannot be found: the stream has discarded some, or the row has no key. A resync makes up for them.
 	body, _ := newSize(1, s.settings.Timeout).fill([]cdc.Event{event})
 	if err := s.endpoint.post(ctx, newRequestID(), body); err != nil {
 		return err
@@ -89,7 +93,7 @@ func (f *follower) resend(ctx context.Context, requests []stream.Resend, failed 
 		return f.sendOrRefuse(ctx, events, failed)
 	}
 	err = f.stream.History().Scan(ctx, stream.Range{From: max(scope.first, kept.From), To: f.cursor.Seq}, func(event cdc.Event) error {
-		if !f.delivers(&event) || !scope.includes(&event) {
+		if deliver, _ := f.screen.pass(&event); !deliver || !scope.includes(&event) {
 			return nil
 		}
 		if batch, bytes = append(batch, event), bytes+len(event.Raw); bytes < 4*humanize.MiByte {

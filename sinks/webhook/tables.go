@@ -16,16 +16,16 @@ func (s *sink) replayAll(ctx context.Context, bus *stream.Bus) error {
 	if len(s.settings.Tables) == 0 {
 		return bus.Stream(s.source.Name).Requests().Snapshot(ctx)
 	}
-	return s.requestSnapshot(ctx, bus.Stream(s.source.Name), nil)
+	return s.requestSnapshot(ctx, bus.Stream(s.source.Name), s.wants)
 }
 
-// requestSnapshot has capture read the sink's tables, except those that the entries stand for.
-func (s *sink) requestSnapshot(ctx context.Context, from *stream.Stream, except []config.Table) error {
+// requestSnapshot has capture read those of the source's tables that are chosen.
+func (s *sink) requestSnapshot(ctx context.Context, from *stream.Stream, chosen func(cdc.TableName) bool) error {
 	tables, err := s.catalog.Describe(ctx)
 	var names []cdc.TableName
 	for _, table := range tables {
-		if name := table.Name; s.wants(name) && !s.source.Matches(except, name.Schema, name.Name) {
-			names = append(names, name)
+		if chosen(table.Name) {
+			names = append(names, table.Name)
 		}
 	}
 	if len(names) == 0 || err != nil {
@@ -34,10 +34,15 @@ func (s *sink) requestSnapshot(ctx context.Context, from *stream.Stream, except 
 	return from.Requests().Snapshot(ctx, names...)
 }
 
-// selection is the sink's tables setting, as it is remembered between starts. Its zero value names no table.
-type selection struct {
+// memo is what the sink remembers between starts, so that it can tell which rows a new config makes it lack.
+type memo struct {
+	// All and Entries are the sink's tables setting.
 	All     bool    `json:"all,omitempty"`
 	Entries []entry `json:"entries,omitempty"`
+	// Withheld names the tables of which the screen has kept rows or columns back. Capture may have had a newer config than
+	// the sink did, so they are read again once the source's tables setting, whose digest is SourceTables, has changed.
+	Withheld     []cdc.TableName `json:"withheld,omitempty"`
+	SourceTables string          `json:"source_tables,omitempty"`
 }
 
 type entry struct {
@@ -45,16 +50,16 @@ type entry struct {
 	Literal bool `json:"literal,omitempty"`
 }
 
-func selectionOf(tables []config.Table) selection {
-	s := selection{All: len(tables) == 0}
-	for _, table := range tables {
-		s.Entries = append(s.Entries, entry{cdc.TableName{Schema: table.Schema, Name: table.Name}, table.Literal})
+func (s *sink) newMemo() memo {
+	m := memo{All: len(s.settings.Tables) == 0, SourceTables: s.source.TablesDigest()}
+	for _, table := range s.settings.Tables {
+		m.Entries = append(m.Entries, entry{cdc.TableName{Schema: table.Schema, Name: table.Name}, table.Literal})
 	}
-	return s
+	return m
 }
 
-func (s selection) tables() (tables []config.Table) {
-	for _, e := range s.Entries {
+func (m memo) tables() (tables []config.Table) {
+	for _, e := range m.Entries {
 		tables = append(tables, config.Table{Schema: e.Schema, Name: e.Name, Literal: e.Literal})
 	}
 	return tables
@@ -62,15 +67,45 @@ func (s selection) tables() (tables []config.Table) {
 
 // requestAddedTables has capture read the tables that the sink has passed over so far, because its config did not name them.
 func (f *follower) requestAddedTables(ctx context.Context) error {
-	cursors, now := f.stream.Cursors(), selectionOf(f.settings.Tables)
-	before, err := stream.LoadMemo[selection](ctx, cursors, f.settings.Name)
-	if err != nil || before.All == now.All && slices.Equal(before.Entries, now.Entries) {
+	before, err := stream.LoadMemo[memo](ctx, f.stream.Cursors(), f.settings.Name)
+	if err != nil {
 		return err
 	}
-	if f.cursor.Seq > 0 && !before.All && f.source.Snapshots() {
-		if err := f.requestSnapshot(ctx, f.stream, before.tables()); err != nil {
+	f.memo = f.newMemo()
+	var released []cdc.TableName
+	for _, table := range before.Withheld {
+		if f.wants(table) && before.SourceTables != f.memo.SourceTables {
+			released = append(released, table)
+		} else {
+			f.memo.Withheld = append(f.memo.Withheld, table)
+		}
+	}
+	if len(released) > 0 {
+		if err := f.stream.Requests().Snapshot(ctx, released...); err != nil {
 			return err
 		}
 	}
-	return stream.SaveMemo(ctx, cursors, f.settings.Name, now)
+	mayListMore := !before.All && (f.memo.All || !slices.Equal(before.Entries, f.memo.Entries))
+	if mayListMore && f.cursor.Seq > 0 && f.source.Snapshots() {
+		listed := before.tables()
+		added := func(table cdc.TableName) bool { return f.wants(table) && !f.source.Matches(listed, table.Schema, table.Name) }
+		if err := f.requestSnapshot(ctx, f.stream, added); err != nil {
+			return err
+		}
+	}
+	return stream.SaveMemo(ctx, f.stream.Cursors(), f.settings.Name, f.memo)
+}
+
+// noteWithheld adds a table to the memo. It must be called before the cursor passes the event.
+func (f *follower) noteWithheld(ctx context.Context, table cdc.TableName) error {
+	if slices.Contains(f.memo.Withheld, table) {
+		return nil
+	}
+	next := f.memo
+	next.Withheld = append(next.Withheld, table)
+	if err := stream.SaveMemo(ctx, f.stream.Cursors(), f.settings.Name, next); err != nil {
+		return err
+	}
+	f.memo = next
+	return nil
 }

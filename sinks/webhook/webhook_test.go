@@ -97,3 +97,10 @@ func TestResendingEndsOnTheNewestData(t *testing.T) {
 		require.Equal(t, want, got)
 	})
 }
+
+func TestExcludedColumnsLeaveEveryPartOfAnEvent(t *testing.T) {
+	const event = `{"op":"u","key":null,"before":{"pin":null,"a\"b":{"pin":1}},"after":{"a\"b":1e400,"pin":2},` +
+		`"unchanged":["pin","doc"],"before_json_null":["pin"],"source":{"table":"pin"}}`
+	const want = `{"op":"u","key":null,"before":{"a\"b":{"pin":1}},"after":{"a\"b":1e400},"unchanged":["doc"],"before_json_null":[],"source":{"table":"pin"}}`
+	require.Equal(t, want, string(withOnlyColumns([]byte(event), func(column string) bool { return column != "pin" })))
+}
