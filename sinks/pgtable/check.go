@@ -41,7 +41,11 @@ func (l *Layout) Check(ctx context.Context, tx pgx.Tx) ([]cdc.Finding, error) {
 		return findings, err
 	}
 	statements := []Statement{l.DeleteWhere("false")}
-	if len(l.Key()) > 0 {
+	switch {
+	case len(l.Key()) == 0:
+	case l.exact():
+		statements = append(statements, l.upsert(nil))
+	default:
 		statements = append(statements, l.Encode(nil).Upsert(nil))
 	}
 	grant := fmt.Sprintf("GRANT SELECT, INSERT, UPDATE, DELETE ON %s TO %s;", l.Table.Quoted(), pgdb.Quote(user))
