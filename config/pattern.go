@@ -166,3 +166,13 @@ func databaseOf(address string) string {
 	host := strings.Replace(parsed.Hostname(), "localhost", "127.0.0.1", 1)
 	return host + ":" + cmp.Or(parsed.Port(), "5432") + parsed.Path
 }
+
+// schemaOf returns the schema in which a connection to a PostgreSQL URL creates tables, as far as the URL tells.
+func schemaOf(address string) string {
+	parsed, err := url.Parse(address)
+	if err != nil {
+		return ""
+	}
+	first, _, _ := strings.Cut(parsed.Query().Get("search_path"), ",")
+	return cmp.Or(first, "public")
+}

@@ -24,6 +24,9 @@ type Sink struct {
 
 	Webhook `yaml:",squash"`
 
+	// AnalyticsSchema is the schema of analytics' tables, if the URL in identity.analytics names the copy's database.
+	AnalyticsSchema string `yaml:"-"`
+
 	source *Source
 }
 
@@ -48,6 +51,11 @@ func (s *Sink) Wants(schema, name string) bool {
 // Lists reports whether the sink's own list of tables stands for one.
 func (s *Sink) Lists(schema, name string) bool {
 	return len(s.Tables) == 0 || s.source.Matches(s.Tables, schema, name)
+}
+
+// SharesDatabase reports whether two PostgreSQL copies have URLs with the same host, port and database.
+func (s *Sink) SharesDatabase(other *Sink) bool {
+	return databaseOf(s.Postgres) == databaseOf(other.Postgres)
 }
 
 func (c *Config) completeSinks() error {
@@ -82,6 +90,9 @@ func (s *Sink) complete(name string, c *Config) (err error) {
 		return errors.New("secret, headers, timeout and max_events apply to a webhook, and this sink has postgres; remove them")
 	case s.Postgres != "":
 		s.hideFromPatterns()
+		if c.Identity != nil && databaseOf(c.Identity.Analytics) == databaseOf(s.Postgres) {
+			s.AnalyticsSchema = schemaOf(c.Identity.Analytics)
+		}
 		return checkPostgresURL("postgres", s.Postgres)
 	case s.URL == "":
 		return errors.New("it has no destination; set postgres to a database's URL, or webhook to an endpoint's")

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/tailrace/tailrace/cdc"
@@ -21,6 +23,9 @@ const (
 )
 
 var tableNames = [...]string{customersTable, aliasesTable, ordersTable, personsTable}
+
+// HasTable reports whether one of analytics' tables has this name.
+func HasTable(name string) bool { return slices.Contains(tableNames[:], name) }
 
 // Shape is what the tables take from the source.
 type Shape struct {
@@ -93,10 +98,16 @@ func (shape Shape) idType(source cdc.ColumnInfo) pgtable.Type {
 // foreignTables reports the names that somebody else's tables have taken.
 func foreignTables(tables map[string]pgtable.Table) (findings []cdc.Finding) {
 	for _, name := range tableNames {
-		if tables[name].Foreign() {
+		switch note := tables[name].Note(); {
+		case tables[name].Foreign():
 			findings = append(findings, cdc.Finding{
 				Problem: fmt.Sprintf("the current schema of %s already has a table %s, which tailrace did not create and will not touch", setting, name),
 				Fix:     pgdb.OtherSchema(setting),
+			})
+		case strings.HasPrefix(note, pgtable.CopyNoteStart):
+			findings = append(findings, cdc.Finding{
+				Problem: fmt.Sprintf("table %s in %s belongs to a sink, as its comment says: %s", name, setting, strings.TrimSuffix(note, ".")),
+				Fix:     "give that sink another schema or leave the table out of its tables, and then drop the table; or " + pgdb.OtherSchema(setting),
 			})
 		}
 	}

@@ -75,7 +75,7 @@ func (s *session) cascadesOf(name cdc.TableName) []cdc.Cascade {
 func (s *session) inspectLinks(ctx context.Context) {
 	var findings []cdc.Finding
 	for _, t := range s.sortedTables() {
-		if t.wanted && t.description != nil {
+		if t.wanted && t.description != nil && !t.state.Cleared {
 			missed := s.uncapturedParents(t.name, s.cascadesOf)
 			t.state.Due = t.state.Due || t.state.MissesCascades && missed == nil
 			t.state.MissesCascades, findings = missed != nil, append(findings, missed...)

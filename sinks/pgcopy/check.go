@@ -56,7 +56,9 @@ func (k *Sink) check(ctx context.Context, hasRun bool) (findings []cdc.Finding, 
 	if findings, err = k.checkNames(ctx, conn, tables); err != nil || len(findings) > 0 {
 		return findings, err
 	}
-	findings, err = k.checkTables(ctx, conn, tables, state)
+	if findings, err = k.checkTables(ctx, conn, tables, state); len(findings) == 0 {
+		findings = k.checkNeighbours(ctx, tables)
+	}
 	for _, table := range tables {
 		findings = append(findings, k.uncapturedParents(table, func(name cdc.TableName) []cdc.Cascade { return cascades[name] })...)
 	}
@@ -154,6 +156,28 @@ func (k *Sink) checkNames(ctx context.Context, conn *pgx.Conn, tables []cdc.Tabl
 		sources[name] = table
 	}
 	return findings, err
+}
+
+// checkNeighbours reports the tables whose names another sink would take in the same database.
+func (k *Sink) checkNeighbours(ctx context.Context, tables []cdc.TableName) (findings []cdc.Finding) {
+	for _, other := range k.neighbours {
+		described, _ := other.catalog.Describe(ctx) // that sink's own check reports a source that is down
+		taken := map[cdc.TableName]bool{}
+		for _, info := range described {
+			if other.Wants(info.Name) {
+				taken[other.Destination(info.Name)] = true
+			}
+		}
+		for _, table := range tables {
+			if name := k.Destination(table); taken[name] {
+				findings = append(findings, cdc.Finding{
+					Problem: fmt.Sprintf("sinks %s and %s would both write to table %s of one database", other.settings.Name, k.settings.Name, name),
+					Fix:     fmt.Sprintf("set sinks.%s.schema to another schema, or leave the table out of one sink's tables", k.settings.Name),
+				})
+			}
+		}
+	}
+	return findings
 }
 
 func (k *Sink) isSourceDatabase(ctx context.Context, conn *pgx.Conn) (bool, error) {

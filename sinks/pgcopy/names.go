@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/sinks/analytics"
 	"github.com/tailrace/tailrace/sinks/pgtable"
 )
 
@@ -36,7 +37,7 @@ func (k *Sink) note(table cdc.TableName) string {
 }
 
 func (k *Sink) noteStart() string {
-	return fmt.Sprintf("Sink %s of schema %q copies", k.settings.Name, k.home)
+	return fmt.Sprintf("%s%s of schema %q copies", pgtable.CopyNoteStart, k.settings.Name, k.home)
 }
 
 // refusal says why one of the source's tables cannot be copied to the table that was found under its name, or is nil.
@@ -48,10 +49,12 @@ func (k *Sink) refusal(table cdc.TableName, found pgtable.Table) []cdc.Finding {
 	case max(len(name.Schema), len(name.Name)) > pgtable.MaxNameBytes:
 		problem = fmt.Sprintf("PostgreSQL allows %d bytes for the name of a table or a schema", pgtable.MaxNameBytes)
 		fix = fmt.Sprintf("shorten the name, or leave the table out of %s.tables", sink)
+	case !found.Exists && name.Schema == k.settings.AnalyticsSchema && analytics.HasTable(name.Name):
+		problem, fix = fmt.Sprintf("analytics needs the name %s in the same database", name), elsewhere
 	case found.Foreign():
 		problem, fix = fmt.Sprintf("%s exists in %s, and tailrace did not create it", name, k.setting()), "rename or drop that table, "+elsewhere
 	case found.Exists && found.Note() != k.note(table):
-		problem = fmt.Sprintf("tailrace writes other rows to %s, whose comment says: %s", name, cmp.Or(found.Note(), "nothing more"))
+		problem = fmt.Sprintf("tailrace writes other rows to %s, whose comment says: %s", name, cmp.Or(strings.TrimSuffix(found.Note(), "."), "nothing more"))
 		fix = elsewhere + ". If nothing writes that table any more, drop it"
 	default:
 		return nil

@@ -17,6 +17,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -45,6 +46,8 @@ type Sink struct {
 	home string
 	// streamBytes is the limit of the source's stream.
 	streamBytes int64
+	// neighbours are the sinks that come earlier in the config's list and write to the same database.
+	neighbours []*Sink
 }
 
 // Open prepares a sink without connecting yet.
@@ -71,6 +74,7 @@ func (k *Sink) setting() string { return "sinks." + k.settings.Name + ".postgres
 func (k *Sink) Wants(table cdc.TableName) bool { return k.settings.Wants(table.Schema, table.Name) }
 
 func openProcessors(_ context.Context, env processors.Env) (opened []*processors.Processor, err error) {
+	var earlier []*Sink
 	for _, settings := range env.Config.SinkList() {
 		if settings.Postgres == "" {
 			continue
@@ -79,7 +83,8 @@ func openProcessors(_ context.Context, env processors.Env) (opened []*processors
 		if err != nil {
 			return opened, err
 		}
-		opened = append(opened, k.processor())
+		k.neighbours = slices.DeleteFunc(slices.Clone(earlier), func(other *Sink) bool { return !settings.SharesDatabase(other.settings) })
+		earlier, opened = append(earlier, k), append(opened, k.processor())
 	}
 	return opened, nil
 }

@@ -46,6 +46,8 @@ type tableState struct {
 	// Frozen says that the table has missed changes. Applying later ones would mix rows
 	// of different times, so it stays as it is until a snapshot ends.
 	Frozen bool `json:"frozen,omitempty"`
+	// Cleared says that the table's last event emptied it, as when the source drops it. What keeps its rows from being copied is then no problem.
+	Cleared bool `json:"cleared,omitempty"`
 	// MissesCascades says that a parent of the table is not captured.
 	MissesCascades bool `json:"misses_cascades,omitempty"`
 }

@@ -201,7 +201,9 @@ func (s *session) sortedTables() []*table {
 func (s *session) report(ctx context.Context) {
 	var findings []cdc.Finding
 	for _, t := range s.tables {
-		findings = append(findings, t.findings...)
+		if !t.refused || !t.state.Cleared {
+			findings = append(findings, t.findings...)
+		}
 	}
 	slices.SortFunc(findings, func(a, b cdc.Finding) int { return strings.Compare(a.Problem, b.Problem) })
 	s.part.SetFindings(ctx, destinationTask, findings...)

@@ -79,6 +79,9 @@ func (s *session) writeEvent(ctx context.Context, e *cdc.Event, t *table) error 
 		s.links = nil
 	}
 	t.description = cmp.Or(e.Description, t.description)
+	if t.wanted && (e.Op == cdc.SnapshotBegin || !isNotice(e.Op)) {
+		t.state.Cleared = e.Op == cdc.Truncate
+	}
 	if t.wanted && e.Op == cdc.SnapshotBegin {
 		t.beginSnapshot(e.Resync)
 	}

@@ -196,6 +196,9 @@ func (t Table) Reclaim(earlier string) Table {
 	return t
 }
 
+// CopyNoteStart begins the Note of a table that belongs to a PostgreSQL copy, and of no other.
+const CopyNoteStart = "Sink "
+
 // Note returns the Layout.Note with which the table was last altered.
 func (t Table) Note() string {
 	first, _, _ := strings.Cut(t.Comment, "\n")

@@ -88,7 +88,9 @@ func (f *follower) requestAddedTables(ctx context.Context) error {
 	mayListMore := !before.All && (f.memo.All || !slices.Equal(before.Entries, f.memo.Entries))
 	if mayListMore && f.cursor.Seq > 0 && f.source.Snapshots() {
 		listed := before.tables()
-		added := func(table cdc.TableName) bool { return f.wants(table) && !f.source.Matches(listed, table.Schema, table.Name) }
+		added := func(table cdc.TableName) bool {
+			return f.wants(table) && !f.source.Matches(listed, table.Schema, table.Name)
+		}
 		if err := f.requestSnapshot(ctx, f.stream, added); err != nil {
 			return err
 		}

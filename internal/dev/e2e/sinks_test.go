@@ -135,3 +135,36 @@ func TestWebhookRetryOfARowWithoutAKeyEndsOnTheNewestData(t *testing.T) {
 	app.Wait()
 	assert.Equal(t, []string{"c items  poison", "t items", "r items  cure"}, brief(crm.Take()))
 }
+
+func TestCopyRefusesATakenNameUntilThatTableIsGone(t *testing.T) {
+	t.Parallel()
+	db, warehouse := testkit.Postgres(t, `CREATE TABLE links (a int, b int, PRIMARY KEY (a, b)); CREATE SCHEMA old`), testkit.Postgres(t)
+	config := patternConfig(db.URL, `tables: ["*.*"]`) + fmt.Sprintf("\nsinks:\n  first: {postgres: %q, schema: shop}", warehouse.URL)
+	app := testkit.NewApp(t, config+fmt.Sprintf("\n  second: {postgres: %q, schema: shop}", warehouse.URL))
+	assert.Contains(t, app.Try("check").Stdout, "sinks first and second would both write to table shop.links")
+
+	app.Configure(config)
+	app.Start().Wait()
+	app.Run("check") // of a table that has only key columns
+
+	db.Exec(`CREATE TABLE old.links (id int PRIMARY KEY)`)
+	testkit.Eventually(t, "status names the table", func() bool { return strings.Contains(app.Try("status").Stdout, "old.links cannot be copied") })
+	db.Exec(`DROP TABLE old.links`)
+	app.Wait()
+	app.Stop()
+	app.Start().Wait()
+	assert.NotContains(t, app.Run("status"), "old.links")
+}
+
+func TestCopyRefusesAnalyticsNamesAndAnalyticsTheCopys(t *testing.T) {
+	t.Parallel()
+	a := newAgency(t)
+	sink := fmt.Sprintf("sinks: {catalogue: {postgres: %q}}", a.analytics.URL)
+	a.Configure(a.config("orders, order_persons", "") + sink)
+	assert.Contains(t, a.Try("check").Stdout, "analytics needs the name public.orders")
+
+	a.Configure(fmt.Sprintf("sources: {rainbow: {url: %q, tables: [orders]}}\n", a.rainbow.URL) + sink)
+	a.Start().Wait()
+	a.Configure(a.config("orders, order_persons", ""))
+	assert.Contains(t, a.Try("check").Stdout, "table orders in identity.analytics belongs to a sink")
+}
