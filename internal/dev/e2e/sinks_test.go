@@ -156,7 +156,7 @@ func TestCopyRefusesATakenNameUntilThatTableIsGone(t *testing.T) {
 	assert.NotContains(t, app.Run("status"), "old.links")
 }
 
-func TestCopyRefusesAnalyticsNamesAndAnalyticsTheCopys(t *testing.T) {
+func TestCopyAndAnalyticsRefuseEachOthersTables(t *testing.T) {
 	t.Parallel()
 	a := newAgency(t)
 	sink := fmt.Sprintf("sinks: {catalogue: {postgres: %q}}", a.analytics.URL)
