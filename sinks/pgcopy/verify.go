@@ -38,7 +38,23 @@ func (k *Sink) verify(ctx context.Context, v processors.Verification) ([]process
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", k.setting(), err)
 	}
-	return results, nil
+	return append(results, k.uncaptured(examined.Findings)...), nil
+}
+
+// uncaptured lists the tables that a pattern stands for but capture leaves out.
+// Each is missing from the copy, or stale, so the copy cannot be called right.
+func (k *Sink) uncaptured(findings []cdc.Finding) (results []processors.Comparison) {
+	listed := map[cdc.TableName]bool{}
+	for _, finding := range findings {
+		if name := finding.Table; finding.LeftOut && name != (cdc.TableName{}) && k.Wants(name) && !listed[name] {
+			listed[name] = true
+			results = append(results, processors.Comparison{
+				Table: k.Destination(name).String(),
+				Error: fmt.Sprintf("it is not captured. `tailrace check` says how to admit it; to do without it, list it in sources.%s.except", k.settings.Source),
+			})
+		}
+	}
+	return results
 }
 
 func (k *Sink) tableToVerify(ctx context.Context, conn *pgx.Conn, sources *pgverify.Sources, name cdc.TableName) (t pgverify.Table, err error) {
