@@ -96,7 +96,7 @@ func checkIdentityWithoutPrimaryKey(t table) []cdc.Finding {
 	switch fix := strings.Join(statements, " "); {
 	case t.KeyKind == "":
 		return []cdc.Finding{t.unfit(fix+" -- or ADD PRIMARY KEY (...)",
-			"table %s has no primary key and no replica identity, so publishing it makes its updates and deletes fail", t.name())}
+			"table %s has no primary key and no replica identity, so publishing it would make its updates and deletes fail", t.name())}
 	case lacking != nil:
 		return []cdc.Finding{t.unfit(fix, "table %s has no primary key, and its partition %s does not have its replica identity", t.name(), lacking[0])}
 	}

@@ -21,7 +21,7 @@ func replayCommand(a *app) *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "replay CONSUMER (--from-seq N | --from-time T | --all)",
-		Short: "Reprocess from an offset: " + strings.Join(processors.ConsumerNames(kinds), ", "),
+		Short: "Reprocess from an offset: " + strings.Join(processors.ConsumerNames(kinds), ", ") + " or a sink",
 		Long: `Has a consumer process again the rows or keys that its messages name, from the offset on. Old data is never
 applied over new, so a replay changes no correct result and no customer id. It works while run is up or down.`,
 		Args:      cobra.ExactArgs(1),

@@ -22,7 +22,7 @@ func teardownCommand(a *app) *cobra.Command {
 		Use:   "teardown SOURCE",
 		Short: "Remove the slot, publication and stream that tailrace made for a source",
 		Long: `Capture of the source must be stopped. The source's own tables, the store and analytics stay as they are.
-SOURCE may be one that was renamed or removed from the config.`,
+So does a publication that another role owns. SOURCE may be one that was renamed or removed from the config.`,
 		Args: cobra.ExactArgs(1),
 		RunE: a.action(func(ctx context.Context, args []string) error {
 			name := args[0]

@@ -3,10 +3,12 @@ package identity
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/rs/zerolog"
 
+	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/internal/lib/clock"
 	"github.com/tailrace/tailrace/internal/lib/pgdb"
@@ -26,7 +28,7 @@ func openScratch(ctx context.Context, settings *config.Identity, schema string) 
 		return nil, err
 	}
 	scratch := &Scratch{store, schema}
-	if _, err := store.db.Exec(ctx, `CREATE SCHEMA IF NOT EXISTS `+pgdb.Quote(schema)+`; `+scratch.renewal()); err != nil {
+	if err := scratch.create(ctx); err != nil {
 		store.Close()
 		return nil, err
 	}
@@ -34,10 +36,30 @@ func openScratch(ctx context.Context, settings *config.Identity, schema string) 
 	return scratch, nil
 }
 
+// create makes the schema. That takes a privilege which nothing else needs, so `check` has not asked for it.
+func (s *Scratch) create(ctx context.Context) error {
+	var (
+		database, user string
+		allowed        bool
+	)
+	err := s.db.QueryRow(ctx, `SELECT current_database(), current_user, has_database_privilege(current_database(), 'CREATE')`).Scan(&database, &user, &allowed)
+	if err != nil {
+		return err
+	}
+	if !allowed {
+		return cdc.Refusal([]cdc.Finding{{
+			Problem: fmt.Sprintf("user %s may not create the scratch schema that a dry run needs", user),
+			Fix:     fmt.Sprintf("GRANT CREATE ON DATABASE %s TO %s;", pgdb.Quote(database), pgdb.Quote(user)),
+		}})
+	}
+	_, err = s.db.Exec(ctx, `CREATE SCHEMA IF NOT EXISTS `+pgdb.Quote(s.schema)+`; `+s.renewal())
+	return err
+}
+
 const (
 	// scratchLife is how long a scratch store, with its personal data, outlasts its last use.
 	scratchLife = 24 * time.Hour
-	// expiryPrefix starts the comment by which a scratch store's schema is known. A time follows it.
+	// expiryMark starts the comment by which a scratch store's schema is known. A time follows it.
 	expiryMark = "Scratch space of tailrace, which drops it after "
 )
 

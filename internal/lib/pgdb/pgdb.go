@@ -111,12 +111,12 @@ func Scan(query *pgx.QueuedQuery, fields ...any) {
 // CheckSchema reports what keeps the user from creating tables in the current schema. setting names the URL's config key.
 func (db *DB) CheckSchema(ctx context.Context, setting string) ([]cdc.Finding, error) {
 	var (
-		schema, user      string
-		allowed, readOnly bool
+		database, schema, user string
+		allowed, readOnly      bool
 	)
 	err := db.QueryRow(ctx, `
-		SELECT coalesce(current_schema(), ''), current_user, coalesce(has_schema_privilege(current_schema(), 'CREATE'), false),
-		       current_setting('transaction_read_only')::boolean`).Scan(&schema, &user, &allowed, &readOnly)
+		SELECT current_database(), coalesce(current_schema(), ''), current_user, coalesce(has_schema_privilege(current_schema(), 'CREATE'), false),
+		       current_setting('transaction_read_only')::boolean`).Scan(&database, &schema, &user, &allowed, &readOnly)
 	switch {
 	case err != nil:
 		return nil, fmt.Errorf("%s: %w", setting, err)
@@ -128,12 +128,18 @@ func (db *DB) CheckSchema(ctx context.Context, setting string) ([]cdc.Finding, e
 			Fix:     OtherSchema(setting),
 		}}, nil
 	case !allowed:
-		return []cdc.Finding{{
-			Problem: fmt.Sprintf("user %s of %s may not create tables in schema %s", user, setting, schema),
-			Fix:     fmt.Sprintf("GRANT USAGE, CREATE ON SCHEMA %s TO %s;", Quote(schema), Quote(user)),
-		}}, nil
+		return []cdc.Finding{SchemaDenied(setting, user, database, schema)}, nil
 	}
 	return nil, nil
+}
+
+// SchemaDenied is the finding for a user who may not create tables in a schema.
+// It names the database, because the same GRANT succeeds in any other and does not help.
+func SchemaDenied(setting, user, database, schema string) cdc.Finding {
+	return cdc.Finding{
+		Problem: fmt.Sprintf("user %s of %s may not create tables in schema %s", user, setting, schema),
+		Fix:     fmt.Sprintf("GRANT USAGE, CREATE ON SCHEMA %s TO %s; -- in database %q", Quote(schema), Quote(user), database),
+	}
 }
 
 // CreateSchema creates a schema unless it exists. CREATE SCHEMA IF NOT EXISTS would need the privilege to create one even then.

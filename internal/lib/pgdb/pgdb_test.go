@@ -53,6 +53,7 @@ func TestCheckSchemaNamesTheMissingPrivilege(t *testing.T) {
 	findings, err := db.CheckSchema(t.Context(), "identity.store")
 	require.NoError(t, err)
 	require.Len(t, findings, 1)
+	require.Contains(t, findings[0].Fix, server.Name)
 	server.Exec(findings[0].Fix)
 	findings, err = db.CheckSchema(t.Context(), "identity.store")
 	require.NoError(t, err)
