@@ -79,7 +79,7 @@ func (s server) limitSlotWAL() string {
 	if service := s.service(); service.place != "" {
 		return fmt.Sprintf("set max_slot_wal_keep_size to 51200 (in MB; as much as the disk can spare) in %s", service.place)
 	}
-	return "ALTER SYSTEM SET max_slot_wal_keep_size = '50GB'; SELECT pg_reload_conf(); -- one at a time, and as much as the disk can spare"
+	return "ALTER SYSTEM SET max_slot_wal_keep_size = '50GB'; SELECT pg_reload_conf(); -- run them one at a time, and allow as much as the disk can spare"
 }
 
 func (s server) grantReplication() string {

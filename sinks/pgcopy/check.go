@@ -122,10 +122,7 @@ func (k *Sink) checkSchema(ctx context.Context, conn *pgx.Conn, schema string) (
 			Fix:     fmt.Sprintf("set sinks.%s.schema to another name", k.settings.Name),
 		}}, nil
 	case exists && !mayUse:
-		return []cdc.Finding{{
-			Problem: fmt.Sprintf("user %s of %s may not create tables in schema %s", user, k.setting(), schema),
-			Fix:     fmt.Sprintf("GRANT USAGE, CREATE ON SCHEMA %s TO %s;", pgdb.Quote(schema), pgdb.Quote(user)),
-		}}, nil
+		return []cdc.Finding{pgdb.SchemaDenied(k.setting(), user, database, schema)}, nil
 	case !exists && !mayCreate:
 		return []cdc.Finding{{
 			Problem: fmt.Sprintf("database %s of %s has no schema %s, and user %s may not create it", database, k.setting(), schema, user),
