@@ -55,10 +55,7 @@ func openProcessor(_ context.Context, env processors.Env) ([]*processors.Process
 		Store: &processors.Store{
 			Title:   "the customer store",
 			Observe: func(ctx context.Context) (processors.Observation, error) { return observe(ctx, monitored) },
-			Wait: func(ctx context.Context) error {
-				_, err := monitored.Pending.Wait(ctx)
-				return err
-			},
+			Wait:    func(ctx context.Context) error { return p.wait(ctx, monitored) },
 		},
 		Close: func() { monitored.Close(); p.Close() },
 	}}, nil

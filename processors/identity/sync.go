@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/tailrace/tailrace/cdc"
@@ -94,15 +95,23 @@ func failOnRefusal(outcome syncOutcome) error {
 
 // analyticsWorker makes dead letters of the keys that analytics refuses, and shows the problems with its tables.
 func (p *Pipeline) analyticsWorker(bus *stream.Bus) consume.Worker {
+	var written atomic.Bool
 	return consume.Worker{
 		Batch: batchSizes[Analytics],
 		Handle: func(ctx context.Context, keys []string, letters consume.KeyLetters) error {
+			if _, err := p.refillIfLost(ctx, false); err != nil { // afterwards, an emptied table would have rows again
+				return err
+			}
+			defer written.Store(true)
 			return p.sync.synchronize(ctx, p.sink, keys, func(outcome syncOutcome) error {
 				bus.Parts.Part(Analytics.String()).SetFindings(ctx, tablesKey, outcome.findings...)
 				return errors.Join(letters.Refuse(ctx, outcome.refused), letters.Succeed(ctx, outcome.written))
 			})
 		},
 		Pending: func(ctx context.Context) ([]string, error) {
+			if _, err := p.refillIfLost(ctx, written.Swap(false)); err != nil {
+				return nil, err
+			}
 			keys, err := p.Pending.unannounced(ctx, Analytics)
 			if p.sink.NeedsWrite() {
 				keys = append(keys, tablesKey)

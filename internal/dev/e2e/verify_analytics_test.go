@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tailrace/tailrace/internal/dev/devdb"
 	"github.com/tailrace/tailrace/internal/dev/schemas"
 	"github.com/tailrace/tailrace/internal/dev/testkit"
 )
@@ -72,4 +73,35 @@ func TestVerifyAnalyticsAcceptsKeptOrders(t *testing.T) {
 	require.Empty(t, verifyAs(t, a.App, 0, "analytics"))
 	a.analytics.Exec(`UPDATE orders SET id = 9 WHERE id = 1`)
 	require.ElementsMatch(t, []string{`orders missing {"id":"1"}`, `orders stray {"id":"9"}`}, verifyAs(t, a.App, 0, "analytics", "--repair"))
+}
+
+func TestAnalyticsIsRefilledAfterARestore(t *testing.T) {
+	t.Parallel()
+	server := testkit.PrivateServer(t, devdb.Postgres)
+	a := &agency{t: t, rainbow: testkit.Postgres(t, schemas.Rainbow), store: testkit.Postgres(t), analytics: testkit.NewDB(t, server)}
+	a.App = testkit.NewApp(t, a.config("orders, order_persons", ""))
+	a.book(1, "Sprzedana", janKowalski)
+	a.book(2, "Sprzedana", annaNowak)
+	a.Start().Wait()
+	assert.NotContains(t, a.Log(), "analytics was restored")
+	restore := testkit.BackUpDisk(t, server)
+
+	a.rainbow.Exec(`DELETE FROM order_persons WHERE order_id = 2; DELETE FROM orders WHERE id = 2`)
+	a.book(3, "Sprzedana", mariaZielinska)
+	a.expectTravellers("Jan Kowalski 1", "Maria Zielińska 3")
+	want := everything(a.analytics)
+	for _, lose := range []func(){
+		func() { restore() }, // which brings back a customer who has been erased
+		func() { a.analytics.Exec(`TRUNCATE orders, order_persons, customers, customer_aliases`) },
+		func() { a.analytics.Exec(`DELETE FROM order_persons`) },
+		func() { a.analytics.Exec(`DROP TABLE customers`) },
+	} {
+		lose()
+		a.Wait()
+		require.Equal(t, want, everything(a.analytics))
+	}
+
+	a.analytics.Exec(`DELETE FROM orders`)
+	a.book(4, "Sprzedana", piotrWisniewski)
+	testkit.Eventually(t, "the orders are back without a `wait`", func() bool { return a.analytics.Int(`SELECT count(*) FROM orders`) == 3 })
 }

@@ -194,3 +194,7 @@ CREATE TABLE identity_uncounted (
 );
 CREATE INDEX ON identity_uncounted (key);
 CREATE INDEX ON identity_uncounted (order_id);
+
+-- What analytics last looked like, to notice that it was restored or emptied: see refill.go.
+CREATE TABLE identity_analytics (stamp jsonb);
+INSERT INTO identity_analytics DEFAULT VALUES;
