@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -187,9 +186,8 @@ func (s *streamState) addLastEvent(body []byte) bool {
 	if !cdc.FromLog(event.Position) {
 		return true // a snapshot's events always follow a checkpoint, and add nothing to it
 	}
-	fingerprint := strings.TrimPrefix(strings.TrimPrefix(event.Tx, at.Tx), txSeparator)
 	s.LastChange, s.OpenTx = at, event.Tx
-	s.LastTx = txRecord{ID: at.Tx, CommittedMs: event.Committed.UnixMilli(), Fingerprint: fingerprint, Whole: event.TxEnd}
+	s.LastTx = txRecord{ID: at.Tx, CommittedMs: event.Committed.UnixMilli(), Fingerprint: TransactionOf(event).Fingerprint, Whole: event.TxEnd}
 	if event.TxEnd {
 		s.OpenTx = ""
 	}

@@ -2,6 +2,7 @@ package capture
 
 import (
 	"context"
+	"strings"
 
 	"github.com/tailrace/tailrace/cdc"
 )
@@ -14,7 +15,15 @@ type TableReader interface {
 	// Read visits the rows of the table that was last described which meet a condition in the engine's SQL.
 	// PostgreSQL reads them by one statement, so the condition must keep that short. MySQL reads a table with a key in chunks.
 	Read(ctx context.Context, condition string, visit RowVisitor) error
+	// AwaitVisible returns ErrNotVisible if queries cannot see a transaction that is in the stream. It waits a moment at most.
+	AwaitVisible(ctx context.Context, tx Transaction) error
 	Close()
+}
+
+// TransactionOf returns the transaction of an event that has a Tx.
+func TransactionOf(e cdc.Event) Transaction {
+	at, _ := cdc.ParsePosition(e.Position) // capture has written it
+	return Transaction{ID: at.Tx, Committed: e.Committed, Fingerprint: strings.TrimPrefix(strings.TrimPrefix(e.Tx, at.Tx), txSeparator)}
 }
 
 // RowVisitor is given a row as events spell it, with the names of the columns that hold JSON's null.

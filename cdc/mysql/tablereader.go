@@ -4,6 +4,8 @@ import (
 	"context"
 	"database/sql"
 
+	gomysql "github.com/go-mysql-org/go-mysql/mysql"
+
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/cdc/capture"
 )
@@ -53,6 +55,16 @@ func (t *tableReader) Read(ctx context.Context, condition string, visit capture.
 		}
 		chunk.After, chunk.Limit = rows.next, min(max(chunkBytes/2*rows.count/rows.bytes, 1), mostRows)
 	}
+}
+
+func (t *tableReader) AwaitVisible(ctx context.Context, tx capture.Transaction) error {
+	return t.reader.withConn(ctx, func(conn *sql.Conn) error {
+		if _, err := gomysql.ParseMysqlGTIDSet(tx.ID); err == nil {
+			return awaitExecuted(ctx, conn, tx.ID)
+		}
+		defer restore(ctx, conn, "ROLLBACK")
+		return t.reader.beginVisible(ctx, conn)
+	})
 }
 
 func (t *tableReader) Close() { _ = t.reader.db.Close() }

@@ -66,6 +66,18 @@ func (t *tableReader) Read(ctx context.Context, condition string, visit capture.
 	}))
 }
 
+// AwaitVisible finds the transaction among those that are running by the low bits of its id, which its fingerprint has: see transactionOf.
+func (t *tableReader) AwaitVisible(ctx context.Context, tx capture.Transaction) error {
+	var running bool
+	err := t.conn.QueryRow(ctx, `
+		SELECT EXISTS (SELECT FROM pg_locks WHERE locktype = 'transactionid' AND mode = 'ExclusiveLock'
+		                  AND transactionid::text::bigint::bit(22) = ('x' || $1)::bit(22))`, tx.Fingerprint).Scan(&running)
+	if running {
+		return capture.ErrNotVisible
+	}
+	return err
+}
+
 func (t *tableReader) Close() {
 	if t.conn != nil {
 		hangUp(t.conn.PgConn())

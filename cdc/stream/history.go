@@ -97,6 +97,19 @@ func (h History) Event(ctx context.Context, seq uint64) (cdc.Event, error) {
 	return h.Assemble(ctx, seq, msg.Data)
 }
 
+// Latest returns a table's last event, which is zero if the stream has none.
+func (h History) Latest(ctx context.Context, table cdc.TableName) (cdc.Event, error) {
+	v, err := h.stream.View(ctx)
+	if err != nil {
+		return cdc.Event{}, err
+	}
+	msg, err := v.Newest(ctx, h.stream.Bus.Names.Table(h.stream.Source, table))
+	if msg == nil {
+		return cdc.Event{}, err
+	}
+	return h.Assemble(ctx, msg.Sequence, msg.Data)
+}
+
 // Assemble parses the message at a sequence. For a large event it reads the fragments too.
 func (h History) Assemble(ctx context.Context, seq uint64, body []byte) (cdc.Event, error) {
 	body, err := h.join(ctx, seq, body)

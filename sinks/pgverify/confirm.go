@@ -2,12 +2,15 @@ package pgverify
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/dustin/go-humanize"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/capture"
 	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/sinks/pgtable"
 )
@@ -17,7 +20,7 @@ type suspects map[uint64]*suspect
 
 // confirm records those of some suspects that are damaged, and mends them if that was asked for.
 //
-// One round would do if the stream showed every change. A second covers a commit that was logged just before queries could see it.
+// A row must fail two rounds, since one can be misled, as by a table that is rewritten while its pages are read.
 // Where changes are not logged, only a row that stays as it is on both sides for three rounds counts as damaged.
 func (c *comparison) confirm(ctx context.Context, k keyRange, keys []uint64) error {
 	rounds, unlogged := 2, c.Source == nil || len(c.Source.Description.Cascades) > 0
@@ -41,7 +44,9 @@ func (c *comparison) confirm(ctx context.Context, k keyRange, keys []uint64) err
 			d := c.judge(s)
 			return d.rows == 0 || slices.Contains(c.Ignore, d.kind) || unlogged && earlier != nil && !s.atRestSince(earlier[key])
 		})
-		keys = slices.Collect(maps.Keys(found))
+		if keys = slices.Collect(maps.Keys(found)); c.behind {
+			break // another round could not tell either
+		}
 	}
 	if len(found) == 0 || c.behind && c.result.Differs() && !c.result.Unconfirmed { // known damage is not mixed with what may be lag
 		return nil
@@ -74,6 +79,9 @@ func (c *comparison) examine(ctx context.Context, k keyRange, keys []uint64, sin
 	for _, key := range keys {
 		found[key] = new(suspect)
 	}
+	if err := c.awaitVisible(ctx); err != nil {
+		return nil, err
+	}
 	if err := c.readSuspects(ctx, k, keys, found, keepValues); err != nil {
 		return nil, err
 	}
@@ -87,6 +95,25 @@ func (c *comparison) examine(ctx context.Context, k keyRange, keys []uint64, sin
 		return nil, err
 	}
 	return found, c.readChanges(ctx, found, since)
+}
+
+var errInvisible = errors.New("the source has logged a commit that queries cannot see yet, as when it waits for a synchronous standby")
+
+// awaitVisible waits until the source shows the table's latest change. Until then the destination may be newer than what a query reads.
+func (c *comparison) awaitVisible(ctx context.Context) error {
+	if c.Source == nil {
+		return nil
+	}
+	latest, err := c.Stream.History().Latest(ctx, c.Source.Description.TableName)
+	if err != nil || latest.Tx == "" {
+		return err
+	}
+	for started := time.Now(); time.Since(started) < 2*time.Second; time.Sleep(10 * time.Millisecond) {
+		if err := c.Source.reader.AwaitVisible(ctx, capture.TransactionOf(latest)); !errors.Is(err, capture.ErrNotVisible) {
+			return err
+		}
+	}
+	return errInvisible
 }
 
 // readSuspects fills in the rows that are expected.

@@ -121,7 +121,12 @@ func (k keyRange) condition(column, quote string) string {
 }
 
 // within is the condition for the rows in a range.
-func (r relation) within(k keyRange) string { return k.condition(r.identity[0], "'") }
+func (r relation) within(k keyRange) string {
+	if k.isAll() {
+		return "true"
+	}
+	return k.condition(r.identity[0], "'")
+}
 
 // rowsInRange is how many rows make a range.
 const rowsInRange = 50_000

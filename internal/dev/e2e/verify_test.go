@@ -217,3 +217,19 @@ func TestVerifySaysWhatItCannotTell(t *testing.T) {
 	assert.Contains(t, strings.Join(verifyAs(t, c.App, 2, "warehouse", "--repair"), ""), "tailrace did not create it")
 	assert.Zero(t, c.warehouse.Int(`SELECT count(*) FROM shop.products`))
 }
+
+func TestVerifyWaitsForACommitThatTheSourceDoesNotShowYet(t *testing.T) {
+	t.Parallel()
+	server := testkit.PrivateServer(t, devdb.Postgres, "--synchronous_standby_names=absent", "--synchronous_commit=local")
+	c := startCopying(t, testkit.NewDB(t, server, `CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'old')`), "t", "")
+	var committing sync.WaitGroup
+	committing.Go(func() { c.source.Exec(`SET LOCAL synchronous_commit = on; UPDATE t SET v = 'new'`) })
+	testkit.EventuallyEqual(t, "new", func() string { return c.warehouse.String(`SELECT v FROM shop.t`) })
+
+	result := c.Try("verify", "warehouse", "--repair")
+	assert.Equal(t, 1, result.Code)
+	assert.Contains(t, result.Stdout, "synchronous standby")
+	c.source.Exec(`SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'`)
+	committing.Wait()
+	require.Empty(t, verifyAs(t, c.App, 0, "warehouse"))
+}
