@@ -33,6 +33,7 @@ func syncTypes(t *testing.T, source *testkit.DB, cases []typeCase) *agency {
 	}
 	source.Exec(preamble + insert(2) + "INSERT INTO orders (id, status) VALUES (3, 'Sprzedana')")
 	a.Wait()
+	verifyAs(t, a.App, 0, "analytics")
 	return a
 }
 
