@@ -38,6 +38,7 @@ x-tailrace: &tailrace
     test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8080/readyz"]
   depends_on:
     nats: {condition: service_healthy}
+    crm: {condition: service_healthy}
     seed: {condition: service_completed_successfully}
 
 # The seed and the traffic play the applications, under an account of their own.
@@ -115,6 +116,9 @@ services:
     environment:
       LISTEN: 0.0.0.0:8080
       WEBHOOK_SECRET: *webhook-secret
+    healthcheck:
+      <<: *healthcheck
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8080/"]
 
   prometheus:
     image: prom/prometheus:v3.5.0

@@ -29,6 +29,9 @@ func serveCRM(ctx context.Context, listener net.Listener, secret string, screen 
 		return err
 	}
 	server := &http.Server{ReadHeaderTimeout: 10 * time.Second, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodGet { // a health check
+			return
+		}
 		body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, 2*humanize.MiByte))
 		if err != nil || verifier.Verify(body, r.Header) != nil {
 			http.Error(w, "the signature is wrong", http.StatusUnauthorized)
