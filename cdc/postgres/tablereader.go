@@ -60,7 +60,7 @@ func (t *tableReader) Read(ctx context.Context, condition string, visit capture.
 	r, columns := t.reader, t.reader.captured(t.table)
 	return withoutValues(pgx.BeginFunc(ctx, t.conn, func(pgx.Tx) error {
 		rows := r.query(ctx, t.conn, statement{sql: fmt.Sprintf("SELECT %s FROM %s t WHERE %s", quoteList(columnNames(columns)), t.table.from(), condition)})
-		defer rows.Close() //nolint:errcheck // emitRows returns the query's error
+		defer rows.Close() // for a visit that fails
 		_, err := r.emitRows(ctx, keyQuery{table: t.table}, columns, rows, capture.Chunk{}, visit.Emit)
 		return err
 	}))
