@@ -91,6 +91,13 @@ func checkColumns(settings config.Table, table TableInfo) []Finding {
 			Fix:     fmt.Sprintf("ALTER TABLE %s ADD PRIMARY KEY (...);", table.Name),
 		})
 	}
+	if len(table.Key) == 0 && !slices.ContainsFunc(table.Columns, func(c ColumnInfo) bool { return settings.Wants(c.Name) }) {
+		findings = append(findings, Finding{
+			Table:   table.Name,
+			Problem: fmt.Sprintf("table %s has no column to capture", table.Name),
+			Fix:     "give it one, or leave the table out of the config",
+		})
+	}
 	for _, column := range table.Key {
 		if !settings.Wants(column) {
 			findings = append(findings, KeyNotCaptured(table.Name, column))

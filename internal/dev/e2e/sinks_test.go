@@ -147,6 +147,10 @@ func TestCopyRefusesATakenNameUntilThatTableIsGone(t *testing.T) {
 	app.Start().Wait()
 	app.Run("check") // of a table that has only key columns
 
+	db.Exec(`CREATE TABLE bare (); ALTER TABLE bare REPLICA IDENTITY FULL; INSERT INTO bare DEFAULT VALUES`)
+	app.Wait()
+	assert.Contains(t, app.Run("check"), "public.bare has no column to capture")
+
 	db.Exec(`CREATE TABLE old.links (id int PRIMARY KEY)`)
 	testkit.Eventually(t, "status names the table", func() bool { return strings.Contains(app.Try("status").Stdout, "old.links cannot be copied") })
 	db.Exec(`DROP TABLE old.links`)
