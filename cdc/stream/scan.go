@@ -85,11 +85,24 @@ func (b *Bus) lastOf(ctx context.Context, stream string, subjects []string, limi
 
 // Scan calls each with the messages of a JetStream stream that are in the span and on one of the subjects.
 func (b *Bus) Scan(ctx context.Context, stream string, subjects []string, span Range, each Visitor) (err error) {
-	if span.To != Forever {
+	if span.To == Forever {
+		return b.scan(ctx, stream, subjects, &span, each)
+	}
+	// If no message comes, retention may have discarded the rest, or the consumer's server may be gone. Starting again covers both.
+	for patience := 2 * time.Second; ; patience = min(2*patience, time.Minute) {
 		if span.To, err = b.lastOf(ctx, stream, subjects, span.To); err != nil || span.Len() == 0 {
 			return err
 		}
+		if err := b.scan(ctx, stream, subjects, &span, each, jetstream.NextMaxWait(patience)); !errors.Is(err, errNoMessage) {
+			return err
+		}
 	}
+}
+
+var errNoMessage = errors.New("no message came in time")
+
+// scan reads with one consumer, and moves span.From past each message.
+func (b *Bus) scan(ctx context.Context, stream string, subjects []string, span *Range, each Visitor, patience ...jetstream.NextOpt) error {
 	consumer, err := b.JetStream.OrderedConsumer(ctx, stream, jetstream.OrderedConsumerConfig{
 		FilterSubjects: subjects,
 		DeliverPolicy:  jetstream.DeliverByStartSequencePolicy, OptStartSeq: span.From,
@@ -106,17 +119,10 @@ func (b *Bus) Scan(ctx context.Context, stream string, subjects []string, span R
 	defer messages.Stop()
 	defer context.AfterFunc(ctx, messages.Stop)()
 
-	var patience []jetstream.NextOpt
-	if span.To != Forever {
-		patience = append(patience, jetstream.NextMaxWait(2*time.Second))
-	}
-	for seq := uint64(0); seq < span.To; {
+	for span.From <= span.To {
 		msg, err := messages.Next(patience...)
-		if errors.Is(err, nats.ErrTimeout) { // retention may have discarded the rest of the span meanwhile
-			if last, err := b.lastOf(ctx, stream, subjects, span.To); err == nil && (last <= seq || last < span.From) {
-				return nil
-			}
-			continue
+		if errors.Is(err, nats.ErrTimeout) && len(patience) > 0 {
+			return errNoMessage
 		}
 		if err != nil {
 			return cmp.Or(context.Cause(ctx), err)
@@ -125,7 +131,10 @@ func (b *Bus) Scan(ctx context.Context, stream string, subjects []string, span R
 		if err != nil {
 			return err
 		}
-		seq = meta.Sequence.Stream
+		if meta.Sequence.Stream > span.To { // retention has discarded the rest of the span
+			return nil
+		}
+		span.From = meta.Sequence.Stream + 1
 		if err := each(meta, msg.Data()); errors.Is(err, ErrStopScan) {
 			return nil
 		} else if err != nil {
