@@ -23,6 +23,8 @@ type soakMarker struct {
 	// arrived has a test for each place that the marker must reach.
 	arrived map[string]func(ctx context.Context, number int) (bool, error)
 	last    atomic.Pointer[soakMarkerWrite]
+	// awaited is the marker of the latest call of `wait`. It must stay in the source, or it would not have to arrive.
+	awaited atomic.Int64
 }
 
 type soakMarkerWrite struct {
@@ -33,17 +35,16 @@ type soakMarkerWrite struct {
 func (s *soak) newMarkers() []*soakMarker {
 	const firstOrder, firstRecord = 100, 1_000_000 // clear of soakPairs and of the crawler's records
 	order, record := firstOrder, firstRecord
-	return []*soakMarker{s.ledgerMarker(soakLedgers[0]), s.ledgerMarker(soakLedgers[1]), {
-		source: "rainbow",
-		write: func(ctx context.Context) (int, error) {
-			order++
-			_, err := s.rainbow.SQL.ExecContext(ctx, soldOrderSQL(-order, annaNowak).SQL+fmt.Sprintf("; DELETE FROM orders WHERE id BETWEEN %d AND %d", 5-order, -firstOrder))
-			return order, err
-		},
-		arrived: map[string]func(context.Context, int) (bool, error){
-			"analytics": hasRow(s.analytics, "orders o JOIN customers c ON c.id = o.customer_id WHERE -o.id >= %d"),
-		},
-	}, {
+	orders := &soakMarker{source: "rainbow", arrived: map[string]func(context.Context, int) (bool, error){
+		"analytics": hasRow(s.analytics, "orders o JOIN customers c ON c.id = o.customer_id WHERE -o.id >= %d"),
+	}}
+	orders.write = func(ctx context.Context) (int, error) {
+		order++
+		dropOlder := fmt.Sprintf("; DELETE FROM orders WHERE id BETWEEN %d AND %d AND -id <> %d", 5-order, -firstOrder, orders.awaited.Load())
+		_, err := s.rainbow.SQL.ExecContext(ctx, soldOrderSQL(-order, annaNowak).SQL+dropOlder)
+		return order, err
+	}
+	return []*soakMarker{s.ledgerMarker(soakLedgers[0]), s.ledgerMarker(soakLedgers[1]), orders, {
 		source: "console",
 		write: func(ctx context.Context) (int, error) {
 			record++
@@ -104,6 +105,7 @@ func (s *soak) wait(ctx context.Context, app *testkit.App, timeout time.Duration
 	for _, marker := range s.markers {
 		if last := marker.last.Load(); last != nil {
 			committed[marker] = last
+			marker.awaited.Store(int64(last.number))
 		}
 	}
 	if _, err := tryCommand(ctx, app, "wait", "--timeout", timeout.String()); err != nil {
