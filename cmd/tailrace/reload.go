@@ -62,5 +62,5 @@ func (a *app) prepare(ctx context.Context, next *app, only selection) error {
 		return err
 	}
 	next.owner = ownership.New(next.config, next.sources, next.processors, a.bus)
-	return next.owner.Claim(ctx, func() error { return next.provision(ctx, a.bus) })
+	return next.claim(ctx)
 }

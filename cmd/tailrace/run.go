@@ -84,8 +84,13 @@ func (a *app) start(ctx context.Context, only selection, watcher *monitor.Monito
 	if err := check.Preflight(ctx, a.subjects(bus, only)); err != nil {
 		return err
 	}
+	return a.claim(ctx)
+}
+
+// claim makes the streams and stores this installation's. It waits out outages.
+func (a *app) claim(ctx context.Context) error {
 	waiting := func(err error) { zerolog.Ctx(ctx).Warn().Err(err).Msg("cannot start yet") }
-	provision := func() error { return a.provision(ctx, bus) }
+	provision := func() error { return a.provision(ctx, a.bus) }
 	return consume.Retry(ctx, func() error { return a.owner.Claim(ctx, provision) }, waiting)
 }
 
