@@ -17,7 +17,9 @@ import (
 const (
 	leaseTTL     = 5 * time.Second
 	leaseRenewal = time.Second
-	leasePoll    = 400 * time.Millisecond
+	// renewalTimeout lets a slow machine finish a renewal, and leaves time for another if the first is lost.
+	renewalTimeout = 2 * leaseRenewal
+	leasePoll      = 400 * time.Millisecond
 	// giveWayAfter is how long a part may keep failing before it releases the lease, so that another copy can try.
 	giveWayAfter = 30 * time.Second
 )
@@ -119,7 +121,7 @@ func (p *Part) withdraw(ctx context.Context, key string, conditions ...jetstream
 
 // acquire takes the lease if it is free or already this process's.
 func (p *Part) acquire(ctx context.Context) (revision uint64, err error) {
-	ctx, cancel := context.WithTimeout(ctx, 2*leaseRenewal)
+	ctx, cancel := context.WithTimeout(ctx, renewalTimeout)
 	defer cancel()
 	lease, revision, err := Load[Report](ctx, p.parts.leases, p.name)
 	switch {
@@ -158,7 +160,7 @@ func (p *Part) hold(ctx context.Context, revision uint64, work func(context.Cont
 
 // renew extends the lease. It finishes even if ctx ends, because releasing the lease needs its latest revision.
 func (p *Part) renew(ctx context.Context, revision uint64) (uint64, error) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaseRenewal)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), renewalTimeout)
 	defer cancel()
 	next, err := p.writeLease(ctx, revision)
 	if IsConflict(err) {

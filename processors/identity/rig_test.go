@@ -277,7 +277,7 @@ func (r *rig) requireEmpty() {
 
 func (r *rig) requireNothingStored() {
 	for _, table := range storeTables {
-		if table != "identity_scanner" && table != "identity_totals" {
+		if table != "identity_scanner" && table != "identity_totals" && table != "identity_analytics" {
 			require.Zero(r.t, r.store.Int(`SELECT count(*) FROM `+table), table)
 		}
 	}

@@ -17,8 +17,11 @@ func oddWarehouse(t *testing.T) *testkit.DB {
 	return db
 }
 
-// hazardSinks copies each hazard's tables into a schema of its name.
+// hazardSinks copies each hazard's tables into a schema of its name. Without a database there are no copies.
 func hazardSinks(hazards []*hazard, copies *testkit.DB) string {
+	if copies == nil {
+		return ""
+	}
 	var config strings.Builder
 	config.WriteString("sinks:\n")
 	for i, h := range hazards {
@@ -28,6 +31,9 @@ func hazardSinks(hazards []*hazard, copies *testkit.DB) string {
 }
 
 func (h *hazard) judgeCopy(t *testing.T, copies *testkit.DB) {
+	if copies == nil {
+		return
+	}
 	for _, table := range h.tables {
 		testkit.Copied{Source: h.db, Table: table, Copy: copies, Schema: h.name}.RequireEqual(t)
 	}

@@ -25,28 +25,28 @@ func TestHazardsPostgres(t *testing.T) {
 	t.Parallel()
 	server := testkit.PrivateServer(t, devdb.Postgres, "--timezone=Asia/Kolkata", "--datestyle=SQL, DMY",
 		"--intervalstyle=sql_standard", "--bytea_output=escape", "--extra_float_digits=-3")
-	runHazards(t, server, postgresTypes)
+	runHazards(t, server, postgresTypes, oddWarehouse(t))
 }
 
 func TestHazardsMySQL(t *testing.T) {
 	t.Parallel()
 	server := testkit.PrivateServer(t, devdb.MySQL, "--default-time-zone=+05:30")
-	runHazards(t, server, mysqlTypes)
+	runHazards(t, server, mysqlTypes, oddWarehouse(t))
 }
 
 // The other way to run each server: compressed, without checksums and, for MySQL, without GTIDs.
+// The events are the same, so this run needs no PostgreSQL copy.
 func TestHazardsMySQLCompressedByFilePosition(t *testing.T) {
 	t.Parallel()
 	server := testkit.PrivateServer(t, devdb.MySQL, "--default-time-zone=-11:00", "--binlog-checksum=NONE",
 		"--loose-gtid-mode=OFF", "--loose-enforce-gtid-consistency=OFF",
 		"--loose-binlog-transaction-compression=ON", "--loose-binlog-rows-query-log-events=ON",
 		"--loose-log-bin-compress=ON", "--loose-log-bin-compress-min-len=10")
-	runHazards(t, server, mysqlTypes)
+	runHazards(t, server, mysqlTypes, nil)
 }
 
-func runHazards(t *testing.T, server *devdb.Server, types []typeCase) {
+func runHazards(t *testing.T, server *devdb.Server, types []typeCase, copies *testkit.DB) {
 	hazards := loadHazards(t, server, types)
-	copies := oddWarehouse(t)
 	app := testkit.NewApp(t, hazardConfig(hazards)+hazardSinks(hazards, copies))
 	app.Env = []string{"TZ=America/St_Johns"}
 	app.Start().Wait()
