@@ -41,6 +41,11 @@ func (a *absence) name() string { return absentPrefix + strconv.FormatInt(a.id, 
 
 func isAbsent(personID string) bool { return strings.HasPrefix(personID, absentPrefix) }
 
+// absenceID is the reverse of absence.name.
+func absenceID(name string) (int64, error) {
+	return strconv.ParseInt(strings.TrimPrefix(name, absentPrefix), 10, 64)
+}
+
 // expiredAt reports whether the member was to be forgotten before a moment.
 func (a *absence) expiredAt(moment time.Time, remember time.Duration) bool {
 	return a.deletedAt.Valid && a.deletedAt.Time.Add(remember).Before(moment)
@@ -81,6 +86,11 @@ func (h *memberHashes) differs(other *memberHashes, detail int) bool {
 	return h.details[detail] != 0 && other.details[detail] != 0 && !h.shares(other, detail)
 }
 
+// sameOrder also accepts an order with another id, if it has the same date and party.
+func (h *memberHashes) sameOrder(other *memberHashes) bool {
+	return h.shares(other, orderDetail) || h.shares(other, orderedAtDetail) && h.shares(other, partyDetail)
+}
+
 // hashKey is the store's secret. Hashes are stored, so what goes into them must not change.
 type hashKey []byte
 
@@ -115,9 +125,14 @@ func (k hashKey) hashes(m *member) memberHashes {
 		}
 	}
 	for _, other := range unpack[match.CoTraveller](m.coTravellers) {
-		h.coTravellers = append(h.coTravellers, k.sum('t', h.lookup, strconv.Itoa(int(other>>1)))) // whatever their role
+		h.coTravellers = append(h.coTravellers, k.coTraveller(h.lookup, other))
 	}
 	return h
+}
+
+// coTraveller is the same whatever the co-traveller's role.
+func (k hashKey) coTraveller(lookup int64, other match.CoTraveller) int64 {
+	return k.sum('t', lookup, strconv.Itoa(int(other>>1)))
 }
 
 // isIncomplete reports whether an absent member's row is among some incomplete ones, and still shows

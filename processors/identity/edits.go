@@ -114,7 +114,7 @@ func (b *stage1Batch) logEdits(change *orderChange) {
 	for _, c := range edits {
 		overwritten[c.before.personID] = true
 		entry, earlier := newEditEntry{rowName: c.after.name(), profile: c.before.profile}, log.earlier[c.before.name()]
-		switch at := slices.IndexFunc(earlier, func(e editEntry) bool { return e.replaced == b.key.version(&c.after) }); {
+		switch at := b.undoneBy(c); {
 		case !c.isEdit():
 		case at < 0:
 			entry.replaced = b.key.version(&c.before.member)
@@ -126,9 +126,7 @@ func (b *stage1Batch) logEdits(change *orderChange) {
 		log.added = append(log.added, entry)
 	}
 	for i := 0; i < len(edits) && !undoneSince.IsZero(); i++ {
-		b.work = append(b.work, workItem{
-			origin: change.from, stage: Stage2, key: profileKey(edits[i].after.profile), cause: change.id, reason: editUndone, leftAt: nullable(undoneSince),
-		})
+		b.askForRollback(edits[i].after.profile, undoneSince, change)
 	}
 
 	for _, c := range change.changed {
@@ -145,6 +143,15 @@ func (b *stage1Batch) logEdits(change *orderChange) {
 			log.renamed = append(log.renamed, move{from: m.name(), to: rowName{orderID: m.orderID}})
 		}
 	}
+}
+
+// undoneBy returns the place, among its row's earlier edits, of the one that a change undoes, or -1.
+func (b *stage1Batch) undoneBy(c *memberChange) int {
+	return slices.IndexFunc(b.edits.earlier[c.before.name()], func(e editEntry) bool { return e.replaced == b.key.version(&c.after) })
+}
+
+func (b *stage1Batch) askForRollback(profile int64, since time.Time, change *orderChange) {
+	b.work = append(b.work, workItem{origin: change.from, stage: Stage2, key: profileKey(profile), cause: change.id, reason: editUndone, leftAt: nullable(since)})
 }
 
 // write has entries follow a row to its new name, and deletes those of a row that has left and is not absent.

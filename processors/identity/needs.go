@@ -73,6 +73,11 @@ func (r *round) justLeft(number int64) []*absence {
 
 func (r *round) expired(a *absence) bool { return a.expiredAt(r.began, r.settings.RememberFor()) }
 
+// remembered lists a profile's absent members who can still come back.
+func (r *round) remembered(number int64) []*absence {
+	return slices.DeleteFunc(slices.Clone(r.absent[number]), r.expired)
+}
+
 // needsAll reports whether a profile is to be both refreshed and compared with its candidates.
 func (r *round) needsAll(p *profile) bool {
 	if r.hasNewData(p) || slices.ContainsFunc(r.justLeft(p.ID), r.expired) { // such a member cannot come back

@@ -45,6 +45,8 @@ type outcome struct {
 	obsoleteEdits []editEntry
 	// rolledBackTo has the moment of each profile's rollback. erasedSince has it if the reviews and history since then go too.
 	rolledBackTo, erasedSince map[int64]time.Time
+	// homeOfAbsent has the profile of each absent member that a split has moved or a rollback has placed, by its name.
+	homeOfAbsent map[string]int64
 	// withdrawn counts the customers who have gone, less those who are back.
 	withdrawn int64
 
@@ -74,7 +76,7 @@ func (r *round) outcomeOf(plan roundPlan) *outcome {
 	o := &outcome{
 		round: r, successors: make(map[int64]int64, len(r.evaluated)), deferred: map[int64]bool{}, terms: map[match.Term]int32{},
 		partings: map[int64]parting{}, forgotten: map[string]bool{}, counts: decisionCounts{}, searchEntries: searchEntries{},
-		rolledBackTo: map[int64]time.Time{}, erasedSince: map[int64]time.Time{},
+		rolledBackTo: map[int64]time.Time{}, erasedSince: map[int64]time.Time{}, homeOfAbsent: map[string]int64{},
 	}
 	o.forgetExpired()
 	for _, p := range r.evaluated {

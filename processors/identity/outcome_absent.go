@@ -2,6 +2,7 @@ package identity
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 
 	"github.com/jackc/pgx/v5/pgtype"
@@ -32,18 +33,27 @@ func (o *outcome) forgetExpired() {
 
 // withdraw takes a profile without members out of analytics. It keeps its ids, history and reviews while a member may come back.
 func (o *outcome) withdraw(p *profile) {
+	if o.hide(p); len(o.remembered(p.ID)) > 0 {
+		o.keepHidden(p, p.customer)
+	} else {
+		o.emptied = append(o.emptied, p.ID)
+	}
+}
+
+// hide takes a profile out of analytics, the index and the counts.
+func (o *outcome) hide(p *profile) {
 	o.unindex(p)
 	if p.shown() {
 		o.counts[deleted]++
 		o.withdrawn++
 		o.work.add(Analytics, customerKey(p.customer), o.originOf(p.ID))
 	}
-	if !slices.ContainsFunc(o.absent[p.ID], func(a *absence) bool { return !o.expired(a) }) {
-		o.emptied = append(o.emptied, p.ID)
-		return
-	}
+}
+
+// keepHidden saves a profile that has only absent members.
+func (o *outcome) keepHidden(p *profile, id int64) {
 	o.successors[p.ID] = p.ID
-	o.saved = append(o.saved, profile{Profile: match.Profile{ID: p.ID}, customer: p.customer, evaluatedAt: p.evaluatedAt})
+	o.saved = append(o.saved, profile{Profile: match.Profile{ID: p.ID}, customer: id, evaluatedAt: p.evaluatedAt})
 }
 
 // restoreIDs sends analytics every id of the customers who are back, since their aliases left with them.
@@ -73,6 +83,11 @@ func (o *outcome) followReviews() {
 			profileOf[p.Records[i].PersonID] = p.ID
 		}
 	}
+	homeOf := profileOf // of absent members too, so that a suspended review is where its sides will meet
+	if len(o.homeOfAbsent) > 0 {
+		homeOf = maps.Clone(profileOf)
+		maps.Copy(homeOf, o.homeOfAbsent)
+	}
 	remembered := func(side []string) []string {
 		return slices.DeleteFunc(slices.Clone(side), func(id string) bool { return o.forgotten[id] })
 	}
@@ -91,7 +106,7 @@ func (o *outcome) followReviews() {
 			review.lapsedAt = pgtype.Timestamptz{}
 		}
 		review.profile = commonProfile(review.link, profileOf)
-		review.profile, review.suspended = cmp.Or(review.profile, successor), review.profile == 0 || review.lapsedAt.Valid
+		review.profile, review.suspended = cmp.Or(review.profile, commonProfile(review.link, homeOf), successor), review.profile == 0 || review.lapsedAt.Valid
 		stale := review.suspended && !o.mayResume(review.link, before)
 		if stale && o.anyEdits && len(review.link.A) > 0 && len(review.link.B) > 0 { // an edit may have parted its sides
 			stale, review.lapsedAt = false, nullable(o.readAt)

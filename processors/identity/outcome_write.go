@@ -33,7 +33,7 @@ func (o *outcome) write(tx *storeTx) {
 			review.id, review.profile, review.suspended, review.link, review.lapsedAt)
 	}
 	for number, p := range o.partings {
-		tx.Queue(`UPDATE identity_profiles SET (parted_from, parted_at, parted_by) = (nullif($2::bigint, 0), $3, $4) WHERE profile = $1`, number, p.from, nullable(p.at), p.by)
+		tx.setParting(number, p)
 	}
 	o.confirmAwaited(tx)
 }

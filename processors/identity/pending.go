@@ -88,6 +88,8 @@ const (
 	editUndone reason = 3
 	// partlyLoaded is the one reason for Stage1. It says that a load has stored only some of the order's persons.
 	partlyLoaded reason = 4
+	// inheritsIDs says that the profile has to take back an offshoot with nothing but ids, before it may be merged away.
+	inheritsIDs reason = 5
 )
 
 // workList is the work that a transaction leaves for later ones.

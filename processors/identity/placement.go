@@ -22,6 +22,11 @@ type arrival struct {
 	leftAt   pgtype.Timestamptz
 }
 
+// isOnOrderOf takes what bestAbsent has returned for the arrival.
+func (m *arrival) isOnOrderOf(a *trackedAbsence) bool {
+	return a != nil && (a.shares(m.hashes, orderDetail) || a.shares(m.hashes, orderedAtDetail))
+}
+
 // identicalMember is a stored member with the data of an arrival.
 type identicalMember struct {
 	profile       int64
@@ -62,6 +67,7 @@ func (a *absence) fit(h *memberHashes) (fit int) {
 func (b *stage1Batch) track(a *absence) {
 	if b.absentByID[a.id] == nil {
 		tracked := &trackedAbsence{absence: a}
+		b.absentByLookup[a.lookup] = append(b.absentByLookup[a.lookup], tracked)
 		b.absentByID[a.id], b.absent, b.absentByData[a.data] = tracked, append(b.absent, tracked), append(b.absentByData[a.data], tracked)
 	}
 }
@@ -90,7 +96,7 @@ func (b *stage1Batch) noteLocks(change *orderChange) {
 		if len(b.absent) == 0 {
 			continue
 		}
-		for _, e := range b.editsUndoneBy(m, change) {
+		for _, e := range b.editsUndoneBy(&m.member, change) {
 			change.restsOn(b.absentByID[e.absence].profile, b.absentByID[e.absence].seen)
 		}
 		for a := range b.remembered(b.key.data(&m.member), change) {
@@ -101,6 +107,14 @@ func (b *stage1Batch) noteLocks(change *orderChange) {
 	}
 	for i := 0; i < len(change.unsold) && len(b.absent) > 0; i++ {
 		for a := range b.remembered(b.key.data(&change.unsold[i]), change) {
+			change.restsOn(a.profile, a.seen)
+		}
+		for _, e := range b.editsUndoneBy(&change.unsold[i], change) {
+			change.restsOn(b.absentByID[e.absence].profile, b.absentByID[e.absence].seen)
+		}
+	}
+	for i := 0; i < len(change.changed) && len(b.absent) > 0; i++ {
+		for _, a := range b.correctedTo(&change.changed[i], change) {
 			change.restsOn(a.profile, a.seen)
 		}
 	}
@@ -132,6 +146,9 @@ func (b *stage1Batch) depart(change *orderChange) {
 	for i := range change.removed {
 		m := &change.removed[i]
 		a := &trackedAbsence{absence: &absence{profile: m.profile, memberHashes: b.key.hashes(&m.member), leftAt: b.now, seen: m.seen}, departed: m, from: change.from}
+		if c, corrected := b.corrected[m.name()]; corrected {
+			a.back = &c.now
+		}
 		if stillThere[a.lookup] || b.key.isIncomplete(a.absence, change.incomplete) {
 			a.orderID = change.id
 		} else {
@@ -159,6 +176,9 @@ func (b *stage1Batch) place(change *orderChange) {
 	copied := map[*identicalMember]bool{}
 	for i := range change.added {
 		m := &change.added[i]
+		if m.profile != 0 { // see returnCorrected
+			continue
+		}
 		fingerprint := m.fingerprint()
 		identical := b.identical[fingerprint]
 		// The order may have got another id, with the old one yet to be withdrawn.
@@ -168,8 +188,8 @@ func (b *stage1Batch) place(change *orderChange) {
 				original = other
 			}
 		}
-		switch absent, undone := b.bestAbsent(m, change), b.editsUndoneBy(m, change); {
-		case len(undone) > 0 && (absent == nil || !absent.shares(m.hashes, orderDetail) && !absent.shares(m.hashes, orderedAtDetail)):
+		switch absent, undone := b.bestAbsent(m, change), b.editsUndoneBy(&m.member, change); {
+		case len(undone) > 0 && !m.isOnOrderOf(absent):
 			b.bringBackUndone(m, undone[0], change)
 		case absent != nil && (original == nil || absent.shares(m.hashes, orderedAtDetail)):
 			b.bringBack(m, absent, change)

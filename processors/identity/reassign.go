@@ -37,6 +37,8 @@ type reassignment struct {
 	byName   map[rowName]move
 	// vacancies has an entry for the new person id of each move with lostData.
 	vacancies map[string]*vacancies
+	// edited holds the remaining members with an edit in force. One of them may have an absent member's data only by mistake.
+	edited map[rowName]bool
 }
 
 func newReassignment() *reassignment {
@@ -70,6 +72,7 @@ func (r *reassignment) apply(ctx context.Context, tx *storeTx, remaining map[int
 	profiles := sortedKeys(r.familyOf)
 	tx.readReviews(profiles, func(review storedReview) { reviews = append(reviews, review) })
 	ids, rejections, history := tx.readIDs(profiles), tx.readRejections(r.findVacancies(remaining)), r.readHistory(tx, profiles)
+	r.readEdited(tx, remaining)
 	if err := tx.flush(ctx); err != nil {
 		return err
 	}
@@ -83,6 +86,25 @@ func (r *reassignment) apply(ctx context.Context, tx *storeTx, remaining map[int
 			WHERE t.profile = ANY($1) AND t.id = n.id`, history.profiles, history.ids, history.links)
 	}
 	return nil
+}
+
+func (r *reassignment) readEdited(tx *storeTx, remaining map[int64][]member) {
+	var (
+		orders []string
+		name   rowName
+	)
+	for _, members := range remaining {
+		orders = append(orders, columnsOf(members).orderIDs...)
+	}
+	if len(orders) == 0 {
+		return
+	}
+	r.edited = map[rowName]bool{}
+	query := tx.Queue(`SELECT order_id, person_id FROM identity_edits WHERE order_id = ANY($1) AND replaced <> 0 AND NOT undone`, orders)
+	pgdb.Each(query, []any{&name.orderID, &name.personID}, func() error {
+		r.edited[name] = true
+		return nil
+	})
 }
 
 // findVacancies returns the person ids whose rejections matter.
@@ -228,7 +250,7 @@ func (r *reassignment) rewriteAnchors(tx *storeTx, ids map[int64][]issuedID) {
 				continue
 			}
 			id.anchor = m.to.personID
-			if replacement := r.vacancies[id.anchor].replacement(id.anchor, nil); replacement != nil {
+			if replacement := r.vacancies[id.anchor].replacement(id.anchor, nil); replacement != nil && (!isAbsent(id.anchor) || !r.edited[replacement.name()]) {
 				id.anchor = replacement.personID
 			}
 			changed = append(changed, id)

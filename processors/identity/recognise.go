@@ -23,7 +23,7 @@ func resemblance(a, b *memberHashes) int {
 	if a.data == b.data {
 		return identicalData
 	}
-	sameOrder := a.shares(b, orderDetail) || a.shares(b, orderedAtDetail) && a.shares(b, partyDetail)
+	sameOrder := a.sameOrder(b)
 	contradicted := a.differs(b, loyaltyDetail) || a.differs(b, furtherNamesDetail)
 	coTraveller := slices.ContainsFunc(a.coTravellers, func(other int64) bool { return slices.Contains(b.coTravellers, other) })
 	count := 0

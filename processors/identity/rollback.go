@@ -12,6 +12,7 @@ import (
 // When edits are undone (see edits.go), Stage2 does not match the restored data. It puts the members back into the customers
 // that they were in before those edits, with the same ids and reviews. The profiles that have exchanged members
 // are rolled back together, and only if none of them has a later edit in force or a later answer. Otherwise they are matched.
+// Absent members go back too: see rollback_absent.go.
 
 // maxRollback is the most profiles that a round reads for rollbacks beyond its own. A larger tangle is matched instead.
 const maxRollback = 20_000
@@ -24,6 +25,9 @@ type rollback struct {
 	lastID   int64
 	formerID map[rowName]int64
 	ids      map[int64][]issuedID
+	// absent has the name in identity_edits of each absent member in formerID. stillEdited holds those with an edit in force.
+	absent      map[string]rowName
+	stillEdited map[rowName]bool
 	// newNeighbour says that a possible duplicate has come since, and has been compared only with the wrong data.
 	newNeighbour bool
 }
@@ -91,7 +95,10 @@ func (h *editHistory) read(ctx context.Context, tx *storeTx, numbers []int64, lo
 	formerOf := map[int64][]int64{}
 	query := tx.Queue(`
 		SELECT m.profile, `+editColumns+` FROM identity_members m,
-		LATERAL (SELECT * FROM identity_edits e WHERE e.order_id = m.order_id AND e.person_id = m.person_id ORDER BY at) e WHERE m.profile = ANY($1)`, numbers)
+		LATERAL (SELECT * FROM identity_edits e WHERE e.order_id = m.order_id AND e.person_id = m.person_id ORDER BY at) e WHERE m.profile = ANY($1)
+		UNION ALL SELECT a.profile, `+editColumns+` FROM identity_absent a,
+		LATERAL (SELECT * FROM identity_edits e WHERE e.person_id < ' ' AND e.person_id = E'\x1f' || a.id ORDER BY at) e WHERE a.profile = ANY($1)
+		ORDER BY at`, numbers)
 	pgdb.Each(query, append([]any{&number}, e.fields()...), func() error {
 		h.entries[number] = append(h.entries[number], e)
 		if e.customer != 0 && !slices.Contains(formerOf[e.customer], number) {
@@ -119,7 +126,10 @@ func (h *editHistory) read(ctx context.Context, tx *storeTx, numbers []int64, lo
 	query = tx.Queue(`
 		SELECT customer, profile FROM identity_ids WHERE customer = ANY($1)
 		UNION SELECT e.customer, m.profile FROM identity_edits e,
-		LATERAL (SELECT profile FROM identity_members m WHERE m.order_id = e.order_id AND m.person_id = e.person_id LIMIT 1) m WHERE e.customer = ANY($1)`, sortedKeys(formerOf))
+		LATERAL (SELECT profile FROM identity_members m WHERE m.order_id = e.order_id AND m.person_id = e.person_id LIMIT 1) m WHERE e.customer = ANY($1)
+		UNION SELECT e.customer, a.profile FROM identity_edits e, LATERAL (
+			SELECT profile FROM identity_absent a WHERE id = CASE WHEN starts_with(e.person_id, E'\x1f') THEN substr(e.person_id, 2)::bigint END
+			AND (SELECT customer FROM identity_profiles p WHERE p.profile = a.profile) <> 0 LIMIT 1) a WHERE e.customer = ANY($1)`, sortedKeys(formerOf))
 	pgdb.Each(query, []any{&customer, &number}, func() error {
 		for _, other := range formerOf[customer] {
 			h.linked[other], h.linked[number] = append(h.linked[other], number), append(h.linked[number], other)
@@ -149,7 +159,7 @@ func (h *editHistory) tangle(first int64, seen map[int64]bool) []int64 {
 
 // planRollback goes back to the first of the undone edits.
 func (r *round) planRollback(profiles []int64, h *editHistory) (plan rollback, possible bool) {
-	plan = rollback{profiles: profiles, formerID: map[rowName]int64{}, ids: h.ids}
+	plan = rollback{profiles: profiles, formerID: map[rowName]int64{}, ids: h.ids, absent: map[string]rowName{}, stillEdited: map[rowName]bool{}}
 	var (
 		entries    []editEntry
 		answeredAt time.Time
@@ -171,7 +181,9 @@ func (r *round) planRollback(profiles []int64, h *editHistory) (plan rollback, p
 		}
 	}
 	for _, e := range slices.DeleteFunc(entries, func(e editEntry) bool { return e.at.Before(plan.since) }) {
-		if e.inForce() {
+		if isAbsent(e.personID) {
+			plan.absent[e.personID], plan.stillEdited[e.rowName] = e.rowName, plan.stillEdited[e.rowName] || e.inForce()
+		} else if e.inForce() {
 			return plan, false
 		}
 		plan.lastID = olderID(plan.lastID, e.lastID)
@@ -207,7 +219,8 @@ func (r *round) prepareRollbacks(ctx context.Context, tx *storeTx) error {
 		if len(plan.formerID) == 0 {
 			continue
 		}
-		needed += len(r.formerCustomers(plan)) - 1 // one of them keeps a profile
+		customers, _ := r.formerCustomers(plan)
+		needed += len(customers) - 1 // one of them keeps a profile
 		for _, other := range r.neighboursOf(plan.profiles) {
 			neighbourOf[other] = append(neighbourOf[other], plan)
 		}

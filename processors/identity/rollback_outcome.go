@@ -2,48 +2,66 @@ package identity
 
 import (
 	"cmp"
-	"slices"
 	"time"
 
 	"github.com/tailrace/tailrace/processors/identity/match"
 )
 
-// formerCustomers divides the members of a rollback by the customer id that they are to have.
-// One without an entry has not been regrouped, or has come since. It stays with the others of its profile.
-func (r *round) formerCustomers(plan *rollback) map[int64][]match.Record {
-	customers := map[int64][]match.Record{}
+// formerCustomers divides the members of a rollback by the customer id that they are to have, and gives that of each absent one.
+// A customer whose members are all absent has no records.
+func (r *round) formerCustomers(plan *rollback) (customers map[int64][]match.Record, ofAbsent map[*absence]int64) {
+	customers = map[int64][]match.Record{}
 	for _, number := range plan.profiles {
 		p := r.evaluated[number]
-		usual := p.customer
-		for i := 0; i < len(p.Records) && usual > plan.lastID; i++ {
-			usual = cmp.Or(plan.formerID[nameOf(&p.Records[i])], usual)
-		}
+		usual := r.usualID(plan, p)
 		for i := range p.Records {
 			id := cmp.Or(plan.formerID[nameOf(&p.Records[i])], usual)
 			customers[id] = append(customers[id], p.Records[i])
 		}
 	}
-	return customers
+	ofAbsent = r.formerIDsOfAbsent(plan, customers)
+	for _, id := range ofAbsent {
+		if _, known := customers[id]; !known {
+			customers[id] = nil
+		}
+	}
+	return customers, ofAbsent
+}
+
+// usualID is for a member without an entry, which has not been regrouped, or has come since. It stays with the others of its profile.
+func (r *round) usualID(plan *rollback, p *profile) int64 {
+	usual := p.customer
+	for i := 0; i < len(p.Records) && usual > plan.lastID; i++ {
+		usual = cmp.Or(plan.formerID[nameOf(&p.Records[i])], usual)
+	}
+	for _, a := range r.absent[p.ID] {
+		if name := plan.absent[a.name()]; len(p.Records) == 0 && usual > plan.lastID && !plan.stillEdited[name] {
+			usual = cmp.Or(plan.formerID[name], usual)
+		}
+	}
+	return usual
 }
 
 func nameOf(r *match.Record) rowName { return rowName{r.OrderID, r.PersonID} }
 
 // rollBack regroups the members. Ids that were issued meanwhile stay, as aliases.
 func (o *outcome) rollBack(plan *rollback) {
-	from, customers := o.originOf(plan.profiles...), o.formerCustomers(plan)
+	from := o.originOf(plan.profiles...)
+	customers, ofAbsent := o.formerCustomers(plan)
 	numberOf := o.profilesFor(plan, customers)
 	profileOf, anchors := map[string]int64{}, map[int64]string{}
+	absentRegrouped := o.moveAbsentBack(plan, ofAbsent, numberOf, profileOf, anchors)
 	var results []match.Profile
 	for _, id := range sortedKeys(customers) {
 		result := match.Profile{ID: numberOf[id], Records: customers[id]}
-		results, anchors[id] = append(results, result), anchorOf(result)
+		results = append(results, result)
 		for i := range result.Records {
-			profileOf[result.Records[i].PersonID] = result.ID
+			profileOf[result.Records[i].PersonID], anchors[result.ID] = result.ID, anchorOf(result)
 		}
 	}
 
 	var archive archiveState
-	regrouped, newcomers := o.moveBack(plan, numberOf, profileOf), o.hasNewcomers(plan)
+	regrouped, newcomers := o.moveBack(plan, numberOf, profileOf) || absentRegrouped, o.hasNewcomers(plan)
 	needsMatching := newcomers || plan.newNeighbour
 	for _, number := range plan.profiles {
 		p := o.evaluated[number]
@@ -56,11 +74,14 @@ func (o *outcome) rollBack(plan *rollback) {
 			o.erasedSince[number] = plan.since
 		}
 	}
-	for name := range plan.formerID {
-		o.obsoleteEdits = append(o.obsoleteEdits, editEntry{rowName: name, at: plan.since})
-	}
+	o.obsoleteEdits = append(o.obsoleteEdits, plan.settledEdits()...)
 	for i, id := range sortedKeys(customers) {
-		before := cmp.Or(o.evaluated[results[i].ID], &profile{evaluatedAt: o.readAt})
+		before := cmp.Or(o.evaluated[results[i].ID], &profile{Profile: match.Profile{ID: results[i].ID}, evaluatedAt: o.readAt})
+		if len(results[i].Records) == 0 {
+			o.hide(before)
+			o.keepHidden(before, id)
+			continue
+		}
 		before.archive, before.membersMoved = archive, regrouped
 		o.save(before, derive(results[i]), id)
 		if needsMatching {
@@ -68,7 +89,6 @@ func (o *outcome) rollBack(plan *rollback) {
 		}
 	}
 	if regrouped {
-		o.rollBackAbsent(plan, results, profileOf)
 		o.rollBackIDs(plan, numberOf, anchors, profileOf, from)
 		for _, result := range results {
 			for i := range result.Records {
@@ -76,6 +96,16 @@ func (o *outcome) rollBack(plan *rollback) {
 			}
 		}
 	}
+}
+
+// settledEdits lists the rows whose entries since the rollback's moment are no longer needed.
+func (plan *rollback) settledEdits() (entries []editEntry) {
+	for name := range plan.formerID {
+		if !plan.stillEdited[name] {
+			entries = append(entries, editEntry{rowName: name, at: plan.since})
+		}
+	}
+	return entries
 }
 
 // moveBack sends the members to their former customers' profiles, and reports whether any gets another profile or id.
@@ -94,8 +124,13 @@ func (o *outcome) moveBack(plan *rollback, numberOf map[int64]int64, profileOf m
 			}
 			regrouped = regrouped || to != number || numberOf[p.customer] != number
 		}
-		if len(p.Records) > 0 && !stays[number] {
+		if stays[number] {
+			continue
+		}
+		if len(p.Records) > 0 {
 			o.absorb(p, profileOf[p.Records[0].PersonID])
+		} else if absent := o.remembered(number); len(absent) > 0 {
+			o.absorb(p, profileOf[absent[0].name()])
 		}
 	}
 	return regrouped
@@ -131,41 +166,21 @@ func (o *outcome) profilesFor(plan *rollback, customers map[int64][]match.Record
 	return numberOf
 }
 
-// rollBackAbsent sends each absent member to the result with its data, or else with its first name and birth date.
-func (o *outcome) rollBackAbsent(plan *rollback, results []match.Profile, profileOf map[string]int64) {
-	byHash := map[int64][]int64{}
-	for _, p := range results {
-		for i := range p.Records {
-			m := memberOf(&p.Records[i])
-			for _, hash := range []int64{o.key.data(&m), o.key.lookup(&p.Records[i].Person)} {
-				byHash[hash] = append(byHash[hash], p.ID)
-			}
-		}
-	}
-	for _, number := range plan.profiles {
-		for _, a := range o.absent[number] {
-			fitting := byHash[a.data]
-			if len(fitting) == 0 {
-				fitting = byHash[a.lookup]
-			}
-			if successor, handled := o.successors[number]; handled && len(fitting) > 0 && !slices.Contains(fitting, successor) && !o.expired(a) {
-				o.moveAbsent(a, fitting[0], profileOf)
-			}
-		}
-	}
-}
-
 // rollBackIDs gives each former customer its id, and has the retired ids follow their anchors.
 func (o *outcome) rollBackIDs(plan *rollback, numberOf map[int64]int64, anchors map[int64]string, profileOf map[string]int64, from origin) {
 	for _, number := range plan.profiles {
 		successor, handled := o.successors[number]
 		if !handled {
-			continue // it has no members, and is withdrawn like any such profile
+			continue // it has nobody left, and is withdrawn like any such profile
 		}
 		for _, id := range plan.ids[number] {
-			id.profile = cmp.Or(numberOf[id.customer], profileOf[id.anchor], successor)
+			var formerHome int64 // an old id goes back even if its anchor is absent with the wrong data, and stays behind
+			if id.customer <= plan.lastID {
+				formerHome = numberOf[plan.formerID[plan.absent[id.anchor]]]
+			}
+			id.profile = cmp.Or(numberOf[id.customer], formerHome, profileOf[id.anchor], successor)
 			if home := profileOf[id.anchor]; home != 0 && home != id.profile {
-				id.anchor = anchors[id.customer]
+				id.anchor = anchors[id.profile]
 			}
 			o.repointed = append(o.repointed, id)
 			o.work.add(Analytics, customerKey(id.customer), from)

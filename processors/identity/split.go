@@ -87,7 +87,7 @@ func (o *outcome) divideAbsent(kept match.Profile, groups []match.Profile, profi
 
 func (o *outcome) moveAbsent(a *absence, to int64, profileOf map[string]int64) {
 	moved := *a
-	moved.profile, profileOf[a.name()] = to, to
+	moved.profile, profileOf[a.name()], o.homeOfAbsent[a.name()] = to, to, to
 	o.obsoleteAbsent, o.movedAbsent = append(o.obsoleteAbsent, a), append(o.movedAbsent, &moved)
 }
 

@@ -27,9 +27,12 @@ type stage1Batch struct {
 	absent       []*trackedAbsence
 	absentByID   map[int64]*trackedAbsence
 	absentByData map[int64][]*trackedAbsence
-	locked       map[int64]*profile
-	unused       numbers
-	edits        editLog
+	// absentByLookup has only the stored ones. corrected lists the members, by their old names, who have turned out to be one of those.
+	absentByLookup map[int64][]*trackedAbsence
+	corrected      map[rowName]lateReturn
+	locked         map[int64]*profile
+	unused         numbers
+	edits          editLog
 
 	// lost holds the profiles of members who are removed, or changed in more than their co-travellers.
 	// amended lists the orders where members came or changed beside others that did not.
@@ -74,7 +77,7 @@ func (s *database) newStage1Batch() *stage1Batch {
 	return &stage1Batch{
 		remember: s.settings.RememberFor(), identical: map[int64][]identicalMember{}, absentByID: map[int64]*trackedAbsence{},
 		absentByData: map[int64][]*trackedAbsence{}, locked: map[int64]*profile{}, lost: map[int64]bool{}, counts: decisionCounts{},
-		upTo: lastBirthGroup, unfinished: map[string]bool{},
+		upTo: lastBirthGroup, unfinished: map[string]bool{}, absentByLookup: map[int64][]*trackedAbsence{}, corrected: map[rowName]lateReturn{},
 	}
 }
 
@@ -166,7 +169,7 @@ func (o sourceOrder) compareWith(known []knownMember, absent []*absence, setting
 	return change
 }
 
-// readLookalikes finds the members, present and absent, with the data of the orders' new or unsold persons.
+// readLookalikes finds the members, present and absent, with the data of the orders' new, unsold or corrected persons.
 // It reads the present ones first, so that one who is leaving meanwhile is found among either.
 func (b *stage1Batch) readLookalikes(ctx context.Context, tx *storeTx, changes []*orderChange) error {
 	var persons []*member
@@ -176,6 +179,11 @@ func (b *stage1Batch) readLookalikes(ctx context.Context, tx *storeTx, changes [
 		}
 		for i := range change.unsold {
 			persons = append(persons, &change.unsold[i])
+		}
+		for i := range change.changed {
+			if c := &change.changed[i]; b.changesLookup(c) {
+				persons = append(persons, &c.after)
+			}
 		}
 	}
 	if len(persons) == 0 {
@@ -251,7 +259,7 @@ func (b *stage1Batch) decide(changes []*orderChange) []*orderChange {
 		}
 		return outdated
 	})
-	for _, step := range []func(*orderChange){b.depart, b.place, b.keepRemembering, b.logEdits, b.collect} {
+	for _, step := range []func(*orderChange){b.returnCorrected, b.depart, b.place, b.keepRemembering, b.undoEditsOfUnsold, b.logEdits, b.collect} {
 		for _, change := range changes {
 			step(change)
 		}

@@ -22,6 +22,10 @@ func (b *stage1Batch) writeMoves(ctx context.Context, tx *storeTx) error {
 		}
 	}
 
+	for _, c := range b.corrected { // the moves below replace these, if the member is back on its own order
+		r.add(move{profile: c.absent.profile, from: rowName{personID: c.absent.name()}, to: c.now.name(), copied: true}, c.absent.seen.partedFrom)
+	}
+
 	remaining, ids, err := b.readRemaining(ctx, tx, corrected)
 	if err != nil {
 		return err
@@ -54,7 +58,7 @@ func (b *stage1Batch) writeMoves(ctx context.Context, tx *storeTx) error {
 	if len(corrected) > 0 {
 		tx.endConfirmations(corrected)
 	}
-	return nil
+	return b.passOnInterimIDs(ctx, tx, remaining)
 }
 
 // readRemaining reads the members of the profiles that have lost one, or have a corrected one, and reserves ids for the absent.
@@ -62,6 +66,9 @@ func (b *stage1Batch) readRemaining(ctx context.Context, tx *storeTx, corrected 
 	remaining = map[int64][]member{}
 	for _, m := range corrected {
 		remaining[m.profile] = nil
+	}
+	for _, c := range b.corrected {
+		remaining[c.from] = nil
 	}
 	departures := 0
 	for _, a := range b.absent {

@@ -121,7 +121,7 @@ const soakOrders = 600
 
 // soakSeller takes orders, and then sells, cancels, edits and deletes them.
 //
-// By the rules of docs/lasting-ids.md, someone who comes back with another birth date is a new person, and so may be someone who
+// By the rules of docs/lasting-ids.md, someone who comes back with another birth date is new until that is corrected, and so may be someone who
 // changes orders and contacts at once. So every fifth person may be moved but is never edited, and only every third order is cancelled.
 type soakSeller struct {
 	ctx           context.Context

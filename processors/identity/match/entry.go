@@ -48,7 +48,7 @@ func (m *matcher) entries(records []Record) []entry {
 func (m *matcher) versionOf(p *person.Person) *version {
 	v := &version{
 		signature: hash('s', int(p.Birth), p.Keys.First, p.Keys.Middle, p.Keys.Last, string(p.Gender), p.LDE),
-		self:      coTravellerOf(p),
+		self:      CoTravellerOf(p),
 	}
 	v.contacts = v.room[:0]
 	for kind, term := range contactTerms(p) {

@@ -42,7 +42,7 @@ func EstimateCounts(profiles []Profile) (counts map[Term]int, customers int) {
 	list := make([]born, len(profiles))
 	parallel.For(len(list), func(i int) {
 		v := &profiles[i].latest().Person
-		list[i] = born{v.Birth, coTravellerOf(v), &profiles[i]}
+		list[i] = born{v.Birth, CoTravellerOf(v), &profiles[i]}
 	})
 	slices.SortFunc(list, func(a, b born) int { return cmp.Or(cmp.Compare(a.birth, b.birth), cmp.Compare(a.self, b.self)) })
 

@@ -83,7 +83,7 @@ const MaxCoTravellers = 8
 func SetCoTravellers(order []Record) {
 	all := make([]CoTraveller, len(order))
 	for i := range order {
-		all[i] = coTravellerOf(&order[i].Person)
+		all[i] = CoTravellerOf(&order[i].Person)
 		if order[i].Role == Participant {
 			all[i] |= participantBit
 		}
@@ -96,13 +96,14 @@ func SetCoTravellers(order []Record) {
 	// Taking the lowest hashes picks the same people each time that a group travels.
 	all = all[:min(len(all), MaxCoTravellers+1)]
 	for i := range order {
-		self := coTravellerOf(&order[i].Person)
+		self := CoTravellerOf(&order[i].Person)
 		others := slices.DeleteFunc(slices.Clone(all), func(f CoTraveller) bool { return f&^participantBit == self })
 		order[i].CoTravellers = others[:min(len(others), MaxCoTravellers)]
 	}
 }
 
-func coTravellerOf(p *person.Person) CoTraveller {
+// CoTravellerOf returns what stands for a person who is not a participant.
+func CoTravellerOf(p *person.Person) CoTraveller {
 	return CoTraveller(hash('f', int(p.Birth), p.Keys.First)>>32) &^ participantBit
 }
 

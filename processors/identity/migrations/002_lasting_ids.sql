@@ -54,6 +54,7 @@ CREATE TABLE identity_absent (
     details    bytea NOT NULL,
     PRIMARY KEY (profile, id)
 );
+CREATE INDEX ON identity_absent (id);
 CREATE INDEX ON identity_absent (lookup);
 CREATE INDEX ON identity_absent (order_id) WHERE order_id IS NOT NULL;
 CREATE INDEX ON identity_absent (deleted_at) WHERE deleted_at IS NOT NULL;
@@ -96,6 +97,7 @@ CREATE TABLE identity_edits (
 CREATE INDEX ON identity_edits (order_id);
 CREATE INDEX ON identity_edits (customer);
 CREATE INDEX ON identity_edits (at);
+CREATE INDEX ON identity_edits (person_id) WHERE person_id < ' '; -- the entries of absent members
 
 -- Store 1 recognised the rejected persons of unsold orders by a fingerprint. Each becomes
 -- an absent member, of a profile without an id, and is looked up by the hash of all its data.
