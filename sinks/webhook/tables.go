@@ -13,14 +13,15 @@ func (s *sink) wants(table cdc.TableName) bool { return s.settings.Wants(table.S
 
 // replayAll has capture read the sink's tables again.
 func (s *sink) replayAll(ctx context.Context, bus *stream.Bus) error {
+	snapshot := bus.Stream(s.source.Name).Requests().Snapshot
 	if len(s.settings.Tables) == 0 {
-		return bus.Stream(s.source.Name).Requests().Snapshot(ctx)
+		return snapshot(ctx)
 	}
-	return s.requestSnapshot(ctx, bus.Stream(s.source.Name), s.wants)
+	return s.request(ctx, snapshot, s.wants)
 }
 
-// requestSnapshot has capture read those of the source's tables that are chosen.
-func (s *sink) requestSnapshot(ctx context.Context, from *stream.Stream, chosen func(cdc.TableName) bool) error {
+// request asks for a snapshot or a resync of those of the source's tables that are chosen.
+func (s *sink) request(ctx context.Context, read func(context.Context, ...cdc.TableName) error, chosen func(cdc.TableName) bool) error {
 	tables, err := s.catalog.Describe(ctx)
 	var names []cdc.TableName
 	for _, table := range tables {
@@ -31,7 +32,7 @@ func (s *sink) requestSnapshot(ctx context.Context, from *stream.Stream, chosen 
 	if len(names) == 0 || err != nil {
 		return err
 	}
-	return from.Requests().Snapshot(ctx, names...)
+	return read(ctx, names...)
 }
 
 // memo is what the sink remembers between starts, so that it can tell which rows a new config makes it lack.
@@ -39,6 +40,9 @@ type memo struct {
 	// All and Entries are the sink's tables setting.
 	All     bool    `json:"all,omitempty"`
 	Entries []entry `json:"entries,omitempty"`
+	// Narrowed says that the setting has lost an entry at some time. A table that is
+	// added may then be one whose old rows the endpoint has, and whose deletes it has missed.
+	Narrowed bool `json:"narrowed,omitempty"`
 	// Withheld names the tables of which the screen has kept rows or columns back. Capture may have had a newer config than
 	// the sink did, so they are read again once the source's tables setting, whose digest is SourceTables, has changed.
 	Withheld     []cdc.TableName `json:"withheld,omitempty"`
@@ -72,6 +76,12 @@ func (f *follower) requestAddedTables(ctx context.Context) error {
 		return err
 	}
 	f.memo = f.newMemo()
+	gone := func(e entry) bool { return !slices.Contains(f.memo.Entries, e) }
+	f.memo.Narrowed = before.Narrowed || !f.memo.All && (before.All || slices.ContainsFunc(before.Entries, gone))
+	read := f.stream.Requests().Snapshot
+	if before.Narrowed {
+		read = f.stream.Requests().Resync
+	}
 	var released []cdc.TableName
 	for _, table := range before.Withheld {
 		if f.wants(table) && before.SourceTables != f.memo.SourceTables {
@@ -91,7 +101,7 @@ func (f *follower) requestAddedTables(ctx context.Context) error {
 		added := func(table cdc.TableName) bool {
 			return f.wants(table) && !f.source.Matches(listed, table.Schema, table.Name)
 		}
-		if err := f.requestSnapshot(ctx, f.stream, added); err != nil {
+		if err := f.request(ctx, read, added); err != nil {
 			return err
 		}
 	}

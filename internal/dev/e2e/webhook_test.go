@@ -163,6 +163,12 @@ func TestReloadOnSIGHUP(t *testing.T) {
 	app.Reload()
 	app.Wait()
 	assert.Equal(t, []string{"r tags 1 blue"}, brief(crm.Take()), "a table added to a sink starts with its rows")
+	for _, text := range []string{config("items, tags", "crm: "+webhookSink(crm, "tables: [items]")), working} {
+		app.Configure(text)
+		app.Reload()
+		app.Wait()
+	}
+	assert.Equal(t, []string{"t tags", "r tags 1 blue"}, brief(crm.Take()), "one that is put back may have lost rows meanwhile")
 
 	for want, mistake := range map[string]string{
 		"unknown key sink":      working + "\nsink: {}",
