@@ -58,10 +58,12 @@ func TestRepairReplayRebuildsAnalyticsWhileRunIsDown(t *testing.T) {
 	t.Parallel()
 	a := newReviewingAgency(t)
 	before := a.withHistory()
-	a.analytics.Exec(emptyAnalytics)
+	a.analytics.Exec(`DELETE FROM order_persons WHERE order_id > 1; DELETE FROM orders WHERE id > 1`) // emptied tables would be refilled unasked
+	damaged := everything(a.analytics)
+	require.NotEqual(t, before, damaged)
 	require.Contains(t, a.Run("replay", "analytics", "--from-seq", "1", "--dry-run"), "Would replay")
 	a.Wait()
-	require.Empty(t, everything(a.analytics))
+	require.Equal(t, damaged, everything(a.analytics))
 
 	a.Stop()
 	a.Run("replay", "analytics", "--from-seq", "1")
