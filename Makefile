@@ -11,6 +11,8 @@ RACE_PKG ?= ./cdc/capture ./cdc/consume ./cdc/stream ./internal/lib/parallel ./i
 RACE_E2E ?= Upgrade|FaultNATSKilled|SnapshotJoinsTheLogAndResumesMidTable|IdentityInSeveralCopies|DashboardPages
 
 BUILD = go build -ldflags '-s -w -X main.version=$(VERSION)'
+# `make lint` runs go vet, and test binaries link faster without debugging symbols.
+TEST  = -count=1 -parallel 6 -timeout 30m -vet=off -ldflags '-s -w' $(TESTFLAGS)
 
 .PHONY: build demo test test-race test-matrix upgrade-fixture soak bench lint check-deploy dist servers clean
 
@@ -22,13 +24,13 @@ demo: build servers
 
 # Without a browser the other tests still run. Asking for it again afterwards fails the target, and puts the advice last.
 test: servers
-	TAILRACE_BROWSER=$$(.ci/fetch chromium) go test -count=1 -parallel 4 -timeout 30m $(TESTFLAGS) $(PKG); \
+	TAILRACE_BROWSER=$$(.ci/fetch chromium) go test $(TEST) $(PKG); \
 	result=$$?; .ci/fetch chromium >/dev/null && exit $$result
 
 test-race: servers
-	go test -race -count=1 -parallel 4 -timeout 30m $(TESTFLAGS) $(RACE_PKG)
-	go build -race -o bin/tailrace-race ./cmd/tailrace
-	TAILRACE_BROWSER=$$(.ci/fetch chromium) TAILRACE_BIN=$(CURDIR)/bin/tailrace-race go test -count=1 -parallel 4 -timeout 30m $(TESTFLAGS) ./internal/dev/e2e -run '^Test($(RACE_E2E))'
+	go test -race $(TEST) $(RACE_PKG)
+	go build -race -ldflags '-s -w' -o bin/tailrace-race ./cmd/tailrace
+	TAILRACE_BROWSER=$$(.ci/fetch chromium) TAILRACE_BIN=$(CURDIR)/bin/tailrace-race go test $(TEST) ./internal/dev/e2e -run '^Test($(RACE_E2E))'
 
 test-matrix:
 	@set -e; for servers in $(MATRIX); do \
