@@ -211,6 +211,9 @@ func (s *session) work(ctx context.Context, do func(context.Context) error) erro
 	return nil
 }
 
+// errCutShort keeps the part of a transaction that came before a gap from being committed. The tables are read again instead.
+var errCutShort = cdc.Gap("the stream lacks the end of a transaction")
+
 // apply takes a batch of events. It commits unless they end within a transaction of the source.
 func (s *session) apply(ctx context.Context, events []cdc.Event, to stream.Cursor) error {
 	if len(events) > 0 {
@@ -218,6 +221,9 @@ func (s *session) apply(ctx context.Context, events []cdc.Event, to stream.Curso
 	}
 	for i := range events {
 		if e := &events[i]; e.Raw != nil || e.Op == cdc.TransactionEnd {
+			if s.inSourceTx && (e.Op == cdc.TransactionEnd || e.Tx == "") {
+				return errCutShort
+			}
 			s.inSourceTx, s.openBytes = e.Tx != "" && !e.TxEnd, s.openBytes+int64(len(e.Raw))
 		}
 	}

@@ -30,11 +30,7 @@ func TestAlertsNeedNoCrawlSection(t *testing.T) {
 	app := testkit.NewApp(t, watchedConfig(db.URL, "")+"\nalerts: {slack_webhook: '"+webhook+"'}").Start()
 	app.Wait()
 	app.Stop()
-	testkit.Eventually(t, "the slot is dropped", func() bool {
-		const ours = ` FROM pg_replication_slots WHERE database = current_database()`
-		db.Exec(`SELECT pg_drop_replication_slot(slot_name)` + ours + ` AND NOT active`)
-		return db.Int(`SELECT count(*)`+ours) == 0
-	})
+	dropSlots(t, db)
 
 	app.Start()
 	testkit.Eventually(t, "Slack hears of the gap", func() bool { return strings.Contains(slack(), "tailrace snapshot shop") })

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -235,4 +236,29 @@ func TestCopyShowsOnlyWholeTransactions(t *testing.T) {
 	c.Wait()
 	c.requireEqual("accounts")
 	require.Equal(t, []string{"accounts", "tailrace_owner", "tailrace_warehouse_state"}, c.warehouse.Strings(`SELECT tablename FROM pg_tables WHERE schemaname = 'shop' ORDER BY 1`))
+}
+
+func TestCopyNeverShowsATransactionThatAGapCutShort(t *testing.T) {
+	t.Parallel()
+	url := testkit.InProcessNATS(t)
+	c := startCopying(t, testkit.Postgres(t, `CREATE TABLE accounts (id int PRIMARY KEY, filler text)`), "accounts",
+		fmt.Sprintf("nats: {url: %q, max_bytes: 2MiB, sync_interval: 10ms}", url))
+	c.warehouse.Exec(`CREATE TABLE shown (id int);
+		CREATE FUNCTION show() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN INSERT INTO public.shown VALUES (NEW.id); RETURN NULL; END $$;
+		CREATE TRIGGER show AFTER INSERT ON shop.accounts FOR EACH ROW EXECUTE FUNCTION show()`)
+	js := testkit.JetStream(t, url)
+	_, err := js.CreateConsumer(t.Context(), "CDC_db", jetstream.ConsumerConfig{Durable: "idle"})
+	require.NoError(t, err)
+
+	c.source.Exec(`INSERT INTO accounts SELECT n, repeat('x', 1000) FROM generate_series(1, 3000) n`)
+	c.AwaitLog("the stream is full")
+	c.Stop()
+	c.source.Exec(`DELETE FROM accounts; INSERT INTO accounts VALUES (0, '')`)
+	dropSlots(t, c.source)
+	require.NoError(t, js.DeleteConsumer(t.Context(), "CDC_db", "idle"))
+	c.Start().AwaitLog("tailrace snapshot db")
+	c.Run("snapshot", "db")
+	c.Wait()
+	c.requireEqual("accounts")
+	require.Equal(t, []string{"0"}, c.warehouse.Strings(`SELECT DISTINCT id FROM shown ORDER BY 1 LIMIT 3`))
 }

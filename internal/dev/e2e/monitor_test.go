@@ -225,11 +225,7 @@ func TestMonitorNamesTheRepairOfAGap(t *testing.T) {
 	app := testkit.NewApp(t, watchedConfig(db.URL, "")).Start()
 	app.Wait()
 	app.Stop()
-	testkit.Eventually(t, "the slot is dropped", func() bool {
-		const ours = ` FROM pg_replication_slots WHERE database = current_database()`
-		db.Exec(`SELECT pg_drop_replication_slot(slot_name)` + ours + ` AND NOT active`)
-		return db.Int(`SELECT count(*)`+ours) == 0
-	})
+	dropSlots(t, db)
 
 	app.Start()
 	awaitStatus(t, app, "sources.0.state", "stopped")

@@ -270,3 +270,12 @@ func TestSlotRefusesAKeylessTableBeforePublishingIt(t *testing.T) {
 	db.Exec("UPDATE ledger SET v = 2")
 	require.Zero(t, db.Int("SELECT count(*) FROM pg_publication"))
 }
+
+// dropSlots drops a database's slots, once the server has noticed that nothing reads them.
+func dropSlots(t *testing.T, db *testkit.DB) {
+	testkit.Eventually(t, "the slot is dropped", func() bool {
+		const ours = ` FROM pg_replication_slots WHERE database = current_database()`
+		db.Exec(`SELECT pg_drop_replication_slot(slot_name)` + ours + ` AND NOT active`)
+		return db.Int(`SELECT count(*)`+ours) == 0
+	})
+}
