@@ -117,7 +117,9 @@ func (a *App) Configure(config string) {
 	}
 	text, err := yaml.Marshal(root)
 	require.NoError(a.t, err)
-	require.NoError(a.t, os.WriteFile(filepath.Join(a.Dir, "tailrace.yaml"), text, 0o600))
+	draft := filepath.Join(a.Dir, "draft.yaml") // a process that starts meanwhile must not read half a file
+	require.NoError(a.t, os.WriteFile(draft, text, 0o600))
+	require.NoError(a.t, os.Rename(draft, filepath.Join(a.Dir, "tailrace.yaml")))
 }
 
 // Start starts `run` with the arguments and returns at once. It is safe to call Wait straight away.
