@@ -112,6 +112,7 @@ func (s *soakStrike) reloadConfig() {
 // reloadMistake gives one copy a config that it must refuse, and then the right one.
 func (s *soakStrike) reloadMistake() {
 	app, right := s.copies[slices.Index(soakCopies, s.target)], s.config(s.target)
+	s.awaitListening(app) // a copy that is starting would read the mistake, and rightly exit
 	app.Configure(strings.Replace(right, "source: "+soakPostedLedger, "source: misspelt", 1))
 	s.hangUp(app)
 	time.Sleep(time.Second)
@@ -121,13 +122,17 @@ func (s *soakStrike) reloadMistake() {
 
 // hangUp sends a copy SIGHUP once it listens. That signal ends any process in the first moments of its life.
 func (s *soak) hangUp(app *testkit.App) {
+	s.awaitListening(app)
+	app.Reload()
+}
+
+func (s *soak) awaitListening(app *testkit.App) {
 	s.persist("reach a copy", func(context.Context) error {
 		if status, problem := app.Get("/metrics"); status == 0 {
 			return errors.New(problem)
 		}
 		return nil
 	})
-	app.Reload()
 }
 
 // readCopies keeps reading the PostgreSQL copies until the test ends. No reading may find half a transfer, or a table empty or missing.
