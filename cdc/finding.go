@@ -25,7 +25,7 @@ type Finding struct {
 	// LogIncomplete says that the changes in the log are correct, but that some are missing, as those of an unlogged
 	// partition are. The table is suspended and later read again, but the changes that the log has are still published.
 	LogIncomplete bool `json:"-"`
-	// LeftOut marks a warning about a table that the config stands for but that is not captured. Unlike other warnings of a check, `status` shows it.
+	// LeftOut marks a warning about a table or column that the config stands for but that is not captured. Unlike other warnings of a check, `status` shows it.
 	LeftOut bool `json:"-"`
 }
 

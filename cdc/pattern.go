@@ -13,6 +13,8 @@ type Examination struct {
 	Findings []Finding
 	// Matched names the tables that a pattern stands for and that are fit to be captured.
 	Matched []TableName
+	// Lookalikes are those of them that must also pass another table's include or exclude.
+	Lookalikes []Lookalike
 	// DropsUnlogged says that the source's log does not show when a table is dropped or renamed. A table that
 	// neither Matched nor a finding names is then surely gone, and capture must tell followers so itself.
 	DropsUnlogged bool
@@ -38,7 +40,7 @@ func IsMatched(source *config.Source, table TableName) bool {
 
 // Examine leaves out those of the matching tables that have a problem, and turns their problems into warnings.
 // Nobody has asked for such a table by name, so it must not stop the source or make it unhealthy.
-func Examine(source *config.Source, matching []TableName, findings []Finding) Examination {
+func Examine(source *config.Source, matching []TableName, tables []TableInfo, findings []Finding) Examination {
 	leftOut := map[TableName]bool{}
 	for i := range findings {
 		if f := &findings[i]; !f.Warning && f.Table != (TableName{}) && IsMatched(source, f.Table) {
@@ -47,7 +49,12 @@ func Examine(source *config.Source, matching []TableName, findings []Finding) Ex
 		}
 	}
 	findings = append(findings, unusedEntries(source, slices.Concat(matching, TableNames(source)))...)
-	return Examination{Findings: findings, Matched: slices.DeleteFunc(slices.Clone(matching), func(t TableName) bool { return leftOut[t] })}
+	matched := slices.DeleteFunc(slices.Clone(matching), func(t TableName) bool { return leftOut[t] })
+	lookalikes := findLookalikes(source, matched, tables)
+	for _, l := range lookalikes {
+		findings = append(findings, l.finding(source.Name))
+	}
+	return Examination{Findings: findings, Matched: matched, Lookalikes: lookalikes}
 }
 
 // unusedEntries warns of the source's patterns, and of its sinks' names and patterns, that stand for none of the tables. They may be misspelled.

@@ -53,7 +53,7 @@ type Table struct {
 	// Matched says that the file has no entry for this table, and that a pattern stands for it.
 	Matched bool `yaml:"-"`
 	// Also holds further lists that a matched table's columns must pass: those of
-	// other patterns, and those that the table had under an earlier name.
+	// other patterns, and those that the table had under an earlier name or has from a table that it is a copy of.
 	Also []ColumnList `yaml:"-"`
 	// NeedsKey says that a processor reads the table, so it may not be captured by whole rows.
 	NeedsKey bool `yaml:"-"`
@@ -63,6 +63,11 @@ type Table struct {
 type ColumnList struct {
 	Include []string `json:"include,omitempty"`
 	Exclude []string `json:"exclude,omitempty"`
+}
+
+// Equal reports whether two lists name the same columns in the same order.
+func (l ColumnList) Equal(other ColumnList) bool {
+	return slices.Equal(l.Include, other.Include) && slices.Equal(l.Exclude, other.Exclude)
 }
 
 func (l ColumnList) wants(column string) bool {

@@ -77,8 +77,8 @@ type attempt struct {
 	// running says that the part has been reported as running.
 	running atomic.Bool
 
-	// matchedAtStart is what the patterns matched at the attempt's first check.
-	matchedAtStart []cdc.TableName
+	// firstCheck is what the attempt's first check found.
+	firstCheck cdc.Examination
 	// configChanged says that followPatterns has yet to record the config's patterns. checking guards it.
 	configChanged bool
 
@@ -152,7 +152,7 @@ func (a *attempt) preflight(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	a.matchedAtStart = found.Matched
+	a.firstCheck = found
 	a.problems.setChecked(found.Findings)
 	findings, err := withoutTolerated(ctx, a.stream, found.Findings)
 	if err != nil {

@@ -76,7 +76,7 @@ func (a *attempt) followPatterns(ctx context.Context, found cdc.Examination) err
 	}
 	joining, leaving := compareTables(a.w.settings, found.Matched)
 	if len(joining)+len(leaving) == 0 && !a.configChanged {
-		return nil
+		return a.reopenForLookalikes(found.Lookalikes)
 	}
 	// The stream must have the last changes of a table that leaves, and know any earlier name of one that joins.
 	if err := a.reader.Barrier(ctx); err != nil {
@@ -98,13 +98,15 @@ func (a *attempt) followPatterns(ctx context.Context, found cdc.Examination) err
 			}
 		}
 		state.removeTables(leaving)
+		copied := state.Inherited.lacking(found.Lookalikes)
+		state.Inherited = append(state.Inherited, copied...)
 		for _, name := range joining {
 			log.Info().Stringer("table", name).Msg("a pattern matches the table, so it is captured")
 			state.addMatched(name, a.settings)
 		}
 		state.Selection = selectionOf(a.settings)
 		lapsed := state.Inherited.dropLapsing()
-		if err := a.w.checkpoint(); err != nil || len(joining)+len(leaving) == 0 && !lapsed {
+		if err := a.w.checkpoint(); err != nil || len(joining)+len(leaving)+len(copied) == 0 && !lapsed {
 			return err
 		}
 		return errReopen

@@ -3,7 +3,6 @@ package capture
 import (
 	"context"
 	"fmt"
-	"reflect"
 	"slices"
 
 	"github.com/rs/zerolog"
@@ -14,8 +13,9 @@ import (
 
 // If `cards` has an entry that excludes card_number, and is renamed to `cards_old`, a pattern would capture it with that
 // column. So a column list follows its table through renames, and holds for the new name until that gets an entry of its own.
+// A cdc.Lookalike inherits in the same way, so it keeps the list if the original is altered or dropped later.
 
-// inheritance is a column list that a table has brought from an earlier name. The table need not be captured.
+// inheritance is a column list that a table has from an earlier name, or from its original. The table need not be captured.
 type inheritance struct {
 	cdc.TableName
 	config.ColumnList
@@ -35,6 +35,32 @@ func (all inheritances) of(name cdc.TableName) (lists []config.ColumnList) {
 		}
 	}
 	return lists
+}
+
+// lacking returns the lists that lookalikes have yet to inherit.
+func (all inheritances) lacking(lookalikes []cdc.Lookalike) (lacking inheritances) {
+	for _, l := range lookalikes {
+		for _, list := range l.Lists {
+			same := func(i inheritance) bool { return i.TableName == l.Table && !i.Lapsing && i.Equal(list) }
+			if !slices.ContainsFunc(all, same) {
+				lacking = append(lacking, inheritance{TableName: l.Table, ColumnList: list})
+			}
+		}
+	}
+	return lacking
+}
+
+// reopenForLookalikes returns errReopen if a captured table has come to look like a copy. The next attempt starts with its new lists.
+func (a *attempt) reopenForLookalikes(lookalikes []cdc.Lookalike) error {
+	if len(lookalikes) == 0 {
+		return nil
+	}
+	return a.w.between(func() error {
+		if a.w.state.Inherited.lacking(lookalikes) != nil {
+			return errReopen
+		}
+		return nil
+	})
 }
 
 // dropLapsing reports whether there was any.
@@ -108,8 +134,7 @@ func (w *Writer) inherit(ctx context.Context, from, to cdc.TableName) error {
 
 	before := len(w.state.Inherited)
 	for _, i := range passed {
-		same := func(list config.ColumnList) bool { return reflect.DeepEqual(list, i.ColumnList) }
-		if !slices.ContainsFunc(slices.Concat(heir.ColumnLists(), w.state.Inherited.of(to)), same) {
+		if !slices.ContainsFunc(slices.Concat(heir.ColumnLists(), w.state.Inherited.of(to)), i.Equal) {
 			w.state.Inherited = append(w.state.Inherited, inheritance{TableName: to, ColumnList: i.ColumnList, Note: i.Note})
 		}
 	}

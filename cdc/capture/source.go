@@ -25,8 +25,8 @@ type Source interface {
 	// Open prepares to read the log. Without a log position it starts afresh at the present,
 	// replacing whatever an earlier start left on the server.
 	Open(ctx context.Context, from Resume) (Reader, error)
-	// OpenTables connects for reading tables as they are now.
-	OpenTables(ctx context.Context) (TableReader, error)
+	// OpenTables connects for reading tables as they are now. settings, if not nil, takes the place of the source's config.
+	OpenTables(ctx context.Context, settings *config.Source) (TableReader, error)
 	// Teardown removes what Open made on the server.
 	Teardown(ctx context.Context) error
 }

@@ -27,7 +27,7 @@ type streamState struct {
 	Repairs uint64 `json:"repairs,omitempty"`
 	// Selection is the patterns as they were when the table list was last matched with the catalog.
 	Selection selection `json:"selection,omitzero"`
-	// Inherited holds the column lists that renamed tables keep. See rename.go.
+	// Inherited holds the column lists that renamed and copied tables keep. See rename.go.
 	Inherited inheritances `json:"inherited,omitempty"`
 
 	tables tableList

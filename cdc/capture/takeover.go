@@ -34,8 +34,9 @@ func (a *attempt) takeOverStream(ctx context.Context) (Resume, error) {
 	state := &a.w.state
 	var matched []cdc.TableName
 	if end.LastSeq == 0 { // in a stream that is in use, followPatterns adds tables once the log is read
-		matched, state.Selection = a.matchedAtStart, selectionOf(a.settings)
+		matched, state.Selection = a.firstCheck.Matched, selectionOf(a.settings)
 	}
+	state.Inherited = append(state.Inherited, state.Inherited.lacking(a.firstCheck.Lookalikes)...)
 	a.w.settings = state.applyConfig(a.settings, matched...)
 	a.configChanged = state.differsFrom(a.settings)
 	a.w.CatalogChanged()

@@ -58,7 +58,7 @@ func (s *Source) Examine(ctx context.Context) (found cdc.Examination, err error)
 			return found, err
 		}
 	}
-	return cdc.Examine(s.settings, matching, c.findings), nil
+	return cdc.Examine(s.settings, matching, c.infos, c.findings), nil
 }
 
 // checker collects the findings that take queries.
@@ -69,6 +69,8 @@ type checker struct {
 	tables   []cdc.TableName
 	account  string
 	findings []cdc.Finding
+	// infos is set by checkTables.
+	infos []cdc.TableInfo
 }
 
 func (c *checker) refuse(problem, fix string) {
@@ -222,9 +224,8 @@ func (c *checker) checkTables(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var infos []cdc.TableInfo
 	for _, table := range tables {
-		infos = append(infos, table.info())
+		c.infos = append(c.infos, table.info())
 		c.findings = append(c.findings, c.server.checkTable(table, wanted(c.source.settings, table.name))...)
 		if table.selectErr != nil {
 			c.findings = append(c.findings, c.refusedSelect(table.name, table.selectErr))
@@ -235,7 +236,7 @@ func (c *checker) checkTables(ctx context.Context) error {
 			c.findings = append(c.findings, c.refusedSelect(name, err))
 		}
 	}
-	for _, finding := range cdc.CheckTables(c.source.settings, infos) {
+	for _, finding := range cdc.CheckTables(c.source.settings, c.infos) {
 		switch err := refused[finding.Table]; {
 		case mysqlcatalog.IsDenied(err): // reading the log takes no privilege on the table
 			finding.LogIntact = true

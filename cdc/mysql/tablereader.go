@@ -1,6 +1,7 @@
 package mysql
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 
@@ -8,6 +9,7 @@ import (
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/cdc/capture"
+	"github.com/tailrace/tailrace/config"
 )
 
 // tableReader implements capture.TableReader.
@@ -18,12 +20,12 @@ type tableReader struct {
 }
 
 // OpenTables implements capture.Source.
-func (s *Source) OpenTables(ctx context.Context) (capture.TableReader, error) {
+func (s *Source) OpenTables(ctx context.Context, settings *config.Source) (capture.TableReader, error) {
 	db, srv, err := s.connect(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return &tableReader{reader: &reader{source: s, settings: s.settings, db: db, server: srv}}, nil
+	return &tableReader{reader: &reader{source: s, settings: cmp.Or(settings, s.settings), db: db, server: srv}}, nil
 }
 
 func (t *tableReader) Describe(ctx context.Context, name cdc.TableName) (_ *cdc.Description, err error) {

@@ -44,7 +44,8 @@ func (s *Source) Examine(ctx context.Context) (found cdc.Examination, err error)
 		if err != nil {
 			return err
 		}
-		findings := slices.Concat(found.Findings, cdc.CheckTables(s.settings, describe(now.tables)))
+		infos := describe(now.tables)
+		findings := slices.Concat(found.Findings, cdc.CheckTables(s.settings, infos))
 		for _, t := range now.tables {
 			findings = append(findings, slices.Concat(checkLogging(srv, t), checkFullIdentity(t), s.checkAccess(srv, t))...)
 		}
@@ -53,7 +54,7 @@ func (s *Source) Examine(ctx context.Context) (found cdc.Examination, err error)
 		if pub != nil || !slices.ContainsFunc(findings, stopsRun) {
 			findings = append(findings, s.checkPublication(srv, pub, now.tables)...)
 		}
-		found = cdc.Examine(s.settings, now.matching, findings)
+		found = cdc.Examine(s.settings, now.matching, infos, findings)
 		found.DropsUnlogged = true
 		return nil
 	})

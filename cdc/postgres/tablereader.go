@@ -8,6 +8,7 @@ import (
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/cdc/capture"
+	"github.com/tailrace/tailrace/config"
 )
 
 // tableReader implements capture.TableReader.
@@ -19,8 +20,8 @@ type tableReader struct {
 }
 
 // OpenTables implements capture.Source.
-func (s *Source) OpenTables(ctx context.Context) (capture.TableReader, error) {
-	r, err := s.newReader(ctx, capture.Resume{})
+func (s *Source) OpenTables(ctx context.Context, settings *config.Source) (capture.TableReader, error) {
+	r, err := s.newReader(ctx, capture.Resume{Settings: settings})
 	if err != nil {
 		return nil, err
 	}

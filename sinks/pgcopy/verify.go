@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/cdc/capture"
 	"github.com/tailrace/tailrace/processors"
 	"github.com/tailrace/tailrace/sinks/pgtable"
 	"github.com/tailrace/tailrace/sinks/pgverify"
@@ -19,7 +20,11 @@ func (k *Sink) verify(ctx context.Context, v processors.Verification) ([]process
 	if err != nil {
 		return nil, fmt.Errorf("list the tables of source %s: %w", k.settings.Source, err)
 	}
-	sources := &pgverify.Sources{Database: k.catalog}
+	captured, err := capture.Settings(ctx, v.Bus.Stream(k.settings.Source), k.source)
+	if err != nil {
+		return nil, err
+	}
+	sources := &pgverify.Sources{Database: k.catalog, Settings: captured}
 	defer sources.Close()
 
 	var subjects []pgverify.Subject

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/cdc/capture"
+	"github.com/tailrace/tailrace/config"
 	"github.com/tailrace/tailrace/internal/lib/mysqlurl"
 	"github.com/tailrace/tailrace/internal/lib/pgdb"
 	"github.com/tailrace/tailrace/sinks/pgtable"
@@ -28,6 +29,8 @@ type Source struct {
 // Sources opens a source's tables, one at a time. It connects when first needed, and again after an error.
 type Sources struct {
 	Database capture.Source
+	// Settings, if set, takes the place of the source's config. See capture.Settings.
+	Settings *config.Source
 	reader   capture.TableReader
 }
 
@@ -47,7 +50,7 @@ func (s *Sources) Open(ctx context.Context, name cdc.TableName) (source *Source,
 		}
 		s.Close()
 	}
-	if s.reader, err = s.Database.OpenTables(ctx); err != nil {
+	if s.reader, err = s.Database.OpenTables(ctx, s.Settings); err != nil {
 		return nil, fmt.Errorf("connect to the source: %w", err)
 	}
 	return openSource(ctx, s.reader, name)

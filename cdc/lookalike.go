@@ -1,0 +1,110 @@
+package cdc
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/tailrace/tailrace/config"
+)
+
+// Lookalike is a table that only a pattern stands for, and that looks like a copy of a table with an include or exclude,
+// as cards_backup does of cards. It must pass that table's lists too, or a backup would publish what they keep private.
+type Lookalike struct {
+	Table, Original TableName
+	Lists           []config.ColumnList
+	// Hidden names the table's columns that those lists leave out.
+	Hidden []string
+}
+
+// original is a table with column lists. columns has its columns' names in lower case, and is empty if the table is missing.
+type original struct {
+	TableInfo
+	entry   config.Table
+	columns map[string]bool
+}
+
+// findLookalikes returns those of the matched tables that would publish a column which a table like them does not.
+func findLookalikes(source *config.Source, matched []TableName, tables []TableInfo) (found []Lookalike) {
+	if len(matched) == 0 {
+		return nil
+	}
+	byName := make(map[TableName]TableInfo, len(tables))
+	for _, table := range tables {
+		byName[table.Name] = table
+	}
+	originals := findOriginals(source, slices.Concat(TableNames(source), matched), byName)
+	if len(originals) == 0 {
+		return nil
+	}
+	for _, name := range matched {
+		entry, _ := source.Table(name.Schema, name.Name)
+		columns := byName[name].ColumnNames()
+		for _, o := range originals {
+			if !o.resembles(name.Name, columns) {
+				continue
+			}
+			hidden := slices.DeleteFunc(slices.Clone(columns), func(column string) bool { return o.entry.Wants(column) || !entry.Wants(column) })
+			if len(hidden) > 0 {
+				found = append(found, Lookalike{name, o.Name, o.entry.ColumnLists(), hidden})
+				entry.Also = slices.Concat(entry.Also, o.entry.ColumnLists())
+			}
+		}
+	}
+	return found
+}
+
+// findOriginals returns the tables that have column lists. Of those that differ only in their schema, as tenants' tables do, it keeps one.
+func findOriginals(source *config.Source, names []TableName, tables map[TableName]TableInfo) (originals []original) {
+	seen := map[string]bool{}
+	for _, name := range names {
+		entry, _ := source.Table(name.Schema, name.Name)
+		table, exists := tables[name]
+		// Without the table, an include does not tell which columns are private.
+		if entry.ColumnLists() == nil || !exists && entry.Exclude == nil {
+			continue
+		}
+		id := fmt.Sprintf("%q %q %q", name.Name, table.ColumnNames(), entry.ColumnLists())
+		if seen[id] {
+			continue
+		}
+		seen[id], table.Name = true, name
+		o := original{table, entry, map[string]bool{}}
+		for _, column := range table.Columns {
+			o.columns[strings.ToLower(column.Name)] = true
+		}
+		originals = append(originals, o)
+	}
+	return originals
+}
+
+// resembles reports whether a table looks like a copy of the original.
+//
+// One that is named after it needs three quarters of the columns of whichever has fewer. So a backup of some columns
+// counts, and a history table with more, but not order_items beside order. Any other must have exactly the same columns,
+// and they must include an ordinary one: that two tables both consist of an id and a token says nothing.
+func (o original) resembles(name string, columns []string) bool {
+	namesake := strings.Contains(strings.ToLower(name), strings.ToLower(o.Name.Name))
+	if !namesake && len(columns) != len(o.columns) {
+		return false
+	}
+	shared := 0
+	for _, column := range columns {
+		if o.columns[strings.ToLower(column)] {
+			shared++
+		}
+	}
+	if namesake {
+		return 4*shared >= 3*min(len(columns), len(o.columns))
+	}
+	ordinary := func(c ColumnInfo) bool { return o.entry.Wants(c.Name) && !slices.Contains(o.Key, c.Name) }
+	return shared == len(columns) && slices.ContainsFunc(o.Columns, ordinary)
+}
+
+func (l Lookalike) finding(source string) Finding {
+	return Finding{
+		Warning: true, LeftOut: true,
+		Problem: fmt.Sprintf("table %s looks like a copy of %s, so it too is captured without %s", l.Table, l.Original, strings.Join(l.Hidden, ", ")),
+		Fix:     fmt.Sprintf("to choose its columns yourself, give it an entry of its own in sources.%[1]s.tables; to do without it, list it in sources.%[1]s.except", source),
+	}
+}

@@ -1,0 +1,55 @@
+package cdc_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/config"
+)
+
+func TestWhichTablesLookLikeCopies(t *testing.T) {
+	source := &config.Source{URL: "postgres://", Tables: []config.Table{
+		{Schema: "*", Name: "*"},
+		{Name: "cards", Exclude: []string{"number"}},
+		{Name: "people", Include: []string{"id", "city"}},
+		{Name: "gone", Exclude: []string{"pin"}},
+		{Name: "cards_public"},
+	}}
+	cases := []struct{ table, columns, hidden string }{
+		{"public.cards", "id holder expiry number", ""},
+		{"public.people", "id city name phone", ""},
+		{"public.cards_backup", "id holder expiry number", "number"},
+		{"public.OldCards", "ID NUMBER", "NUMBER"},
+		{"public.cards_history", "id holder expiry number changed_at changed_by op", "number"},
+		{"archive.cards", "id holder valid_to number", "number"},
+		{"public.bak_0102", "number expiry holder id", "number"},
+		{"public.people2", "id city name phone", "name phone"},
+		{"public.gone_old", "id pin", "pin"},
+		{"public.cards_public", "id holder expiry number", ""},
+		{"public.cards_orders", "id card_id number total", ""},
+		{"public.invoices", "id holder expiry number total", ""},
+		{"public.cards_without", "id holder expiry", ""},
+	}
+	var (
+		tables []cdc.TableInfo
+		names  []cdc.TableName
+	)
+	for _, c := range cases {
+		schema, name, _ := strings.Cut(c.table, ".")
+		table := cdc.TableInfo{Name: cdc.TableName{Schema: schema, Name: name}, Key: []string{"id"}}
+		for column := range strings.FieldsSeq(c.columns) {
+			table.Columns = append(table.Columns, cdc.ColumnInfo{Name: column})
+		}
+		tables, names = append(tables, table), append(names, table.Name)
+	}
+	hidden := map[string]string{}
+	for _, l := range cdc.Examine(source, cdc.Matching(source, names), tables, nil).Lookalikes {
+		hidden[l.Table.String()] += strings.Join(l.Hidden, " ")
+	}
+	for _, c := range cases {
+		assert.Equal(t, c.hidden, hidden[c.table], c.table)
+	}
+}
