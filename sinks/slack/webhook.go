@@ -8,24 +8,20 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/url"
 	"regexp"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
+
+	"github.com/tailrace/tailrace/internal/lib/httppost"
 )
 
 // maxTextLength is the most characters of one message; Slack advises at most 4,000.
 const maxTextLength = 3000
 
 var (
-	client = &http.Client{
-		Timeout: 10 * time.Second,
-		// Following a redirect would turn the POST into a GET, and its 200 would look like a delivery.
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}
+	client    = httppost.NewClient(nil, 10*time.Second)
 	escaper   = strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;")
 	errorCode = regexp.MustCompile(`^[a-z_]{1,60}$`)
 )
@@ -51,11 +47,8 @@ func post(ctx context.Context, webhook, text string) error {
 	request.Header.Set("Content-Type", "application/json")
 
 	response, err := client.Do(request)
-	if failed, ok := errors.AsType[*url.Error](err); ok {
-		return failed.Err
-	}
 	if err != nil {
-		return err
+		return httppost.WithoutURL(err)
 	}
 	defer response.Body.Close()
 	return outcome(response)
@@ -69,8 +62,8 @@ func outcome(response *http.Response) error {
 	}
 	// Slack's own answers are one word, such as no_service. Any other is left out: a proxy's error page may quote the secret URL.
 	err := fmt.Errorf("the webhook answered %d %s", status, errorCode.Find(answer))
-	if seconds, absent := strconv.Atoi(response.Header.Get("Retry-After")); absent == nil {
-		return errors.Join(err, backoff.RetryAfter(max(seconds, 1)))
+	if header := response.Header.Get("Retry-After"); header != "" {
+		return errors.Join(err, &backoff.RetryAfterError{Duration: max(httppost.RetryAfter(header, time.Now()), time.Second)})
 	}
 	if status == http.StatusTooManyRequests || status >= http.StatusInternalServerError {
 		return err

@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"os"
 	"strconv"
 	"strings"
 	"time"
@@ -19,6 +20,7 @@ import (
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/config"
+	"github.com/tailrace/tailrace/internal/lib/httppost"
 )
 
 // endpoint is the user's HTTP server. Its URL is a secret, so no error holds more of it than the host.
@@ -40,11 +42,7 @@ func newEndpoint(settings config.Webhook) (*endpoint, error) {
 		return nil, err
 	}
 	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, IdleConnTimeout: time.Minute, WriteBufferSize: 64 * humanize.KiByte}
-	return &endpoint{settings: settings, url: address, signer: signer, transport: transport, client: &http.Client{
-		Transport: transport, Timeout: settings.Timeout,
-		// A redirect could take the events to another host, or turn the POST into a GET whose 200 looks like a delivery.
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}}, nil
+	return &endpoint{settings: settings, url: address, signer: signer, transport: transport, client: httppost.NewClient(transport, settings.Timeout)}, nil
 }
 
 // check connects, which also tests the certificate, but sends no request.
@@ -76,18 +74,18 @@ func (e *endpoint) post(ctx context.Context, id string, body []byte) error {
 		return err
 	}
 	response, err := e.client.Do(request)
-	if failed, ok := errors.AsType[*url.Error](err); ok { // its own text quotes the URL
-		if err = failed.Err; failed.Timeout() {
+	if err != nil {
+		if os.IsTimeout(err) {
 			err = fmt.Errorf("%w within %s", errTimeout, e.settings.Timeout)
 		}
-		return fmt.Errorf("post to the webhook at %s: %w", e.url.Host, err)
+		return fmt.Errorf("post to the webhook at %s: %w", e.url.Host, httppost.WithoutURL(err))
 	}
 	defer response.Body.Close()
 	answer, _ := io.ReadAll(io.LimitReader(response.Body, 4*humanize.KiByte)) // the status alone decides
 	if response.StatusCode/100 == 2 {
 		return nil
 	}
-	refused := &refusal{host: e.url.Host, status: response.StatusCode, wait: retryAfter(response.Header.Get("Retry-After"), time.Now())}
+	refused := &refusal{host: e.url.Host, status: response.StatusCode, wait: httppost.RetryAfter(response.Header.Get("Retry-After"), time.Now())}
 	if refused.blamesEvents() {
 		return cdc.Permanent(cdc.WithDetail(refused, e.withoutURL(string(answer))))
 	}
@@ -153,16 +151,4 @@ func (r *refusal) Error() string {
 // blamesEvents reports whether the endpoint objects to something in the request, so that sending it again is futile.
 func (r *refusal) blamesEvents() bool {
 	return r.status/100 == 4 && advice[r.status] == "" && r.status != http.StatusRequestTimeout && r.status != http.StatusTooManyRequests
-}
-
-// longestWait limits Retry-After, so that one wrong header cannot stop a sink for days.
-const longestWait = time.Hour
-
-// retryAfter reads a Retry-After header, which holds seconds or a date.
-func retryAfter(header string, now time.Time) time.Duration {
-	wait, _ := time.ParseDuration(header + "s")
-	if date, err := http.ParseTime(header); err == nil {
-		wait = date.Sub(now)
-	}
-	return min(max(wait, 0), longestWait)
 }
