@@ -87,7 +87,7 @@ func (s *Sink) complete(name string, c *Config) (err error) {
 	case s.Postgres != "" && s.URL != "":
 		return errors.New("both postgres and webhook are set; make two sinks of it")
 	case s.Postgres != "" && s.hasWebhookOptions():
-		return errors.New("secret, headers, timeout and max_events apply to a webhook, and this sink has postgres; remove them")
+		return errors.New("secret, headers, timeout, max_events and cascades apply to a webhook, and this sink has postgres; remove them")
 	case s.Postgres != "":
 		s.hideFromPatterns()
 		if c.Identity != nil && databaseOf(c.Identity.Analytics) == databaseOf(s.Postgres) {

@@ -23,13 +23,15 @@ type Webhook struct {
 	Timeout time.Duration `yaml:"timeout"`
 	// MaxEvents limits the events of one request.
 	MaxEvents int `yaml:"max_events"`
+	// Cascades says whether a table is sent again after MySQL may have cascaded into it. The default is the source's snapshot.
+	Cascades *bool `yaml:"cascades"`
 }
 
 // ownHeaders are the headers that tailrace or HTTP itself sets.
 var ownHeaders = []string{"webhook-id", "webhook-timestamp", "webhook-signature", "content-length", "content-encoding", "transfer-encoding"}
 
 func (w *Webhook) hasWebhookOptions() bool {
-	return w.Secret != "" || len(w.Headers) > 0 || w.Timeout != 0 || w.MaxEvents != 0
+	return w.Secret != "" || len(w.Headers) > 0 || w.Timeout != 0 || w.MaxEvents != 0 || w.Cascades != nil
 }
 
 func (w *Webhook) complete() error {

@@ -42,7 +42,7 @@ type Follower struct {
 	Unfinished func() bool
 	// Confirm, if set, is called by AwaitFollower, from another goroutine, once the sequence is applied.
 	// It returns nil if the results are in place, and may wait for that until its context ends.
-	Confirm func(context.Context) error
+	Confirm func(ctx context.Context, seq uint64) error
 	// SplitAtTransactions gives Apply the first events of a transaction that has not ended in a call of their own.
 	// So a follower that commits only between transactions gets a cursor for all that came before.
 	SplitAtTransactions bool
@@ -352,7 +352,7 @@ func (f *following) await(ctx context.Context, seq uint64) (uint64, error) {
 	if err == nil && seq > 0 && f.Confirm != nil { // Progress.Applied asks for 0, and needs an answer at once
 		ctx, cancel := context.WithTimeout(ctx, stream.AnswerTime)
 		defer cancel()
-		err = f.Confirm(ctx)
+		err = f.Confirm(ctx, seq)
 	}
 	return f.applied.Load(), err
 }

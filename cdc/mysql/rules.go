@@ -118,7 +118,7 @@ func checkCascades(table catalogTable) (findings []cdc.Finding) {
 			findings = append(findings, cdc.Finding{
 				Warning: true,
 				Problem: fmt.Sprintf("table %s has a foreign key with %s %s, and the server does not log the rows that this changes", table.name, rule.clause, rule.action),
-				Fix: fmt.Sprintf("nothing, for a PostgreSQL copy and tailrace's own jobs. A webhook's endpoint, or a consumer of your own, must follow %s too: "+
+				Fix: fmt.Sprintf("nothing, for tailrace's sinks and jobs. A consumer of your own, or a webhook's endpoint with cascades: false, must follow %s too: "+
 					"when a row with some %s %s, find the rows of %s with that in %s and %s. Pass over events with no_cascade",
 					parent, quoteList(key.ParentColumns), rule.parentEvent, table.name.Name, quoteList(key.Columns), step),
 			})

@@ -57,7 +57,8 @@ func (c Cursors) Followers(ctx context.Context) (names []string, err error) {
 func (c Cursors) Forget(ctx context.Context, follower string) error {
 	state, resends := c.stream.Bus.state, c.stream.Resends(follower)
 	requests, err := resends.List(ctx)
-	return errors.Join(err, resends.Remove(ctx, requests), state.Delete(ctx, c.memoKey(follower)), state.Delete(ctx, c.key(follower)))
+	return errors.Join(err, resends.Remove(ctx, requests), state.Delete(ctx, resends.revisionKey()),
+		state.Delete(ctx, c.memoKey(follower)), state.Delete(ctx, c.key(follower)))
 }
 
 func (c Cursors) all(ctx context.Context) ([]savedCursor, error) {

@@ -31,10 +31,21 @@ func (r Resends) key(id string) string {
 	return "resend." + r.stream.Source + "." + r.follower + "." + id
 }
 
+func (r Resends) revisionKey() string { return "resent." + r.stream.Source + "." + r.follower }
+
+// Revision changes with each request that is added. It is far cheaper than List.
+func (r Resends) Revision(ctx context.Context) (uint64, error) {
+	_, revision, err := Load[string](ctx, r.stream.Bus.state, r.revisionKey())
+	return revision, err
+}
+
 // Add stores a request.
 func (r Resends) Add(ctx context.Context, request Resend) error {
 	request.ID = nuid.Next()
-	return Store(ctx, r.stream.Bus.state, r.key(request.ID), request)
+	if err := Store(ctx, r.stream.Bus.state, r.key(request.ID), request); err != nil {
+		return err
+	}
+	return Store(ctx, r.stream.Bus.state, r.revisionKey(), request.ID)
 }
 
 // List returns the requests that wait.

@@ -181,7 +181,7 @@ func (s *session) follow(ctx context.Context) error {
 				defer s.mu.Unlock()
 				return s.durable
 			},
-			Confirm: func(asker context.Context) error { return s.confirm(ctx, asker) },
+			Confirm: func(asker context.Context, _ uint64) error { return s.confirm(ctx, asker) },
 		}))
 	}
 	return context.Cause(ctx)

@@ -2,6 +2,7 @@ package webhook
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -16,14 +17,22 @@ type follower struct {
 	stream *stream.Stream
 	sender *sender
 	cursor stream.Cursor
-	memo   memo
-	screen screen
-	// cascades holds, by child table, the unlogged cascades from a parent that the endpoint is not sent.
-	cascades map[cdc.TableName][]cdc.Cascade
+	// delivered is the cursor's sequence, for other goroutines.
+	delivered atomic.Uint64
+	screen    screen
+	// changingMemo guards memo.
+	changingMemo sync.Mutex
+	memo         memo
+	// These are set if the sink minds cascades.
+	descriptions stream.Descriptions
+	cascades     cascades
+	stale        *staleTables
 	// wanted is reused from batch to batch.
 	wanted []cdc.Event
 	// looked is when the follower last looked for resend requests.
-	looked    time.Time
+	looked time.Time
+	// listed is the revision at which no request was waiting, plus one. Zero has them listed again.
+	listed    atomic.Uint64
 	resending atomic.Bool
 }
 
@@ -45,13 +54,8 @@ func (f *follower) follow(ctx context.Context) (err error) {
 	if err := f.requestAddedTables(ctx); err != nil {
 		return err
 	}
-	if err := f.loadCascades(ctx); err != nil {
-		return err
-	}
-	defer f.saveCursor(ctx)
-	f.sender.startOver()
-	return consume.Follow(ctx, f.stream, consume.Follower{
-		Name: name, From: f.cursor, Resyncs: true, Describe: true, Apply: f.apply,
+	following := consume.Follower{
+		Name: name, From: f.cursor, Resyncs: true, Apply: f.apply,
 		Between: func(ctx context.Context, _ bool) {
 			f.sender.startOver()
 			f.resendIfAsked(ctx)
@@ -61,18 +65,37 @@ func (f *follower) follow(ctx context.Context) (err error) {
 				return true
 			}
 			requests, err := f.stream.Resends(name).List(ctx)
+			if len(requests) > 0 {
+				f.listed.Store(0) // whoever added one may have died before raising the revision
+			}
 			return len(requests) > 0 || err != nil
 		},
-	})
+	}
+	var resyncing sync.WaitGroup
+	defer resyncing.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	if f.mindsCascades() {
+		if err := f.loadCascades(ctx); err != nil {
+			return err
+		}
+		following.Describe, following.Confirm = true, f.stale.awaitResyncs
+		resyncing.Go(func() { f.keepResyncing(ctx) })
+	}
+	defer f.saveCursor(ctx)
+	f.sender.startOver()
+	return consume.Follow(ctx, f.stream, following)
 }
 
 func (f *follower) apply(ctx context.Context, events []cdc.Event, _, to stream.Cursor) error {
+	if f.stale != nil {
+		if err := f.noteCascades(ctx, events); err != nil {
+			return err
+		}
+	}
 	f.wanted = f.wanted[:0]
 	defer func() { clear(f.wanted) }()
 	for _, event := range events {
-		if event.Op == cdc.Describe {
-			f.noteCascades(ctx, event.Description)
-		}
 		deliver, withheld := f.screen.pass(&event)
 		if withheld {
 			if err := f.noteWithheld(ctx, event.Table); err != nil {
@@ -87,6 +110,7 @@ func (f *follower) apply(ctx context.Context, events []cdc.Event, _, to stream.C
 		return err
 	}
 	f.cursor = to
+	f.delivered.Store(to.Seq)
 	return nil
 }
 

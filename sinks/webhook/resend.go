@@ -59,9 +59,17 @@ func (f *follower) resendIfAsked(ctx context.Context) {
 	f.looked = time.Now()
 	resends, part := f.stream.Resends(f.settings.Name), f.sender.part
 	failed := func(err error) { part.SetFault(ctx, task, err) }
-	requests, err := resends.List(ctx)
-	if len(requests) == 0 || err != nil {
+	revision, err := resends.Revision(ctx)
+	if err != nil || f.listed.Load() == revision+1 {
 		return // after an error, the next call looks again
+	}
+	requests, err := resends.List(ctx)
+	if err != nil {
+		return
+	}
+	if len(requests) == 0 {
+		f.listed.Store(revision + 1)
+		return
 	}
 	f.resending.Store(true)
 	defer f.resending.Store(false)

@@ -47,6 +47,8 @@ type memo struct {
 	// the sink did, so they are read again once the source's tables setting, whose digest is SourceTables, has changed.
 	Withheld     []cdc.TableName `json:"withheld,omitempty"`
 	SourceTables string          `json:"source_tables,omitempty"`
+	// Stale names the tables that are due a resync because of a cascade.
+	Stale []cdc.TableName `json:"stale,omitempty"`
 }
 
 type entry struct {
@@ -76,6 +78,7 @@ func (f *follower) requestAddedTables(ctx context.Context) error {
 		return err
 	}
 	f.memo = f.newMemo()
+	f.memo.Stale = slices.DeleteFunc(before.Stale, func(table cdc.TableName) bool { return !f.wants(table) })
 	gone := func(e entry) bool { return !slices.Contains(f.memo.Entries, e) }
 	f.memo.Narrowed = before.Narrowed || !f.memo.All && (before.All || slices.ContainsFunc(before.Entries, gone))
 	read := f.stream.Requests().Snapshot
@@ -110,11 +113,24 @@ func (f *follower) requestAddedTables(ctx context.Context) error {
 
 // noteWithheld adds a table to the memo. It must be called before the cursor passes the event.
 func (f *follower) noteWithheld(ctx context.Context, table cdc.TableName) error {
-	if slices.Contains(f.memo.Withheld, table) {
+	return f.changeMemo(ctx, func(m *memo) { m.Withheld = withTable(m.Withheld, table) })
+}
+
+func withTable(tables []cdc.TableName, table cdc.TableName) []cdc.TableName {
+	if slices.Contains(tables, table) {
+		return tables
+	}
+	return append(slices.Clip(tables), table)
+}
+
+// changeMemo stores the memo if change alters one of its lists of tables, which it must not edit in place.
+func (f *follower) changeMemo(ctx context.Context, change func(*memo)) error {
+	f.changingMemo.Lock()
+	defer f.changingMemo.Unlock()
+	next := f.memo
+	if change(&next); slices.Equal(next.Withheld, f.memo.Withheld) && slices.Equal(next.Stale, f.memo.Stale) {
 		return nil
 	}
-	next := f.memo
-	next.Withheld = append(next.Withheld, table)
 	if err := stream.SaveMemo(ctx, f.stream.Cursors(), f.settings.Name, next); err != nil {
 		return err
 	}

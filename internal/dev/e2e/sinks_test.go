@@ -99,11 +99,6 @@ func TestSinksLearnOfATableDroppedInAGap(t *testing.T) {
 		fmt.Sprintf("\nsinks: {warehouse: {postgres: %q, schema: shop}, crm: %s}", warehouse.URL, webhookSink(crm, "tables: [items, parts]"))).Start()
 	app.Wait()
 	assert.Equal(t, []string{"r items 1"}, brief(crm.Take()))
-	if db.Server.MariaDB || strings.HasPrefix(db.String(`SELECT VERSION()`), "8.") { // later ones log cascades
-		testkit.Eventually(t, "status warns of the parent that is not sent", func() bool {
-			return strings.Contains(app.Try("status").Stdout, "never learns of what cascades into table "+db.Name+".parts")
-		})
-	}
 
 	app.Stop()
 	db.Exec(`DROP TABLE items; FLUSH LOGS`)
