@@ -20,7 +20,7 @@ func (m *matcher) applyRows(ctx context.Context, events []cdc.Event, from stream
 	for t, all := range found {
 		t.counters.examined(len(all))
 	}
-	return m.writer.add(ctx, found)
+	return m.submit(ctx, found)
 }
 
 func (m *matcher) matchRows(events []cdc.Event, from stream.Cursor) matches {

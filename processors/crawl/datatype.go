@@ -32,6 +32,8 @@ type dataType struct {
 	recordOffset, rowOffset offsetDetector
 	// margin is how much later than the record a crawl must be. It is zero unless a wrong time zone makes crawls look newer than they are.
 	margin time.Duration
+	// doubted holds the records that are verified unless a suspected offset is proven. See doubt.go.
+	doubted []candidate
 }
 
 // tables describes a data type's two tables. One that is missing is described by the names in the config alone.

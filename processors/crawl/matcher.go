@@ -37,6 +37,8 @@ type matcher struct {
 // candidate is a record to look up or to mark.
 type candidate struct {
 	console.Record
+	// crawled is the time of the crawl that verifies the record, once there is one.
+	crawled mysqldb.Instant
 	// committed is when the change that made it a candidate was committed. It is zero if no event did.
 	committed time.Time
 	// rereadFrom is set if a cached row may be all that verifies the record. A restart must read the analyzer's stream from there.
@@ -93,7 +95,7 @@ func (m *matcher) reopenUnmarked(t *dataType, records []console.Record, changed 
 func (m *matcher) collect(found matches, t *dataType, committed time.Time) crawlVisitor {
 	return func(key console.Key, crawled mysqldb.Instant) {
 		t.index.match(key, crawled.Add(-t.margin), func(record console.Record) {
-			found[t] = append(found[t], candidate{record, committed, m.rereadPlace(t)})
+			found[t] = append(found[t], candidate{record, crawled, committed, m.rereadPlace(t)})
 		})
 	}
 }
@@ -137,7 +139,7 @@ func (m *matcher) examine(ctx context.Context, t *dataType, candidates []candida
 
 	candidates = slices.DeleteFunc(slices.Clone(candidates), func(c candidate) bool { return !verified(c) })
 	for i := range candidates {
-		candidates[i].rereadFrom = rereadFrom
+		candidates[i].crawled, candidates[i].rereadFrom = latest[candidates[i].Key], rereadFrom
 	}
 	return candidates, nil
 }

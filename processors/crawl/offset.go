@@ -42,8 +42,9 @@ type offsetDetector struct {
 	// likely lists offsets that a single commit proves, because the config names a zone that would explain them.
 	likely []time.Duration
 
-	lastCommit time.Time
-	streak     streak
+	// lastCommit is that of the last event that was observed, and observedAt when that was.
+	lastCommit, observedAt time.Time
+	streak                 streak
 }
 
 // streak is the latest commits, as far back as they all suggest the same offset.
@@ -70,7 +71,7 @@ func (d *offsetDetector) observeEvent(event *cdc.Event, column *mysqldb.Column) 
 	if written == mysqldb.NoTime || after.Err != nil || event.Op == cdc.Update && (written == before.Instant(column) || before.Err != nil) {
 		return false
 	}
-	d.lastCommit = event.Committed
+	d.lastCommit, d.observedAt = event.Committed, time.Now()
 	return d.observe(written.Time(), event.Committed)
 }
 

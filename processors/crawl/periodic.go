@@ -35,6 +35,7 @@ func (v *verifier) startPeriodicTasks(ctx context.Context, tasks *errgroup.Group
 	}
 	const often = 100 * time.Millisecond
 	every(often, "reload", v.reloader())
+	every(often, "time offsets", v.settleDoubts)
 	every(often, "dead letters", func(ctx context.Context) error {
 		_, err := v.dropObsoleteLetters(ctx)
 		return err
@@ -97,11 +98,11 @@ func (m *matcher) isPaused(t *dataType) bool {
 }
 
 // expireCache drops the temporary rows whose time is up, once the console's stream has shown that no record needs them.
-// While a data type with temporary rows is not up to date, its records may be missing from the index, so nothing expires.
+// While a data type with temporary rows is not up to date, its records may be missing from the index or be in doubt, so nothing expires.
 func (v *verifier) expireCache(ctx context.Context) error {
 	now := time.Now()
 	due := func() bool {
-		return v.cache.anyExpired(now) && !slices.ContainsFunc(v.types, func(t *dataType) bool { return t.staleIndex && t.rows().temporary })
+		return v.cache.anyExpired(now) && !slices.ContainsFunc(v.types, func(t *dataType) bool { return (t.staleIndex || len(t.doubted) > 0) && t.rows().temporary })
 	}
 	v.mu.Lock()
 	wanted := due()
