@@ -49,11 +49,19 @@ func Open(c *config.Config, source capture.Source) (*Pipeline, error) {
 		return nil, err
 	}
 	p := &Pipeline{Store: store, source: c.Sources[c.Identity.Source], describe: source.Describe}
-	if p.sink, err = analytics.Open(c.Identity.Analytics, p.shape); err != nil {
+	if p.sink, err = analytics.Open(c.Identity.Analytics, p.shape, p.analystsMemory()); err != nil {
 		store.Close()
 		return nil, err
 	}
 	return p, nil
+}
+
+// analystsMemory keeps the values in analysts' columns for as long as a customer is remembered.
+func (p *Pipeline) analystsMemory() analytics.Memory {
+	return analytics.Memory{For: p.settings.RememberFor(), Secret: func(ctx context.Context) (secret []byte, err error) {
+		err = p.db.QueryRow(ctx, `SELECT secret FROM identity_totals`).Scan(&secret)
+		return secret, err
+	}}
 }
 
 // Close ends the pipeline's connections.

@@ -90,7 +90,7 @@ func (r *rig) open(t testing.TB) *Pipeline {
 			{Name: personsTable, Key: []string{"id"}, Columns: []cdc.ColumnInfo{id}},
 		}, nil
 	}}
-	p.sink, err = analytics.Open(r.analytics.URL, p.shape)
+	p.sink, err = analytics.Open(r.analytics.URL, p.shape, p.analystsMemory())
 	require.NoError(t, err)
 	t.Cleanup(p.Close)
 	return p

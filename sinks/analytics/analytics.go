@@ -98,6 +98,7 @@ const setting = "identity.analytics"
 type Sink struct {
 	db       *pgdb.DB
 	describe func(context.Context) (Shape, error)
+	keeper   keeper
 	// tablesReady says that the last write found nothing wrong with the tables.
 	tablesReady atomic.Bool
 
@@ -110,12 +111,12 @@ type Sink struct {
 }
 
 // Open prepares a sink without connecting yet. describe tells it the source's present columns.
-func Open(url string, describe func(context.Context) (Shape, error)) (*Sink, error) {
+func Open(url string, describe func(context.Context) (Shape, error), memory Memory) (*Sink, error) {
 	db, err := pgdb.Open(url, "")
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", setting, err)
 	}
-	s := &Sink{db: db, describe: describe, writers: map[string]*pgtable.Writer{}}
+	s := &Sink{db: db, describe: describe, keeper: keeper{Memory: memory}, writers: map[string]*pgtable.Writer{}}
 	for _, name := range tableNames {
 		s.writers[name] = &pgtable.Writer{}
 	}
@@ -126,8 +127,8 @@ func Open(url string, describe func(context.Context) (Shape, error)) (*Sink, err
 func (s *Sink) Close() { s.db.Close() }
 
 // NeedsWrite reports whether Write should be called every few seconds even if there
-// are no changes: the tables have not been prepared yet, or a finding may have been repaired.
-func (s *Sink) NeedsWrite() bool { return !s.tablesReady.Load() }
+// are no changes: the tables have not been prepared yet, a finding may have been repaired, or kept values are due to be deleted.
+func (s *Sink) NeedsWrite() bool { return !s.tablesReady.Load() || s.keeper.expiryDue() }
 
 // Write applies what read returns in one transaction, leaving out what the Result lists. Before that it creates
 // and alters the tables as needed, in transactions of their own, so read may be called several times.
@@ -153,7 +154,7 @@ func (s *Sink) Write(ctx context.Context, read func() (Changes, error)) (Result,
 			return Result{}, fmt.Errorf("write to analytics: %w", s.withRepair(ctx, err, w.tables))
 		default:
 			s.tablesReady.Store(len(w.result.Findings) == 0 && s.describedAt != nil)
-			return w.result, nil
+			return w.result, s.keeper.expire(ctx, s.db)
 		}
 	}
 }

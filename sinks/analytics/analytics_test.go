@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -25,10 +26,11 @@ type bench struct {
 	// asked counts the times that the sink has read the source's columns.
 	asked     int
 	snapshots int64
+	remember  time.Duration
 }
 
 func newBench(t *testing.T, engine config.Engine, columns ...string) *bench {
-	b := &bench{T: t, db: testkit.Postgres(t), shape: analytics.Shape{Engine: engine, Key: "id", PersonID: "bigint"}}
+	b := &bench{T: t, remember: time.Hour, db: testkit.Postgres(t), shape: analytics.Shape{Engine: engine, Key: "id", PersonID: "bigint"}}
 	b.setColumns(columns...)
 	b.open(b.db.URL)
 	return b
@@ -39,7 +41,7 @@ func (b *bench) open(url string) {
 	b.sink, err = analytics.Open(url, func(context.Context) (analytics.Shape, error) {
 		b.asked++
 		return b.shape, b.down
-	})
+	}, analytics.Memory{For: b.remember, Secret: func(context.Context) ([]byte, error) { return []byte("secret"), nil }})
 	require.NoError(b, err)
 	b.Cleanup(b.sink.Close)
 }

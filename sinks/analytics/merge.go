@@ -37,19 +37,10 @@ func (p *page) mergeCustomers(items []int) (statements []pgtable.Statement) {
 // The statement deletes the retired rows first, since a column may be unique.
 func inheritUserValues(customers *pgtable.Layout, successorOfID string) string {
 	var oldest, set []string
-	for i, column := range customers.UserColumns() {
-		if column.Computed || strings.HasPrefix(column.Default, "nextval(") {
-			continue
-		}
-		isUnset := func(value string) string {
-			if column.Default == "" {
-				return value + " IS NULL"
-			}
-			return fmt.Sprintf("(%[1]s IS NULL OR %[1]s::text IS NOT DISTINCT FROM (%[2]s)::%[3]s::text)", value, column.Default, column.Type)
-		}
+	for i, column := range ownColumns(customers) {
 		name, inherited := pgdb.Quote(column.Name), fmt.Sprintf("o.c%d", i)
-		oldest = append(oldest, fmt.Sprintf("first_value(r.%s) OVER (PARTITION BY %s ORDER BY %s, id) AS c%d", name, successorOfID, isUnset("r."+name), i))
-		set = append(set, fmt.Sprintf("%s = CASE WHEN %s AND NOT %s THEN %s ELSE t.%[1]s END", name, isUnset("t."+name), isUnset(inherited), inherited))
+		oldest = append(oldest, fmt.Sprintf("first_value(r.%s) OVER (PARTITION BY %s ORDER BY %s, id) AS c%d", name, successorOfID, isUnset(column, "r."+name), i))
+		set = append(set, fmt.Sprintf("%s = CASE WHEN %s AND NOT %s THEN %s ELSE t.%[1]s END", name, isUnset(column, "t."+name), isUnset(column, inherited), inherited))
 	}
 	if len(set) == 0 {
 		return ""

@@ -86,10 +86,13 @@ func (w *write) writePages(ctx context.Context, tx pgx.Tx) error {
 			w.startedOverAt = number
 			return errStartOver
 		}
-		if read = changes.Next; read == nil {
-			return p.write(ctx, tx, w.result)
+		write := func() error {
+			return w.sink.keeper.around(ctx, tx, p, func() error { return p.write(ctx, tx, w.result) })
 		}
-		writing.Go(func() error { return p.write(ctx, tx, w.result) })
+		if read = changes.Next; read == nil {
+			return write()
+		}
+		writing.Go(write)
 	}
 }
 

@@ -115,10 +115,8 @@ func (l *Layout) comment(altered []string) string {
 	return l.Table.commentWith(l.Note, record)
 }
 
-var literalEscapes = strings.NewReplacer(`\`, `\\`, `'`, `''`)
-
 func (l *Layout) commentStatement(comment string) string {
-	return fmt.Sprintf("COMMENT ON TABLE %s IS E'%s'", l.Table.Quoted(), literalEscapes.Replace(comment))
+	return fmt.Sprintf("COMMENT ON TABLE %s IS %s", l.Table.Quoted(), pgdb.Literal(comment))
 }
 
 func (l *Layout) needsAltering(f field) bool {

@@ -11,7 +11,7 @@ func (l *Layout) TakesInserts() bool { return !l.Table.RowSecurity && !l.Table.B
 
 // LacksAll reports whether no row's key starts with one of the given values.
 func (l *Layout) LacksAll(ctx context.Context, tx pgx.Tx, values []string) (lacks bool, err error) {
-	condition, arg := l.keyStartsWith(values)
+	condition, arg := l.KeyStartsWith(values)
 	err = tx.QueryRow(ctx, `SELECT NOT EXISTS (SELECT FROM `+l.Table.Quoted()+` t WHERE `+condition+`)`, arg).Scan(&lacks)
 	return lacks, err
 }

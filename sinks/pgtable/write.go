@@ -79,26 +79,32 @@ func unnest(parameter int, kind Type) string {
 // DeleteOthers deletes the rows whose key starts with one of the given values, except those that
 // have the key of one of the batch's rows in keep. With Upsert it replaces, say, all lines of some invoices.
 func (b *Batch) DeleteOthers(values []string, keep []int) Statement {
+	condition, args := b.Others(values, keep)
+	return b.layout.DeleteWhere(condition, args...)
+}
+
+// Others returns the condition of DeleteOthers, in which the table is called t.
+func (b *Batch) Others(values []string, keep []int) (condition string, args []any) {
 	l := b.layout
-	condition, first := l.keyStartsWith(values)
-	args := []any{first}
+	condition, first := l.KeyStartsWith(values)
+	args = []any{first}
 	var key, kept []string
 	for _, source := range l.Key() {
 		at := l.bySource[source]
 		args = append(args, b.array(at, keep))
 		key, kept = append(key, "t."+l.Column(source)), append(kept, unnest(len(args), l.fields[at].stored))
 	}
-	return l.DeleteWhere(fmt.Sprintf("%s AND (%s) NOT IN (SELECT %s)", condition, strings.Join(key, ", "), strings.Join(kept, ", ")), args...)
+	return fmt.Sprintf("%s AND (%s) NOT IN (SELECT %s)", condition, strings.Join(key, ", "), strings.Join(kept, ", ")), args
 }
 
 // Delete deletes the rows whose key starts with one of the given values.
 func (l *Layout) Delete(values []string) Statement {
-	condition, first := l.keyStartsWith(values)
+	condition, first := l.KeyStartsWith(values)
 	return l.DeleteWhere(condition, first)
 }
 
-// keyStartsWith returns a condition and its argument $1. It leaves out values that the column cannot hold, since no row has them.
-func (l *Layout) keyStartsWith(values []string) (condition string, arg []string) {
+// KeyStartsWith returns a condition on table t, and its argument $1. It leaves out values that the column cannot hold, since no row has them.
+func (l *Layout) KeyStartsWith(values []string) (condition string, arg []string) {
 	f := l.fields[l.bySource[l.Key()[0]]]
 	possible := slices.DeleteFunc(slices.Clone(values), func(value string) bool { return !f.stored.holds(value) })
 	return fmt.Sprintf("t.%s = ANY($1::text[]::%s[])", l.Column(f.Source), f.stored), possible

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -71,6 +72,11 @@ func Open(url, schema string) (*DB, error) {
 
 // Quote makes a name safe to paste into a statement.
 func Quote(name string) string { return pgx.Identifier{name}.Sanitize() }
+
+var literalEscapes = strings.NewReplacer(`\`, `\\`, `'`, `''`)
+
+// Literal quotes a text for a place in a statement that takes no parameter.
+func Literal(text string) string { return "E'" + literalEscapes.Replace(text) + "'" }
 
 // Write runs work in a transaction, and again from the start whenever it waited
 // too long for a lock or met a deadlock. Its error has been through Redact.
