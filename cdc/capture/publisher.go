@@ -42,8 +42,8 @@ type publisher struct {
 	conn    *nats.Conn
 	inbox   string
 	maxBody int
-	// checkEach has every message name the sequence that it must follow. That costs the server a fifth of its rate.
-	checkEach bool
+	// checked is how many messages at the start of a batch name the sequence that they must follow. Each costs the server a quarter more.
+	checked uint64
 
 	// mu lets flush be called while a slow transaction holds the Writer's transaction lock.
 	mu      sync.Mutex
@@ -80,7 +80,7 @@ func newPublisher(ctx context.Context, fail context.CancelCauseFunc, options nat
 		return nil, fmt.Errorf("connect to NATS: %w", err)
 	}
 	p := &publisher{
-		ctx: ctx, fail: fail, conn: conn, inbox: conn.NewInbox(),
+		ctx: ctx, fail: fail, conn: conn, inbox: conn.NewInbox(), checked: checkedByDefault,
 		maxBody: int(min(conn.MaxPayload(), humanize.MiByte)) - headerRoom,
 		moved:   make(chan struct{}, 1), ended: make(chan uint64, 1),
 	}
@@ -175,7 +175,7 @@ func (p *publisher) send(subject, op string, body []byte) error {
 	if p.sent == 1 {
 		p.batchFollows.Store(p.last)
 	}
-	if p.sent == 1 || p.checkEach {
+	if p.sent <= p.checked {
 		msg.Header = nats.Header{jetstream.ExpectedLastSeqHeader: {strconv.FormatUint(p.last, 10)}}
 	}
 	if err := p.conn.PublishMsg(&msg); err != nil {

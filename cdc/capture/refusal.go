@@ -20,8 +20,9 @@ import (
 // as it stores it. A refusal at the first test ends the batch. If another stream takes the last room in between, the second
 // test refuses the message and the batch goes on, so a later message may be stored in its place. Capture has two defences:
 //
-//   - Where a limit is known to be near, every message names the sequence that it must follow, and none can take another's place.
-//   - Otherwise the next attempt looks whether one did, and reads the log again from the message that was left out.
+//   - A message that names the sequence which it must follow cannot take another's place. The first messages of each batch
+//     do so, which is all of them unless capture is busy. Where a limit is known to be near, every message does.
+//   - For the others, the next attempt looks whether one did, and reads the log again from the message that was left out.
 //     Consumers then see the few changes after it twice, the second time in their proper order.
 //
 // Both rest on a stream.Shortage, which outlasts the process, since an operator may well restart tailrace while NATS is full.
@@ -37,6 +38,10 @@ const (
 // errNoStorage is a refusal at a limit that the stream shares with others.
 var errNoStorage = errors.New("NATS has reached the storage limit of the account or of the server. " +
 	"Capture waits, with nothing lost, until you raise that limit or free some of what other streams hold")
+
+// checkedByDefault is publisher.checked while no limit is known to be near. A batch lasts for flushEvery
+// at most, so this covers 500 messages a second, and is a small part of the thousands in a backlog's batches.
+const checkedByDefault = 250
 
 // checkEachFor is how long every message is checked after NATS has refused one for lack of storage.
 const checkEachFor = 24 * time.Hour

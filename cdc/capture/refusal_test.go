@@ -47,7 +47,9 @@ func TestNoRefusalLeavesAnUnknownHole(t *testing.T) {
 		require.NoError(t, ours.Purge(ctx))
 		info, err := ours.Info(ctx)
 		require.NoError(t, err)
-		p.checkEach = round%2 == 0
+		if round%2 == 1 {
+			p.checked = 1 // as far into a long batch
+		}
 		if p.takeOver("s", started, info.State.LastSeq) == nil {
 			started = info.State.LastSeq
 			for i := 0; i < 16 && err == nil; i++ {
@@ -66,7 +68,7 @@ func TestNoRefusalLeavesAnUnknownHole(t *testing.T) {
 			continue
 		}
 		holes++
-		require.False(t, p.checkEach, "a message took another's place")
+		require.EqualValues(t, 1, p.checked, "a message took another's place")
 		require.NotZero(t, p.skipped.Load(), "a hole went unnoticed")
 		require.LessOrEqual(t, p.skipped.Load(), last.Sequence)
 	}
