@@ -5,17 +5,27 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/tailrace/tailrace/cdc"
 )
 
 // Change returns the problems that a new config would bring. One that the running config has too is no reason to keep that.
 func Change(ctx context.Context, running, next []Subject) error {
-	after := All(ctx, withoutSurveys(next))
+	examine := func(subjects []Subject) []Result {
+		ctx, cancel := context.WithTimeout(ctx, time.Minute)
+		defer cancel()
+		return All(ctx, withoutSurveys(subjects))
+	}
+	after := examine(next)
 	if !slices.ContainsFunc(after, Result.Failed) {
 		return nil
 	}
-	return newProblems(All(ctx, withoutSurveys(running)), after)
+	before := examine(running)
+	if newProblems(before, after) == nil {
+		return nil
+	}
+	return newProblems(before, examine(next)) // an outage may have ended between the two
 }
 
 // newProblems lets a new subject pass if it merely cannot be reached, as `run` does at its start.
