@@ -2,7 +2,9 @@ package stream
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -32,12 +34,23 @@ func (r Retention) Run(ctx context.Context, part *Part) {
 			part.SetFindings(ctx, task, cdc.Finding{
 				Warning: true,
 				Problem: fmt.Sprintf("old messages of %s cannot be discarded, so it will fill up: %v", r.stream.Name(), err),
-				Fix:     "let tailrace's NATS user purge the stream, and see that the stream does not have deny_purge set",
+				Fix:     retentionFix(err),
 			})
 		}
 		return nil
 	})
 }
+
+// retentionFix returns the advice for an error of discard. NATS gives no answer to a request that the user may not make.
+func retentionFix(err error) string {
+	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && refusal.ErrorCode == codePurgeFailed {
+		return "see that the stream does not have deny_purge set"
+	}
+	return "nothing, if NATS is only slow or short of a node, since tailrace keeps trying; `tailrace check` tells whether its user lacks a permission"
+}
+
+// codePurgeFailed is JetStream's error code for a purge that the stream's settings forbid.
+const codePurgeFailed = 10110
 
 // nearlyFull reports whether the stream is three quarters full.
 func (v View) nearlyFull() bool { return int64(v.Bytes) > v.CachedInfo().Config.MaxBytes*3/4 }
@@ -72,7 +85,9 @@ func (r Retention) discard(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		cutoff = latest(cutoff, room)
+		if room.After(cutoff) {
+			cutoff = room
+		}
 	}
 	// The checkpoint that is kept must itself be on disk, or a power loss would leave no checkpoint.
 	cutoff = earliest(cutoff, now.Add(-r.stream.Bus.SyncLag()))
@@ -138,16 +153,4 @@ func (r Retention) roomCutoff(ctx context.Context, v View) (time.Time, error) {
 	return msg.Time, nil
 }
 
-func earliest(a, b time.Time) time.Time {
-	if b.Before(a) {
-		return b
-	}
-	return a
-}
-
-func latest(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
-}
+func earliest(times ...time.Time) time.Time { return slices.MinFunc(times, time.Time.Compare) }

@@ -5,15 +5,14 @@ import (
 	"slices"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
 	"github.com/spf13/cobra"
 
 	"github.com/tailrace/tailrace/cdc/capture"
+	"github.com/tailrace/tailrace/cdc/consume"
 	"github.com/tailrace/tailrace/cdc/mysql"
 	"github.com/tailrace/tailrace/cdc/postgres"
 	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/config"
-	"github.com/tailrace/tailrace/internal/lib/clock"
 	"github.com/tailrace/tailrace/internal/ops/broker"
 	"github.com/tailrace/tailrace/internal/ops/ownership"
 	"github.com/tailrace/tailrace/internal/ops/repair"
@@ -132,15 +131,16 @@ func (a *app) repairKit(ctx context.Context) (repair.Kit, error) {
 
 // retryOnReconnect repeats a step that failed because the connection to NATS broke. That happens to any
 // command that serves the embedded NATS at the moment when `run` starts and takes it over.
-func (a *app) retryOnReconnect(ctx context.Context, step func() error) error {
-	_, err := backoff.Retry(ctx, func() (struct{}, error) {
+func (a *app) retryOnReconnect(ctx context.Context, step func() error) (err error) {
+	giveUp := time.Now().Add(30 * time.Second)
+	_ = consume.Retry(ctx, func() error {
 		reconnects, connected := a.bus.Reconnects(), a.bus.Connected()
-		err := step()
-		if connected && a.bus.Connected() && a.bus.Reconnects() == reconnects {
-			err = backoff.Permanent(err)
+		err = step()
+		if unbroken := connected && a.bus.Connected() && a.bus.Reconnects() == reconnects; unbroken || time.Now().After(giveUp) {
+			return nil
 		}
-		return struct{}{}, err
-	}, backoff.WithBackOff(clock.RetryPauses()), backoff.WithMaxElapsedTime(30*time.Second))
+		return err
+	}, func(error) {})
 	return err
 }
 

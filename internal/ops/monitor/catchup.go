@@ -21,15 +21,12 @@ func (m *Monitor) WaitFor(ctx context.Context, bus *stream.Bus, processor *proce
 		}
 		parts = append(parts, consumer.Name)
 	}
-	if _, stale := m.inspectParts(ctx, bus, parts); stale != nil {
-		return nil, stale
-	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer time.AfterFunc(timeout, func() { cancel(nil) }).Stop()
 	go func() { cancel(untilStopped(ctx, bus, parts)) }()
 
-	problem, err = awaitProcessor(ctx, bus, processor)
+	problem, err = m.awaitProcessor(ctx, bus, processor)
 	switch cause := context.Cause(ctx); {
 	case err == nil:
 		return problem, nil
@@ -41,10 +38,10 @@ func (m *Monitor) WaitFor(ctx context.Context, bus *stream.Bus, processor *proce
 	return nil, err
 }
 
-func awaitProcessor(ctx context.Context, bus *stream.Bus, processor *processors.Processor) (problem, err error) {
+func (m *Monitor) awaitProcessor(ctx context.Context, bus *stream.Bus, processor *processors.Processor) (problem, err error) {
 	for _, consumer := range processor.Consumers {
 		for _, source := range consumer.Sources {
-			leftOut, err := awaitFollowers(ctx, bus, source, consumer.Name)
+			leftOut, err := m.awaitStream(ctx, bus, source, consumer.Name)
 			if err != nil {
 				return nil, err
 			}

@@ -45,7 +45,7 @@ func (m *Monitor) catchUp(ctx context.Context, bus *stream.Bus) error {
 	delays := make([]error, len(names))
 	var streams sync.WaitGroup
 	for i, name := range names {
-		streams.Go(func() { delays[i] = m.awaitStream(ctx, bus, name) })
+		streams.Go(func() { delays[i] = errors.Join(m.awaitStream(ctx, bus, name, m.processors.Followers(name)...)) })
 	}
 	streams.Wait()
 	if err := errors.Join(delays...); err != nil {
@@ -59,21 +59,23 @@ func (m *Monitor) catchUp(ctx context.Context, bus *stream.Bus) error {
 	return nil
 }
 
-// awaitStream waits for a source's capture and followers. It counts only a round that began with all of them running as the
-// config says: a capture with an older config lacks tables, and a follower that is starting may yet ask for a snapshot.
-func (m *Monitor) awaitStream(ctx context.Context, bus *stream.Bus, source string) error {
-	parts := append(m.processors.Followers(source), stream.CapturePart(source))
+// awaitStream waits for a source's capture and some of its followers. problem says what they have left out.
+//
+// It counts only a round that began with all of them running as the config says: a capture
+// with an older config lacks tables, and a follower that is starting may yet ask for a snapshot.
+func (m *Monitor) awaitStream(ctx context.Context, bus *stream.Bus, source string, followers ...string) (problem, err error) {
+	parts := append([]string{stream.CapturePart(source)}, followers...)
 	allRunning, stale := m.inspectParts(ctx, bus, parts)
 	if stale != nil {
-		return stale
+		return nil, stale
 	}
-	if err := m.awaitParts(ctx, bus, source); allRunning || err != nil {
-		return err
+	if problem, err = awaitFollowers(ctx, bus, source, followers...); allRunning || err != nil {
+		return problem, err
 	}
-	if _, stale := m.inspectParts(ctx, bus, parts); stale != nil || len(parts) == 1 {
-		return stale
+	if _, stale := m.inspectParts(ctx, bus, parts); stale != nil || len(followers) == 0 {
+		return problem, stale
 	}
-	return m.awaitParts(ctx, bus, source)
+	return awaitFollowers(ctx, bus, source, followers...)
 }
 
 // inspectParts reports whether the parts are all running. The error names one that has other tables than the config.
@@ -87,10 +89,6 @@ func (m *Monitor) inspectParts(ctx context.Context, bus *stream.Bus, parts []str
 		allRunning = allRunning && report.State == stream.Running
 	}
 	return allRunning, nil
-}
-
-func (m *Monitor) awaitParts(ctx context.Context, bus *stream.Bus, source string) error {
-	return errors.Join(awaitFollowers(ctx, bus, source, m.processors.Followers(source)...))
 }
 
 // awaitFollowers waits for a source's capture and then for some of its followers. problem says what they have left out.
