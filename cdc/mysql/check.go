@@ -102,8 +102,7 @@ func (c *checker) checkAccount(ctx context.Context) error {
 	if err := c.db.QueryRowContext(ctx, "SELECT CURRENT_USER(), @@SESSION.max_user_connections").Scan(&account, &limit); err != nil {
 		return err
 	}
-	at := max(strings.LastIndex(account, "@"), 0)
-	c.account = mysqlurl.Quote(account[:at]) + "@" + mysqlurl.Quote(strings.TrimPrefix(account[at:], "@"))
+	c.account = mysqlurl.QuoteAccount(account)
 	if limit > 0 && limit < ampleConnections {
 		c.findings = append(c.findings, cdc.Finding{
 			Warning: limit >= neededConnections,
@@ -240,6 +239,7 @@ func (c *checker) checkTables(ctx context.Context) error {
 		switch err := refused[finding.Table]; {
 		case mysqlcatalog.IsDenied(err): // reading the log takes no privilege on the table
 			finding.LogIntact = true
+			finding.Fix = fmt.Sprintf("%s -- or, if there is no such table, correct sources.%s.tables", c.lacking("SELECT", quoteTable(finding.Table)).Fix, c.source.settings.Name)
 		case err != nil:
 			finding = unreadable(finding.Table, err)
 		}

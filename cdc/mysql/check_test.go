@@ -48,6 +48,12 @@ func TestCheckGivesFixesThatWork(t *testing.T) {
 	}
 	assert.Empty(t, check(t, url, "t"))
 
+	db.Exec("CREATE TABLE hidden (id int PRIMARY KEY)")
+	findings = check(t, url, "hidden")
+	require.Len(t, findings, 1)
+	db.Exec(findings[0].Fix)
+	assert.Empty(t, check(t, url, "hidden"))
+
 	db.Exec("REVOKE REPLICATION SLAVE ON *.* FROM cdc")
 	find(t, check(t, url, "t"), "lacks REPLICATION SLAVE")
 	find(t, check(t, db.Server.URL("unlogged"), "t"), "leaves database unlogged out")

@@ -4,8 +4,10 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 
@@ -60,7 +62,25 @@ func newRoot() *cobra.Command {
 		versionCommand(),
 		waitCommand(a),
 	)
+	explainArguments(root)
 	return root
+}
+
+// explainArguments has each command that takes arguments name them when it gets too few or too many. cobra would only count them.
+func explainArguments(cmd *cobra.Command) {
+	for _, child := range cmd.Commands() {
+		explainArguments(child)
+	}
+	_, needed, takesSome := strings.Cut(cmd.Use, " ")
+	if validate := cmd.Args; takesSome && validate != nil {
+		cmd.Args = func(cmd *cobra.Command, args []string) error {
+			if validate(cmd, args) == nil {
+				return nil
+			}
+			return fmt.Errorf("%s needs %s, but was given %s",
+				strings.TrimPrefix(cmd.CommandPath(), "tailrace "), needed, english.Plural(len(args), "argument", ""))
+		}
+	}
 }
 
 // group makes a command that only holds others. It has an action because a mistyped subcommand would otherwise succeed.

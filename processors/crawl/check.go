@@ -35,7 +35,7 @@ func (j *Job) check(ctx context.Context, skipMissing bool) ([]cdc.Finding, error
 		if err != nil {
 			return findings, err
 		}
-		if skipMissing && (len(described.records.Columns) == 0 || len(described.rows.Columns) == 0) {
+		if skipMissing && described.missing() {
 			continue
 		}
 		findings = slices.Concat(findings, j.tableFindings(described), described.records.Uncaptured(), described.rows.Uncaptured())
@@ -61,7 +61,8 @@ func (j *Job) tryStatements(ctx context.Context, described *tables, settings *co
 			continue
 		}
 		if err := table.TryRead(ctx); mysqldb.IsAccessError(err) {
-			return []cdc.Finding{{Problem: err.Error(), Fix: fmt.Sprintf("GRANT SELECT ON %s TO the user", table.SQL())}}, nil
+			grant, failure := table.GrantSelect(ctx)
+			return []cdc.Finding{{Problem: err.Error(), Fix: grant}}, failure
 		} else if err != nil {
 			return nil, err
 		}
@@ -126,7 +127,7 @@ func (j *Job) Counts(ctx context.Context) ([]Counts, error) {
 }
 
 // survey does the checks that `run` leaves out at its start. It counts the records of each status, so that a wrong status
-// number stands out, and reports missing tables and time offsets.
+// number stands out, and reports time offsets.
 func (j *Job) survey(ctx context.Context) (notes []string, findings []cdc.Finding, err error) {
 	types, err := j.typesNamed(ctx, "")
 	if err != nil {
@@ -137,7 +138,11 @@ func (j *Job) survey(ctx context.Context) (notes []string, findings []cdc.Findin
 		return nil, nil, err
 	}
 	for _, t := range types {
-		findings = append(findings, t.problems...)
+		if t.tables.Load().missing() { // the source's own check names the table, with the fix
+			notes = append(notes, t.name+" is not verified while one of its tables is missing or cannot be read")
+		} else {
+			findings = append(findings, t.problems...)
+		}
 	}
 	if j.cfg.Shadow {
 		findings = append(findings, shadowFinding)

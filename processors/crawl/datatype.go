@@ -42,6 +42,8 @@ type tables struct {
 	rows    *analyzerTable
 }
 
+func (t *tables) missing() bool { return len(t.records.Columns) == 0 || len(t.rows.Columns) == 0 }
+
 func (t *dataType) records() *console.Table { return t.tables.Load().records }
 func (t *dataType) rows() *analyzerTable    { return t.tables.Load().rows }
 func (t *dataType) paused() bool            { return len(t.problems) > 0 }

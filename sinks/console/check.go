@@ -41,7 +41,6 @@ func (t *Table) grantSQL(ctx context.Context, account string) (string, error) {
 	for _, column := range autoUpdated {
 		columns = append(columns, mysqlurl.Quote(column.Name))
 	}
-	at := strings.LastIndex(account, "@")
-	return fmt.Sprintf("GRANT SELECT, UPDATE (%s) ON %s TO %s@%s;",
-		strings.Join(columns, ", "), t.SQL(), mysqlurl.Quote(account[:at]), mysqlurl.Quote(account[at+1:])), err
+	return fmt.Sprintf("GRANT SELECT, UPDATE (%s) ON %s TO %s;",
+		strings.Join(columns, ", "), t.SQL(), mysqlurl.QuoteAccount(account)), err
 }

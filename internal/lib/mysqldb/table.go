@@ -61,8 +61,12 @@ func (db *DB) Describe(ctx context.Context, table config.Table, setting string) 
 	}
 
 	if len(t.Columns) == 0 {
+		grant, err := t.GrantSelect(ctx)
+		if err != nil {
+			return nil, fmt.Errorf("describe %s: %w", t, err)
+		}
 		t.refuse(fmt.Sprintf("table %s does not exist, or the user may not read it", t),
-			fmt.Sprintf("put the table back, correct %s.table, or GRANT SELECT ON %s TO the user", setting, t.SQL()))
+			fmt.Sprintf("put the table back, correct %s.table, or run: %s", setting, grant))
 	}
 	if primary := t.indexes["PRIMARY"]; len(primary) == 1 {
 		if id := t.column(primary[0]); id != nil && slices.Contains(Integer, id.Type) {
@@ -70,6 +74,13 @@ func (db *DB) Describe(ctx context.Context, table config.Table, setting string) 
 		}
 	}
 	return t, nil
+}
+
+// GrantSelect returns the statement that lets the user read the table.
+func (t *Table) GrantSelect(ctx context.Context) (string, error) {
+	var account string
+	err := t.db.QueryRowContext(ctx, "SELECT CURRENT_USER()").Scan(&account)
+	return fmt.Sprintf("GRANT SELECT ON %s TO %s;", t.SQL(), mysqlurl.QuoteAccount(account)), err
 }
 
 // Usable reports whether the table exists and has every column that was asked for.

@@ -114,3 +114,9 @@ func tlsConfig(host string, query url.Values) (*tls.Config, error) {
 func Quote(name string) string {
 	return "`" + strings.ReplaceAll(name, "`", "``") + "`"
 }
+
+// QuoteAccount turns what CURRENT_USER() returns, user@host, into the form that GRANT takes.
+func QuoteAccount(account string) string {
+	at := max(strings.LastIndex(account, "@"), 0)
+	return Quote(account[:at]) + "@" + Quote(strings.TrimPrefix(account[at:], "@"))
+}
