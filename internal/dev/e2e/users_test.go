@@ -67,6 +67,10 @@ func TestUsersHaveRolesAndSignOutOnEveryCopy(t *testing.T) {
 	assert.Empty(t, signIn(t, a.App, "nobody", ""))
 	viewer, reviewer, operator := signIn(t, a.App, " DESK", userPassword), signIn(t, a.App, "judge", userPassword), signIn(t, other, "ops", userPassword)
 	expect(http.StatusOK, other, "GET /api/customers/1", viewer)
+	for session, seesRows := range map[string]bool{viewer: false, reviewer: false, operator: true} {
+		_, body := callAPI(t, other, "GET /api/customers/1", session)
+		assert.Equal(t, seesRows, strings.Contains(body, "source_row"), body)
+	}
 	expect(http.StatusForbidden, other, "POST /api/reviews/1/reject", viewer)
 	for _, call := range []string{"GET /api/sources/rainbow/events", "GET /api/dead-letters", "POST /api/dead-letters/x/drop"} {
 		expect(http.StatusForbidden, other, call, reviewer)

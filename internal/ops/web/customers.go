@@ -18,7 +18,7 @@ import (
 func (s *Server) routeCustomers(route router) {
 	customers, reviews := s.customers.Customers, s.customers.Reviews
 	route("GET /api/customers", config.Viewer, fromStore(s.search))
-	route("GET /api/customers/{id}", config.Viewer, fromStore(byID(customers.Get)))
+	route("GET /api/customers/{id}", config.Viewer, fromStore(s.customer))
 	route("GET /api/customers/{id}/near-misses", config.Viewer, fromStore(byID(customers.NearMisses)))
 	route("GET /api/customers/{id}/why/{other}", config.Viewer, fromStore(s.compare))
 	route("POST /api/customers/{id}/merge/{other}", config.Reviewer, s.correction(merge))
@@ -46,6 +46,19 @@ func fromStore[T any](find func(*http.Request) (T, error)) http.HandlerFunc {
 		zerolog.Ctx(r.Context()).Warn().Err(err).Msg("the dashboard could not use the customer store")
 		return value, errors.New("the customer database does not answer. Try again in a moment; if it goes on, tell whoever runs tailrace")
 	})
+}
+
+// customer gives the persons' rows, which may hold any captured column, only to those who may see raw events.
+func (s *Server) customer(r *http.Request) (identity.Customer, error) {
+	customer, err := byID(s.customers.Customers.Get)(r)
+	if !userOf(r).Role.Includes(config.Operator) {
+		for _, appearances := range [][]identity.Appearance{customer.Appearances, customer.Uncounted} {
+			for i := range appearances {
+				appearances[i].SourceRow = nil
+			}
+		}
+	}
+	return customer, err
 }
 
 func byID[T any](find func(context.Context, int64) (T, error)) func(*http.Request) (T, error) {
