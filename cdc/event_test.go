@@ -13,8 +13,8 @@ import (
 func FuzzAppendString(f *testing.F) {
 	for _, seed := range []string{"", "zażółć 🍣", "\"\\\n\x00\x7f", "\xff\xe3\x81", "\ufffd"} {
 		f.Add(seed)
-		for length := range 26 { // long texts are tested eight bytes at a time
-			f.Add(strings.Repeat("a", length) + seed + "and then some more")
+		for length := range 150 { // long texts are tested up to 32 bytes at a time
+			f.Add(strings.Repeat("a", length) + seed + strings.Repeat("and then! some more ", length%4))
 		}
 	}
 	f.Fuzz(func(t *testing.T, text string) {

@@ -3,6 +3,7 @@ package cdc
 import (
 	"encoding/base64"
 	"encoding/binary"
+	"math/bits"
 	"unicode/utf8"
 )
 
@@ -14,12 +15,32 @@ var plain = func() (table [256]bool) {
 	return table
 }()
 
-// allPlain tests eight bytes at once, which makes long texts several times quicker.
-func allPlain[T string | []byte](eight T) bool {
+// special tests eight bytes at once. Its result is zero if all are plain. Otherwise its lowest bit that is set lies in the first byte that is not.
+func special[T string | []byte](eight T) uint64 {
 	const ones, highBits = 0x0101010101010101, 0x8080808080808080
 	w := binary.LittleEndian.Uint64([]byte(eight))
-	// A byte's high bit is set if it is not ASCII. Each subtraction sets it too, for a control character, a quote or a backslash.
-	return (w|(w-ones*' ')|((w^ones*'"')-ones)|((w^ones*'\\')-ones))&highBits == 0
+	// A byte's high bit is set if it is not ASCII. The first subtraction sets it for a control character or
+	// a quote, which has changed places with the space, and the second for a backslash.
+	return (w | ((w ^ ones*(' '^'"')) - ones*'!') | ((w ^ ones*'\\') - ones)) & highBits
+}
+
+// skipPlain returns the index of the first byte from i on that is not plain, or the text's length.
+func skipPlain[T string | []byte](text T, i int) int {
+	for start := i; i+8 <= len(text); i += 8 {
+		if found := special(text[i : i+8]); found != 0 {
+			return i + bits.TrailingZeros64(found)/8
+		}
+		for ; i-start >= 64 && i+40 <= len(text); i += 32 { // a long run is likely to go on
+			if next := text[i+8 : i+40]; special(next[:8])|special(next[8:16])|special(next[16:24])|special(next[24:]) != 0 {
+				start = i
+				break
+			}
+		}
+	}
+	for i < len(text) && plain[text[i]] {
+		i++
+	}
+	return i
 }
 
 // AppendString appends text as a JSON string. Bytes that are not UTF-8 become U+FFFD.
@@ -31,14 +52,11 @@ func AppendString[T string | []byte](dst []byte, text T) []byte {
 	for i := 0; i < len(text); {
 		b := text[i]
 		if plain[b] {
-			i++
-			for i-copied >= 8 && i+8 <= len(text) && allPlain(text[i:i+8]) {
-				i += 8
-			}
+			i = skipPlain(text, i+1)
 			continue
 		}
 		if b >= utf8.RuneSelf {
-			if _, size := utf8.DecodeRuneInString(string(text[i:min(i+utf8.UTFMax, len(text))])); size > 1 {
+			if _, size := utf8.DecodeRune([]byte(text[i:min(i+utf8.UTFMax, len(text))])); size > 1 {
 				i += size
 				continue
 			}
