@@ -1,14 +1,15 @@
 package mysql
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"log/slog"
 	"math/rand/v2"
 	"net"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"time"
@@ -16,6 +17,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/client"
 	gomysql "github.com/go-mysql-org/go-mysql/mysql"
 	"github.com/go-mysql-org/go-mysql/replication"
+	"github.com/google/uuid"
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/internal/lib/mysqlcatalog"
@@ -24,6 +26,7 @@ import (
 const (
 	heartbeatPeriod    = 500 * time.Millisecond
 	defaultReadTimeout = 15 * time.Second
+	dialTimeout        = 10 * time.Second
 
 	errorSameServerID = 4052 // MariaDB's
 )
@@ -36,57 +39,69 @@ type dump struct {
 	source *Source
 	server server
 	// id is the server id to register with. Zero picks one that no real server is likely to have.
-	id     uint32
-	start  dumpRequest
+	id    uint32
+	start dumpRequest
+	// handle must keep nothing of an event, except of a format description.
 	handle func(*replication.BinlogEvent) error
-
-	failure error
 }
 
 // run passes events to the handler until the handler or the connection fails. It decodes
 // none of them, and reads the next only when the handler returns, so none pile up in memory.
-func (d *dump) run(ctx context.Context) error {
+func (d *dump) run(ctx context.Context) (err error) {
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
+	defer func() {
+		if cause := recover(); cause != nil { // go-mysql's decoders trust their input
+			err = fmt.Errorf("read the binlog: panic: %v\n%s", cause, debug.Stack())
+		}
+	}()
 	if d.id == 0 {
 		d.id = 1<<31 | rand.Uint32()
 	}
-	syncer := replication.NewBinlogSyncer(replication.BinlogSyncerConfig{
-		ServerID:                d.id,
-		Flavor:                  d.server.flavor(),
-		Host:                    d.source.connection.Addr,
-		User:                    d.source.connection.User,
-		Password:                d.source.connection.Passwd,
-		TLSConfig:               d.tlsConfig(),
-		Localhost:               "tailrace",
-		Dialer:                  dialOnce(ctx),
-		Option:                  d.prepare,
-		HeartbeatPeriod:         heartbeatPeriod,
-		ReadTimeout:             d.source.readTimeout,
-		DisableRetrySync:        true,
-		VerifyChecksum:          true,
-		RawModeEnabled:          true,
-		SynchronousEventHandler: d,
-		EventCacheCount:         1,
-		Logger:                  slog.New(slog.DiscardHandler),
-	})
-	streamer, err := d.start(syncer)
-	if err == nil {
-		_, err = streamer.GetEvent(ctx) // with a handler, only the error comes this way
+	conn, err := d.connect(ctx)
+	if err != nil {
+		return cmp.Or(ctx.Err(), d.explain(err))
 	}
-	stopped := ctx.Err()
-	hangUp()
-	syncer.Close() // waits for the handler
+	for events := newEventReader(conn, d.source.readTimeout); ctx.Err() == nil; {
+		event, err := events.next()
+		if err != nil {
+			return cmp.Or(ctx.Err(), d.explain(err))
+		}
+		if err := d.handle(event); errors.Is(err, errStopDump) {
+			return nil
+		} else if err != nil {
+			return cmp.Or(ctx.Err(), err)
+		}
+	}
+	return ctx.Err()
+}
 
-	switch {
-	case errors.Is(d.failure, errStopDump):
-		return nil
-	case stopped != nil:
-		return stopped
-	case d.failure != nil:
-		return d.failure
+// connect returns a connection on which the binlog has been asked for. It is closed when ctx ends.
+func (d *dump) connect(ctx context.Context) (*client.Conn, error) {
+	dial := func(_ context.Context, network, address string) (net.Conn, error) {
+		conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, network, address)
+		if err == nil {
+			context.AfterFunc(ctx, func() { _ = conn.Close() })
+		}
+		return conn, err
 	}
-	return d.explain(err)
+	to := d.source.connection
+	conn, err := client.ConnectWithDialer(ctx, "", to.Addr, to.User, to.Passwd, "", dial, func(conn *client.Conn) error {
+		conn.SetTLSConfig(d.tlsConfig())
+		conn.SetAttributes(map[string]string{"_client_role": "binary_log_listener"})
+		conn.ReadTimeout = d.source.readTimeout
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	if err := d.prepare(conn); err != nil {
+		return nil, err
+	}
+	if err := register(conn, d.id); err != nil {
+		return nil, err
+	}
+	return conn, d.start(conn, d.id)
 }
 
 // tlsConfig uses optional TLS only if the SQL connection got it, since go-mysql cannot fall back to plain text.
@@ -97,35 +112,20 @@ func (d *dump) tlsConfig() *tls.Config {
 	return d.source.connection.TLS
 }
 
-// HandleEvent implements replication.EventHandler. It saves the handler's error, which go-mysql would wrap so that errors.Is fails.
-func (d *dump) HandleEvent(event *replication.BinlogEvent) error {
-	d.failure = d.handle(event)
-	return d.failure
-}
-
-// dialOnce returns a dialer whose connections close when ctx ends, and that refuses to dial after that. When go-mysql closes, it connects
-// again to KILL its old connection id. After a restart of the server, that id may be somebody else's.
-func dialOnce(ctx context.Context) client.Dialer {
-	return func(dialCtx context.Context, network, address string) (net.Conn, error) {
-		if err := ctx.Err(); err != nil {
-			return nil, err
-		}
-		dialCtx, cancel := context.WithCancel(dialCtx)
-		defer cancel()
-		defer context.AfterFunc(ctx, cancel)()
-		conn, err := new(net.Dialer).DialContext(dialCtx, network, address)
-		if err == nil {
-			context.AfterFunc(ctx, func() { _ = conn.Close() })
-		}
-		return conn, err
-	}
-}
-
 // prepare sets up the session, and makes sure that it is with the same server as the SQL connections.
 func (d *dump) prepare(conn *client.Conn) error {
-	conn.EnableReadBuffering(1 << 16) // a TLS connection has none
-	// While a full stream holds the reader back, the server must wait and not hang up.
-	for _, statement := range slices.Concat(mysqlcatalog.SessionSetup, []string{"SET net_write_timeout = 3600"}) {
+	// Servers differ in which of two names they know, and ignore the other.
+	setUp := []string{
+		// While a full stream holds the reader back, the server must wait and not hang up.
+		"SET net_write_timeout = 3600",
+		// This says that we understand checksums, and want none on the event that the server makes up before the first file.
+		"SET @master_binlog_checksum = 'NONE', @source_binlog_checksum = 'NONE'",
+		fmt.Sprintf("SET @master_heartbeat_period = %d, @source_heartbeat_period = %[1]d", heartbeatPeriod),
+		// With a UUID of its own, a dump does not end another that has the same server id.
+		fmt.Sprintf("SET @slave_uuid = '%s', @replica_uuid = '%[1]s'", uuid.New()),
+		"SET @mariadb_slave_capability = 4", // we understand MariaDB's GTIDs
+	}
+	for _, statement := range slices.Concat(mysqlcatalog.SessionSetup, setUp) {
 		if _, err := conn.Execute(statement); err != nil {
 			return err
 		}
@@ -145,8 +145,8 @@ func (d *dump) prepare(conn *client.Conn) error {
 func (d *dump) explain(err error) error {
 	refusal, ok := errors.AsType[*gomysql.MyError](err)
 	switch {
-	case !ok && strings.Contains(fmt.Sprint(err), "failed checksum"): // go-mysql has no type for it
-		return cdc.Gap("the binlog is damaged: %v", err)
+	case cdc.IsGap(err):
+		return err
 	case !ok:
 	case refusal.Code == errorSameServerID, strings.Contains(refusal.Message, "same server_uuid/server_id"):
 		return fmt.Errorf("another replica or reader has connected with server id %d; give sources.%s.server_id another value, or remove it",

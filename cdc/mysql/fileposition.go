@@ -2,11 +2,7 @@ package mysql
 
 import (
 	"fmt"
-	"math"
 	"strconv"
-
-	gomysql "github.com/go-mysql-org/go-mysql/mysql"
-	"github.com/go-mysql-org/go-mysql/replication"
 
 	"github.com/tailrace/tailrace/cdc"
 )
@@ -60,15 +56,3 @@ func (p *filePosition) String() string {
 }
 
 func (p *filePosition) start() (dumpRequest, coordinates) { return requestFrom(p.at), p.at }
-
-// requestFrom asks for the log from a point. A request has 32 bits for the
-// offset, so for a point beyond 4 GiB it asks for the file from its start.
-func requestFrom(at coordinates) dumpRequest {
-	position := gomysql.Position{Name: at.file}
-	if at.offset <= math.MaxUint32 {
-		position.Pos = uint32(at.offset)
-	}
-	return func(syncer *replication.BinlogSyncer) (*replication.BinlogStreamer, error) {
-		return syncer.StartSync(position)
-	}
-}

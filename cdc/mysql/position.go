@@ -6,8 +6,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/go-mysql-org/go-mysql/client"
 	gomysql "github.com/go-mysql-org/go-mysql/mysql"
-	"github.com/go-mysql-org/go-mysql/replication"
 )
 
 // coordinates are a point in one server's binlog files. They mean nothing on another server.
@@ -82,9 +82,6 @@ type logPosition interface {
 	// start returns the request for the log from this position. Events before skipTo are to be ignored.
 	start() (begin dumpRequest, skipTo coordinates)
 }
-
-// dumpRequest begins a binlog dump.
-type dumpRequest func(*replication.BinlogSyncer) (*replication.BinlogStreamer, error)
 
 // parseLogPosition returns the position just before transaction tx or, without one, the position that the text names.
 func parseLogPosition(text, tx string) (logPosition, error) {
@@ -193,11 +190,11 @@ func (p *gtidPosition) advance(coordinates, uint32) error {
 func (p *gtidPosition) String() string { return p.prefix + strconv.FormatUint(p.length, 10) }
 
 func (p *gtidPosition) start() (dumpRequest, coordinates) {
-	return func(syncer *replication.BinlogSyncer) (*replication.BinlogStreamer, error) {
+	return func(conn *client.Conn, serverID uint32) error {
 		set, err := p.all()
 		if err != nil {
-			return nil, err
+			return err
 		}
-		return syncer.StartSyncGTID(set)
+		return requestAfter(conn, serverID, p.flavor, set)
 	}, coordinates{}
 }

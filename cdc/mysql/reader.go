@@ -87,8 +87,9 @@ func (r *reader) Stream(ctx context.Context, w *capture.Writer) error {
 	}
 	start, skipTo := r.state.position.start()
 	s := &scanner{tables: r.tables, skipTo: skipTo, temporary: temporary}
+	store := newRowStore()
 	s.onChange = func(tx *transaction, c change) error {
-		tx.buffer(c, r.source.bufferLimit)
+		tx.buffer(c, r.source.bufferLimit, store)
 		return nil
 	}
 	s.onStatement, s.allRenames = r.noticeStatement, len(r.source.settings.Patterns()) > 0

@@ -23,7 +23,8 @@ type scanner struct {
 	// skipTo is the point before which events are ignored. A dump cannot always start exactly where it is needed.
 	skipTo coordinates
 
-	// onChange is called for each change of a captured table, and onEnd when its transaction ends, however that is.
+	// onChange is called for each change of a captured table, whose rows are valid only during
+	// the call. onEnd is called when the transaction ends, however that is.
 	onChange func(*transaction, change) error
 	onEnd    func(*transaction) error
 	// onIdle, if set, is called after each event that is outside any transaction, such as a heartbeat.

@@ -2,7 +2,7 @@
 //
 // A change takes this way:
 //
-//   - A dump (dump.go) is one request for the binlog. It delivers raw events.
+//   - A dump (dump.go) is one request for the binlog. It delivers raw events (events.go).
 //   - The scanner (scanner.go) groups them into transactions. It keeps the rows events of captured
 //     tables, and parses statements such as TRUNCATE for their effects (statement.go).
 //   - The reader (reader.go) hands each transaction that commits to capture's Writer.

@@ -65,13 +65,33 @@ const changeOverhead = 160
 type span struct{ from, to int }
 
 // buffer keeps a change until the commit. Beyond limit bytes it drops them all, and they must be read again.
-func (tx *transaction) buffer(c change, limit int) {
-	tx.bufferedBytes += len(c.rows) + changeOverhead
-	if tx.bufferedBytes > limit {
+func (tx *transaction) buffer(c change, limit int, store *rowStore) {
+	if tx.bufferedBytes += len(c.rows) + changeOverhead; tx.bufferedBytes > limit {
 		tx.dropBuffer()
-	} else {
-		tx.buffered = append(tx.buffered, c)
+		return
 	}
+	if len(tx.buffered) == 0 {
+		store.reset()
+	}
+	c.rows = store.keep(c.rows)
+	tx.buffered = append(tx.buffered, c)
+}
+
+// rowStore is memory that one transaction after another uses for its buffered rows.
+type rowStore struct{ used []byte }
+
+func newRowStore() *rowStore { return &rowStore{make([]byte, 0, 4<<20)} }
+
+func (s *rowStore) reset() { s.used = s.used[:0] }
+
+// keep returns a copy of the rows that is valid until reset.
+func (s *rowStore) keep(rows []byte) []byte {
+	start := len(s.used)
+	if start+len(rows) > cap(s.used) {
+		return slices.Clone(rows)
+	}
+	s.used = append(s.used, rows...)
+	return s.used[start:]
 }
 
 func (tx *transaction) dropBuffer() { tx.buffered, tx.overflowed = nil, true }

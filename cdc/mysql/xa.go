@@ -24,6 +24,9 @@ func (p *preparedSet) add(tx *transaction, limit int) {
 	if !tx.overflowed {
 		p.bufferedBytes += tx.bufferedBytes
 	}
+	for i := range tx.buffered { // the next transaction takes over the rowStore
+		tx.buffered[i].rows = slices.Clone(tx.buffered[i].rows)
+	}
 	p.byXID[tx.xid] = tx
 }
 
