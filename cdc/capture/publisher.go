@@ -40,6 +40,7 @@ type publisher struct {
 	ctx     context.Context // the attempt's; a publisher lives no longer
 	fail    context.CancelCauseFunc
 	conn    *nats.Conn
+	outbox  outbox
 	inbox   string
 	maxBody int
 	// checked is how many messages at the start of a batch name the sequence that they must follow. Each costs the server a quarter more.
@@ -68,6 +69,7 @@ type publisher struct {
 func newPublisher(ctx context.Context, fail context.CancelCauseFunc, options nats.Options) (*publisher, error) {
 	const headerRoom = 128
 	options.AllowReconnect, options.RetryOnFailedConnect, options.SkipSubjectValidation = false, false, true
+	options.WriteBufferSize = 2 * gatherBytes
 	options.ConnectedCB, options.DisconnectedErrCB = nil, nil
 	options.ClosedCB = func(*nats.Conn) { fail(fmt.Errorf("publish: %w", nats.ErrDisconnected)) }
 	conn, err := options.Connect()
@@ -84,6 +86,7 @@ func newPublisher(ctx context.Context, fail context.CancelCauseFunc, options nat
 		maxBody: int(min(conn.MaxPayload(), humanize.MiByte)) - headerRoom,
 		moved:   make(chan struct{}, 1), ended: make(chan uint64, 1),
 	}
+	p.outbox.publish = p.publish
 	if _, err := conn.Subscribe(p.inbox+".>", p.receiveAnswer); err != nil {
 		conn.Close()
 		return nil, err
@@ -130,7 +133,7 @@ func (p *publisher) takeOver(subject string, predecessor, last uint64) error {
 	return nil
 }
 
-// add sends a message at once, without waiting for it to be stored.
+// add sends a message, without waiting for it to be stored.
 func (p *publisher) add(subject string, body []byte) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -178,19 +181,28 @@ func (p *publisher) send(subject, op string, body []byte) error {
 	if p.sent <= p.checked {
 		msg.Header = nats.Header{jetstream.ExpectedLastSeqHeader: {strconv.FormatUint(p.last, 10)}}
 	}
-	if err := p.conn.PublishMsg(&msg); err != nil {
-		return p.failed(err)
-	}
+	p.outbox.put(msg)
 	if op != opEnd {
 		p.last++
 	}
 	return nil
 }
 
+// publish hands a message to NATS's client, unless the attempt has ended.
+func (p *publisher) publish(msg nats.Msg) {
+	if p.ctx.Err() != nil {
+		return
+	}
+	if err := p.conn.PublishMsg(&msg); err != nil {
+		_ = p.failed(err)
+	}
+}
+
 func (p *publisher) finish(subject, op string, body []byte) error {
 	if err := p.send(subject, op, body); err != nil {
 		return err
 	}
+	p.outbox.flush()
 	stored, err := p.awaitEnd()
 	if err != nil {
 		return err
