@@ -146,8 +146,9 @@ func (f *following) run(ctx context.Context) (err error) {
 	l := &loop[entry]{
 		bus: f.stream.Bus, task: f.task, reconnects: reconnects,
 		maxItems: 5000, maxWeight: 8 * humanize.MiByte, prefetch: jetstream.PullMaxBytes(4 * humanize.MiByte),
-		receive: func(msg jetstream.Msg) (entry, int) { return f.receive(ctx, msg) },
-		handle:  f.handle, between: f.between, report: f.Between,
+		receive:     func(msg jetstream.Msg) (entry, int) { return f.receive(ctx, msg) },
+		moreFollows: func(e *entry) bool { return e.event.Tx != "" && !e.event.TxEnd },
+		handle:      f.handle, between: f.between, report: f.Between,
 	}
 	return l.run(ctx, consumer)
 }

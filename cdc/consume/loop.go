@@ -16,6 +16,9 @@ import (
 // idleEvery is how long the loop waits for a message before it counts as idle.
 const idleEvery = time.Second
 
+// linger is how long a batch waits for the rest of a transaction, which capture sends right behind the first event.
+const linger = 2 * time.Millisecond
+
 // errStartAgain asks for the NATS consumer to be set up anew, which is routine and not reported.
 var errStartAgain = errors.New("the consumer must start again")
 
@@ -28,6 +31,8 @@ type loop[T any] struct {
 	reconnects uint64
 	// receive turns a message into an item and its weight. It runs ahead of handle, on another goroutine.
 	receive func(jetstream.Msg) (T, int)
+	// moreFollows, if set, reports that an item is best handled with the next one.
+	moreFollows func(*T) bool
 	// A batch ends at maxWeight or maxItems. One more batch of that size may be waiting.
 	maxWeight, maxItems int
 	prefetch            jetstream.PullConsumeOpt
@@ -45,6 +50,9 @@ type loop[T any] struct {
 	waiting         []T
 	weight          int
 	filled, emptied chan struct{}
+	// due says that filled has been signalled for the waiting items. Otherwise lingering will do that.
+	due       bool
+	lingering *time.Timer
 }
 
 // run consumes until ctx ends or a callback fails. A reconnect ends it too,
@@ -53,6 +61,8 @@ func (l *loop[T]) run(ctx context.Context, consumer jetstream.Consumer) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	l.filled, l.emptied = make(chan struct{}, 1), make(chan struct{}, 1)
+	l.lingering = time.AfterFunc(idleEvery, func() { wake.Up(l.filled) })
+	l.lingering.Stop()
 	consuming, err := consumer.Consume(func(msg jetstream.Msg) { l.put(ctx, msg) }, l.prefetch, jetstream.PullExpiry(10*time.Second))
 	if err != nil {
 		return err
@@ -95,8 +105,15 @@ func (l *loop[T]) put(ctx context.Context, msg jetstream.Msg) {
 	item, weight := l.receive(msg)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.waiting, l.weight = append(l.waiting, item), l.weight+weight; len(l.waiting) == 1 {
+	l.waiting, l.weight = append(l.waiting, item), l.weight+weight
+	switch count := len(l.waiting); {
+	case l.due:
+	case l.moreFollows == nil || !l.moreFollows(&l.waiting[count-1]):
+		l.due = true
+		l.lingering.Stop()
 		wake.Up(l.filled)
+	case count == 1:
+		l.lingering.Reset(linger)
 	}
 	for (l.weight >= l.maxWeight || len(l.waiting) >= l.maxItems) && ctx.Err() == nil {
 		l.mu.Unlock()
@@ -113,7 +130,7 @@ func (l *loop[T]) take(spare []T) (batch []T, large bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	batch, large = l.waiting, l.halfFull()
-	l.waiting, l.weight = spare[:0], 0
+	l.waiting, l.weight, l.due = spare[:0], 0, false
 	wake.Up(l.emptied)
 	return batch, large
 }
