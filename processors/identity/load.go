@@ -14,7 +14,6 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/tailrace/tailrace/cdc"
-	"github.com/tailrace/tailrace/cdc/consume"
 	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/internal/lib/clock"
 	"github.com/tailrace/tailrace/internal/lib/pgdb"
@@ -41,16 +40,11 @@ const (
 	// mostBallast bounds the memory that a load adds to spare the garbage collector.
 	mostBallast = 200 << 20
 
-	// A backlog is still arriving while the Scanner is reading a snapshot, or has more than scannerLag messages to read, or
-	// brings fewestLoaded orders that are older than backlogAge within each capturePause. Busy live traffic does none of these.
-	scannerLag   = 5000
-	backlogAge   = 2 * time.Second
-	capturePause = 1500 * time.Millisecond
-	// arrivalWindow paces the looks at the Scanner.
-	arrivalWindow = 150 * time.Millisecond
-	// A load starts all the same once the Scanner has stood still for scannerPatience, or after longestArrival.
-	scannerPatience = 10 * time.Second
-	longestArrival  = 5 * time.Minute
+	// arrivalWindow is the least time between two looks at the Scanner, and longestLook the most.
+	arrivalWindow = 100 * time.Millisecond
+	longestLook   = 5 * time.Second
+	// longestArrival is the time after which a load starts although orders keep coming.
+	longestArrival = 5 * time.Minute
 )
 
 // loader starts loads for the copy of Stage1 in this process. Its methods are not for concurrent use.
@@ -67,16 +61,16 @@ type loader struct {
 	inUse bool
 }
 
-// selectWaiting lists the orders that are pending for Stage1 since after $1, which is loader.refusedUpTo.
-// `stage + 0` keeps the planner to the index on key.
-const selectWaiting = `SELECT DISTINCT key FROM identity_owed w WHERE key >= '' AND stage + 0 = 1 AND NOT parked AND since > $1`
-
-// selectLoadable lists those of them that are new to Stage1, or that a load has begun. It
-// leaves a rewrite to ordinary batches, as that has little to decide and keeps analytics waiting.
-var selectLoadable = selectWaiting + fmt.Sprintf(`
-	AND (reason = %d OR (SELECT true FROM identity_members WHERE order_id = w.key LIMIT 1) IS NULL)
-	AND (SELECT true FROM identity_held WHERE order_id = w.key LIMIT 1) IS NULL
-	AND (SELECT rewrite_since IS NULL FROM identity_scanner)`, partlyLoaded)
+// selectWaiting lists the orders that meet a condition and are pending for Stage1 since after $1, which is loader.refusedUpTo.
+// Those are loadable that are new to Stage1, or that a load has begun. A rewrite is left to ordinary
+// batches, as it has little to decide and keeps analytics waiting. `stage + 0` keeps the planner to the index on key.
+func selectWaiting(condition string) string {
+	return fmt.Sprintf(`
+		SELECT key, (bool_or(reason = %d) OR (SELECT true FROM identity_members WHERE order_id = w.key LIMIT 1) IS NULL)
+			AND (SELECT true FROM identity_held WHERE order_id = w.key LIMIT 1) IS NULL
+			AND (SELECT rewrite_since IS NULL FROM identity_scanner) AS loadable
+		FROM identity_owed w WHERE %s AND stage + 0 = 1 AND NOT parked AND since > $1 GROUP BY key`, partlyLoaded, condition)
+}
 
 // loadIfDue is called with each batch of Stage1, before that is handled. If the batch is the start
 // of a backlog of new orders, it loads that, and the batch will find that little of its work is left.
@@ -87,7 +81,8 @@ func (l *loader) loadIfDue(ctx context.Context, keys []string) error {
 	var loadable int
 	err := l.read(ctx, func(tx *storeTx) error {
 		pgdb.Scan(tx.Queue(selectAnyProfile), &l.inUse)
-		pgdb.Scan(tx.Queue(`SELECT count(*) FROM (`+selectLoadable+` AND key = ANY($2) LIMIT $3) orders`, l.refusedUpTo, keys, fewestLoaded), &loadable)
+		pgdb.Scan(tx.Queue(`SELECT count(*) FROM (SELECT FROM (`+selectWaiting(`key = ANY($2)`)+`) waiting WHERE loadable LIMIT $3) orders`,
+			l.refusedUpTo, keys, fewestLoaded), &loadable)
 		return nil
 	})
 	// The first batch of a backlog may be small. An empty store must not take it alone, as a first load is the fastest.
@@ -124,51 +119,37 @@ func awaitOtherLoad(ctx context.Context, tx *storeTx) error {
 	}
 }
 
-// awaitBacklog returns once the Scanner has brought all of the backlog into the store.
+// awaitBacklog returns once the Scanner has brought all of the backlog into the store. It lets the Scanner catch up
+// with the source, again and again, until that brings fewer orders than would start a load, or as many a second.
 func (l *loader) awaitBacklog(ctx context.Context) error {
 	var (
-		cursor stream.Cursor
-		newest time.Time
-		orders int64
-		// oldOrders counts those that have come since expectedUntil was last put off.
-		oldOrders     int64
-		expectedUntil time.Time
-		began, moved  = time.Now(), time.Now()
+		newest        time.Time
+		orders        int64
+		began, looked = time.Now(), time.Time{}
 	)
-	for first := true; ; first = false {
-		var (
-			arrived, old int64
-			inSnapshot   bool
-			before       = cursor
-		)
+	for {
+		var arrived int64
 		err := l.read(ctx, func(tx *storeTx) error {
-			pgdb.Scan(tx.Queue(`SELECT cursor, reading_persons OR holding ? 'reading_orders' FROM identity_scanner`), &cursor, &inSnapshot)
-			pgdb.Scan(tx.Queue(`
-				SELECT count(*), count(*) FILTER (WHERE committed < since - $2::interval), coalesce(max(since), $1)
-				FROM identity_owed WHERE stage = 1 AND NOT parked AND since > $1`, newest, backlogAge), &arrived, &old, &newest)
+			pgdb.Scan(tx.Queue(`SELECT count(*), coalesce(max(since), $1) FROM identity_owed WHERE stage = 1 AND NOT parked AND since > $1`, newest), &arrived, &newest)
 			return nil
 		})
-		if err != nil {
+		ended := !looked.IsZero() && float64(arrived) < fewestLoaded*max(1, time.Since(looked).Seconds())
+		if err != nil || ended || time.Since(began) > longestArrival {
 			return err
 		}
-		view, err := l.source.View(ctx)
-		if err != nil {
-			return err
-		}
-		if orders += arrived; cursor != before {
-			moved = time.Now()
-		}
-		if oldOrders += old; oldOrders >= fewestLoaded || old > 0 && expectedUntil.IsZero() {
-			oldOrders, expectedUntil = 0, time.Now().Add(capturePause)
-		}
-		arriving := first || time.Now().Before(expectedUntil) || inSnapshot || view.LastSeq > cursor.Seq+scannerLag
-		if !arriving || time.Since(moved) > scannerPatience || time.Since(began) > longestArrival {
-			return nil
-		}
+		orders, looked = orders+arrived, time.Now()
 		l.part().SetProgress(ctx, &stream.TaskProgress{Doing: fmt.Sprintf("loading %s orders so far: waiting for the rest", humanize.Comma(orders))})
-		if err := clock.Sleep(ctx, arrivalWindow); err != nil {
-			return err
-		}
+		l.letScannerCatchUp(ctx)
+	}
+}
+
+// letScannerCatchUp returns when the Scanner has all that the source had committed, or after longestLook.
+func (l *loader) letScannerCatchUp(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, longestLook)
+	defer cancel()
+	_ = clock.Sleep(ctx, arrivalWindow)
+	if captured, err := l.source.Progress().AwaitCapture(ctx); err == nil {
+		_, _ = l.source.Progress().AwaitFollower(ctx, ScannerName, captured.Seq) // its only error is the end of ctx
 	}
 }
 
@@ -182,9 +163,9 @@ func (l *loader) load(ctx context.Context) error {
 	)
 	err := l.read(ctx, func(tx *storeTx) error {
 		pgdb.Scan(tx.Queue(`
-			SELECT now(), ids, (SELECT count(*) FROM identity_persons WHERE order_id = ANY(ids)) FROM coalesce(ARRAY(`+selectLoadable+` LIMIT $2)) ids`,
-			l.refusedUpTo, most), &began, &orders, &persons)
-		pgdb.Scan(tx.Queue(`SELECT ARRAY(`+selectWaiting+` EXCEPT `+selectLoadable+`)`, l.refusedUpTo), &others)
+			SELECT now(), ids, others, (SELECT count(*) FROM identity_persons WHERE order_id = ANY(ids)) FROM (
+				SELECT coalesce((array_agg(key) FILTER (WHERE loadable))[:$2], '{}') AS ids, array_agg(key) FILTER (WHERE NOT loadable) AS others
+				FROM (`+selectWaiting(`key >= ''`)+`) waiting) lists`, l.refusedUpTo, most), &began, &orders, &others, &persons)
 		return nil
 	})
 	if err != nil || len(orders) < fewestLoaded {
@@ -231,10 +212,8 @@ func (l *loader) loadOrders(ctx context.Context, orders []string, persons int) e
 	report := func(phase loadPhase, done, total int) {
 		l.part().SetProgress(ctx, &stream.TaskProgress{Doing: loading + ": " + string(phase), Percent: 100 * min(done, total) / total})
 	}
-	toAnalytics, work, err := l.loadFirst(ctx, orders, persons, report)
-	if err == nil {
-		logUnannounced(ctx, errors.Join(announce(ctx, l.bus, work), consume.QueueOf(l.bus, Analytics.String()).Send(ctx, toAnalytics)))
-	}
+	work, err := l.loadFirst(ctx, orders, persons, report)
+	logUnannounced(ctx, announce(ctx, l.bus, work))
 	if !errors.Is(err, errStoreInUse) {
 		return err
 	}

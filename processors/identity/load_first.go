@@ -28,21 +28,21 @@ type firstLoad struct {
 	highestOldID int64
 
 	customers *bulk.Load
+	records   int
 	// profileNumbers has a number for each record. A customer's profile gets the one at its id in customers.
 	profileNumbers numbers
 	// undecided holds the reviews and splits, whose profiles are known only at the end.
 	undecided []decision
 
-	// oldest is the origin of all the load's work. toAnalytics and work are what it leaves to announce.
-	oldest      origin
-	toAnalytics []string
-	work        workList
-	counts      decisionCounts
+	// oldest is the origin of all the load's work, and work what it leaves to the stages.
+	oldest origin
+	work   workList
+	counts decisionCounts
 }
 
 // loadFirst does a first load of some orders, which have about the given number of persons.
-// It returns the keys that it has made pending for Analytics, and the rest of the work that follows.
-func (s *database) loadFirst(ctx context.Context, orders []string, persons int, report loadReport) ([]string, workList, error) {
+// It returns the work that follows.
+func (s *database) loadFirst(ctx context.Context, orders []string, persons int, report loadReport) (workList, error) {
 	var f *firstLoad
 	err := s.write(ctx, func(tx *storeTx) error {
 		defer tx.keepAlive(ctx)()
@@ -60,10 +60,10 @@ func (s *database) loadFirst(ctx context.Context, orders []string, persons int, 
 		return f.write(ctx)
 	})
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	f.counts.report()
-	return f.toAnalytics, f.work, nil
+	return f.work, nil
 }
 
 const selectAnyProfile = `SELECT EXISTS (SELECT FROM identity_profiles WHERE profile > 0)`
@@ -102,6 +102,8 @@ func (f *firstLoad) read(ctx context.Context, orders []string, persons int) (err
 				return
 			}
 		}
+		f.tx.reserve("identity_profile_numbers", f.records, &f.profileNumbers)
+		err = f.tx.flushAhead(ctx)
 	}
 	f.customers = bulk.New(bulk.Input{Orders: records, Size: persons, Thresholds: f.thresholds})
 	return err
@@ -122,19 +124,16 @@ func (f *firstLoad) identify(page *orderPage, yield func([]match.Record) bool) e
 	}
 	var (
 		ids  []string
-		work workList
+		held workList
 	)
 	for id, from := range page.taken.origins() {
 		if f.oldest = f.oldest.earlier(from); page.orders[id].held {
-			work.add(Stage1, id, from)
+			held.add(Stage1, id, from)
 		} else {
 			ids = append(ids, id)
-			work.add(Analytics, orderKey(id), from)
 		}
 	}
 	slices.SortFunc(ids, match.CompareIDs)
-	slices.SortFunc(work, func(a, b workItem) int { return match.CompareIDs(a.key, b.key) })
-	f.toAnalytics = append(f.toAnalytics, work.keys(Analytics)...)
 
 	records, changes := make([][]match.Record, len(ids)), make([]*orderChange, len(ids))
 	parallel.For(len(ids), func(i int) {
@@ -151,6 +150,7 @@ func (f *firstLoad) identify(page *orderPage, yield func([]match.Record) bool) e
 	for i, change := range changes {
 		unsold = append(unsold, change.unsold...)
 		f.counts[skipped] += change.skipped
+		f.records += len(records[i])
 		yield(records[i])
 	}
 	f.tx.fileUncounted(f.settings, f.key, changes, page.orders)
@@ -158,14 +158,13 @@ func (f *firstLoad) identify(page *orderPage, yield func([]match.Record) bool) e
 	if f.highestOldID > 0 {
 		f.tx.followWaitingClaims(f.key, changes)
 	}
-	f.tx.addPending(work)
+	f.tx.addPending(held)
 	return nil
 }
 
 // match does Stage2's part. The history of each round's merges is written during the next, as it would take more memory than the persons.
 func (f *firstLoad) match(ctx context.Context) error {
-	records := f.customers.Len()
-	f.tx.reserve("identity_profile_numbers", records, &f.profileNumbers)
+	records := f.records
 	if err := f.tx.flush(ctx); err != nil {
 		return err
 	}

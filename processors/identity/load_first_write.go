@@ -13,6 +13,14 @@ import (
 // customersInPage is how many customers a first load unpacks and writes at a time.
 const customersInPage = 4000
 
+// rebuiltIndexes are the store's costliest. A first load of fewestForRebuild customers or more builds them anew: see pgdb.DropIndexes.
+var rebuiltIndexes = []string{
+	"identity_members_order_id_idx", "identity_members_profile_shelved_idx", "identity_members_fingerprint_idx",
+	"identity_keys_key_idx", "identity_search_tokens_idx",
+}
+
+const fewestForRebuild = 2000
+
 // firstWriter writes the customers of a first load.
 type firstWriter struct {
 	*firstLoad
@@ -26,14 +34,15 @@ type firstWriter struct {
 }
 
 // write stores the customers.
-func (f *firstLoad) write(ctx context.Context) (err error) {
+func (f *firstLoad) write(ctx context.Context) error {
 	tx, w := f.tx, &firstWriter{firstLoad: f, ids: f.customers.IDs()}
 	w.holders, w.terms = make(map[match.Key]uint8, 6*len(w.ids)), make(map[match.Term]int32, 2*len(w.ids))
 	var dropped []string
 	if len(w.ids) >= f.rebuildFrom {
-		if dropped, err = tx.dropIndexes(ctx); err != nil {
+		tx.queueStep(func(ctx context.Context) (err error) {
+			dropped, err = pgdb.DropIndexes(ctx, tx.conn, rebuiltIndexes)
 			return err
-		}
+		})
 	}
 	// As for a round of Stage2, this lock lets any round that overlaps find out about the load. One that has ended has left profiles.
 	var ruledPersons []string
@@ -56,6 +65,7 @@ func (f *firstLoad) write(ctx context.Context) (err error) {
 			return err
 		}
 	}
+	w.work.add(Analytics, allOrdersKey, w.oldest)
 	tx.addPending(w.work)
 	insert(tx, "identity_terms", "term, customers", sortedKeys(w.terms), func(term *int64) []any { return []any{*term, w.terms[match.Term(*term)]} })
 	for i, definition := range dropped {
@@ -200,7 +210,7 @@ func (w *firstWriter) placeOldIDs(ctx context.Context) error {
 			work[i].origin = w.oldest
 		}
 		w.tx.addPending(work)
-		w.toAnalytics = append(w.toAnalytics, work.keys(Analytics)...)
+		w.work = append(w.work, work...)
 	}
 	return nil
 }

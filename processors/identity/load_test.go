@@ -233,3 +233,72 @@ func TestAFirstLoadLeavesTheIndexesOfAStoreThatIsBeingBackedUp(t *testing.T) {
 	r.sellCrowd(0)
 	r.load()
 }
+
+func TestAFirstLoadReachesAnalyticsWhateverAnalystsDo(t *testing.T) {
+	t.Parallel()
+	const selectIndexes = `SELECT indexdef FROM pg_indexes WHERE schemaname = current_schema() ORDER BY 1`
+	start := func(t *testing.T) loadRig {
+		r := newLoadRig(t, "")
+		_, err := r.Replay.replayKeys(r.ctx, Analytics, []string{tablesKey})
+		require.NoError(t, err)
+		r.runAll()
+		r.sellCrowd(0)
+		return r
+	}
+	t.Run("an index and a comment", func(t *testing.T) {
+		t.Parallel()
+		r := start(t)
+		r.analytics.Exec(`CREATE INDEX ON orders (status); COMMENT ON INDEX order_persons_id_idx IS 'for the CRM'`)
+		indexes, rebuilt := r.analytics.Strings(selectIndexes), r.analytics.Int(`SELECT 'orders_customer_id_idx'::regclass::oid`)
+		r.load()
+		require.Equal(t, indexes, r.analytics.Strings(selectIndexes))
+		require.NotEqual(t, rebuilt, r.analytics.Int(`SELECT 'orders_customer_id_idx'::regclass::oid`))
+		require.Equal(t, "for the CRM", r.analytics.String(`SELECT obj_description('order_persons_id_idx'::regclass)`))
+	})
+	t.Run("a long report", func(t *testing.T) {
+		t.Parallel()
+		r := start(t)
+		report, err := r.analytics.SQL.Begin()
+		require.NoError(t, err)
+		defer report.Rollback()
+		_, err = report.Exec(`SELECT FROM order_persons`)
+		require.NoError(t, err)
+		r.load()
+	})
+	t.Run("a constraint that refuses one order", func(t *testing.T) {
+		t.Parallel()
+		r := start(t)
+		r.analytics.Exec(`ALTER TABLE orders ADD CONSTRAINT not_seven CHECK (id <> 7)`)
+		r.scan(len(r.events))
+		require.NoError(t, r.loader.load(r.ctx))
+		require.Equal(t, []string{allOrdersKey}, r.store.Strings(`SELECT key FROM identity_owed`))
+		r.step(Analytics, 1)
+		require.Equal(t, 2*fewestLoaded-1, r.analytics.Int(`SELECT count(*) FROM orders`))
+		require.Equal(t, []string{orderKey("7")}, r.store.Strings(`SELECT key FROM identity_owed WHERE key IN ('order 7', $1)`, allOrdersKey))
+		r.analytics.Exec(`ALTER TABLE orders DROP CONSTRAINT not_seven`)
+		r.runAll()
+		r.requireConsistent()
+	})
+}
+
+func TestChangesThatOvertakeAFirstLoadOnItsWayToAnalyticsLast(t *testing.T) {
+	t.Parallel()
+	r := newLoadRig(t, "")
+	r.sell(1, jan)
+	r.sell(2, maria)
+	r.sellCrowd(1000)
+	r.scan(len(r.events))
+	require.NoError(t, r.loader.load(r.ctx))
+
+	r.sell(3, janek)
+	r.deleteOrder(2)
+	r.scan(len(r.events))
+	r.step(Stage1, 10)
+	r.step(Stage2, 10)
+	_, err := r.handle(r.ctx, Analytics, r.store.Strings(`SELECT key FROM identity_owed WHERE key <> $1`, allOrdersKey))
+	require.NoError(t, err)
+	r.requireNoDangling()
+	r.runAll()
+	r.requireConsistent()
+	require.Equal(t, r.customerOf(1), r.customerOf(3))
+}

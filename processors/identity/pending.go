@@ -38,6 +38,8 @@ const (
 	customerPrefix = "customer "
 	// tablesKey asks Analytics for nothing but its tables, which should exist before any order does.
 	tablesKey = "tables"
+	// allOrdersKey stands for the keys of all orders: see sync_all.go.
+	allOrdersKey = "all orders"
 )
 
 func orderKey(id string) string      { return orderPrefix + id }

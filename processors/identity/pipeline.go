@@ -166,5 +166,5 @@ func (p *Pipeline) handle(ctx context.Context, stage Stage, keys []string) (work
 	case Stage2:
 		return p.stage2.resolve(ctx, keys)
 	}
-	return nil, p.sync.synchronize(ctx, p.sink, keys, failOnRefusal)
+	return nil, p.sync.synchronize(ctx, p.sink, keys, func(*stream.TaskProgress) {}, failOnRefusal)
 }

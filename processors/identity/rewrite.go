@@ -27,6 +27,16 @@ func (tx *storeTx) queueRewrite(since *pgtype.Timestamptz) {
 	pgdb.Scan(tx.Queue(`SELECT rewrite_since FROM identity_scanner`), since)
 }
 
+// peekUnlessRewrite returns the work that is pending for some of AnalyticsSync's keys, or errRewriteUnderWay and the rewrite's time. It flushes.
+func (tx *storeTx) peekUnlessRewrite(ctx context.Context, keys []string) (pending workList, rewrite pgtype.Timestamptz, err error) {
+	tx.queueRewrite(&rewrite)
+	tx.peek(Analytics, keys, &pending)
+	if err = tx.flush(ctx); err == nil && rewrite.Valid {
+		err = errRewriteUnderWay
+	}
+	return pending, rewrite, err
+}
+
 // writeRewrite writes all that is pending for analytics in one transaction, a page at a time, or returns errRewriteUnderWay.
 // The keys stay pending. Handling them in the ordinary way then changes no row, and deals with those that analytics refuses.
 func (s analyticsSync) writeRewrite(ctx context.Context, sink *analytics.Sink, since pgtype.Timestamptz) error {
@@ -67,7 +77,7 @@ func (s analyticsSync) readRewritePage(ctx context.Context, since pgtype.Timesta
 		} else if !latest.Time.Equal(since.Time) {
 			return errRewriteUnderWay
 		}
-		changes, _, err = s.readState(ctx, tx, keys)
+		changes, _, err = s.readState(ctx, tx, keys, customersByProfile{})
 		if len(keys) > 0 {
 			changes.Next = func() (analytics.Changes, error) { return s.readRewritePage(ctx, since, keys[len(keys)-1]) }
 		}

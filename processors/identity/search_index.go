@@ -31,25 +31,15 @@ func (e searchEntries) update(number int64, entry string, before int64) (hash in
 }
 
 func (e searchEntries) write(tx *storeTx) {
-	var (
-		removed, profiles []int64
-		entries           []string
-	)
-	for _, number := range sortedKeys(e) {
-		if e[number] == "" {
-			removed = append(removed, number)
-		} else {
-			profiles, entries = append(profiles, number), append(entries, e[number])
-		}
+	if len(e) == 0 {
+		return
 	}
-	if len(removed) > 0 {
-		tx.Queue(`DELETE FROM identity_search WHERE id = ANY($1)`, removed)
+	profiles, entries := sortedKeys(e), make([]string, len(e))
+	for i, number := range profiles {
+		entries[i] = e[number]
 	}
-	if len(profiles) > 0 {
-		tx.Queue(`
-			INSERT INTO identity_search (id, tokens) SELECT id, entry::tsvector FROM unnest($1::bigint[], $2::text[]) n (id, entry)
-			ON CONFLICT (id) DO UPDATE SET tokens = excluded.tokens`, profiles, entries)
-	}
+	tx.Queue(`DELETE FROM identity_search WHERE id = ANY($1)`, profiles) // with the INSERT, cheaper than an upsert
+	tx.Queue(`INSERT INTO identity_search (id, tokens) SELECT id, entry::tsvector FROM unnest($1::bigint[], $2::text[]) n (id, entry) WHERE entry <> ''`, profiles, entries)
 }
 
 // indexUnsold replaces the rows of some orders by those of the given persons, who are all that the unsold ones have.

@@ -1,21 +1,19 @@
 package identity
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgtype"
+
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/cdc/consume"
 	"github.com/tailrace/tailrace/cdc/stream"
-	"github.com/tailrace/tailrace/config"
-	"github.com/tailrace/tailrace/internal/lib/pgdb"
 	"github.com/tailrace/tailrace/processors/identity/match"
 	"github.com/tailrace/tailrace/sinks/analytics"
 )
@@ -33,16 +31,39 @@ type syncOutcome struct {
 // synchronize is AnalyticsSync: it copies the present state of the given orders and customers. Their pending work is
 // read in the same view as that state. Once analytics has committed, report is called, and then the work of written
 // keys is cleared and that of refused keys is parked. Keys that analytics postponed stay pending, and so do held orders.
-func (s analyticsSync) synchronize(ctx context.Context, sink *analytics.Sink, keys []string, report func(syncOutcome) error) error {
-	reader := &syncReader{analyticsSync: s, keys: slices.SortedFunc(slices.Values(keys), match.CompareIDs)}
-	write := func() (analytics.Result, error) {
-		defer reader.stop()
-		return sink.Write(ctx, func() (analytics.Changes, error) { return reader.first(ctx) })
+func (s analyticsSync) synchronize(ctx context.Context, sink *analytics.Sink, keys []string, progress func(*stream.TaskProgress), report func(syncOutcome) error) error {
+	if at := slices.Index(keys, allOrdersKey); at >= 0 {
+		if err := s.writeAllOrders(ctx, sink, progress, report); err != nil {
+			return err
+		}
+		keys = slices.Concat(keys[:at], keys[at+1:])
 	}
-	result, err := write()
+	var (
+		pending workList
+		rewrite pgtype.Timestamptz
+	)
+	write := pagedWrite{keys: slices.SortedFunc(slices.Values(keys), match.CompareIDs)}
+	write.readPage = func(keys []string, before int) (changes analytics.Changes, err error) {
+		if before == 0 {
+			pending = nil
+		}
+		err = s.read(ctx, func(tx *storeTx) (err error) {
+			var (
+				work workList
+				held map[string]bool
+			)
+			if work, rewrite, err = tx.peekUnlessRewrite(ctx, keys); err == nil {
+				changes, held, err = s.readState(ctx, tx, work.keys(Analytics), customersByProfile{})
+			}
+			pending = append(pending, slices.DeleteFunc(work, func(item workItem) bool { return held[item.key] })...)
+			return err
+		})
+		return changes, err
+	}
+	result, err := write.run(ctx, sink)
 	if errors.Is(err, errRewriteUnderWay) {
-		if err = s.writeRewrite(ctx, sink, reader.rewrite); err == nil {
-			result, err = write()
+		if err = s.writeRewrite(ctx, sink, rewrite); err == nil {
+			result, err = write.run(ctx, sink)
 		}
 	}
 	if errors.Is(err, errRewriteUnderWay) {
@@ -51,7 +72,11 @@ func (s analyticsSync) synchronize(ctx context.Context, sink *analytics.Sink, ke
 	if err != nil {
 		return err
 	}
+	return s.settle(ctx, pending, result, report)
+}
 
+// settle reports what analytics has made of some pending work, and then clears or parks that.
+func (s analyticsSync) settle(ctx context.Context, pending workList, result analytics.Result, report func(syncOutcome) error) error {
 	reasons := map[string]error{}
 	for id, reason := range result.Orders {
 		reasons[orderKey(id)] = reason
@@ -61,7 +86,7 @@ func (s analyticsSync) synchronize(ctx context.Context, sink *analytics.Sink, ke
 	}
 	var written, refused workList
 	outcome := syncOutcome{refused: map[string]error{}, findings: result.Findings}
-	for _, work := range reader.pending {
+	for _, work := range pending {
 		if reason := reasons[work.key]; reason == nil {
 			written = append(written, work)
 		} else if cdc.IsPermanent(reason) {
@@ -103,8 +128,10 @@ func (p *Pipeline) analyticsWorker(bus *stream.Bus) consume.Worker {
 				return err
 			}
 			defer written.Store(true)
-			return p.sync.synchronize(ctx, p.sink, keys, func(outcome syncOutcome) error {
-				bus.Parts.Part(Analytics.String()).SetFindings(ctx, tablesKey, outcome.findings...)
+			part := bus.Parts.Part(Analytics.String())
+			progress := func(progress *stream.TaskProgress) { part.SetProgress(ctx, progress) }
+			return p.sync.synchronize(ctx, p.sink, keys, progress, func(outcome syncOutcome) error {
+				part.SetFindings(ctx, tablesKey, outcome.findings...)
 				return errors.Join(letters.Refuse(ctx, outcome.refused), letters.Succeed(ctx, outcome.written))
 			})
 		},
@@ -120,71 +147,6 @@ func (p *Pipeline) analyticsWorker(bus *stream.Bus) consume.Worker {
 		},
 		Park: func(ctx context.Context, key string) error { return p.Pending.park(ctx, Analytics, key) },
 	}
-}
-
-const selectIssuer = `
-	SELECT store::text, quote_ident(current_schema()), (SELECT CASE WHEN is_called THEN last_value ELSE 0 END FROM identity_customer_ids) FROM identity_totals`
-
-// state is what the store holds about some orders and customer ids.
-type state struct {
-	orders  map[string]sourceOrder
-	members map[string][]member
-	// profileOf maps the customer ids that were asked for to their profiles.
-	profileOf map[int64]int64
-	// customerOf maps the profiles of all the above to their present ids.
-	customerOf map[int64]int64
-}
-
-// readState leaves out the orders that the Scanner holds, and returns their keys.
-func (s analyticsSync) readState(ctx context.Context, tx *storeTx, keys []string) (changes analytics.Changes, held map[string]bool, err error) {
-	st := state{nil, map[string][]member{}, map[int64]int64{}, map[int64]int64{}}
-	orderIDs, customerIDs := splitKeys(keys)
-	changes.ResendAll = func() error { return s.resendAll(ctx) }
-	var mapping string
-	pgdb.Scan(tx.Queue(`SELECT *, (`+selectMapping+`) FROM (`+selectIssuer+`) issuer`), &changes.Issuer.Store, &changes.Issuer.Schema, &changes.Issuer.LastID, &mapping)
-	pgdb.Scan(tx.Queue(`SELECT orders_snapshot + persons_snapshot FROM identity_scanner`), &changes.Snapshots)
-	st.orders = tx.readOrders(orderIDs, false)
-	var m member
-	query := tx.Queue(`SELECT profile, order_id, person_id, role FROM identity_members WHERE order_id = ANY($1)`, orderIDs)
-	pgdb.Each(query, []any{&m.profile, &m.orderID, &m.personID, &m.role}, func() error {
-		st.members[m.orderID], st.customerOf[m.profile] = append(st.members[m.orderID], m), 0
-		return nil
-	})
-	var customer, number int64
-	pgdb.Each(tx.Queue(`SELECT customer, profile FROM identity_ids WHERE customer = ANY($1)`, customerIDs), []any{&customer, &number}, func() error {
-		st.profileOf[customer], st.customerOf[number] = number, 0
-		return nil
-	})
-	if err := tx.flush(ctx); err != nil {
-		return changes, nil, err
-	}
-	if err := s.checkMapping(mapping); err != nil && len(orderIDs) > 0 {
-		return changes, nil, err
-	}
-
-	var summary string
-	query = tx.Queue(`SELECT profile, customer, summary FROM identity_profiles WHERE profile = ANY($1) AND summary <> ''`, slices.Collect(maps.Keys(st.customerOf)))
-	pgdb.Each(query, []any{&number, &customer, &summary}, func() error {
-		st.customerOf[number], changes.Customers = customer, append(changes.Customers, summary)
-		return nil
-	})
-	if err := tx.flush(ctx); err != nil {
-		return changes, nil, err
-	}
-
-	held = map[string]bool{}
-	for _, id := range orderIDs {
-		switch order := st.orders[id]; {
-		case order.held:
-			held[orderKey(id)] = true
-		case sold(s.settings, order.row):
-			changes.Orders = append(changes.Orders, st.order(id))
-		default:
-			changes.Withdrawn = append(changes.Withdrawn, id)
-		}
-	}
-	changes.Aliases, changes.Erased = st.retired(customerIDs)
-	return changes, held, nil
 }
 
 // selectArriving lists the orders that have no members yet, and are on their way to Stage1: pending, or early in a snapshot (see scan).
@@ -204,44 +166,4 @@ func (s analyticsSync) resendAll(ctx context.Context) error {
 				`+allKeys[Analytics]+` EXCEPT SELECT '`+orderPrefix+`' || id FROM (`+selectArriving+`) orders) keys`, int16(Analytics))
 		return nil
 	})
-}
-
-func splitKeys(keys []string) (orderIDs []string, customerIDs []int64) {
-	for _, key := range keys {
-		if id, isOrder := strings.CutPrefix(key, orderPrefix); isOrder {
-			orderIDs = append(orderIDs, id)
-		} else if id, err := strconv.ParseInt(strings.TrimPrefix(key, customerPrefix), 10, 64); err == nil {
-			customerIDs = append(customerIDs, id)
-		}
-	}
-	return orderIDs, customerIDs
-}
-
-// order gives no customer to a member whose profile Stage2 has yet to see; Stage2 will then send the order again.
-// Of several orderers, the one with the lowest id gives the order its customer.
-func (st state) order(id string) analytics.Order {
-	order, members := analytics.Order{ID: id, Row: st.orders[id].row, JSONNull: st.orders[id].jsonNull}, st.members[id]
-	slices.SortFunc(members, func(a, b member) int { return match.CompareIDs(a.personID, b.personID) })
-	for _, m := range members {
-		customer := st.customerOf[m.profile]
-		order.Persons = append(order.Persons, analytics.Person{ID: m.personID, Role: m.role, Customer: customer})
-		if m.role == config.Orderer {
-			order.Customer = cmp.Or(order.Customer, customer)
-		}
-	}
-	return order
-}
-
-func (st state) retired(ids []int64) (aliases map[int64]int64, erased []int64) {
-	aliases = map[int64]int64{}
-	for _, id := range ids {
-		switch current := st.customerOf[st.profileOf[id]]; current {
-		case 0:
-			erased = append(erased, id)
-		case id:
-		default:
-			aliases[id] = current
-		}
-	}
-	return aliases, erased
 }

@@ -76,6 +76,12 @@ func (tx *storeTx) keepAlive(ctx context.Context) (stop func()) {
 	return func() { cancel(); pinging.Wait() }
 }
 
+// queueStep queues work that needs the connection to itself.
+func (tx *storeTx) queueStep(step func(context.Context) error) {
+	tx.endBatch()
+	tx.steps = append(tx.steps, step)
+}
+
 func (tx *storeTx) endBatch() {
 	if batch := tx.Batch; batch.Len() > 0 {
 		tx.steps = append(tx.steps, func(ctx context.Context) error { return tx.conn.SendBatch(ctx, &batch).Close() })
@@ -94,9 +100,8 @@ const mostCopied = 50_000
 func insert[T any](tx *storeTx, table, columns string, rows []T, values func(*T) []any) {
 	names := strings.Split(columns, ", ")
 	if len(rows) >= copyFrom {
-		tx.endBatch()
 		for rows := range slices.Chunk(rows, mostCopied) {
-			tx.steps = append(tx.steps, func(ctx context.Context) error {
+			tx.queueStep(func(ctx context.Context) error {
 				source := pgx.CopyFromSlice(len(rows), func(i int) ([]any, error) { return values(&rows[i]), nil })
 				_, err := tx.conn.CopyFrom(ctx, pgx.Identifier{table}, names, source)
 				return err

@@ -97,7 +97,7 @@ func (s analyticsSync) eachPage(ctx context.Context, query, after, prefix string
 			for i, id := range ids {
 				keys[i] = prefix + id
 			}
-			changes, _, err = s.readState(ctx, tx, keys)
+			changes, _, err = s.readState(ctx, tx, keys, customersByProfile{})
 			return err
 		})
 		if err != nil || len(ids) == 0 {

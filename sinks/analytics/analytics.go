@@ -27,7 +27,8 @@ type Changes struct {
 	// Orders replace what is there, persons included. Withdrawn holds the ids of orders to delete.
 	Orders    []Order
 	Withdrawn []string
-	// Customers are Customer values in JSON. They include every one that Orders and Aliases name.
+	// Customers are Customer values in JSON. They include every one that Orders and Aliases name,
+	// unless earlier changes of the transaction have had it.
 	Customers []string
 	// Aliases maps retired ids to current ones. Erased holds ids that have no successor.
 	Aliases map[int64]int64
@@ -35,6 +36,9 @@ type Changes struct {
 	// ResendAll, if set, is called before a missing table or a dropped column is created.
 	// It must see to it that every order and customer is written again, even after a crash.
 	ResendAll func() error
+	// FirstLoad says that these and the further changes are many orders, with each of their customers once, and nothing else.
+	// If the tables have no order yet, their indexes are built at the end, and readers wait for that.
+	FirstLoad bool
 	// Next, if set, reads further changes, which are written in the same transaction.
 	Next func() (Changes, error)
 }

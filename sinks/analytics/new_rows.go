@@ -7,6 +7,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/internal/lib/pgdb"
 )
 
 // After a load, nearly all rows are new. Those are written by COPY, which is several times faster than comparing each with the table.
@@ -44,11 +45,29 @@ func (p *page) findNew(ctx context.Context, tx pgx.Tx) error {
 	return nil
 }
 
+// rebuiltIndexes are those that tailrace gives the orders and their persons, apart from the keys.
+var rebuiltIndexes = []string{"orders_customer_id_idx", "order_persons_id_idx", "order_persons_customer_id_idx"}
+
+// dropIndexes calls pgdb.DropIndexes if the page begins a first load into empty tables.
+func (p *page) dropIndexes(ctx context.Context, tx pgx.Tx) (definitions []string, err error) {
+	if !p.changes.FirstLoad {
+		return nil, nil
+	}
+	var inUse bool
+	if err := tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM `+p.layouts[ordersTable].Table.Quoted()+`)`).Scan(&inUse); err != nil || inUse {
+		return nil, err
+	}
+	return pgdb.DropIndexes(ctx, tx, rebuiltIndexes)
+}
+
 // sentCustomers holds the customers that the earlier pages of a transaction have written, by id. A customer comes with each page that has one of their orders.
 type sentCustomers map[int64]string
 
 // leaveOut takes the customers out of a page's changes that have been sent as they are, and notes the others.
 func (sent sentCustomers) leaveOut(changes Changes) Changes {
+	if changes.FirstLoad { // which repeats none
+		return changes
+	}
 	changes.Customers = slices.DeleteFunc(slices.Clone(changes.Customers), func(customer string) bool {
 		id := cdc.Row(customer).Get("id").Int()
 		same := sent[id] == customer

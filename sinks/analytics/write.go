@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 	"golang.org/x/sync/errgroup"
@@ -69,6 +70,7 @@ func (w *write) writePages(ctx context.Context, tx pgx.Tx) error {
 	var writing errgroup.Group
 	defer writing.Wait() //nolint:errcheck // only after another error; the rollback needs the connection
 	sent := sentCustomers{}
+	var droppedIndexes []string
 	for number, read := 0, w.read; ; number++ {
 		changes, err := read()
 		if err != nil {
@@ -82,6 +84,9 @@ func (w *write) writePages(ctx context.Context, tx pgx.Tx) error {
 			if err := w.prepareTables(ctx, tx, p); err != nil || w.altered {
 				return notAboutRows(err)
 			}
+			if droppedIndexes, err = p.dropIndexes(ctx, tx); err != nil {
+				return notAboutRows(err)
+			}
 		} else if number > w.startedOverAt && p.postponesRows() {
 			w.startedOverAt = number
 			return errStartOver
@@ -90,7 +95,11 @@ func (w *write) writePages(ctx context.Context, tx pgx.Tx) error {
 			return w.sink.keeper.around(ctx, tx, p, func() error { return p.write(ctx, tx, w.result) })
 		}
 		if read = changes.Next; read == nil {
-			return write()
+			if err := write(); err != nil || len(droppedIndexes) == 0 {
+				return err
+			}
+			_, err = tx.Exec(ctx, strings.Join(droppedIndexes, "; "))
+			return err
 		}
 		writing.Go(write)
 	}

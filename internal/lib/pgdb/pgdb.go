@@ -21,6 +21,9 @@ import (
 // from empty. Every batch statement reaches each table by `indexed_column = ANY($n)` and joins what
 // it finds by hashing, so its cost follows the size of the batch and never that of the table.
 //
+// backend_flush_after has the kernel write a load's pages as they come. Otherwise it writes
+// them all half a minute later, and every commit on the server waits for that.
+//
 // The two time-outs keep a copy of tailrace that has frozen from holding its locks for ever: see evictStalled.
 //
 // The last line overrides two defaults that are common on a reporting database. A statement time-out would fail a
@@ -28,10 +31,12 @@ import (
 const sessionSettings = `
 	SET plan_cache_mode = force_generic_plan; SET jit = off; SET max_parallel_workers_per_gather = 0;
 	SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_nestloop = off; SET enable_mergejoin = off;
-	SET work_mem = '32MB'; SET default_transaction_isolation = 'read committed'; SET timezone = 'UTC';
+	SET work_mem = '32MB'; SET backend_flush_after = '2MB'; SET default_transaction_isolation = 'read committed'; SET timezone = 'UTC';
 	SET application_name = 'tailrace identity';
-	SET lock_timeout = '5s'; SET idle_in_transaction_session_timeout = '15s';
+	SET lock_timeout = ` + lockTimeout + `; SET idle_in_transaction_session_timeout = '15s';
 	SET statement_timeout = 0; SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off'`
+
+const lockTimeout = `'5s'`
 
 // IdleLimit is how long a transaction may wait for its next statement, as sessionSettings have it.
 const IdleLimit = 15 * time.Second

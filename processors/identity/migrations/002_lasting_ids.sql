@@ -200,3 +200,10 @@ CREATE INDEX ON identity_uncounted (order_id);
 -- What analytics last looked like, to notice that it was restored or emptied: see refill.go.
 CREATE TABLE identity_analytics (stamp jsonb);
 INSERT INTO identity_analytics DEFAULT VALUES;
+
+-- No query's plan depends on these columns. Being wide, they would take most of the time of each ANALYZE.
+ALTER TABLE identity_orders ALTER doc SET STATISTICS 0;
+ALTER TABLE identity_persons ALTER doc SET STATISTICS 0;
+ALTER TABLE identity_members ALTER person SET STATISTICS 0, ALTER fellows SET STATISTICS 0;
+ALTER TABLE identity_profiles ALTER summary SET STATISTICS 0, ALTER keys SET STATISTICS 0, ALTER terms SET STATISTICS 0;
+ALTER TABLE identity_decisions ALTER link SET STATISTICS 0;

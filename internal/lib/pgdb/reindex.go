@@ -1,0 +1,49 @@
+package pgdb
+
+import (
+	"context"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// Building an index from a full table takes a fraction of the time of adding its entries one by one. So a transaction that fills
+// empty tables drops some of their indexes first, and builds them again at its end. Other sessions never see them missing,
+// and a crash leaves them as they were. Readers of those tables wait meanwhile, but would find no row yet.
+
+// selectRebuildable leaves out an index that could not be made again as it is, and one that a trigger or a foreign key may rely on.
+const selectRebuildable = `
+	SELECT c.oid::regclass::text, pg_get_indexdef(c.oid) FROM pg_class c
+	WHERE c.oid = ANY(ARRAY(SELECT to_regclass(name) FROM unnest($1::text[]) name))
+	AND reltablespace = 0 AND pg_has_role(relowner, 'USAGE') AND has_schema_privilege(relnamespace, 'CREATE') AND obj_description(c.oid, 'pg_class') IS NULL
+	AND (SELECT NOT (indisunique OR indisclustered OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = indrelid)) FROM pg_index WHERE indexrelid = c.oid)`
+
+// DropIndexes drops the named indexes, and returns the statements that create them. Run those before the commit.
+// It drops none if the server refuses, or if another session is using their tables, as a backup or a report does.
+func DropIndexes(ctx context.Context, tx pgx.Tx, names []string) (definitions []string, err error) {
+	var (
+		name, definition string
+		found            []string
+	)
+	rows, _ := tx.Query(ctx, selectRebuildable, names)
+	_, err = pgx.ForEachRow(rows, []any{&name, &definition}, func() error {
+		found, definitions = append(found, name), append(definitions, definition)
+		return nil
+	})
+	if err != nil || len(found) == 0 {
+		return nil, err
+	}
+	// This gives up before the server looks for deadlocks, so a transaction that is waiting for ours comes to no harm.
+	err = pgx.BeginFunc(ctx, tx, func(savepoint pgx.Tx) error {
+		_, err := savepoint.Exec(ctx, `SET LOCAL lock_timeout = '200ms'; DROP INDEX `+strings.Join(found, ", ")+`;
+			SET LOCAL lock_timeout = `+lockTimeout+`; SET LOCAL maintenance_work_mem = '128MB'`)
+		return err
+	})
+	if err == nil {
+		return definitions, nil
+	}
+	if CauseOf(err) == AboutServer {
+		return nil, err
+	}
+	return nil, nil
+}
