@@ -25,7 +25,9 @@ import (
 type absence struct {
 	id, profile int64
 	memberHashes
+	// leftAt is when the member left, and lastID the highest customer id at the time.
 	leftAt time.Time
+	lastID int64
 	// orderID names the unsold order on which the source has the person. If there is none, deletedAt is set.
 	orderID   string
 	deletedAt pgtype.Timestamptz
@@ -67,11 +69,13 @@ const (
 	detailCount
 )
 
-// memberHashes is what is kept of an absent member. Every hash other than the field data also covers the first name,
+// memberHashes is what is kept of an absent member. Every hash other than data and row also covers the first name,
 // birth date and gender, so it says nothing to someone who does not know those. A missing value has the hash 0.
 type memberHashes struct {
 	// lookup covers only the first name, birth date and gender, and data the whole person.
 	lookup, data int64
+	// row covers the order, the role and the row's id, and nothing of the person.
+	row          int64
 	details      [detailCount]int64
 	coTravellers []int64
 }
@@ -106,9 +110,19 @@ func (k hashKey) lookup(p *person.Person) int64 {
 
 func (k hashKey) data(m *member) int64 { return k.sum('d', m.fingerprint(), "") }
 
+// order is the hash of a member's order: of its date if it has one, since a reload may give the order another id.
+func (k hashKey) order(m *member) int64 {
+	if m.orderedAt.IsZero() {
+		return k.sum('o', 0, m.orderID)
+	}
+	return k.sum('o', m.orderedAt.UnixMicro(), "")
+}
+
+func (k hashKey) row(m *member) int64 { return k.sum('r', k.order(m), m.role+" "+m.personID) }
+
 func (k hashKey) hashes(m *member) memberHashes {
 	p := m.decoded()
-	h := memberHashes{lookup: k.lookup(&p), data: k.data(m)}
+	h := memberHashes{lookup: k.lookup(&p), data: k.data(m), row: k.row(m)}
 	texts := [detailCount]string{
 		surnameDetail: p.Keys.Last, furtherNamesDetail: p.Keys.Middle, loyaltyDetail: p.LDE, emailDetail: p.Email, phoneDetail: p.Phone,
 		orderDetail: m.orderID, rowDetail: m.personID, roleDetail: m.role, partyDetail: "with " + string(m.coTravellers),
@@ -156,9 +170,12 @@ func readAbsent[T int64 | string](tx *storeTx, column string, values []T, visit 
 		details []byte
 	)
 	query := tx.Queue(`
-		SELECT id, profile, lookup, data, details, left_at, coalesce(order_id, ''), deleted_at, `+profileVersionOf("a")+`
+		SELECT id, profile, lookup, data, row_key, details, left_at, last_id, coalesce(order_id, ''), deleted_at, `+profileVersionOf("a")+`
 		FROM identity_absent a WHERE `+column+` = ANY($1)`, values)
-	fields := []any{&row.id, &row.profile, &row.lookup, &row.data, &details, &row.leftAt, &row.orderID, &row.deletedAt, &row.seen.version, &row.seen.partedFrom}
+	fields := []any{
+		&row.id, &row.profile, &row.lookup, &row.data, &row.row, &details, &row.leftAt, &row.lastID,
+		&row.orderID, &row.deletedAt, &row.seen.version, &row.seen.partedFrom,
+	}
 	pgdb.Each(query, fields, func() error {
 		a, hashes := row, unpack[int64](details)
 		a.coTravellers = hashes[copy(a.details[:], hashes):]
@@ -173,10 +190,10 @@ func (tx *storeTx) queueAnyAbsent(found *bool) {
 }
 
 func (tx *storeTx) insertAbsent(rows []*absence) {
-	insert(tx, "identity_absent", "id, profile, lookup, data, details, left_at, order_id, deleted_at", rows, func(row **absence) []any {
+	insert(tx, "identity_absent", "id, profile, lookup, data, row_key, details, left_at, last_id, order_id, deleted_at", rows, func(row **absence) []any {
 		a := *row
 		details := pack(slices.Concat(a.details[:], a.coTravellers))
-		return []any{a.id, a.profile, a.lookup, a.data, details, a.leftAt, pgtype.Text{String: a.orderID, Valid: a.orderID != ""}, a.deletedAt}
+		return []any{a.id, a.profile, a.lookup, a.data, a.row, details, a.leftAt, a.lastID, pgtype.Text{String: a.orderID, Valid: a.orderID != ""}, a.deletedAt}
 	})
 }
 

@@ -22,15 +22,20 @@ type editEntry struct {
 	// replaced is the hash of the data before an edit. It is 0 if the row was only regrouped, or its co-travellers were edited.
 	replaced int64
 	undone   bool
+	// leftAs is set if the edit gave the row to somebody else. It is the id of the absent member that this left, or movedOn.
+	leftAs int64
 }
+
+// movedOn stands for a member who did not become absent, but went on in another row.
+const movedOn = -1
 
 // inForce reports whether the entry is an edit that has not been undone.
 func (e *editEntry) inForce() bool { return e.replaced != 0 && !e.undone }
 
-const editColumns = `e.order_id, e.person_id, e.at, e.customer, e.last_id, e.replaced, e.undone`
+const editColumns = `e.order_id, e.person_id, e.at, e.customer, e.last_id, e.replaced, e.undone, e.left_as`
 
 func (e *editEntry) fields() []any {
-	return []any{&e.orderID, &e.personID, &e.at, &e.customer, &e.lastID, &e.replaced, &e.undone}
+	return []any{&e.orderID, &e.personID, &e.at, &e.customer, &e.lastID, &e.replaced, &e.undone, &e.leftAs}
 }
 
 const lastIssuedID = `(SELECT last_value FROM identity_customer_ids)`
@@ -43,13 +48,13 @@ func (c *orderChange) rowEdits() (edits []*memberChange) {
 		edits = append(edits, &c.changed[i])
 	}
 	if len(c.removed) > 0 {
-		added := map[string]member{}
+		added := map[string]*arrival{}
 		for i := range c.added {
-			added[c.added[i].personID] = c.added[i].member
+			added[c.added[i].personID] = &c.added[i]
 		}
 		for _, old := range c.removed {
-			if now, overwritten := added[old.personID]; overwritten {
-				edits = append(edits, &memberChange{before: old, after: now})
+			if now := added[old.personID]; now != nil {
+				edits = append(edits, &memberChange{before: old, after: now.member, overwritten: true, undoes: now.returned})
 			}
 		}
 	}
@@ -66,21 +71,27 @@ type editLog struct {
 	// ofAbsent holds the entries of absent members by their order, oldest first. See edits_absent.go.
 	ofAbsent map[string][]absentEdit
 
-	// The rest is to be written. undone has the oldest of a row's edits that are undone.
-	added   []newEditEntry
-	undone  []editEntry
-	renamed []move
+	// The rest is to be written. undone and obsolete have the oldest of a row's entries that are undone, or to be deleted.
+	added            []newEditEntry
+	undone, obsolete []editEntry
+	renamed          []move
 	// gone gives the place in renamed of each row that has left its order.
 	gone map[rowName]int
+	// overwrites gives the place in added of each edit that gave a row to somebody else.
+	overwrites map[rowName]int
 }
 
 // newEditEntry takes its customer from a profile. It is left out unless that id is at least minCustomer.
 type newEditEntry struct {
 	rowName
-	profile, replaced, minCustomer int64
+	profile, replaced, minCustomer, leftAs int64
 }
 
-// readEdits must follow the locking of profiles, since a rollback deletes entries.
+func (tx *storeTx) queueAnyEdits(found *bool) {
+	pgdb.Scan(tx.Queue(`SELECT EXISTS (SELECT FROM identity_edits WHERE order_id >= '')`), found)
+}
+
+// readEdits needs no locks of profiles: it keeps only edits in force, and a rollback deletes none of those.
 func (b *stage1Batch) readEdits(ctx context.Context, tx *storeTx, changes []*orderChange) error {
 	var (
 		orders []string
@@ -94,7 +105,7 @@ func (b *stage1Batch) readEdits(ctx context.Context, tx *storeTx, changes []*ord
 	if len(orders) == 0 {
 		return nil
 	}
-	b.edits.earlier = map[rowName][]editEntry{}
+	b.edits.earlier, b.edits.overwrites = map[rowName][]editEntry{}, map[rowName]int{}
 	pgdb.Each(tx.Queue(`SELECT `+editColumns+` FROM identity_edits e WHERE order_id = ANY($1) ORDER BY at`, orders), e.fields(), func() error {
 		if e.inForce() {
 			b.edits.earlier[e.rowName] = append(b.edits.earlier[e.rowName], e)
@@ -109,24 +120,28 @@ func (b *stage1Batch) logEdits(change *orderChange) {
 	if b.remember == 0 {
 		return
 	}
-	var undoneSince time.Time
 	log, edits, overwritten := &b.edits, change.rowEdits(), map[string]bool{}
 	for _, c := range edits {
 		overwritten[c.before.personID] = true
 		entry, earlier := newEditEntry{rowName: c.after.name(), profile: c.before.profile}, log.earlier[c.before.name()]
 		switch at := b.undoneBy(c); {
+		case c.undoes: // see undoEditsSince
+			continue
 		case !c.isEdit():
 		case at < 0:
+			if c.overwritten {
+				entry.leftAs, log.overwrites[c.before.name()] = movedOn, len(log.added)
+			}
 			entry.replaced = b.key.version(&c.before.member)
 		default:
-			c.undoes, undoneSince = true, earliest(undoneSince, earlier[at].at)
+			c.undoes, change.undoneSince = true, earliest(change.undoneSince, earlier[at].at)
 			log.undone = append(log.undone, earlier[at])
 			entry.minCustomer = earlier[at].lastID + 1 // the rollback must find a customer whom the wrong data has given a new id
 		}
 		log.added = append(log.added, entry)
 	}
-	for i := 0; i < len(edits) && !undoneSince.IsZero(); i++ {
-		b.askForRollback(edits[i].after.profile, undoneSince, change)
+	for i := 0; i < len(edits) && !change.undoneSince.IsZero(); i++ {
+		b.askForRollback(edits[i].after.profile, change.undoneSince, change)
 	}
 
 	for _, c := range change.changed {
@@ -140,7 +155,7 @@ func (b *stage1Batch) logEdits(change *orderChange) {
 				log.gone = map[rowName]int{}
 			}
 			log.gone[m.name()] = len(log.renamed)
-			log.renamed = append(log.renamed, move{from: m.name(), to: rowName{orderID: m.orderID}})
+			log.renamed = append(log.renamed, move{from: m.name()}) // editsFollowDeparture says where to
 		}
 	}
 }
@@ -154,9 +169,10 @@ func (b *stage1Batch) askForRollback(profile int64, since time.Time, change *ord
 	b.work = append(b.work, workItem{origin: change.from, stage: Stage2, key: profileKey(profile), cause: change.id, reason: editUndone, leftAt: nullable(since)})
 }
 
-// write has entries follow a row to its new name, and deletes those of a row that has left and is not absent.
+// write has entries follow a row to its new name.
 func (l *editLog) write(tx *storeTx) {
 	tx.changeEditsSince(`UPDATE identity_edits e SET undone = true FROM`, l.undone)
+	tx.changeEditsSince(`DELETE FROM identity_edits e USING`, l.obsolete)
 	if len(l.renamed) > 0 {
 		var orders, from, newOrders, to []string
 		for _, m := range l.renamed {
@@ -167,23 +183,22 @@ func (l *editLog) write(tx *storeTx) {
 			UPDATE identity_edits e SET (order_id, person_id) = (m.new_order, m.new_id)
 			FROM unnest($1::text[], $2::text[], $3::text[], $4::text[]) m (order_id, old_id, new_order, new_id)
 			WHERE e.order_id = ANY($1) AND (e.order_id, e.person_id) = (m.order_id, m.old_id)`, orders, from, newOrders, to)
-		tx.Queue(`DELETE FROM identity_edits WHERE order_id = ANY($1) AND person_id = ''`, orders)
 	}
 	if len(l.added) > 0 {
 		var (
-			orders, persons                  []string
-			profiles, replaced, minCustomers []int64
+			orders, persons                          []string
+			profiles, replaced, minCustomers, leftAs []int64
 		)
 		for _, e := range l.added {
-			orders, persons = append(orders, e.orderID), append(persons, e.personID)
+			orders, persons, leftAs = append(orders, e.orderID), append(persons, e.personID), append(leftAs, e.leftAs)
 			profiles, replaced, minCustomers = append(profiles, e.profile), append(replaced, e.replaced), append(minCustomers, e.minCustomer)
 		}
 		tx.Queue(`
-			INSERT INTO identity_edits (at, order_id, person_id, customer, replaced, last_id)
-			SELECT now(), order_id, person_id, customer, replaced, `+lastIssuedID+`
-			FROM unnest($1::text[], $2::text[], $3::bigint[], $4::bigint[], $5::bigint[]) n (order_id, person_id, profile, replaced, min_customer),
+			INSERT INTO identity_edits (at, order_id, person_id, customer, replaced, left_as, last_id)
+			SELECT now(), order_id, person_id, customer, replaced, left_as, `+lastIssuedID+`
+			FROM unnest($1::text[], $2::text[], $3::bigint[], $4::bigint[], $5::bigint[], $6::bigint[]) n (order_id, person_id, profile, replaced, min_customer, left_as),
 			LATERAL (SELECT customer FROM identity_profiles p WHERE p.profile = n.profile LIMIT 1) p WHERE customer >= min_customer`,
-			orders, persons, profiles, replaced, minCustomers)
+			orders, persons, profiles, replaced, minCustomers, leftAs)
 	}
 }
 

@@ -16,14 +16,9 @@ import (
 // that comes back with the data that an edit replaced is that absent member, and undoes the edit. So does
 // a row that gets that data back while its order is not sold.
 
-// orderOfAbsent stands for a member's order in the entries of absent members. It is a hash,
-// of the order's date if it has one, since a reload may give the order another id.
+// orderOfAbsent stands for a member's order in the entries of absent members.
 func (k hashKey) orderOfAbsent(m *member) string {
-	hash := k.sum('o', 0, m.orderID)
-	if !m.orderedAt.IsZero() {
-		hash = k.sum('o', m.orderedAt.UnixMicro(), "")
-	}
-	return absentPrefix + strconv.FormatInt(hash, 10)
+	return absentPrefix + strconv.FormatInt(k.order(m), 10)
 }
 
 // absentEdit is an entry of an absent member.
@@ -32,30 +27,69 @@ type absentEdit struct {
 	absence int64
 }
 
-// readAbsentEdits reads the entries of the members who are absent from the orders with new or unsold persons, and those members.
+// awaitOldOrders leaves an order's new persons for a later batch if one of them undoes an edit of a member who is about to leave.
+// A reload under new ids brings the new order and removes the old one in any sequence, and the old one must be absent first.
+// No two orders wait for each other: one that is pending only for such persons is not waited for.
+func (b *stage1Batch) awaitOldOrders(ctx context.Context, tx *storeTx, changes []*orderChange) error {
+	if !b.anyEdits {
+		return nil
+	}
+	arriving, losing := map[int64][]*orderChange{}, map[string]bool{}
+	for _, change := range changes {
+		losing[change.id] = len(change.removed) > 0
+		for i := range change.added {
+			version := b.key.version(&change.added[i].member)
+			arriving[version] = append(arriving[version], change)
+		}
+	}
+	if len(arriving) == 0 {
+		return nil
+	}
+	var (
+		version int64
+		old     member
+		pending bool
+	)
+	query := tx.Queue(`
+		SELECT replaced, order_id, ordered_at, EXISTS (SELECT FROM identity_owed WHERE key = e.order_id AND stage = $2 AND reason <> $3 AND NOT parked OFFSET 0)
+		FROM identity_edits e, LATERAL (SELECT ordered_at FROM identity_members m WHERE m.order_id = e.order_id AND m.person_id = e.person_id LIMIT 1) m
+		WHERE replaced = ANY($1) AND replaced <> 0 AND NOT undone`, sortedKeys(arriving), int16(Stage1), int16(partlyLoaded))
+	pgdb.Each(query, []any{&version, &old.orderID, &old.orderedAt, &pending}, func() error {
+		for _, change := range arriving[version] {
+			if len(change.added) > 0 && (pending || losing[old.orderID]) && isCopy(old.orderID, old.orderedAt, &change.added[0].member) {
+				for i := range change.added {
+					change.later = append(change.later, change.added[i].member)
+				}
+				change.added = nil
+			}
+		}
+		return nil
+	})
+	return tx.flush(ctx)
+}
+
+// readAbsentEdits reads the entries of the members who are absent from the orders with new, changed or unsold persons.
 func (b *stage1Batch) readAbsentEdits(ctx context.Context, tx *storeTx, changes []*orderChange) error {
 	var (
-		orders   []string
-		absences []int64
-		e        absentEdit
+		orders []string
+		e      absentEdit
 	)
 	for _, change := range changes {
-		if len(change.added) > 0 {
+		switch {
+		case len(change.added) > 0:
 			orders = append(orders, b.key.orderOfAbsent(&change.added[0].member))
-		} else if len(change.unsold) > 0 {
+		case len(change.changed) > 0:
+			orders = append(orders, b.key.orderOfAbsent(&change.changed[0].after))
+		case len(change.unsold) > 0:
 			orders = append(orders, b.key.orderOfAbsent(&change.unsold[0]))
 		}
 	}
 	b.edits.ofAbsent = map[string][]absentEdit{}
 	pgdb.Each(tx.Queue(`SELECT `+editColumns+` FROM identity_edits e WHERE order_id = ANY($1) ORDER BY at`, orders), e.fields(), func() (err error) {
 		e.absence, err = absenceID(e.personID)
-		b.edits.ofAbsent[e.orderID], absences = append(b.edits.ofAbsent[e.orderID], e), append(absences, e.absence)
+		b.edits.ofAbsent[e.orderID] = append(b.edits.ofAbsent[e.orderID], e)
 		return err
 	})
-	if err := tx.flush(ctx); err != nil || len(absences) == 0 {
-		return err
-	}
-	readAbsent(tx, "id", absences, b.track)
 	return tx.flush(ctx)
 }
 
@@ -78,28 +112,32 @@ func (b *stage1Batch) editsUndoneBy(m *member, change *orderChange) (edits []abs
 	return edits
 }
 
-// bringBackUndone returns an absent member to its profile with the data that it had before an edit, and asks Stage2 for a rollback.
-func (b *stage1Batch) bringBackUndone(m *arrival, e absentEdit, change *orderChange) {
-	a := b.absentByID[e.absence]
-	m.profile, m.familiar, m.leftAt, a.back = a.profile, true, nullable(a.leftAt), &m.member
-	b.edits.undone = append(b.edits.undone, e.editEntry)
-	b.edits.added = append(b.edits.added, newEditEntry{rowName: m.name(), profile: a.profile, minCustomer: e.lastID + 1})
-	b.askForRollback(a.profile, e.at, change)
+// editsInForceOf returns those of one member who is absent from m's order.
+func (b *stage1Batch) editsInForceOf(absence int64, m *member) (edits []editEntry) {
+	for _, e := range b.absentEditsOf(m) {
+		if e.absence == absence && e.inForce() {
+			edits = append(edits, e.editEntry)
+		}
+	}
+	return edits
 }
 
 // undoEditsOfUnsold gives an absent member the hashes of its former data, if its unsold row has that again, and asks for a rollback.
 func (b *stage1Batch) undoEditsOfUnsold(change *orderChange) {
 	for i := 0; i < len(change.unsold) && len(b.edits.ofAbsent) > 0; i++ {
-		m := &arrival{member: change.unsold[i]}
-		for _, e := range b.editsUndoneBy(&m.member, change) {
-			a, better := b.absentByID[e.absence], b.bestAbsent(m, change)
-			if a.data == b.key.data(&m.member) || a.orderID != change.id && !a.deletedAt.Valid || m.isOnOrderOf(better) {
-				continue
-			}
-			a.memberHashes, a.orderID, a.deletedAt, a.relocated = *b.hashesOf(m), change.id, pgtype.Timestamptz{}, true
-			b.edits.undone = append(b.edits.undone, e.editEntry)
-			b.askForRollback(a.profile, e.at, change)
-			break
+		m := &change.unsold[i]
+		if len(b.editsUndoneBy(m, change)) == 0 {
+			continue
+		}
+		past, found := b.pastOf(rowState{now: m}, change)
+		if !found || !past.edited || slices.ContainsFunc(past.selves, func(a *trackedAbsence) bool { return a.orderID != change.id && !a.deletedAt.Valid }) {
+			continue
+		}
+		first := past.selves[0]
+		first.memberHashes, first.orderID, first.deletedAt, first.relocated = b.key.hashes(m), change.id, pgtype.Timestamptz{}, true
+		for _, a := range past.selves {
+			b.edits.undone = append(b.edits.undone, editEntry{rowName: rowName{b.key.orderOfAbsent(m), a.name()}, at: past.since})
+			b.askForRollback(a.profile, past.since, change)
 		}
 	}
 	// The entries of a member who leaves in this batch are not those of an absent one yet, so its order needs a second look.
@@ -110,10 +148,17 @@ func (b *stage1Batch) undoEditsOfUnsold(change *orderChange) {
 	}
 }
 
-// editsFollowDeparture has the entries of a member that has just become absent go along with it.
+// editsFollowDeparture has the entries of a member that has just left its row go along with it, to its new row or its absence.
 func (b *stage1Batch) editsFollowDeparture(a *trackedAbsence) {
-	if at, gone := b.edits.gone[a.departed.name()]; gone {
-		b.edits.renamed[at].to = rowName{b.key.orderOfAbsent(&a.departed.member), a.name()}
+	old := a.departed.name()
+	to := rowName{b.key.orderOfAbsent(&a.departed.member), a.name()}
+	if a.back != nil {
+		to = a.back.name()
+	} else if at, overwritten := b.edits.overwrites[old]; overwritten {
+		b.edits.added[at].leftAs = a.id
+	}
+	if at, gone := b.edits.gone[old]; gone {
+		b.edits.renamed[at].to = to
 	}
 }
 

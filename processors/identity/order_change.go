@@ -2,6 +2,7 @@ package identity
 
 import (
 	"slices"
+	"time"
 
 	"github.com/tailrace/tailrace/processors/identity/match"
 	"github.com/tailrace/tailrace/processors/identity/person"
@@ -15,7 +16,7 @@ type orderChange struct {
 	added              []arrival
 	changed            []memberChange
 	removed, unchanged []knownMember
-	// later holds the new persons whom a load stores later.
+	// later holds the new persons whom a later batch stores: see leaveForLater and awaitOldOrders.
 	later []member
 	// unsold holds the persons of an order that is not sold. They are no members.
 	unsold  []member
@@ -24,6 +25,8 @@ type orderChange struct {
 	incomplete map[string]person.Person
 	// absent holds the absent members whose persons were on this order when Stage1 last saw it.
 	absent []*absence
+	// undoneSince is when the first of the edits was made that the change undoes.
+	undoneSince time.Time
 
 	// versions holds the versions at which the profiles that the change rests on were read.
 	// alsoLocks lists further profiles that must be locked, in any version.
@@ -43,6 +46,8 @@ type memberChange struct {
 	after  member
 	// undoes says that the row is back at the data that it had before an earlier edit.
 	undoes bool
+	// overwritten says that the row now holds another member. Only rowEdits lists such changes.
+	overwritten bool
 }
 
 func (c *memberChange) hasNewData() bool { return c.isEdit() && !c.undoes }

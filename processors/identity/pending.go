@@ -88,10 +88,8 @@ const (
 	sameData reason = 2
 	// editUndone asks for a rollback to the item's leftAt, which is when the edit was made.
 	editUndone reason = 3
-	// partlyLoaded is the one reason for Stage1. It says that a load has stored only some of the order's persons.
+	// partlyLoaded is the one reason for Stage1. It says that some of the order's new persons have been left for later, as by a load.
 	partlyLoaded reason = 4
-	// inheritsIDs says that the profile has to take back an offshoot with nothing but ids, before it may be merged away.
-	inheritsIDs reason = 5
 )
 
 // workList is the work that a transaction leaves for later ones.

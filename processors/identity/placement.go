@@ -20,6 +20,8 @@ type arrival struct {
 	// familiar says that Stage2 has evaluated this same appearance before. leftAt is when it became absent.
 	familiar bool
 	leftAt   pgtype.Timestamptz
+	// returned says that the row has its former data again: see former_data.go.
+	returned bool
 }
 
 // isOnOrderOf takes what bestAbsent has returned for the arrival.
@@ -68,6 +70,7 @@ func (b *stage1Batch) track(a *absence) {
 	if b.absentByID[a.id] == nil {
 		tracked := &trackedAbsence{absence: a}
 		b.absentByLookup[a.lookup] = append(b.absentByLookup[a.lookup], tracked)
+		b.absentByRow[a.row] = append(b.absentByRow[a.row], tracked)
 		b.absentByID[a.id], b.absent, b.absentByData[a.data] = tracked, append(b.absent, tracked), append(b.absentByData[a.data], tracked)
 	}
 }
@@ -96,9 +99,6 @@ func (b *stage1Batch) noteLocks(change *orderChange) {
 		if len(b.absent) == 0 {
 			continue
 		}
-		for _, e := range b.editsUndoneBy(&m.member, change) {
-			change.restsOn(b.absentByID[e.absence].profile, b.absentByID[e.absence].seen)
-		}
 		for a := range b.remembered(b.key.data(&m.member), change) {
 			if a.fit(b.hashesOf(m)) > 0 {
 				change.restsOn(a.profile, a.seen)
@@ -109,14 +109,26 @@ func (b *stage1Batch) noteLocks(change *orderChange) {
 		for a := range b.remembered(b.key.data(&change.unsold[i]), change) {
 			change.restsOn(a.profile, a.seen)
 		}
-		for _, e := range b.editsUndoneBy(&change.unsold[i], change) {
-			change.restsOn(b.absentByID[e.absence].profile, b.absentByID[e.absence].seen)
+		if len(b.editsUndoneBy(&change.unsold[i], change)) > 0 {
+			b.restOnPast(rowState{now: &change.unsold[i]}, change)
+		}
+	}
+	if len(b.absent) > 0 {
+		for _, row := range change.candidates() {
+			b.restOnPast(row, change)
 		}
 	}
 	for i := 0; i < len(change.changed) && len(b.absent) > 0; i++ {
 		for _, a := range b.correctedTo(&change.changed[i], change) {
 			change.restsOn(a.profile, a.seen)
 		}
+	}
+}
+
+func (b *stage1Batch) restOnPast(row rowState, change *orderChange) {
+	past, _ := b.pastOf(row, change)
+	for _, a := range past.selves {
+		change.restsOn(a.profile, a.seen)
 	}
 }
 
@@ -145,9 +157,9 @@ func (b *stage1Batch) depart(change *orderChange) {
 	}
 	for i := range change.removed {
 		m := &change.removed[i]
-		a := &trackedAbsence{absence: &absence{profile: m.profile, memberHashes: b.key.hashes(&m.member), leftAt: b.now, seen: m.seen}, departed: m, from: change.from}
-		if c, corrected := b.corrected[m.name()]; corrected {
-			a.back = &c.now
+		a := &trackedAbsence{
+			absence:  &absence{profile: m.profile, memberHashes: b.key.hashes(&m.member), leftAt: b.now, lastID: b.lastID, seen: m.seen},
+			departed: m, from: change.from, back: b.becomes[m.name()],
 		}
 		if stillThere[a.lookup] || b.key.isIncomplete(a.absence, change.incomplete) {
 			a.orderID = change.id
@@ -176,7 +188,7 @@ func (b *stage1Batch) place(change *orderChange) {
 	copied := map[*identicalMember]bool{}
 	for i := range change.added {
 		m := &change.added[i]
-		if m.profile != 0 { // see returnCorrected
+		if m.profile != 0 { // see returnToFormerData and returnCorrected
 			continue
 		}
 		fingerprint := m.fingerprint()
@@ -188,9 +200,7 @@ func (b *stage1Batch) place(change *orderChange) {
 				original = other
 			}
 		}
-		switch absent, undone := b.bestAbsent(m, change), b.editsUndoneBy(&m.member, change); {
-		case len(undone) > 0 && !m.isOnOrderOf(absent):
-			b.bringBackUndone(m, undone[0], change)
+		switch absent := b.bestAbsent(m, change); {
 		case absent != nil && (original == nil || absent.shares(m.hashes, orderedAtDetail)):
 			b.bringBack(m, absent, change)
 			b.identical[fingerprint] = append(identical, identicalMember{m.profile, m.orderID, m.role, m.orderedAt})

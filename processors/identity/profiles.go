@@ -192,11 +192,11 @@ func (tx *storeTx) readProfiles(numbers []int64, locking string, into map[int64]
 	})
 }
 
-// readVersions is readProfiles for a caller that needs only the versions, the state of the archives and evaluatedAt.
+// readVersions is readProfiles for a caller that needs only the versions, the ids, the state of the archives and evaluatedAt.
 func (tx *storeTx) readVersions(numbers []int64, locking string, into map[int64]*profile) {
 	var row profile
-	query := tx.Queue(`SELECT profile, version, shelf, evaluated_at FROM identity_profiles WHERE profile = ANY($1)`+locking, numbers)
-	pgdb.Each(query, []any{&row.ID, &row.version, (*int16)(&row.archive), &row.evaluatedAt}, func() error {
+	query := tx.Queue(`SELECT profile, version, customer, shelf, evaluated_at FROM identity_profiles WHERE profile = ANY($1)`+locking, numbers)
+	pgdb.Each(query, []any{&row.ID, &row.version, &row.customer, (*int16)(&row.archive), &row.evaluatedAt}, func() error {
 		p := row
 		into[p.ID] = &p
 		return nil

@@ -2,7 +2,6 @@ package identity
 
 import (
 	"cmp"
-	"context"
 	"slices"
 
 	"github.com/tailrace/tailrace/processors/identity/match"
@@ -12,13 +11,10 @@ import (
 // those, and becomes a new customer. When the row is corrected, Stage1 moves the member to the profile from which it was absent.
 // The ids that it had meanwhile become aliases there, unless they are somebody else's too.
 
-// lateReturn is a member whom a correction has shown to be an absent one.
-type lateReturn struct {
-	// from is the profile that the member had with the wrong data.
-	from   int64
-	now    member
+// recognisedMember is a member whom a correction has shown to be a person who is absent from another order.
+type recognisedMember struct {
+	now    rowName
 	absent *trackedAbsence
-	origin origin
 }
 
 // changesLookup reports whether a member has got another first name, birth date or gender.
@@ -69,51 +65,13 @@ func (b *stage1Batch) returnCorrected(change *orderChange) {
 		m.profile = a.profile
 		if a.isInPlaceOf(b.hashesOf(&m)) {
 			a.back, m.familiar, m.leftAt = &m.member, a.data == m.hashes.data, nullable(a.leftAt)
+		} else {
+			b.recognised = append(b.recognised, recognisedMember{m.name(), a})
 		}
 		change.removed, change.added = append(change.removed, c.before), append(change.added, m)
-		b.corrected[c.before.name()] = lateReturn{from: c.before.profile, now: m.member, absent: a, origin: change.from}
+		b.becomes[c.before.name()] = &m.member
+		b.interim = append(b.interim, interimStay{profile: c.before.profile, now: m.member, lastID: a.lastID, origin: change.from})
 		b.work.add(Stage2, profileKey(c.before.profile), change.from)
 		return true
 	})
-}
-
-// passOnInterimIDs deals with the profiles that corrected members have left. Aliases follow their anchors. A profile with nobody left
-// becomes an offshoot, which Stage2 then takes back with its id. A profile with absent members keeps all its ids, which may be theirs.
-func (b *stage1Batch) passOnInterimIDs(ctx context.Context, tx *storeTx, remaining map[int64][]member) error {
-	if len(b.corrected) == 0 {
-		return nil
-	}
-	left := map[int64][]lateReturn{}
-	for _, c := range b.corrected {
-		left[c.from] = append(left[c.from], c)
-	}
-	numbers, profiles := sortedKeys(left), map[int64]*profile{}
-	ids := tx.readIDs(numbers)
-	tx.readProfiles(numbers, "", profiles)
-	readAbsent(tx, "profile", numbers, func(a *absence) { delete(left, a.profile) })
-	if err := tx.flush(ctx); err != nil {
-		return err
-	}
-
-	var moved []issuedID
-	for number, returns := range left {
-		heir := returns[0]
-		for _, id := range ids[number] {
-			switch at := slices.IndexFunc(returns, func(c lateReturn) bool { return c.now.personID == id.anchor }); {
-			case at < 0:
-			case id.customer == profiles[number].customer:
-				heir = returns[at]
-			default:
-				id.profile = returns[at].now.profile
-				moved = append(moved, id)
-				b.work.add(Analytics, customerKey(id.customer), returns[at].origin)
-			}
-		}
-		if parent := cmp.Or(heir.absent.seen.partedFrom, heir.now.profile); len(remaining[number]) == 0 && parent != number {
-			tx.setParting(number, parting{from: parent, at: b.now, by: []int64{0}})
-			b.work = append(b.work, workItem{origin: heir.origin, stage: Stage2, key: profileKey(parent), reason: inheritsIDs})
-		}
-	}
-	tx.updateIDs(moved)
-	return nil
 }

@@ -145,7 +145,6 @@ func (r *round) findReunions(batch match.Batch) (reunions []reunion) {
 
 // reunite takes back an offshoot without asking the matcher if all is as it was before the split. If only some
 // of the members are back, or there is new data, it takes back an offshoot that a refresh would not split off again.
-// It always takes back one with nothing but ids: see passOnInterimIDs.
 func (r *round) reunite(family []*profile, batch match.Batch) reunion {
 	var (
 		hasNewData, anyBack bool
@@ -166,8 +165,7 @@ func (r *round) reunite(family []*profile, batch match.Batch) reunion {
 		whole := match.Profile{ID: parent.ID, Records: slices.Concat(found.Records, offshoot.Records), Abridged: abridged || offshoot.Abridged, RefreshOnly: true}
 		bothPresent := len(found.Records) > 0 && len(offshoot.Records) > 0
 		asBefore := !hasNewData && !evaluatedAt.After(offshoot.parting.at) && !slices.ContainsFunc(offshoot.parting.by, func(id int64) bool { return absent[id] })
-		onlyIDs := len(offshoot.Records)+len(r.absent[offshoot.ID]) == 0
-		if !asBefore && !onlyIDs && (!bothPresent || !hasNewData && !anyBack || !holdsTogether(whole, batch)) {
+		if !asBefore && (!bothPresent || !hasNewData && !anyBack || !holdsTogether(whole, batch)) {
 			continue
 		}
 		if bothPresent {

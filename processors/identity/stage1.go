@@ -18,8 +18,10 @@ type stage1Batch struct {
 	key      hashKey
 	now      time.Time
 	remember time.Duration
-	// hasClaims says that ids have been imported.
-	hasClaims bool
+	// lastID is the highest customer id that has been issued.
+	lastID int64
+	// hasClaims says that ids have been imported, and anyEdits that identity_edits has entries.
+	hasClaims, anyEdits bool
 
 	// identical maps the fingerprint of each new member to some members with that data.
 	identical map[int64][]identicalMember
@@ -27,12 +29,17 @@ type stage1Batch struct {
 	absent       []*trackedAbsence
 	absentByID   map[int64]*trackedAbsence
 	absentByData map[int64][]*trackedAbsence
-	// absentByLookup has only the stored ones. corrected lists the members, by their old names, who have turned out to be one of those.
-	absentByLookup map[int64][]*trackedAbsence
-	corrected      map[rowName]lateReturn
-	locked         map[int64]*profile
-	unused         numbers
-	edits          editLog
+	// absentByLookup and absentByRow have only the stored ones.
+	absentByLookup, absentByRow map[int64][]*trackedAbsence
+	// becomes gives, by their old names, the members who have turned out to be absent ones. interim
+	// lists the profiles that they were in, and recognised the moves of those who are back on another order.
+	becomes    map[rowName]*member
+	interim    []interimStay
+	recognised []recognisedMember
+
+	locked map[int64]*profile
+	unused numbers
+	edits  editLog
 
 	// lost holds the profiles of members who are removed, or changed in more than their co-travellers.
 	// amended lists the orders where members came or changed beside others that did not.
@@ -77,7 +84,8 @@ func (s *database) newStage1Batch() *stage1Batch {
 	return &stage1Batch{
 		remember: s.settings.RememberFor(), identical: map[int64][]identicalMember{}, absentByID: map[int64]*trackedAbsence{},
 		absentByData: map[int64][]*trackedAbsence{}, locked: map[int64]*profile{}, lost: map[int64]bool{}, counts: decisionCounts{},
-		upTo: lastBirthGroup, unfinished: map[string]bool{}, absentByLookup: map[int64][]*trackedAbsence{}, corrected: map[rowName]lateReturn{},
+		upTo: lastBirthGroup, unfinished: map[string]bool{}, absentByLookup: map[int64][]*trackedAbsence{},
+		absentByRow: map[int64][]*trackedAbsence{}, becomes: map[rowName]*member{},
 	}
 }
 
@@ -86,14 +94,10 @@ func (s stage1) run(ctx context.Context, tx *storeTx, keys []string, b *stage1Ba
 	if err != nil {
 		return err
 	}
-	if err := b.readLookalikes(ctx, tx, changes); err != nil {
-		return err
-	}
-	if err := b.lock(ctx, tx, changes); err != nil {
-		return err
-	}
-	if err := b.readEdits(ctx, tx, changes); err != nil {
-		return err
+	for _, prepare := range []func(context.Context, *storeTx, []*orderChange) error{b.awaitOldOrders, b.readEdits, b.readLookalikes, b.lock} {
+		if err := prepare(ctx, tx, changes); err != nil {
+			return err
+		}
 	}
 	changes = b.decide(changes)
 	if err := b.write(ctx, tx); err != nil {
@@ -117,7 +121,9 @@ func (s stage1) readChanges(ctx context.Context, tx *storeTx, keys []string, b *
 	}
 	keys = takenWork.keys(Stage1)
 	// The mapping is read after the work is taken, so that it is at least as new as the work.
-	pgdb.Scan(tx.Queue(`SELECT (`+selectMapping+`), secret, now(), highest_old_id > 0 FROM identity_totals`), &mapping, (*[]byte)(&b.key), &b.now, &b.hasClaims)
+	pgdb.Scan(tx.Queue(`SELECT (`+selectMapping+`), secret, now(), `+lastIssuedID+`, highest_old_id > 0 FROM identity_totals`),
+		&mapping, (*[]byte)(&b.key), &b.now, &b.lastID, &b.hasClaims)
+	tx.queueAnyEdits(&b.anyEdits)
 	orders, known, absent := tx.readOrders(keys, true), map[string][]knownMember{}, map[string][]*absence{}
 	query := tx.Queue(`SELECT `+memberColumns+`, `+profileVersionOf("m")+` FROM identity_members m WHERE order_id = ANY($1)`, keys)
 	pgdb.Each(query, append(m.fields(), &m.seen.version, &m.seen.partedFrom), func() error {
@@ -169,7 +175,7 @@ func (o sourceOrder) compareWith(known []knownMember, absent []*absence, setting
 	return change
 }
 
-// readLookalikes finds the members, present and absent, with the data of the orders' new, unsold or corrected persons.
+// readLookalikes finds the members, present and absent, with the data of the orders' new, unsold or edited persons.
 // It reads the present ones first, so that one who is leaving meanwhile is found among either.
 func (b *stage1Batch) readLookalikes(ctx context.Context, tx *storeTx, changes []*orderChange) error {
 	var persons []*member
@@ -181,7 +187,7 @@ func (b *stage1Batch) readLookalikes(ctx context.Context, tx *storeTx, changes [
 			persons = append(persons, &change.unsold[i])
 		}
 		for i := range change.changed {
-			if c := &change.changed[i]; b.changesLookup(c) {
+			if c := &change.changed[i]; c.isEdit() {
 				persons = append(persons, &c.after)
 			}
 		}
@@ -211,7 +217,10 @@ func (b *stage1Batch) readLookalikes(ctx context.Context, tx *storeTx, changes [
 		lookups[b.key.lookup(&p)] = true
 	}
 	readAbsent(tx, "lookup", sortedKeys(lookups), b.track)
-	return b.readAbsentEdits(ctx, tx, changes)
+	if err := b.readAbsentEdits(ctx, tx, changes); err != nil {
+		return err
+	}
+	return b.readFormerSelves(ctx, tx, changes)
 }
 
 // lock locks the profiles that the changes concern, and reserves numbers for new ones.
@@ -259,7 +268,7 @@ func (b *stage1Batch) decide(changes []*orderChange) []*orderChange {
 		}
 		return outdated
 	})
-	for _, step := range []func(*orderChange){b.returnCorrected, b.depart, b.place, b.keepRemembering, b.undoEditsOfUnsold, b.logEdits, b.collect} {
+	for _, step := range []func(*orderChange){b.returnToFormerData, b.returnCorrected, b.depart, b.place, b.keepRemembering, b.undoEditsOfUnsold, b.logEdits, b.collect} {
 		for _, change := range changes {
 			step(change)
 		}

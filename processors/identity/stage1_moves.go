@@ -22,8 +22,8 @@ func (b *stage1Batch) writeMoves(ctx context.Context, tx *storeTx) error {
 		}
 	}
 
-	for _, c := range b.corrected { // the moves below replace these, if the member is back on its own order
-		r.add(move{profile: c.absent.profile, from: rowName{personID: c.absent.name()}, to: c.now.name(), copied: true}, c.absent.seen.partedFrom)
+	for _, m := range b.recognised {
+		r.add(move{profile: m.absent.profile, from: rowName{personID: m.absent.name()}, to: m.now, copied: true}, m.absent.seen.partedFrom)
 	}
 
 	remaining, ids, err := b.readRemaining(ctx, tx, corrected)
@@ -36,8 +36,8 @@ func (b *stage1Batch) writeMoves(ctx context.Context, tx *storeTx) error {
 		case a.departed != nil:
 			if b.recordDeparture(a, r, remaining[a.profile], &ids) {
 				fresh = append(fresh, a.absence)
-				b.editsFollowDeparture(a)
 			}
+			b.editsFollowDeparture(a)
 		case a.back != nil:
 			b.editsFollowReturn(a)
 			obsolete = append(obsolete, a.absence)
@@ -67,8 +67,8 @@ func (b *stage1Batch) readRemaining(ctx context.Context, tx *storeTx, corrected 
 	for _, m := range corrected {
 		remaining[m.profile] = nil
 	}
-	for _, c := range b.corrected {
-		remaining[c.from] = nil
+	for _, stay := range b.interim {
+		remaining[stay.profile] = nil
 	}
 	departures := 0
 	for _, a := range b.absent {

@@ -240,13 +240,7 @@ func (r *round) lockCandidates(ctx context.Context, tx *storeTx, plan roundPlan)
 	}
 	tx.reserve("identity_profile_numbers", offshoots, &r.profileNumbers)
 	tx.reserve("identity_customer_ids", ids, &r.customerIDs)
-	err := tx.flush(ctx)
-	for _, item := range r.pending {
-		if item.reason == inheritsIDs {
-			delete(r.locked, profileNumber(item.key)) // which leaves its merge to a later round
-		}
-	}
-	return err
+	return tx.flush(ctx)
 }
 
 // finish writes the outcome. Rounds pass through its end one at a time, by the lock on

@@ -21,7 +21,7 @@ func (r *round) readEvaluated(ctx context.Context, tx *storeTx, batch *match.Bat
 	tx.readProfiles(numbers, lockingFor(len(r.takenWork)), r.evaluated)
 	pgdb.Scan(tx.Queue(`SELECT rounds, customers, secret, clock_timestamp(), EXISTS (SELECT FROM identity_awaited WHERE review > 0) FROM identity_totals`),
 		&r.number, &batch.Customers, (*[]byte)(&r.key), &r.began, &r.anyAwaited)
-	pgdb.Scan(tx.Queue(`SELECT EXISTS (SELECT FROM identity_edits WHERE order_id >= '')`), &r.anyEdits)
+	tx.queueAnyEdits(&r.anyEdits)
 	r.queueOffshoots(tx, numbers)
 	if err := r.readContents(ctx, tx, numbers, r.evaluated); err != nil {
 		return err

@@ -42,12 +42,15 @@ ALTER TABLE identity_totals
 
 -- Members who have left their profiles, as keyed hashes: see absent.go. While the source has the person
 -- on an order that is not sold, `order_id` names it. Otherwise `deleted_at` says since when it has not.
+-- `last_id` is the highest customer id at the time when the member left.
 CREATE SEQUENCE identity_absent_ids;
 CREATE TABLE identity_absent (
     id         bigint NOT NULL,
     profile    bigint NOT NULL,
     lookup     bigint NOT NULL,
     data       bigint NOT NULL,
+    row_key    bigint NOT NULL DEFAULT 0,
+    last_id    bigint NOT NULL DEFAULT 0,
     left_at    timestamptz NOT NULL DEFAULT now(),
     deleted_at timestamptz,
     order_id   text COLLATE "C",
@@ -56,6 +59,7 @@ CREATE TABLE identity_absent (
 );
 CREATE INDEX ON identity_absent (id);
 CREATE INDEX ON identity_absent (lookup);
+CREATE INDEX ON identity_absent (row_key);
 CREATE INDEX ON identity_absent (order_id) WHERE order_id IS NOT NULL;
 CREATE INDEX ON identity_absent (deleted_at) WHERE deleted_at IS NOT NULL;
 
@@ -90,6 +94,7 @@ CREATE TABLE identity_edits (
     customer  bigint NOT NULL,
     last_id   bigint NOT NULL,
     replaced  bigint NOT NULL DEFAULT 0,
+    left_as   bigint NOT NULL DEFAULT 0,
     undone    boolean NOT NULL DEFAULT false,
     order_id  text COLLATE "C" NOT NULL,
     person_id text COLLATE "C" NOT NULL
@@ -97,6 +102,7 @@ CREATE TABLE identity_edits (
 CREATE INDEX ON identity_edits (order_id);
 CREATE INDEX ON identity_edits (customer);
 CREATE INDEX ON identity_edits (at);
+CREATE INDEX ON identity_edits (replaced) WHERE replaced <> 0;
 CREATE INDEX ON identity_edits (person_id) WHERE person_id < ' '; -- the entries of absent members
 
 -- Store 1 recognised the rejected persons of unsold orders by a fingerprint. Each becomes

@@ -1,0 +1,238 @@
+package identity
+
+import (
+	"cmp"
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/processors/identity/person"
+)
+
+// mistakes deals wrong updates, reloads and cancellations to an agency, one on top of another, and notes who has had each id.
+type mistakes struct {
+	*agency
+	// wrong has the data of the seats that are wrong now.
+	wrong map[*seat]person.Raw
+	// lastBeforeRows is the id after which the latest reload numbered its rows.
+	lastBeforeRows int64
+	seatOf         map[string]*seat
+	// holders lists the seats that analytics has shown with each id. An id from before the mistakes keeps the seats that it had then.
+	holders map[string][]*seat
+	// firstID has the id that each seat had before the mistakes, and lastOldID the highest of those.
+	firstID   map[*seat]string
+	lastOldID int
+}
+
+var wrongUpdates = []func(*person.Raw){
+	func(p *person.Raw) { p.BirthDate, p.Email = "1985-06-15", "" },
+	func(p *person.Raw) { p.LastName = "Nowak" },
+	func(p *person.Raw) { p.FirstName = "Bonifacy" },
+	func(p *person.Raw) { p.Email, p.Phone, p.Street, p.LDE = "", "", "", "" },
+}
+
+func newMistakes(t *testing.T, seed uint64) *mistakes {
+	m := &mistakes{
+		agency: newAgency(t, "thresholds: {merge: 14}, on_merge: "+[]string{"new_id", "oldest_id"}[seed%2], 1, 300),
+		wrong:  map[*seat]person.Raw{}, seatOf: map[string]*seat{}, holders: map[string][]*seat{}, firstID: map[*seat]string{},
+	}
+	m.random = rand.New(rand.NewPCG(seed, 2))
+	for _, b := range m.orders {
+		for _, s := range b.seats {
+			m.seatOf[fmt.Sprint(s.id)] = s
+		}
+	}
+	m.noteHolders()
+	m.firstID, m.lastOldID = m.idsOfSeats(), m.store.Int(`SELECT `+lastIssuedID)
+	for _, alias := range m.analytics.Rows(`SELECT retired_id, customer_id FROM customer_aliases`) {
+		m.holders[alias[0]] = m.holders[alias[1]]
+	}
+	return m
+}
+
+func (m *mistakes) dataOf(s *seat) person.Raw { return cmp.Or(m.wrong[s], s.Raw) }
+
+func (m *mistakes) write(b *booking, s *seat) *cdc.Event {
+	m.seatOf[fmt.Sprint(s.id)] = s
+	return m.putPerson(s.id, b.id, s.role, m.dataOf(s))
+}
+
+// update changes each complete person with a chance of one in n.
+func (m *mistakes) update(n int, change func(*seat)) {
+	m.inTx(func() {
+		for _, b := range m.orders {
+			for _, s := range b.seats {
+				if _, complete := person.Normalize(s.Raw); complete && m.random.IntN(n) == 0 {
+					change(s)
+					m.write(b, s)
+				}
+			}
+		}
+	})
+}
+
+// load writes every row, and gives an id to those that have none.
+func (m *mistakes) load(op cdc.Op, status map[*booking]string) {
+	for _, b := range m.orders {
+		if b.id == 0 {
+			b.id = m.nextID()
+		}
+		m.writeOrder(b, status[b]).Op = op
+		for _, s := range b.seats {
+			if s.id == 0 {
+				s.id = m.nextID()
+			}
+			m.write(b, s).Op = op
+		}
+	}
+}
+
+func (m *mistakes) statuses() map[*booking]string {
+	status := map[*booking]string{}
+	for _, b := range m.orders {
+		status[b] = m.status[b.id]
+	}
+	return status
+}
+
+func (m *mistakes) reload() string {
+	what, status := "reload", m.statuses()
+	if m.random.IntN(2) == 0 {
+		what += " from a backup"
+		clear(m.wrong)
+	}
+	if m.random.IntN(4) == 0 {
+		what, m.lastBeforeRows = what+" under new ids", m.lastID
+	}
+	if m.random.IntN(2) == 0 {
+		m.inTx(func() { m.truncate(m.lastBeforeRows); m.load(cdc.Create, status) })
+		return what
+	}
+	m.inTx(func() { m.truncate(m.lastBeforeRows) })
+	m.lag()
+	m.inTx(func() { m.load(cdc.Create, status) })
+	return what + " in two transactions"
+}
+
+func (m *mistakes) snapshot() {
+	for _, table := range []cdc.TableName{ordersTable, personsTable} {
+		m.emit(cdc.SnapshotBegin, table, 0, nil)
+	}
+	m.load(cdc.Read, m.statuses())
+	for _, table := range []cdc.TableName{ordersTable, personsTable} {
+		m.emit(cdc.SnapshotEnd, table, 0, nil)
+	}
+}
+
+func (m *mistakes) answerReviews() {
+	m.runAll()
+	reviews, err := m.Reviews.List(m.ctx, 0, 4)
+	require.NoError(m.t, err)
+	for _, review := range reviews {
+		m.done(pick(m.random, m.corrector().Confirm, m.corrector().Reject)(m.ctx, review.ID, ""))
+		m.runAll()
+	}
+}
+
+func (m *mistakes) deal() (what string) {
+	switch n := m.random.IntN(20); {
+	case n < 7:
+		kind := m.random.IntN(len(wrongUpdates))
+		m.update(1+m.random.IntN(3), func(s *seat) { m.wrong[s] = with(m.dataOf(s), wrongUpdates[kind]) })
+		return fmt.Sprint("wrong update ", kind)
+	case n < 10:
+		m.update(1+m.random.IntN(2), func(s *seat) { delete(m.wrong, s) })
+		return "undo"
+	case n < 14:
+		return m.reload()
+	case n < 17:
+		for _, b := range m.orders {
+			m.writeOrder(b, pick(m.random, b.status, b.status, "Anulowane"))
+		}
+		return "cancel and sell"
+	case n < 18:
+		m.snapshot()
+		return "snapshot"
+	case n < 19:
+		m.update(8, func(s *seat) {
+			if _, isWrong := m.wrong[s]; !isWrong {
+				s.Phone = fmt.Sprint(600_100_000 + m.random.IntN(899_999))
+			}
+		})
+		return "new phones, which stay"
+	}
+	m.answerReviews()
+	return "answer reviews"
+}
+
+// lag lets the stages do none, some or all of their work.
+func (m *mistakes) lag() {
+	if steps := m.random.IntN(3); steps < 2 {
+		m.runInSteps(12*steps, m.noteHolders)
+		return
+	}
+	m.runAll()
+	m.noteHolders()
+}
+
+func (m *mistakes) noteHolders() {
+	for _, row := range m.analytics.Rows(`SELECT id, customer_id FROM order_persons WHERE customer_id > $1`, m.lastOldID) {
+		if s, id := m.seatOf[row[0]], row[1]; !slices.Contains(m.holders[id], s) {
+			m.holders[id] = append(m.holders[id], s)
+		}
+	}
+}
+
+func (m *mistakes) idsOfSeats() map[*seat]string {
+	ids := map[*seat]string{}
+	for _, row := range m.analytics.Rows(`SELECT id, customer_id FROM order_persons`) {
+		ids[m.seatOf[row[0]]] = row[1]
+	}
+	return ids
+}
+
+// lostIDs lists the ids that lead neither to a seat that has had them, nor to one that was the same customer at the start.
+func (m *mistakes) lostIDs() (lost []string) {
+	now := m.idsOfSeats()
+	for _, row := range m.analytics.Rows(`
+		SELECT id, coalesce((SELECT customer_id FROM customer_aliases WHERE retired_id = id), id) FROM unnest($1::text[]::bigint[]) id ORDER BY id`,
+		slices.Collect(maps.Keys(m.holders))) {
+		leadsThere := func(s *seat) bool { return now[s] == row[1] }
+		if !slices.ContainsFunc(m.holders[row[0]], func(s *seat) bool { return leadsThere(s) || slices.ContainsFunc(m.holders[m.firstID[s]], leadsThere) }) {
+			lost = append(lost, row[0])
+		}
+	}
+	return lost
+}
+
+var mistakeSeeds = flag.Uint64("mistakes", 0, "how many further seeds TestNoIDIsLostThroughStackedMistakes tries")
+
+func TestNoIDIsLostThroughStackedMistakes(t *testing.T) {
+	seeds := []uint64{6, 8, 10, 11}
+	for seed := range *mistakeSeeds {
+		seeds = append(seeds, 100+seed)
+	}
+	for _, seed := range seeds {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			t.Parallel()
+			m := newMistakes(t, seed)
+			for range 8 {
+				t.Log(m.deal())
+				m.lag()
+			}
+			clear(m.wrong)
+			m.update(1, func(*seat) {})
+			m.lag()
+			m.restoreAll()
+			m.runAll()
+			m.requireConsistent()
+			require.Empty(t, m.lostIDs(), "of which those up to %d are from before the mistakes", m.lastOldID)
+		})
+	}
+}
