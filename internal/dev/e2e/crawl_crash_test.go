@@ -27,8 +27,8 @@ func TestCrawlLosesNothingAtAnyHandOver(t *testing.T) {
 	defer gate.Rollback()
 	_, err = gate.Exec("SELECT id FROM summary_wishlist_search_queries FOR UPDATE")
 	require.NoError(t, err)
-	held := func() bool {
-		return site.console.Int("SELECT COUNT(*) FROM information_schema.processlist WHERE db = DATABASE() AND info LIKE 'UPDATE%'") > 0
+	held := func() bool { // the check at the start runs the update too, on no records
+		return site.console.Int("SELECT COUNT(*) FROM information_schema.processlist WHERE db = DATABASE() AND info LIKE 'UPDATE%' AND info NOT LIKE '%IN (NULL)%'") > 0
 	}
 	site.analyzer.Exec("BEGIN; INSERT INTO t_sq_rankings (mall_id, keyword, crawl_created_at) VALUES (1, '寿司', '" + crawlLater + "'); DELETE FROM t_sq_rankings; COMMIT")
 	testkit.Eventually(t, "the update is held", held)
