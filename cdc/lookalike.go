@@ -15,6 +15,8 @@ type Lookalike struct {
 	Lists           []config.ColumnList
 	// Hidden names the table's columns that those lists leave out.
 	Hidden []string
+	// unfit says that those are all its columns, or include one of its key.
+	unfit bool
 }
 
 // original is a table with column lists. columns has its columns' names in lower case, and is empty if the table is missing.
@@ -39,15 +41,18 @@ func findLookalikes(source *config.Source, matched []TableName, tables []TableIn
 	}
 	for _, name := range matched {
 		entry, _ := source.Table(name.Schema, name.Name)
-		columns := byName[name].ColumnNames()
+		table := byName[name]
+		columns := table.ColumnNames()
 		for _, o := range originals {
 			if !o.resembles(name.Name, columns) {
 				continue
 			}
-			hidden := slices.DeleteFunc(slices.Clone(columns), func(column string) bool { return o.entry.Wants(column) || !entry.Wants(column) })
+			lists, narrowed := o.listsFor(table.Key), entry
+			narrowed.Also = slices.Concat(entry.Also, lists)
+			hidden := slices.DeleteFunc(slices.Clone(columns), func(column string) bool { return narrowed.Wants(column) || !entry.Wants(column) })
 			if len(hidden) > 0 {
-				found = append(found, Lookalike{name, o.Name, o.entry.ColumnLists(), hidden})
-				entry.Also = slices.Concat(entry.Also, o.entry.ColumnLists())
+				unfit := !slices.ContainsFunc(columns, narrowed.Wants) || slices.ContainsFunc(table.Key, func(c string) bool { return !narrowed.Wants(c) })
+				found, entry = append(found, Lookalike{name, o.Name, lists, hidden, unfit}), narrowed
 			}
 		}
 	}
@@ -78,6 +83,18 @@ func findOriginals(source *config.Source, names []TableName, tables map[TableNam
 	return originals
 }
 
+// listsFor returns the lists for a copy with the given key. An include gains a key column that the original lacks, such as history_id.
+func (o original) listsFor(key []string) []config.ColumnList {
+	own := slices.DeleteFunc(slices.Clone(key), func(column string) bool { return o.columns[strings.ToLower(column)] })
+	lists := slices.Clone(o.entry.ColumnLists())
+	for i, list := range lists {
+		if len(list.Include) > 0 {
+			lists[i].Include = slices.Concat(list.Include, own)
+		}
+	}
+	return lists
+}
+
 // resembles reports whether a table looks like a copy of the original.
 //
 // One that is named after it needs three quarters of the columns of whichever has fewer. So a backup of some columns
@@ -102,9 +119,15 @@ func (o original) resembles(name string, columns []string) bool {
 }
 
 func (l Lookalike) finding(source string) Finding {
-	return Finding{
+	finding := Finding{
 		Warning: true, LeftOut: true,
 		Problem: fmt.Sprintf("table %s looks like a copy of %s, so it too is captured without %s", l.Table, l.Original, strings.Join(l.Hidden, ", ")),
 		Fix:     fmt.Sprintf("to choose its columns yourself, give it an entry of its own in sources.%[1]s.tables; to do without it, list it in sources.%[1]s.except", source),
 	}
+	if l.unfit {
+		finding.Table = l.Table
+		finding.Problem = fmt.Sprintf("%s matches a pattern but is not captured: it looks like a copy of %s, and cannot do without %s",
+			l.Table, l.Original, strings.Join(l.Hidden, ", "))
+	}
+	return finding
 }

@@ -1,6 +1,7 @@
 package cdc_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -25,8 +26,10 @@ func TestWhichTablesLookLikeCopies(t *testing.T) {
 		{"public.OldCards", "ID NUMBER", "NUMBER"},
 		{"public.cards_history", "id holder expiry number changed_at changed_by op", "number"},
 		{"archive.cards", "id holder valid_to number", "number"},
-		{"public.bak_0102", "number expiry holder id", "number"},
+		{"public.bak_0102", "id number expiry holder", "number"},
 		{"public.people2", "id city name phone", "name phone"},
+		{"public.people_log", "entry id city name phone", "name phone"},
+		{"public.cards_by_number", "number holder", "the whole table"},
 		{"public.gone_old", "id pin", "pin"},
 		{"public.cards_public", "id holder expiry number", ""},
 		{"public.cards_orders", "id card_id number total", ""},
@@ -39,14 +42,20 @@ func TestWhichTablesLookLikeCopies(t *testing.T) {
 	)
 	for _, c := range cases {
 		schema, name, _ := strings.Cut(c.table, ".")
-		table := cdc.TableInfo{Name: cdc.TableName{Schema: schema, Name: name}, Key: []string{"id"}}
+		table := cdc.TableInfo{Name: cdc.TableName{Schema: schema, Name: name}, Key: strings.Fields(c.columns)[:1]}
 		for column := range strings.FieldsSeq(c.columns) {
 			table.Columns = append(table.Columns, cdc.ColumnInfo{Name: column})
 		}
 		tables, names = append(tables, table), append(names, table.Name)
 	}
-	hidden := map[string]string{}
-	for _, l := range cdc.Examine(source, cdc.Matching(source, names), tables, nil).Lookalikes {
+	hidden, matching := map[string]string{}, cdc.Matching(source, names)
+	found := cdc.Examine(source, matching, tables, nil)
+	for _, name := range matching {
+		if !slices.Contains(found.Matched, name) {
+			hidden[name.String()] = "the whole table"
+		}
+	}
+	for _, l := range found.Lookalikes {
 		hidden[l.Table.String()] += strings.Join(l.Hidden, " ")
 	}
 	for _, c := range cases {

@@ -49,12 +49,16 @@ func Examine(source *config.Source, matching []TableName, tables []TableInfo, fi
 		}
 	}
 	findings = append(findings, unusedEntries(source, slices.Concat(matching, TableNames(source)))...)
-	matched := slices.DeleteFunc(slices.Clone(matching), func(t TableName) bool { return leftOut[t] })
+	isLeftOut := func(t TableName) bool { return leftOut[t] }
+	matched := slices.DeleteFunc(slices.Clone(matching), isLeftOut)
 	lookalikes := findLookalikes(source, matched, tables)
 	for _, l := range lookalikes {
-		findings = append(findings, l.finding(source.Name))
+		findings, leftOut[l.Table] = append(findings, l.finding(source.Name)), leftOut[l.Table] || l.unfit
 	}
-	return Examination{Findings: findings, Matched: matched, Lookalikes: lookalikes}
+	return Examination{
+		Findings: findings, Matched: slices.DeleteFunc(matched, isLeftOut),
+		Lookalikes: slices.DeleteFunc(lookalikes, func(l Lookalike) bool { return leftOut[l.Table] }),
+	}
 }
 
 // unusedEntries warns of the source's patterns, and of its sinks' names and patterns, that stand for none of the tables. They may be misspelled.

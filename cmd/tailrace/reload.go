@@ -45,10 +45,14 @@ func (a *app) awaitReload(ctx context.Context, hangups <-chan os.Signal, only se
 func untilHangup(ctx context.Context, hangups <-chan os.Signal, work func(context.Context) error) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	done := make(chan error)
-	go func() { done <- work(ctx) }()
+	var err error
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		err = work(ctx)
+	}()
 	select {
-	case err := <-done:
+	case <-done:
 		return err
 	case <-hangups:
 		stop()
