@@ -70,6 +70,9 @@ func newPublisher(ctx context.Context, fail context.CancelCauseFunc, options nat
 	const headerRoom = 128
 	options.AllowReconnect, options.RetryOnFailedConnect, options.SkipSubjectValidation = false, false, true
 	options.WriteBufferSize = 2 * gatherBytes
+	if embedded, ok := options.CustomDialer.(nats.InProcessConnProvider); ok {
+		options.InProcessServer = embedded
+	}
 	options.ConnectedCB, options.DisconnectedErrCB = nil, nil
 	options.ClosedCB = func(*nats.Conn) { fail(fmt.Errorf("publish: %w", nats.ErrDisconnected)) }
 	conn, err := options.Connect()

@@ -100,7 +100,7 @@ func (b *Broker) options(ctx context.Context, c *config.Config, role Role) ([]na
 			return nil, err
 		}
 	}
-	return append(options, nats.Token(secret), nats.InProcessServer(b.embedded)), nil
+	return append(options, nats.Token(secret), nats.SetCustomDialer(b.embedded)), nil
 }
 
 func baseOptions(ctx context.Context, role Role) []nats.Option {

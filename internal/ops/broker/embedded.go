@@ -17,7 +17,10 @@ import (
 	"github.com/tailrace/tailrace/config"
 )
 
-const lockPoll = 25 * time.Millisecond
+const (
+	lockPoll    = 25 * time.Millisecond
+	dialTimeout = 2 * time.Second
+)
 
 var errRunDown = errors.New("`tailrace run` is not up")
 
@@ -36,7 +39,9 @@ type embedded struct {
 
 	mu     sync.Mutex
 	server *server.Server
-	closed bool
+	// address is where the server listens.
+	address string
+	closed  bool
 }
 
 func newEmbedded(log *zerolog.Logger, c *config.Config, secret string, role Role) *embedded {
@@ -71,8 +76,9 @@ func (e *embedded) host(ctx context.Context) error {
 	return e.serve(e.config.NATS.Listen)
 }
 
-// InProcessConn is called by the client for each connection and reconnection.
-func (e *embedded) InProcessConn() (net.Conn, error) {
+// Dial is called by the client for each connection and reconnection. It goes through TCP even to a server in this process:
+// the server writes about 512 bytes at a time to an in-process pipe, and a follower would be woken for each of them.
+func (e *embedded) Dial(_, _ string) (net.Conn, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.server == nil && e.role == Guest && !e.closed {
@@ -81,13 +87,24 @@ func (e *embedded) InProcessConn() (net.Conn, error) {
 		}
 	}
 	if e.server != nil {
-		return e.server.InProcessConn()
+		return net.DialTimeout("tcp", e.address, dialTimeout)
 	}
 	address, err := os.ReadFile(e.addressFile())
 	if err != nil || !locked(e.storeLock) { // a stale address may be some other program's by now
 		return nil, errRunDown
 	}
-	return net.DialTimeout("tcp", string(address), 2*time.Second)
+	return net.DialTimeout("tcp", string(address), dialTimeout)
+}
+
+// InProcessConn gives capture a pipe to this process's server, which is quicker than TCP for what is sent to the server.
+func (e *embedded) InProcessConn() (net.Conn, error) {
+	e.mu.Lock()
+	running := e.server
+	e.mu.Unlock()
+	if running == nil {
+		return e.Dial("", "")
+	}
+	return running.InProcessConn()
 }
 
 // serveAsGuest starts the server in this process, unless another serves the store or `run` is starting.
@@ -128,7 +145,8 @@ func (e *embedded) serve(listen string) (err error) {
 	if e.server, err = startServer(e.log, e.config, listen, e.secret, e.writeFailed); err != nil {
 		return err
 	}
-	return os.WriteFile(e.addressFile(), []byte(e.server.Addr().String()), 0o600)
+	e.address = e.server.Addr().String()
+	return os.WriteFile(e.addressFile(), []byte(e.address), 0o600)
 }
 
 func (e *embedded) stop() {
