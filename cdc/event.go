@@ -4,6 +4,7 @@ import (
 	"errors"
 	"iter"
 	"time"
+	"unsafe"
 
 	"github.com/dustin/go-humanize"
 	"github.com/tidwall/gjson"
@@ -99,10 +100,10 @@ func (r Row) Get(column string) gjson.Result {
 
 var errNotAnEvent = Permanent(errors.New("the message is not a change event"))
 
-// ParseEvent reads an event's JSON. The result's strings share one copy of it.
+// ParseEvent reads an event's JSON. The result's strings point into body, which must never be changed afterwards.
 func ParseEvent(seq uint64, body []byte) (Event, error) {
 	event := Event{Seq: seq, Raw: body}
-	for name, value := range Row(body).All() {
+	for name, value := range Row(unsafe.String(unsafe.SliceData(body), len(body))).All() {
 		switch name {
 		case "op":
 			event.Op = Op(value.Str)

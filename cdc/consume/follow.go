@@ -196,8 +196,8 @@ func (f *following) receive(ctx context.Context, msg jetstream.Msg) (entry, int)
 // handle applies a batch up to the first missing sequence, if any, and then starts again.
 func (f *following) handle(ctx context.Context, batch []entry) error {
 	var stop error
-	for i, e := range batch {
-		if e.seq != f.next {
+	for i := range batch {
+		if e := &batch[i]; e.seq != f.next {
 			stop = errStartAgain
 		} else if !cdc.IsPermanent(e.err) {
 			stop = e.err

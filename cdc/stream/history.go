@@ -112,6 +112,9 @@ func (h History) Latest(ctx context.Context, table cdc.TableName) (cdc.Event, er
 
 // Assemble parses the message at a sequence. For a large event it reads the fragments too.
 func (h History) Assemble(ctx context.Context, seq uint64, body []byte) (cdc.Event, error) {
+	if event, err := cdc.ParseEvent(seq, body); event.Before != "" || event.After != "" { // a large event's stub has neither
+		return event, err
+	}
 	body, err := h.join(ctx, seq, body)
 	if err != nil {
 		return cdc.Event{}, err
