@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"sync/atomic"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/stdlib"
 	"github.com/pressly/goose/v3"
 	"github.com/pressly/goose/v3/lock"
@@ -111,26 +110,22 @@ func (s *database) migrate(ctx context.Context) error {
 	return nil
 }
 
-// write runs work in a transaction. It may run more than once: see pgdb.DB.Write.
+// write runs work in a transaction. It may run more than once: see pgdb.DB.RetryOnLocks.
 func (s *database) write(ctx context.Context, work func(*storeTx) error) error {
-	return s.transact(ctx, s.db.Write, work)
+	if err := s.migrate(ctx); err != nil {
+		return err
+	}
+	return s.writeUnmigrated(ctx, work)
+}
+
+func (s *database) writeUnmigrated(ctx context.Context, work func(*storeTx) error) error {
+	return s.db.RetryOnLocks(ctx, func() error { return transact(ctx, s.db, `BEGIN`, work) })
 }
 
 // read runs work on one consistent view of the store.
 func (s *database) read(ctx context.Context, work func(*storeTx) error) error {
-	return s.transact(ctx, s.db.Read, work)
-}
-
-func (s *database) transact(ctx context.Context, begin func(context.Context, func(pgx.Tx) error) error, work func(*storeTx) error) error {
 	if err := s.migrate(ctx); err != nil {
 		return err
 	}
-	return begin(ctx, func(conn pgx.Tx) error {
-		tx := &storeTx{conn: conn}
-		defer tx.ahead.Wait() //nolint:errcheck // after an error of work's; the rollback needs the connection
-		if err := work(tx); err != nil {
-			return err
-		}
-		return tx.flush(ctx)
-	})
+	return pgdb.Redact(transact(ctx, s.db, `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY`, work))
 }

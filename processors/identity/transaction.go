@@ -8,6 +8,8 @@ import (
 	"sync"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tailrace/tailrace/internal/lib/clock"
@@ -17,13 +19,40 @@ import (
 // storeTx is a transaction on the store. Its statements are queued, and go to the server together at the next flush.
 type storeTx struct {
 	pgx.Batch
-	conn pgx.Tx
+	conn *pgx.Conn
 	// steps are to run before the statements in Batch.
 	steps []func(context.Context) error
 	// sending keeps flush and keepAlive from using the connection at once.
 	sending sync.Mutex
 	// ahead runs the statements of a flushAhead.
 	ahead errgroup.Group
+}
+
+// transact runs work in a transaction. Its BEGIN travels with the first flush and its COMMIT with the last, which
+// saves two round trips. So a callback of the last flush runs too late to prevent the commit.
+func transact(ctx context.Context, db *pgdb.DB, begin string, work func(*storeTx) error) error {
+	return db.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
+		tx := &storeTx{conn: conn.Conn()}
+		defer tx.rollBackIfOpen(ctx)
+		tx.Queue(begin)
+		if err := work(tx); err != nil {
+			return err
+		}
+		tx.Queue(`COMMIT`).Exec(func(done pgconn.CommandTag) error {
+			if done.String() != "COMMIT" {
+				return pgx.ErrTxCommitRollback
+			}
+			return nil
+		})
+		return tx.flush(ctx)
+	})
+}
+
+func (tx *storeTx) rollBackIfOpen(ctx context.Context) {
+	_ = tx.ahead.Wait() // it has the connection
+	if tx.conn.PgConn().TxStatus() != 'I' {
+		_, _ = tx.conn.Exec(ctx, `ROLLBACK`) // if this fails, the pool closes the connection
+	}
 }
 
 // flush runs the queued statements in order, with their callbacks. Without a COPY, that takes one round trip.
@@ -69,7 +98,7 @@ func (tx *storeTx) keepAlive(ctx context.Context) (stop func()) {
 	pinging.Go(func() {
 		for clock.Sleep(until, pgdb.IdleLimit/5) == nil {
 			tx.sending.Lock()
-			_ = tx.conn.Conn().Ping(ctx) // the next flush meets the same error
+			_ = tx.conn.Ping(ctx) // the next flush meets the same error
 			tx.sending.Unlock()
 		}
 	})

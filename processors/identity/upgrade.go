@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/rs/zerolog"
 
 	"github.com/tailrace/tailrace/internal/lib/pgdb"
@@ -41,8 +40,8 @@ func (s *database) upgrade(ctx context.Context) error {
 	}
 	zerolog.Ctx(ctx).Info().Msg("upgrading the customer store: correcting phones and names, and building the search index")
 	for unfinished {
-		err := s.db.Write(ctx, func(conn pgx.Tx) (err error) {
-			unfinished, err = s.upgradePage(ctx, &storeTx{conn: conn})
+		err := s.writeUnmigrated(ctx, func(tx *storeTx) (err error) {
+			unfinished, err = s.upgradePage(ctx, tx)
 			return err
 		})
 		if err != nil {

@@ -57,7 +57,7 @@ func (p *page) dropIndexes(ctx context.Context, tx pgx.Tx) (definitions []string
 	if err := tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM `+p.layouts[ordersTable].Table.Quoted()+`)`).Scan(&inUse); err != nil || inUse {
 		return nil, err
 	}
-	return pgdb.DropIndexes(ctx, tx, rebuiltIndexes)
+	return pgdb.DropIndexes(ctx, tx.Conn(), rebuiltIndexes)
 }
 
 // sentCustomers holds the customers that the earlier pages of a transaction have written, by id. A customer comes with each page that has one of their orders.

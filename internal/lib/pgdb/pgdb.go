@@ -83,12 +83,17 @@ var literalEscapes = strings.NewReplacer(`\`, `\\`, `'`, `''`)
 // Literal quotes a text for a place in a statement that takes no parameter.
 func Literal(text string) string { return "E'" + literalEscapes.Replace(text) + "'" }
 
-// Write runs work in a transaction, and again from the start whenever it waited
-// too long for a lock or met a deadlock. Its error has been through Redact.
+// Write runs work in a transaction, through RetryOnLocks.
 func (db *DB) Write(ctx context.Context, work func(pgx.Tx) error) error {
+	return db.RetryOnLocks(ctx, func() error { return pgx.BeginFunc(ctx, db, work) })
+}
+
+// RetryOnLocks runs a transaction, and again from the start whenever it waited
+// too long for a lock or met a deadlock. Its error has been through Redact.
+func (db *DB) RetryOnLocks(ctx context.Context, transaction func() error) error {
 	for attempt := 1; ; attempt++ {
-		err := pgx.BeginFunc(ctx, db, work)
-		// If work has redacted an error about a lock, it wants to report that error itself.
+		err := transaction()
+		// If the transaction has redacted an error about a lock, it wants to report that error itself.
 		if _, fromServer := statementError(err); !fromServer || CauseOf(err) != AboutLock {
 			return Redact(err)
 		}

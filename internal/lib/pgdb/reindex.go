@@ -18,14 +18,14 @@ const selectRebuildable = `
 	AND reltablespace = 0 AND pg_has_role(relowner, 'USAGE') AND has_schema_privilege(relnamespace, 'CREATE') AND obj_description(c.oid, 'pg_class') IS NULL
 	AND (SELECT NOT (indisunique OR indisclustered OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = indrelid)) FROM pg_index WHERE indexrelid = c.oid)`
 
-// DropIndexes drops the named indexes, and returns the statements that create them. Run those before the commit.
+// DropIndexes drops the named indexes in the present transaction, and returns the statements that create them. Run those before the commit.
 // It drops none if the server refuses, or if another session is using their tables, as a backup or a report does.
-func DropIndexes(ctx context.Context, tx pgx.Tx, names []string) (definitions []string, err error) {
+func DropIndexes(ctx context.Context, conn *pgx.Conn, names []string) (definitions []string, err error) {
 	var (
 		name, definition string
 		found            []string
 	)
-	rows, _ := tx.Query(ctx, selectRebuildable, names)
+	rows, _ := conn.Query(ctx, selectRebuildable, names)
 	_, err = pgx.ForEachRow(rows, []any{&name, &definition}, func() error {
 		found, definitions = append(found, name), append(definitions, definition)
 		return nil
@@ -34,16 +34,12 @@ func DropIndexes(ctx context.Context, tx pgx.Tx, names []string) (definitions []
 		return nil, err
 	}
 	// This gives up before the server looks for deadlocks, so a transaction that is waiting for ours comes to no harm.
-	err = pgx.BeginFunc(ctx, tx, func(savepoint pgx.Tx) error {
-		_, err := savepoint.Exec(ctx, `SET LOCAL lock_timeout = '200ms'; DROP INDEX `+strings.Join(found, ", ")+`;
-			SET LOCAL lock_timeout = `+lockTimeout+`; SET LOCAL maintenance_work_mem = '128MB'`)
-		return err
-	})
-	if err == nil {
-		return definitions, nil
+	_, err = conn.Exec(ctx, `
+		SAVEPOINT indexes; SET LOCAL lock_timeout = '200ms'; DROP INDEX `+strings.Join(found, ", ")+`;
+		SET LOCAL lock_timeout = `+lockTimeout+`; SET LOCAL maintenance_work_mem = '128MB'; RELEASE indexes`)
+	if err == nil || CauseOf(err) == AboutServer {
+		return definitions, err
 	}
-	if CauseOf(err) == AboutServer {
-		return nil, err
-	}
-	return nil, nil
+	_, err = conn.Exec(ctx, `ROLLBACK TO indexes; RELEASE indexes`)
+	return nil, err
 }
