@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
@@ -262,6 +263,7 @@ func deadLettersOnThePage(t *testing.T, a *agency, b *browser) {
 	b.evaluate(`document.querySelector('.drop').click(); document.querySelector('.danger').click()`)
 	b.expect(".letter .primary:enabled", "Retry")
 	failedAt := b.texts(".letter > .muted")
+	time.Sleep(time.Second) // the page shows whole seconds
 	b.evaluate(`window.result = ''; window.spy = new MutationObserver(() => { window.result ||= document.body.textContent.match('No dead letters') ?? '' });
 		spy.observe(document.body, { childList: true, subtree: true, characterData: true });
 		document.querySelector('.letter .primary').click()`)
