@@ -14,11 +14,17 @@ import (
 // a table takes three queries, and capture checks all tables every few seconds. The zero value is empty.
 type tableCache struct {
 	mu     sync.Mutex
-	tables map[cdc.TableName]catalogTable
-	// forgets counts the calls of forget, so that a definition that was being read during one is not kept.
+	tables map[cdc.TableName]cachedTable
+	// forgets counts the calls of forget and doubtAll, so that a definition that was being read during one is not kept.
 	forgets uint64
 	// next is where in the list of tables the next call of expireSome begins.
 	next int
+}
+
+type cachedTable struct {
+	catalogTable
+	// doubted says that the table must be compared with the catalog before it is used.
+	doubted bool
 }
 
 // expiredPerCall is how many tables are described again at each check although
@@ -38,22 +44,39 @@ func (c *tableCache) expireSome(names []cdc.TableName) {
 // get calls load unless it has the table. It keeps only tables that exist and can be read.
 func (c *tableCache) get(name cdc.TableName, load func() (catalogTable, error)) (catalogTable, error) {
 	c.mu.Lock()
-	table, cached := c.tables[name]
+	cached, ok := c.tables[name]
 	forgets := c.forgets
 	c.mu.Unlock()
-	if cached {
-		return table, nil
+	if ok && !cached.doubted {
+		return cached.catalogTable, nil
 	}
 	table, err := load()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if err == nil && len(table.columns) > 0 && table.selectErr == nil && forgets == c.forgets {
 		if c.tables == nil {
-			c.tables = map[cdc.TableName]catalogTable{}
+			c.tables = map[cdc.TableName]cachedTable{}
 		}
-		c.tables[name] = table
+		c.tables[name] = cachedTable{catalogTable: table}
 	}
 	return table, err
+}
+
+// earlier returns what the cache has of a table, in doubt or not, for describeAgain.
+func (c *tableCache) earlier(name cdc.TableName) mysqlcatalog.Table {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.tables[name].Table
+}
+
+// doubtAll has every table loaded again. Unlike forget, it keeps them for comparison, since few will have changed.
+func (c *tableCache) doubtAll() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.forgets++
+	for name, table := range c.tables {
+		c.tables[name] = cachedTable{table.catalogTable, true}
+	}
 }
 
 // forget drops a table, and those whose foreign keys name it. An empty Name means all tables of its database, and the zero name all tables.
@@ -62,7 +85,7 @@ func (c *tableCache) forget(changed cdc.TableName) {
 	defer c.mu.Unlock()
 	c.forgets++
 	means := func(part, name string) bool { return part == "" || strings.EqualFold(part, name) }
-	maps.DeleteFunc(c.tables, func(name cdc.TableName, table catalogTable) bool {
+	maps.DeleteFunc(c.tables, func(name cdc.TableName, table cachedTable) bool {
 		return means(changed.Schema, name.Schema) && means(changed.Name, name.Name) ||
 			slices.ContainsFunc(table.ForeignKeys, func(key mysqlcatalog.ForeignKey) bool { return strings.EqualFold(key.Parent, changed.Name) })
 	})

@@ -36,8 +36,11 @@ func TestCheckDescribesOnlyAFewTablesUnlessTheLogShowsAChange(t *testing.T) {
 	require.Equal(t, expiredPerCall, warnedOf("MyISAM"))
 	require.Equal(t, tables, warnedOf("MyISAM"))
 
+	db.Exec(forAll("ALTER TABLE t%d ENGINE=MEMORY;")) // nor this, but a first start compares every table
 	p.start().sync()
-	db.Exec(forAll("ALTER TABLE t%d ENGINE=MEMORY;"))
-	require.NoError(t, p.opened.Load().Barrier(t.Context()))
 	require.Equal(t, tables, warnedOf("MEMORY"))
+
+	db.Exec(forAll("ALTER TABLE t%d ENGINE=MyISAM;"))
+	require.NoError(t, p.opened.Load().Barrier(t.Context()))
+	require.Equal(t, tables, warnedOf("MyISAM"))
 }

@@ -56,7 +56,12 @@ var namedKinds = map[string]kind{
 func quoteTable(name cdc.TableName) string { return mysqlcatalog.Quote(name.Schema, name.Name) }
 
 func describe(ctx context.Context, db mysqlcatalog.Querier, name cdc.TableName) (catalogTable, error) {
-	described, err := mysqlcatalog.Describe(ctx, db, name.Schema, name.Name)
+	return describeAgain(ctx, db, name, mysqlcatalog.Table{})
+}
+
+// describeAgain is quicker than describe if the table is still as it was earlier.
+func describeAgain(ctx context.Context, db mysqlcatalog.Querier, name cdc.TableName, earlier mysqlcatalog.Table) (catalogTable, error) {
+	described, err := mysqlcatalog.DescribeAgain(ctx, db, name.Schema, name.Name, earlier)
 	table := catalogTable{Table: described, name: name}
 	for _, c := range described.Columns {
 		column := catalogColumn{Column: c, kind: kindOf(c.DataType), wideCharset: wideCharset(c.Charset)}
@@ -101,7 +106,7 @@ func (s *Source) describeAll(ctx context.Context, db mysqlcatalog.Querier, names
 	refused = map[cdc.TableName]error{}
 	s.cache.expireSome(names)
 	for _, name := range names {
-		switch table, err := s.cache.get(name, func() (catalogTable, error) { return describeAndTry(ctx, db, name) }); {
+		switch table, err := s.cache.get(name, func() (catalogTable, error) { return describeAndTry(ctx, db, name, s.cache.earlier(name)) }); {
 		case isTableTrouble(err):
 			refused[name] = err
 		case err != nil:
@@ -115,8 +120,8 @@ func (s *Source) describeAll(ctx context.Context, db mysqlcatalog.Querier, names
 
 // describeAndTry also tries SELECT where the catalog does not list that privilege, which may come through a role.
 // Capture checks every few seconds, and must not query or lock any other table for that.
-func describeAndTry(ctx context.Context, db mysqlcatalog.Querier, name cdc.TableName) (catalogTable, error) {
-	table, err := describe(ctx, db, name)
+func describeAndTry(ctx context.Context, db mysqlcatalog.Querier, name cdc.TableName, earlier mysqlcatalog.Table) (catalogTable, error) {
+	table, err := describeAgain(ctx, db, name, earlier)
 	if err != nil || !slices.ContainsFunc(table.columns, func(c catalogColumn) bool { return !c.Selectable }) {
 		return table, err
 	}

@@ -86,7 +86,7 @@ func (r *reader) readChunk(ctx context.Context, conn *sql.Conn, chunk capture.Ch
 	if err != nil {
 		return err
 	}
-	declared, err := describe(ctx, conn, chunk.Table)
+	declared, err := describeAgain(ctx, conn, chunk.Table, r.source.cache.earlier(chunk.Table))
 	if err != nil {
 		return err
 	}

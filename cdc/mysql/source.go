@@ -115,7 +115,7 @@ func (s *Source) Open(ctx context.Context, from capture.Resume) (capture.Reader,
 	s.attachment.Set(srv.instance())
 	s.grantNeeded.Store(nil)
 	if from.LogPosition == "" { // the log before this point is not read, and may have changed any table
-		s.cache.forget(cdc.TableName{})
+		s.cache.doubtAll()
 	}
 	settings := cmp.Or(from.Settings, s.settings)
 	return &reader{

@@ -21,6 +21,9 @@ type Table struct {
 	Engine string
 	// SystemVersioned is set for a MariaDB table that keeps the history of its rows.
 	SystemVersioned bool
+
+	// definition is the answer to SHOW CREATE TABLE.
+	definition string
 }
 
 // Column is a column of a Table.
@@ -78,6 +81,12 @@ var (
 //
 // Constraints come from SHOW CREATE TABLE, since MariaDB's information_schema hides them from a user who has only SELECT.
 func Describe(ctx context.Context, db Querier, database, name string) (Table, error) {
+	return DescribeAgain(ctx, db, database, name, Table{})
+}
+
+// DescribeAgain is Describe, but returns an earlier result if the table's definition is still the same.
+// That takes a sixth of the time. It does not notice a change of Column.Selectable.
+func DescribeAgain(ctx context.Context, db Querier, database, name string, earlier Table) (Table, error) {
 	var definition string
 	err := EachRow(ctx, db, "SHOW CREATE TABLE "+Quote(database, name), nil, []any{new(string), &definition}, func() {})
 	if IsMissing(err) {
@@ -86,7 +95,11 @@ func Describe(ctx context.Context, db Querier, database, name string) (Table, er
 	if err != nil {
 		return Table{}, err
 	}
+	if definition == earlier.definition && len(earlier.Columns) > 0 {
+		return earlier, nil
+	}
 	table := Table{
+		definition:      definition,
 		ForeignKeys:     ParseForeignKeys(definition),
 		SystemVersioned: versioningOption.MatchString(quotedText.ReplaceAllString(definition, "")), // a comment may say anything
 	}
