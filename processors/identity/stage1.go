@@ -70,8 +70,6 @@ type stage1Batch struct {
 func (s stage1) identify(ctx context.Context, keys []string) (workList, error) {
 	var b *stage1Batch
 	err := s.write(ctx, func(tx *storeTx) error {
-		// If a crash loses this commit, the orders are pending again. Stage2's commit, which issues the ids, makes it durable too.
-		tx.Queue(`SET LOCAL synchronous_commit = off`)
 		b = s.newStage1Batch()
 		return s.run(ctx, tx, keys, b)
 	})
