@@ -41,7 +41,7 @@ const StoreMigrations = "identity_migrations"
 var StoreTables = []string{
 	"identity_scanner", "identity_orders", "identity_persons", "identity_owed", "identity_profiles", "identity_ids", "identity_members",
 	"identity_keys", "identity_terms", "identity_totals", "identity_decisions", "identity_reviews", "identity_rejections",
-	"identity_search", "identity_held", "identity_absent", "identity_claims", "identity_awaited", "identity_verdicts", "identity_uncounted", "identity_analytics", "identity_edits",
+	"identity_search", "identity_held", "identity_absent", "identity_claims", "identity_awaited", "identity_verdicts", "identity_uncounted", "identity_note_keys", "identity_analytics", "identity_edits",
 }
 
 // RememberFor returns identity.remember, which is 7 days by default. Zero forgets at once.

@@ -1,7 +1,6 @@
 package identity
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -59,26 +58,9 @@ func (ch *change) record(by, note string) {
 		numbers, entry.undo.After = append(numbers, p.ID), append(entry.undo.After, p.customer)
 	}
 	ch.tx.Queue(`
-		INSERT INTO identity_decisions (profile, made, kind, link, answer, author, note, undo) SELECT unnest($1::bigint[]), $2, $3, $4, $5, $6, $7, $8`,
+		INSERT INTO identity_decisions (profile, made, kind, link, answer, author, note, undo, note_key)
+		SELECT profile, $2, $3, $4, $5, $6, $7, $8, `+newNoteKey+` FROM unnest($1::bigint[]) profile`,
 		numbers, ch.readAt, string(entry.kind), encodeLink(entry.link), entry.id, by, note, entry.undo)
-}
-
-// eraseNotes removes the notes about people whose last row the source has deleted. A note on
-// two customers goes when either does. It must come before the history of emptied profiles is deleted.
-func (o *outcome) eraseNotes(tx *storeTx) {
-	var erased []int64
-	for number, p := range o.evaluated {
-		inSource := slices.ContainsFunc(o.absent[number], func(a *absence) bool { return !a.deletedAt.Valid })
-		rejoined := p.membersMoved || cmp.Or(o.successors[number], number) != number
-		if len(p.Records) == 0 && !inSource && !rejoined {
-			erased = append(erased, number)
-		}
-	}
-	if len(erased) > 0 {
-		tx.Queue(`
-			UPDATE identity_decisions SET note = '' WHERE note <> ''
-			AND answer = ANY(ARRAY(SELECT answer FROM identity_decisions WHERE profile = ANY($1) AND answer IS NOT NULL))`, erased)
-	}
 }
 
 // answerInForce is the condition that the answer with an id still has its effect.

@@ -13,7 +13,6 @@ import (
 // write queues all of an outcome but its pending work and its counts of terms.
 func (o *outcome) write(tx *storeTx) {
 	o.forgetImports(tx)
-	o.eraseNotes(tx)
 	o.writeAbsent(tx)
 	o.logRegrouped(tx)
 	o.writeNewcomers(tx)

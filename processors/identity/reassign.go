@@ -54,6 +54,17 @@ func (r *reassignment) add(m move, partedFrom int64) {
 	r.moves[family][m.from.personID], r.byName[m.from] = m, m
 }
 
+// lostData lists by profile the encoded persons that the moved members no longer have.
+func (r *reassignment) lostData() map[int64][]string {
+	lost := map[int64][]string{}
+	for _, m := range r.byName {
+		if m.lostData != "" {
+			lost[m.profile] = append(lost[m.profile], m.lostData)
+		}
+	}
+	return lost
+}
+
 // apply rewrites everything that names a moved member. remaining holds the members of each profile that has a move with lostData.
 func (r *reassignment) apply(ctx context.Context, tx *storeTx, remaining map[int64][]member) error {
 	if len(r.moves) == 0 {

@@ -117,8 +117,8 @@ func (ch *change) divideHistory(from int64) {
 		}
 		ch.tx.Queue(`UPDATE identity_decisions SET profile = $2 WHERE profile = $1 AND `+names+`$3 AND NOT `+names+`$4`, from, p.ID, personIDs(p.Records), stayed)
 		ch.tx.Queue(`
-			INSERT INTO identity_decisions (profile, made, kind, link, answer, author, note, undo)
-			SELECT $2, made, kind, link, answer, author, note, undo FROM identity_decisions
+			INSERT INTO identity_decisions (profile, made, kind, link, answer, author, note, undo, note_key)
+			SELECT $2, made, kind, link, answer, author, note, undo, `+newNoteKey+` FROM identity_decisions
 			WHERE profile = $1 AND answer IS NOT NULL AND `+names+`$3`, from, p.ID, personIDs(p.Records))
 	}
 }

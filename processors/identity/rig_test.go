@@ -262,6 +262,7 @@ func (r *rig) forgetDeleted() {
 	r.store.Exec(`UPDATE identity_absent SET deleted_at = deleted_at - interval '7 days'`)
 	r.store.Exec(`
 		UPDATE identity_edits SET at = at - interval '7 days';
+		UPDATE identity_note_keys SET at = at - interval '7 days';
 		UPDATE identity_reviews SET lapsed_at = lapsed_at - interval '7 days';
 		UPDATE identity_claims SET left_at = left_at - interval '7 days'`)
 	require.NoError(r.t, r.stage2.addExpired(r.ctx))

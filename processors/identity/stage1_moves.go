@@ -55,6 +55,9 @@ func (b *stage1Batch) writeMoves(ctx context.Context, tx *storeTx) error {
 	if err := r.apply(ctx, tx, remaining); err != nil {
 		return err
 	}
+	if err := tx.copyNoteKeys(ctx, b.key, r.lostData()); err != nil {
+		return err
+	}
 	if len(corrected) > 0 {
 		tx.endConfirmations(corrected)
 	}

@@ -64,6 +64,8 @@ type round struct {
 	anyEdits        bool
 	rollbacks       []rollback
 	rollbackNumbers numbers
+	// anySealed says that the store has sealed notes.
+	anySealed bool
 	// large is the number of members above which a profile gets an archive.
 	large int
 	// ids holds the customer ids of the profiles to split, and of those that are not shown.
@@ -246,6 +248,9 @@ func (r *round) lockCandidates(ctx context.Context, tx *storeTx, plan roundPlan)
 // finish writes the outcome. Rounds pass through its end one at a time, by the lock on
 // identity_totals, so of any two that overlap the later one finds out about the earlier.
 func (r *round) finish(ctx context.Context, tx *storeTx, result *outcome) error {
+	if err := result.keepNotes(ctx, tx); err != nil {
+		return err
+	}
 	result.write(tx)
 	tx.addPending(slices.Concat(result.work, result.unannounced))
 	if len(r.evaluated) == 0 {

@@ -22,6 +22,7 @@ func (r *round) readEvaluated(ctx context.Context, tx *storeTx, batch *match.Bat
 	pgdb.Scan(tx.Queue(`SELECT rounds, customers, secret, clock_timestamp(), EXISTS (SELECT FROM identity_awaited WHERE review > 0) FROM identity_totals`),
 		&r.number, &batch.Customers, (*[]byte)(&r.key), &r.began, &r.anyAwaited)
 	tx.queueAnyEdits(&r.anyEdits)
+	pgdb.Scan(tx.Queue(`SELECT EXISTS (SELECT FROM identity_decisions WHERE profile > 0 AND sealed_note IS NOT NULL)`), &r.anySealed)
 	r.queueOffshoots(tx, numbers)
 	if err := r.readContents(ctx, tx, numbers, r.evaluated); err != nil {
 		return err

@@ -76,13 +76,14 @@ func (s stage2) reportMassWithdrawal(ctx context.Context, bus *stream.Bus) error
 }
 
 // addExpired makes the profiles pending that have an absent member to forget. It deletes
-// the other things that are kept for identity.remember itself: edits, lapsed reviews, and claims whose persons have left.
+// the other things that are kept for identity.remember itself: edits, lapsed reviews, keys of notes, and claims whose persons have left.
 func (s stage2) addExpired(ctx context.Context) error {
 	return s.write(ctx, func(tx *storeTx) error {
 		for table, column := range map[string]string{"identity_edits": "at", "identity_reviews": "lapsed_at", "identity_claims": "left_at"} {
 			tx.Queue(`DELETE FROM `+table+` WHERE ctid = ANY(ARRAY(SELECT ctid FROM `+table+` WHERE `+column+` < now() - $1::interval FOR UPDATE SKIP LOCKED))`,
 				s.settings.RememberFor())
 		}
+		s.deleteExpiredNoteKeys(tx)
 		tx.Queue(`
 			INSERT INTO identity_owed (stage, key, reason)
 			SELECT $1::smallint, key, $2::smallint

@@ -172,11 +172,15 @@ CREATE TABLE identity_verdicts (
 
 -- A person's answer or correction is an entry in the history, under the id of its review or rejection: see answers.go.
 -- The note is free text, and so the only personal data in this table. `undo` is an undoState.
+-- While a person whom it concerns is deleted, it is in `sealed_note` instead: see notes.go.
 ALTER TABLE identity_decisions
     ADD answer bigint,
     ADD author text NOT NULL DEFAULT '',
     ADD note text NOT NULL DEFAULT '',
+    ADD note_key bytea,
+    ADD sealed_note bytea,
     ADD undo jsonb;
+CREATE INDEX ON identity_decisions (profile) WHERE sealed_note IS NOT NULL;
 CREATE INDEX ON identity_decisions (answer) WHERE answer IS NOT NULL;
 CREATE INDEX ON identity_rejections (review);
 
@@ -187,6 +191,17 @@ UPDATE identity_decisions d SET answer = a.review,
     undo = jsonb_build_object('overruled', jsonb_build_array(d.link::jsonb - 'a' - 'b' || jsonb_build_object('id', a.review)))
 FROM identity_rejections a JOIN identity_rejections b USING (review)
 WHERE d.kind = 'rejected' AND a.side_a AND NOT b.side_a AND a.person_id = d.link::jsonb->'a'->>0 AND b.person_id = d.link::jsonb->'b'->>0;
+UPDATE identity_decisions SET note_key = uuid_send(gen_random_uuid()) WHERE answer IS NOT NULL;
+
+-- The `note_key` of an entry in identity_decisions, sealed under the data of a member who has left or was renamed.
+CREATE TABLE identity_note_keys (
+    entry  bigint NOT NULL,
+    lookup bigint NOT NULL,
+    at     timestamptz NOT NULL DEFAULT now(),
+    sealed bytea NOT NULL
+);
+CREATE INDEX ON identity_note_keys (entry);
+CREATE INDEX ON identity_note_keys (at);
 
 -- Who is looking at a review, and until when: see review_deal.go.
 ALTER TABLE identity_reviews
