@@ -22,6 +22,8 @@ type editEntry struct {
 	// replaced is the hash of the data before an edit. It is 0 if the row was only regrouped, or its co-travellers were edited.
 	replaced int64
 	undone   bool
+	// oldName is the hash of the former names, birth date, gender and role, if the edit changed one of those.
+	oldName int64
 	// leftAs is set if the edit gave the row to somebody else. It is the id of the absent member that this left, or movedOn.
 	leftAs int64
 }
@@ -32,15 +34,20 @@ const movedOn = -1
 // inForce reports whether the entry is an edit that has not been undone.
 func (e *editEntry) inForce() bool { return e.replaced != 0 && !e.undone }
 
-const editColumns = `e.order_id, e.person_id, e.at, e.customer, e.last_id, e.replaced, e.undone, e.left_as`
+const editColumns = `e.order_id, e.person_id, e.at, e.customer, e.last_id, e.replaced, e.undone, e.old_name, e.left_as`
 
 func (e *editEntry) fields() []any {
-	return []any{&e.orderID, &e.personID, &e.at, &e.customer, &e.lastID, &e.replaced, &e.undone, &e.leftAs}
+	return []any{&e.orderID, &e.personID, &e.at, &e.customer, &e.lastID, &e.replaced, &e.undone, &e.oldName, &e.leftAs}
 }
 
 const lastIssuedID = `(SELECT last_value FROM identity_customer_ids)`
 
 func (k hashKey) version(m *member) int64 { return k.sum('v', m.fingerprint(), m.role) }
+
+func (k hashKey) fullName(m *member) int64 {
+	p := m.decoded()
+	return k.sum('f', k.lookup(&p), m.role+" "+p.Keys.Last)
+}
 
 // rowEdits lists an order's changed members, and its rows that now hold somebody else. It is empty unless some data was edited.
 func (c *orderChange) rowEdits() (edits []*memberChange) {
@@ -66,7 +73,7 @@ func (c *orderChange) rowEdits() (edits []*memberChange) {
 
 // editLog is what a Stage1 batch reads and writes of identity_edits.
 type editLog struct {
-	// earlier holds the edits in force of the batch's edited orders, oldest first.
+	// earlier holds the edits in force of the batch's orders with an edited or removed member, oldest first.
 	earlier map[rowName][]editEntry
 	// ofAbsent holds the entries of absent members by their order, oldest first. See edits_absent.go.
 	ofAbsent map[string][]absentEdit
@@ -81,10 +88,14 @@ type editLog struct {
 	overwrites map[rowName]int
 }
 
+func (l *editLog) wasRenamed(row rowName) bool {
+	return slices.ContainsFunc(l.earlier[row], func(e editEntry) bool { return e.oldName != 0 })
+}
+
 // newEditEntry takes its customer from a profile. It is left out unless that id is at least minCustomer.
 type newEditEntry struct {
 	rowName
-	profile, replaced, minCustomer, leftAs int64
+	profile, replaced, oldName, leftAs, minCustomer int64
 }
 
 func (tx *storeTx) queueAnyEdits(found *bool) {
@@ -98,7 +109,7 @@ func (b *stage1Batch) readEdits(ctx context.Context, tx *storeTx, changes []*ord
 		e      editEntry
 	)
 	for _, change := range changes {
-		if len(change.rowEdits()) > 0 {
+		if b.anyEdits && len(change.removed) > 0 || len(change.rowEdits()) > 0 {
 			orders = append(orders, change.id)
 		}
 	}
@@ -133,6 +144,9 @@ func (b *stage1Batch) logEdits(change *orderChange) {
 				entry.leftAs, log.overwrites[c.before.name()] = movedOn, len(log.added)
 			}
 			entry.replaced = b.key.version(&c.before.member)
+			if name := b.key.fullName(&c.before.member); name != b.key.fullName(&c.after) {
+				entry.oldName = name
+			}
 		default:
 			c.undoes, change.undoneSince = true, earliest(change.undoneSince, earlier[at].at)
 			log.undone = append(log.undone, earlier[at])
@@ -186,19 +200,21 @@ func (l *editLog) write(tx *storeTx) {
 	}
 	if len(l.added) > 0 {
 		var (
-			orders, persons                          []string
-			profiles, replaced, minCustomers, leftAs []int64
+			orders, persons                                    []string
+			profiles, replaced, minCustomers, oldNames, leftAs []int64
 		)
 		for _, e := range l.added {
-			orders, persons, leftAs = append(orders, e.orderID), append(persons, e.personID), append(leftAs, e.leftAs)
+			orders, persons = append(orders, e.orderID), append(persons, e.personID)
+			oldNames, leftAs = append(oldNames, e.oldName), append(leftAs, e.leftAs)
 			profiles, replaced, minCustomers = append(profiles, e.profile), append(replaced, e.replaced), append(minCustomers, e.minCustomer)
 		}
 		tx.Queue(`
-			INSERT INTO identity_edits (at, order_id, person_id, customer, replaced, left_as, last_id)
-			SELECT now(), order_id, person_id, customer, replaced, left_as, `+lastIssuedID+`
-			FROM unnest($1::text[], $2::text[], $3::bigint[], $4::bigint[], $5::bigint[], $6::bigint[]) n (order_id, person_id, profile, replaced, min_customer, left_as),
+			INSERT INTO identity_edits (at, order_id, person_id, customer, replaced, old_name, left_as, last_id)
+			SELECT now(), order_id, person_id, customer, replaced, old_name, left_as, `+lastIssuedID+`
+			FROM unnest($1::text[], $2::text[], $3::bigint[], $4::bigint[], $5::bigint[], $6::bigint[], $7::bigint[])
+				n (order_id, person_id, profile, replaced, min_customer, old_name, left_as),
 			LATERAL (SELECT customer FROM identity_profiles p WHERE p.profile = n.profile LIMIT 1) p WHERE customer >= min_customer`,
-			orders, persons, profiles, replaced, minCustomers, leftAs)
+			orders, persons, profiles, replaced, minCustomers, oldNames, leftAs)
 	}
 }
 

@@ -27,7 +27,7 @@ type absentEdit struct {
 	absence int64
 }
 
-// awaitOldOrders leaves an order's new persons for a later batch if one of them undoes an edit of a member who is about to leave.
+// awaitOldOrders leaves an order's new persons for a later batch if one of them has the former name of a member who is about to leave.
 // A reload under new ids brings the new order and removes the old one in any sequence, and the old one must be absent first.
 // No two orders wait for each other: one that is pending only for such persons is not waited for.
 func (b *stage1Batch) awaitOldOrders(ctx context.Context, tx *storeTx, changes []*orderChange) error {
@@ -38,24 +38,24 @@ func (b *stage1Batch) awaitOldOrders(ctx context.Context, tx *storeTx, changes [
 	for _, change := range changes {
 		losing[change.id] = len(change.removed) > 0
 		for i := range change.added {
-			version := b.key.version(&change.added[i].member)
-			arriving[version] = append(arriving[version], change)
+			name := b.key.fullName(&change.added[i].member)
+			arriving[name] = append(arriving[name], change)
 		}
 	}
 	if len(arriving) == 0 {
 		return nil
 	}
 	var (
-		version int64
+		name    int64
 		old     member
 		pending bool
 	)
 	query := tx.Queue(`
-		SELECT replaced, order_id, ordered_at, EXISTS (SELECT FROM identity_owed WHERE key = e.order_id AND stage = $2 AND reason <> $3 AND NOT parked OFFSET 0)
+		SELECT old_name, order_id, ordered_at, EXISTS (SELECT FROM identity_owed WHERE key = e.order_id AND stage = $2 AND reason <> $3 AND NOT parked OFFSET 0)
 		FROM identity_edits e, LATERAL (SELECT ordered_at FROM identity_members m WHERE m.order_id = e.order_id AND m.person_id = e.person_id LIMIT 1) m
-		WHERE replaced = ANY($1) AND replaced <> 0 AND NOT undone`, sortedKeys(arriving), int16(Stage1), int16(partlyLoaded))
-	pgdb.Each(query, []any{&version, &old.orderID, &old.orderedAt, &pending}, func() error {
-		for _, change := range arriving[version] {
+		WHERE old_name = ANY($1) AND old_name <> 0 AND NOT undone`, sortedKeys(arriving), int16(Stage1), int16(partlyLoaded))
+	pgdb.Each(query, []any{&name, &old.orderID, &old.orderedAt, &pending}, func() error {
+		for _, change := range arriving[name] {
 			if len(change.added) > 0 && (pending || losing[old.orderID]) && isCopy(old.orderID, old.orderedAt, &change.added[0].member) {
 				for i := range change.added {
 					change.later = append(change.later, change.added[i].member)
@@ -101,11 +101,11 @@ func (b *stage1Batch) absentEditsOf(m *member) []absentEdit {
 	return b.edits.ofAbsent[b.key.orderOfAbsent(m)]
 }
 
-// editsUndoneBy returns the edits in force that replaced a person's data, in members who are still absent from its order.
+// editsUndoneBy returns the edits in force that replaced a person's data or name, in members who are still absent from its order.
 func (b *stage1Batch) editsUndoneBy(m *member, change *orderChange) (edits []absentEdit) {
 	for _, e := range b.absentEditsOf(m) {
 		a := b.absentByID[e.absence]
-		if a != nil && a.back == nil && !a.expiredAt(change.from.since, b.remember) && e.inForce() && e.replaced == b.key.version(m) {
+		if a != nil && a.back == nil && !a.expiredAt(change.from.since, b.remember) && e.inForce() && (e.replaced == b.key.version(m) || e.oldName == b.key.fullName(m)) {
 			edits = append(edits, e)
 		}
 	}
@@ -130,7 +130,7 @@ func (b *stage1Batch) undoEditsOfUnsold(change *orderChange) {
 			continue
 		}
 		past, found := b.pastOf(rowState{now: m}, change)
-		if !found || !past.edited || slices.ContainsFunc(past.selves, func(a *trackedAbsence) bool { return a.orderID != change.id && !a.deletedAt.Valid }) {
+		if !found || !past.undoes || slices.ContainsFunc(past.selves, func(a *trackedAbsence) bool { return a.orderID != change.id && !a.deletedAt.Valid }) {
 			continue
 		}
 		first := past.selves[0]

@@ -22,7 +22,8 @@ type rowPast struct {
 	since  time.Time
 	lastID int64
 	// edited says that an edit replaced the data. Otherwise the row left with it.
-	edited bool
+	// undoes says that all of that edit is undone. Otherwise the row has its former names and birth date, with other contacts.
+	edited, undoes bool
 	// selves are the absent members that the row has been, oldest first.
 	selves []*trackedAbsence
 }
@@ -98,6 +99,7 @@ func (b *stage1Batch) pastOf(row rowState, change *orderChange) (past rowPast, f
 	}
 	if len(edits) > 0 {
 		past.since, past.lastID, past.edited = edits[0].at, edits[0].lastID, true
+		past.undoes = edits[0].replaced == b.key.version(row.now)
 	}
 
 	for _, e := range edits {
@@ -112,7 +114,7 @@ func (b *stage1Batch) pastOf(row rowState, change *orderChange) (past rowPast, f
 		inRow = slices.Concat(inRow, b.absentByRow[last.row])
 	}
 	for _, a := range inRow {
-		if a.back == nil && a.leftAt.After(past.since) && !b.isOnOrder(a, row.now, change) {
+		if a.back == nil && a.departed == nil && a.leftAt.After(past.since) && !b.isOnOrder(a, row.now, change) {
 			past.selves = append(past.selves, a)
 		}
 	}
@@ -121,14 +123,16 @@ func (b *stage1Batch) pastOf(row rowState, change *orderChange) (past rowPast, f
 	return past, true
 }
 
-// editsSince returns the one of a row's edits that replaced a person's data, and the later ones.
+// editsSince returns the one of a row's edits that replaced a person's data, or else their name, and the later ones.
 func (b *stage1Batch) editsSince(m *member, edits []editEntry) []editEntry {
 	if len(edits) == 0 {
 		return nil
 	}
-	version := b.key.version(m)
-	if at := slices.IndexFunc(edits, func(e editEntry) bool { return e.replaced == version }); at >= 0 {
-		return edits[at:]
+	version, name := b.key.version(m), b.key.fullName(m)
+	for _, fits := range []func(editEntry) bool{func(e editEntry) bool { return e.replaced == version }, func(e editEntry) bool { return e.oldName == name }} {
+		if at := slices.IndexFunc(edits, fits); at >= 0 {
+			return edits[at:]
+		}
 	}
 	return nil
 }
@@ -199,15 +203,15 @@ func (b *stage1Batch) returnToFormerData(change *orderChange) {
 // returnAs gives a row the profile of its first absent member, and makes it the successor of all that it has been since.
 func (b *stage1Batch) returnAs(row rowState, past rowPast, change *orderChange) arrival {
 	first := past.selves[0]
-	m := arrival{member: *row.now, familiar: true, leftAt: nullable(first.leftAt), returned: true}
+	m := arrival{member: *row.now, familiar: past.undoes || !past.edited, leftAt: nullable(first.leftAt), returned: true}
 	m.profile = first.profile
 
 	// leave reports whether the row was in a profile on account of its wrong data alone.
-	// If the profile's id is older, the row may have held a real customer for a while, who can come back elsewhere.
+	// Where orders have no date, a reload under other ids can put an older customer in the row, who is still to come back elsewhere.
 	leave := func(profile int64, name rowName) bool {
 		b.undoEditsSince(past, name, &m.member, profile, change)
 		customer := b.locked[profile].customer
-		if profile != m.profile && customer != 0 && customer <= past.lastID {
+		if m.orderedAt.IsZero() && profile != m.profile && customer != 0 && customer <= past.lastID {
 			return false
 		}
 		b.interim = append(b.interim, interimStay{profile: profile, now: m.member, lastID: past.lastID, origin: change.from})
@@ -225,10 +229,10 @@ func (b *stage1Batch) returnAs(row rowState, past rowPast, change *orderChange) 
 }
 
 // undoEditsSince ends the entries that a row has had under one name, and has Stage2 repair the profile that it was in.
-// If the row's data was not lost by an edit, no entry says whose the row was before. So Stage2 cannot roll back, and matches anew.
+// Stage2 rolls back if an edit is undone. Otherwise the entries cannot lead back to the row's present data, so it matches anew.
 func (b *stage1Batch) undoEditsSince(past rowPast, name rowName, now *member, profile int64, change *orderChange) {
 	since := editEntry{rowName: name, at: past.since}
-	if !past.edited {
+	if !past.undoes {
 		b.edits.obsolete = append(b.edits.obsolete, since)
 		b.work.add(Stage2, profileKey(profile), change.from)
 		return

@@ -16,8 +16,8 @@ type interimStay struct {
 }
 
 // passOnInterimIDs has the ids that were issued for wrong data follow their rows, as aliases. A profile with nobody left, present
-// or absent, passes on all its ids and answers, and Stage2 then deletes it. Any other keeps its present id. If it has absent
-// members it also keeps the aliases from before the wrong data, which may be theirs. Call it after the anchors are rewritten.
+// or absent, passes on all its ids and answers, and Stage2 then deletes it. Any other keeps its present id,
+// and its aliases from before the wrong data. Call it after the anchors are rewritten.
 func (b *stage1Batch) passOnInterimIDs(ctx context.Context, tx *storeTx, remaining map[int64][]member) error {
 	stays, hasAbsent := map[int64][]interimStay{}, map[int64]bool{}
 	for _, stay := range b.interim {
@@ -44,7 +44,7 @@ func (b *stage1Batch) passOnInterimIDs(ctx context.Context, tx *storeTx, remaini
 		for _, id := range ids[number] {
 			at := slices.IndexFunc(stays[number], func(stay interimStay) bool { return stay.now.personID == id.anchor })
 			heir, present := stays[number][max(at, 0)], id.customer == b.locked[number].customer
-			if !empty && (at < 0 || present || hasAbsent[number] && id.customer <= heir.lastID) {
+			if !empty && (at < 0 || present || id.customer <= heir.lastID) {
 				continue
 			}
 			if present {

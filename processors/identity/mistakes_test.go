@@ -214,7 +214,7 @@ func (m *mistakes) lostIDs() (lost []string) {
 var mistakeSeeds = flag.Uint64("mistakes", 0, "how many further seeds TestNoIDIsLostThroughStackedMistakes tries")
 
 func TestNoIDIsLostThroughStackedMistakes(t *testing.T) {
-	seeds := []uint64{6, 8, 10, 11}
+	seeds := []uint64{6, 10, 109, 155}
 	for seed := range *mistakeSeeds {
 		seeds = append(seeds, 100+seed)
 	}

@@ -166,6 +166,7 @@ func (b *stage1Batch) depart(change *orderChange) {
 		} else {
 			a.deletedAt = nullable(b.now)
 		}
+		b.absentByRow[a.row] = append(b.absentByRow[a.row], a)
 		b.absent, b.absentByData[a.data] = append(b.absent, a), append(b.absentByData[a.data], a)
 	}
 }
@@ -224,14 +225,15 @@ func isCopy(orderID string, orderedAt time.Time, m *member) bool {
 	return orderID != m.orderID && !orderedAt.IsZero() && orderedAt.Equal(m.orderedAt)
 }
 
-// bestAbsent returns the absent member whom the arrival is, or nil.
+// bestAbsent returns the absent member whom the arrival is, or nil. Someone who takes over another's
+// row stays absent from their own order, since the row may go back to its first person: see former_data.go.
 func (b *stage1Batch) bestAbsent(m *arrival, change *orderChange) (best *trackedAbsence) {
 	if len(b.absent) == 0 {
 		return nil
 	}
 	bestFit := 0
 	for a := range b.remembered(b.key.data(&m.member), change) {
-		if fit := a.fit(b.hashesOf(m)); fit > bestFit {
+		if fit := a.fit(b.hashesOf(m)); fit > bestFit && (m.isOnOrderOf(a) || m.orderedAt.IsZero() || len(b.absentByRow[m.hashes.row]) == 0) {
 			best, bestFit = a, fit
 		}
 	}

@@ -25,6 +25,8 @@ type move struct {
 	from, to rowName
 	// lostData is the encoded person, if no row of this name has it any more: the member is absent, or was corrected.
 	lostData string
+	// doubtful says that an edit in force gave the row the names or birth date of lostData. Another member with those may be a stranger.
+	doubtful bool
 	// copied says that the old name stays valid too: the person is on a new order, and still absent from the old one.
 	copied bool
 }
@@ -37,7 +39,7 @@ type reassignment struct {
 	byName   map[rowName]move
 	// vacancies has an entry for the new person id of each move with lostData.
 	vacancies map[string]*vacancies
-	// edited holds the remaining members with an edit in force. One of them may have an absent member's data only by mistake.
+	// edited holds the remaining members with an edit in force. One of them may have a moved member's data only by mistake.
 	edited map[rowName]bool
 }
 
@@ -261,7 +263,7 @@ func (r *reassignment) rewriteAnchors(tx *storeTx, ids map[int64][]issuedID) {
 				continue
 			}
 			id.anchor = m.to.personID
-			if replacement := r.vacancies[id.anchor].replacement(id.anchor, nil); replacement != nil && (!isAbsent(id.anchor) || !r.edited[replacement.name()]) {
+			if replacement := r.vacancies[id.anchor].replacement(id.anchor, nil); replacement != nil && !m.doubtful && !r.edited[replacement.name()] {
 				id.anchor = replacement.personID
 			}
 			changed = append(changed, id)

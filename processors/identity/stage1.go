@@ -29,7 +29,7 @@ type stage1Batch struct {
 	absent       []*trackedAbsence
 	absentByID   map[int64]*trackedAbsence
 	absentByData map[int64][]*trackedAbsence
-	// absentByLookup and absentByRow have only the stored ones.
+	// absentByLookup has only the stored ones.
 	absentByLookup, absentByRow map[int64][]*trackedAbsence
 	// becomes gives, by their old names, the members who have turned out to be absent ones. interim
 	// lists the profiles that they were in, and recognised the moves of those who are back on another order.

@@ -13,7 +13,7 @@ func (b *stage1Batch) writeMoves(ctx context.Context, tx *storeTx) error {
 	var corrected []member
 	r := newReassignment()
 	for _, c := range b.changed {
-		m := move{profile: c.before.profile, from: c.before.name(), to: c.after.name()}
+		m := move{profile: c.before.profile, from: c.before.name(), to: c.after.name(), doubtful: b.edits.wasRenamed(c.before.name())}
 		if !c.undoes && renamed(c.before.person, c.after.person) {
 			m.lostData, corrected = c.before.person, append(corrected, c.after)
 		}
@@ -103,7 +103,7 @@ func (b *stage1Batch) recordDeparture(a *trackedAbsence, r *reassignment, remain
 			a.back = &remaining[at]
 		}
 	}
-	m := move{profile: old.profile, from: old.name()}
+	m := move{profile: old.profile, from: old.name(), doubtful: b.edits.wasRenamed(old.name())}
 	work := workItem{origin: a.from, stage: Stage2, key: profileKey(old.profile), cause: old.orderID, reason: sameData}
 	if absent = a.back == nil; absent {
 		a.id = ids.next()

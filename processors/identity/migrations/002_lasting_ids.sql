@@ -94,6 +94,7 @@ CREATE TABLE identity_edits (
     customer  bigint NOT NULL,
     last_id   bigint NOT NULL,
     replaced  bigint NOT NULL DEFAULT 0,
+    old_name  bigint NOT NULL DEFAULT 0,
     left_as   bigint NOT NULL DEFAULT 0,
     undone    boolean NOT NULL DEFAULT false,
     order_id  text COLLATE "C" NOT NULL,
@@ -102,7 +103,7 @@ CREATE TABLE identity_edits (
 CREATE INDEX ON identity_edits (order_id);
 CREATE INDEX ON identity_edits (customer);
 CREATE INDEX ON identity_edits (at);
-CREATE INDEX ON identity_edits (replaced) WHERE replaced <> 0;
+CREATE INDEX ON identity_edits (old_name) WHERE old_name <> 0;
 CREATE INDEX ON identity_edits (person_id) WHERE person_id < ' '; -- the entries of absent members
 
 -- Store 1 recognised the rejected persons of unsold orders by a fingerprint. Each becomes
