@@ -163,26 +163,32 @@ func (s soakSales) customerOfPersons() map[string]string {
 	return customerOf
 }
 
+// soakPeople is what the seller knows about its rows of persons, by their ids.
+type soakPeople struct {
+	// truth tells which rows are one real person, and reborn holds those whose birth dates were changed for good.
+	truth  map[string]int64
+	reborn map[string]bool
+}
+
 // lostIDs requires that each customer id that analytics ever showed leads, itself or as an alias, to its person's customer.
-// An id is about a person and not a row, so after a split it may stay with any row that was once one customer
-// with a row that had it. It rightly leaves analytics with such a row, and so may lead nowhere while one is away.
-// A row in reborn counts as away too: if its birth date changed while it was not sold, it came back as a new person.
-func (s soakSales) lostIDs(reborn map[string]bool) (found soakProblems, checked int) {
+// An id is about a person and not a row, so after a split it may stay with another row of the same real person, if the
+// two were once one customer. It rightly leaves analytics with such a row, and so may lead nowhere while one is away.
+// A reborn row counts as away too: if its birth date changed while it was not sold, it came back as a new person.
+func (s soakSales) lostIDs(people soakPeople) (found soakProblems, checked int) {
 	customerOf, aliasOf := s.customerOfPersons(), byFirstColumn(s.aliases)
 	holders, idsOf := map[string][]string{}, map[string][]string{}
 	for _, row := range s.shown {
 		holders[row[0]], idsOf[row[1]] = append(holders[row[0]], row[1]), append(idsOf[row[1]], row[0])
 	}
 	for id, persons := range holders {
-		related, customers, anyAway := map[string]bool{}, map[string]bool{}, false
+		customers, anyAway := map[string]bool{}, false
 		for _, person := range persons {
-			for _, other := range idsOf[person] {
-				related[other] = true
-			}
-		}
-		for other := range related {
-			for _, person := range holders[other] {
-				customers[customerOf[person]], anyAway = true, anyAway || customerOf[person] == "" || reborn[person]
+			for _, shared := range idsOf[person] {
+				for _, row := range holders[shared] {
+					if people.truth[row] == people.truth[person] {
+						customers[customerOf[row]], anyAway = true, anyAway || customerOf[row] == "" || people.reborn[row]
+					}
+				}
 			}
 		}
 		switch leadsTo := cmp.Or(aliasOf[id], id); {

@@ -32,19 +32,23 @@ func (s *soakStrike) reloadRainbow() {
 
 // undoMassUpdate runs an UPDATE that lacks its WHERE, and sets the rows back from a saved copy. Selling goes on meanwhile.
 func (s *soakStrike) undoMassUpdate() {
+	// Only persons whom the pipeline has seen are updated, as it cannot know a first version for a wrong one.
 	// An answer about a person lapses with their name or birth date, so soakPairs are spared. For the rest, see soakSeller.
-	const edited = " WHERE id > 0 AND id % 5 <> 0 AND id IN (SELECT id FROM saved_persons)"
-	const neverCancelled = edited + " AND order_id % 3 <> 0"
-	wrong, undo := wrongPersonsUpdate+neverCancelled, undoPersonsUpdate+neverCancelled
-	switch {
-	case s.dice.IntN(3) == 0:
+	var seen string
+	s.persist("list the persons whom analytics has shown", func(ctx context.Context) error {
+		return s.analytics.SQL.QueryRowContext(ctx, "SELECT ARRAY(SELECT DISTINCT person_id FROM shown WHERE person_id > 0 ORDER BY 1 DESC LIMIT $1)::text", 5*soakOrders).Scan(&seen)
+	})
+	edited := " WHERE id % 5 <> 0 AND id IN (SELECT id FROM saved_persons) AND id = ANY('" + seen + "')"
+	wrong, undo := wrongPersonsUpdate+edited, undoPersonsUpdate+edited
+	switch column := s.pick("status", "birth_date", "last_name", "first_name"); column {
+	case "status":
 		s.note("of the status")
 		wrong = "UPDATE orders SET status = 'Anulowane' WHERE id IN (SELECT id FROM saved_orders)"
 		undo = "UPDATE orders o SET status = s.status FROM saved_orders s WHERE s.id = o.id"
-	case s.history.struckThisRound("rainbow", func(earlier *soakStrike) bool { return earlier != s && earlier.removesRows }):
-		s.note("of the surname") // since persons may still be on their way back
-		wrong = "UPDATE order_persons SET last_name = 'Nowak'" + edited
-		undo = "UPDATE order_persons SET last_name = (SELECT last_name FROM saved_persons s WHERE s.id = order_persons.id)" + edited
+	case "last_name", "first_name":
+		s.note("of", column)
+		wrong = "UPDATE order_persons SET " + column + " = 'Bonifacy'" + edited
+		undo = "UPDATE order_persons SET " + column + " = (SELECT " + column + " FROM saved_persons s WHERE s.id = order_persons.id)" + edited
 	}
 	s.exec(s.rainbow, soakSaveRainbow, wrong)
 	s.last()

@@ -38,6 +38,10 @@ func (s *soak) catchUpAndJudge() {
 	}
 	assert.Empty(s.t, s.analytics.Strings("SELECT id FROM marked JOIN orders o USING (id) WHERE to_jsonb(o)->>'loud' IS DISTINCT FROM 'GOLD'"),
 		"orders that have lost the analyst's values")
+	s.copies[0].Run("verify", "analytics")
+	for _, source := range soakLedgers {
+		s.copies[0].Run("verify", source+"_copy")
+	}
 
 	if a := s.upgraded; a != nil {
 		a.Wait()
@@ -53,7 +57,7 @@ func (s *soak) catchUpAndJudge() {
 
 func (s *soak) judgeSales(whose string, sales soakSales) {
 	assert.Empty(s.t, sales.problems(), whose)
-	lost, checked := sales.lostIDs(s.reborn)
+	lost, checked := sales.lostIDs(s.people)
 	assert.Empty(s.t, lost, whose)
 	s.history.add("customer ids followed to their persons", checked)
 }

@@ -87,7 +87,7 @@ func TestSoakChecksCatchATamperedResync(t *testing.T) {
 }
 
 func TestSoakChecksCatchALostCustomerID(t *testing.T) {
-	// Ids 1 and 2 were merged into 3. Person 14 was split off from 4, and person 15 has left with 6.
+	// Ids 1 and 2, of two strangers, were merged into 3. Person 14 was split off from 4, and person 15 has left with 6.
 	sound := func() soakSales {
 		return soakSales{
 			shown:   soakRows("1 11, 2 12, 3 11, 3 12, 4 13, 4 14, 5 14, 6 15"),
@@ -96,12 +96,13 @@ func TestSoakChecksCatchALostCustomerID(t *testing.T) {
 		}
 	}
 	check := func(s soakSales) soakProblems {
-		lost, _ := s.lostIDs(nil)
+		lost, _ := s.lostIDs(soakPeople{truth: map[string]int64{"11": 1, "12": 2, "13": 3, "14": 3, "15": 4}})
 		return lost
 	}
 	requireCatches(t, sound, check, map[string]func(*soakSales){
 		"id 1 is lost: it leads to 1": func(s *soakSales) { s.aliases = s.aliases[1:] },
 		"id 2 is lost: it leads to 4": func(s *soakSales) { s.aliases[1][1] = "4" },
+		"id 1 is lost: it leads to 3": func(s *soakSales) { s.persons[0][3] = "9" },
 		"id 5 is lost":                func(s *soakSales) { s.persons[3][3] = "9" },
 		"id 6 is lost":                func(s *soakSales) { s.persons = append(s.persons, soakRows("15 5 orderer 9")...) },
 	})

@@ -76,8 +76,7 @@ type soak struct {
 	crawlsPaused atomic.Bool
 	// oldReleaseRuns has orders only added. The first release lost the id of a person who was moved, or sold again.
 	oldReleaseRuns atomic.Bool
-	// reborn holds the persons whose birth dates the seller has changed.
-	reborn map[string]bool
+	people         soakPeople
 	// together says, for each pair in soakPairs that has an answer in force, whether that answer joins it.
 	together map[int]bool
 	// upgraded is the second installation that was upgraded in this round, if there is one.
@@ -86,7 +85,8 @@ type soak struct {
 
 func TestSoak(t *testing.T) {
 	t.Parallel()
-	s := &soak{soakPlan: readSoakPlan(t), t: t, targets: newSoakTargets(), writing: map[string]*sync.RWMutex{}, together: map[int]bool{}, reborn: map[string]bool{}}
+	s := &soak{soakPlan: readSoakPlan(t), t: t, targets: newSoakTargets(), writing: map[string]*sync.RWMutex{}, together: map[int]bool{}}
+	s.people = soakPeople{truth: map[string]int64{}, reborn: map[string]bool{}}
 	s.logf("TAILRACE_SOAK_SEED=%d: %d faults", s.seed, s.faults)
 	t.Cleanup(s.report) // It runs last, so that it stands below the processes' logs.
 	s.soakSite = newSoakSite(t)

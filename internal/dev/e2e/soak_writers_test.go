@@ -50,7 +50,7 @@ func (s *soak) startWriters() (stop func()) {
 		}
 	}
 	next, release := iter.Pull(synth.Orders(synth.Options{Seed: s.seed, Noise: 2}))
-	start("rainbow", (&soakSeller{ctx: s.t.Context(), db: s.rainbow, next: next, onlySell: &s.oldReleaseRuns, reborn: s.reborn}).write)
+	start("rainbow", (&soakSeller{ctx: s.t.Context(), db: s.rainbow, next: next, onlySell: &s.oldReleaseRuns, people: &s.people}).write)
 	start("console", (&soakCrawler{ctx: s.t.Context(), crawlSite: s.crawlSite, queued: map[string][]int{}}).write)
 	s.markers = s.newMarkers()
 	for _, marker := range s.markers {
@@ -121,15 +121,14 @@ const soakOrders = 600
 
 // soakSeller takes orders, and then sells, cancels, edits and deletes them.
 //
-// By the rules of docs/lasting-ids.md, someone who comes back with another birth date is new until that is corrected, and so may be someone who
-// changes orders and contacts at once. So every fifth person may be moved but is never edited, and only every third order is cancelled.
+// By the rules of docs/lasting-ids.md, someone who changes orders and contacts at once may be new. So every fifth person may be moved but is never edited.
 type soakSeller struct {
 	ctx           context.Context
 	db            *testkit.DB
 	next          func() (synth.Order, bool)
 	order, person int64 // the latest ids
 	onlySell      *atomic.Bool
-	reborn        map[string]bool
+	people        *soakPeople
 }
 
 func (w *soakSeller) write(dice *rand.Rand) time.Duration {
@@ -150,14 +149,14 @@ func (w *soakSeller) nextStatement(dice *rand.Rand) (statement string) {
 	case roll < 12:
 		statement = fmt.Sprintf("UPDATE orders SET status = 'Sprzedana' WHERE id = %d", order)
 	case roll < 13:
-		statement = fmt.Sprintf("UPDATE orders SET status = 'Anulowane' WHERE id = %d", order-order%3)
+		statement = fmt.Sprintf("UPDATE orders SET status = 'Anulowane' WHERE id = %d", order)
 	case roll < 15:
 		statement = fmt.Sprintf("UPDATE orders SET amount = amount + 1 WHERE id = %d", order)
 	case roll < 16:
 		statement = fmt.Sprintf("UPDATE order_persons SET email = 'p%d%s' WHERE id = %d", dice.Uint32(), soakEditedMail, editable)
 	case roll < 17:
 		statement = fmt.Sprintf("UPDATE order_persons SET birth_date = birth_date - 4000 WHERE id = %d", editable)
-		w.reborn[fmt.Sprint(editable)] = true
+		w.people.reborn[fmt.Sprint(editable)] = true
 	case roll < 18:
 		statement = fmt.Sprintf("UPDATE order_persons SET order_id = %d, role = 'participant' WHERE id = %d", order, movable)
 	case roll < 19:
@@ -171,6 +170,9 @@ func (w *soakSeller) nextStatement(dice *rand.Rand) (statement string) {
 func (w *soakSeller) place(status string) string {
 	order, _ := w.next()
 	w.order, w.person = order.ID, order.Persons[len(order.Persons)-1].ID
+	for _, p := range order.Persons {
+		w.people.truth[fmt.Sprint(p.ID)] = p.Truth
+	}
 	return fmt.Sprintf(`INSERT INTO orders (id, status, amount, ordered_at) VALUES (%d, '%s', 4999, '%s');
 		INSERT INTO order_persons VALUES %s; DELETE FROM orders WHERE id BETWEEN 1 AND %d`,
 		order.ID, status, order.OrderedAt.Format(time.RFC3339), strings.Join(personRows(order), ","), order.ID-soakOrders)
