@@ -23,5 +23,5 @@
 //   - The anchor of a customer id is the member to whom it was given, and whom it follows in a split (ids.go).
 //
 // Customer ids and reviewers' answers outlast the source's rows: hold.go
-// and rewrite.go deal with a transaction that rewrites those rows.
+// and rewrite.go deal with a transaction that rewrites those rows, and edits.go and former_data.go with mistakes that are undone.
 package identity

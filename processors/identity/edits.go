@@ -44,6 +44,7 @@ const lastIssuedID = `(SELECT last_value FROM identity_customer_ids)`
 
 func (k hashKey) version(m *member) int64 { return k.sum('v', m.fingerprint(), m.role) }
 
+// fullName covers a member's names, birth date, gender and role.
 func (k hashKey) fullName(m *member) int64 {
 	p := m.decoded()
 	return k.sum('f', k.lookup(&p), m.role+" "+p.Keys.Last)

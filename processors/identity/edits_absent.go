@@ -103,9 +103,14 @@ func (b *stage1Batch) absentEditsOf(m *member) []absentEdit {
 
 // editsUndoneBy returns the edits in force that replaced a person's data or name, in members who are still absent from its order.
 func (b *stage1Batch) editsUndoneBy(m *member, change *orderChange) (edits []absentEdit) {
-	for _, e := range b.absentEditsOf(m) {
+	entries := b.absentEditsOf(m)
+	if len(entries) == 0 {
+		return nil
+	}
+	version, name := b.key.version(m), b.key.fullName(m)
+	for _, e := range entries {
 		a := b.absentByID[e.absence]
-		if a != nil && a.back == nil && !a.expiredAt(change.from.since, b.remember) && e.inForce() && (e.replaced == b.key.version(m) || e.oldName == b.key.fullName(m)) {
+		if a != nil && a.back == nil && !a.expiredAt(change.from.since, b.remember) && e.inForce() && (e.replaced == version || e.oldName == name) {
 			edits = append(edits, e)
 		}
 	}
@@ -130,7 +135,8 @@ func (b *stage1Batch) undoEditsOfUnsold(change *orderChange) {
 			continue
 		}
 		past, found := b.pastOf(rowState{now: m}, change)
-		if !found || !past.undoes || slices.ContainsFunc(past.selves, func(a *trackedAbsence) bool { return a.orderID != change.id && !a.deletedAt.Valid }) {
+		if !found || !past.undoes || !b.hasLocked(past) ||
+			slices.ContainsFunc(past.selves, func(a *trackedAbsence) bool { return a.orderID != change.id && !a.deletedAt.Valid }) {
 			continue
 		}
 		first := past.selves[0]

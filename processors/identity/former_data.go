@@ -180,7 +180,7 @@ func (b *stage1Batch) returnToFormerData(change *orderChange) {
 	for _, row := range change.candidates() {
 		past, found := b.pastOf(row, change)
 		switch {
-		case !found, row.before == nil && !past.edited && len(past.selves) == 1:
+		case !found, !b.hasLocked(past), row.before == nil && !past.edited && len(past.selves) == 1:
 			continue
 		case len(past.selves) == 0:
 			row.now.profile = row.before.profile
@@ -198,6 +198,14 @@ func (b *stage1Batch) returnToFormerData(change *orderChange) {
 	change.changed = append(slices.DeleteFunc(change.changed, func(c memberChange) bool { return newRows[c.after.personID] }), edited...)
 	change.added = append(slices.DeleteFunc(change.added, func(m arrival) bool { return newRows[m.personID] }), arrivals...)
 	change.removed = append(slices.DeleteFunc(change.removed, func(m knownMember) bool { return oldRows[m.personID] }), removed...)
+}
+
+// hasLocked is false only if another row of the batch has taken an absent member, so that a row's past is no longer what noteLocks saw.
+func (b *stage1Batch) hasLocked(past rowPast) bool {
+	return !slices.ContainsFunc(past.selves, func(a *trackedAbsence) bool {
+		p := b.locked[a.profile]
+		return p == nil || p.version != a.seen.version
+	})
 }
 
 // returnAs gives a row the profile of its first absent member, and makes it the successor of all that it has been since.

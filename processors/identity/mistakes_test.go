@@ -211,6 +211,29 @@ func (m *mistakes) lostIDs() (lost []string) {
 	return lost
 }
 
+// Maria's own order is deleted, and her data is put in Anna's row. Either of them may then be back first.
+func TestACustomerWhoHadAnothersRowForAWhileKeepsHerID(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, "")
+	people := map[int64]person.Raw{1: anna, 2: maria}
+	for _, sequence := range [][]int64{{1, 2}, {2, 1}} {
+		r.sell(1, anna)
+		r.sell(2, maria)
+		r.runAll()
+		ids := []int64{r.customerOf(1), r.customerOf(2)}
+		r.deleteOrder(2)
+		r.sell(1, maria)
+		r.runAll()
+		for _, order := range sequence {
+			r.sell(order, people[order])
+			r.runAll()
+		}
+		r.requireConsistent()
+		require.Equal(t, ids, []int64{r.customerOf(1), r.customerOf(2)}, sequence)
+		r.startAfresh()
+	}
+}
+
 var mistakeSeeds = flag.Uint64("mistakes", 0, "how many further seeds TestNoIDIsLostThroughStackedMistakes tries")
 
 func TestNoIDIsLostThroughStackedMistakes(t *testing.T) {
