@@ -14,10 +14,13 @@ import (
 const customersInPage = 4000
 
 // rebuiltIndexes are the store's costliest. A first load of fewestForRebuild customers or more builds them anew: see pgdb.DropIndexes.
-var rebuiltIndexes = []string{
-	"identity_members_order_id_idx", "identity_members_profile_shelved_idx", "identity_members_fingerprint_idx",
-	"identity_keys_key_idx", "identity_search_tokens_idx",
-}
+var (
+	rebuiltIndexes = []string{
+		"identity_members_order_id_idx", "identity_members_profile_shelved_idx", "identity_members_fingerprint_idx",
+		"identity_keys_key_idx", "identity_search_tokens_idx",
+	}
+	tablesOfRebuiltIndexes = []string{"identity_members", "identity_keys", "identity_search"}
+)
 
 const fewestForRebuild = 2000
 
@@ -40,7 +43,7 @@ func (f *firstLoad) write(ctx context.Context) error {
 	var dropped []string
 	if len(w.ids) >= f.rebuildFrom {
 		tx.queueStep(func(ctx context.Context) (err error) {
-			dropped, err = pgdb.DropIndexes(ctx, tx.conn, rebuiltIndexes)
+			dropped, err = pgdb.DropIndexes(ctx, tx.conn, tablesOfRebuiltIndexes, rebuiltIndexes)
 			return err
 		})
 	}

@@ -255,6 +255,16 @@ func TestAFirstLoadReachesAnalyticsWhateverAnalystsDo(t *testing.T) {
 		require.NotEqual(t, rebuilt, r.analytics.Int(`SELECT 'orders_customer_id_idx'::regclass::oid`))
 		require.Equal(t, "for the CRM", r.analytics.String(`SELECT obj_description('order_persons_id_idx'::regclass)`))
 	})
+	t.Run("a table of theirs whose index has the name of ours", func(t *testing.T) {
+		t.Parallel()
+		r := newLoadRig(t, "")
+		r.analytics.Exec(`CREATE TABLE orders (customer_id bigint); CREATE INDEX ON orders (customer_id); ALTER TABLE orders RENAME TO old_orders`)
+		const selectTheirs = `SELECT indexrelid FROM pg_index WHERE indrelid = 'old_orders'::regclass`
+		theirs := r.analytics.Int(selectTheirs)
+		r.sellCrowd(0)
+		r.load()
+		require.Equal(t, theirs, r.analytics.Int(selectTheirs))
+	})
 	t.Run("a long report", func(t *testing.T) {
 		t.Parallel()
 		r := start(t)

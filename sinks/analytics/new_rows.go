@@ -53,11 +53,12 @@ func (p *page) dropIndexes(ctx context.Context, tx pgx.Tx) (definitions []string
 	if !p.changes.FirstLoad {
 		return nil, nil
 	}
+	orders, persons := p.layouts[ordersTable].Table.Quoted(), p.layouts[personsTable].Table.Quoted()
 	var inUse bool
-	if err := tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM `+p.layouts[ordersTable].Table.Quoted()+`)`).Scan(&inUse); err != nil || inUse {
+	if err := tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM `+orders+`)`).Scan(&inUse); err != nil || inUse {
 		return nil, err
 	}
-	return pgdb.DropIndexes(ctx, tx.Conn(), rebuiltIndexes)
+	return pgdb.DropIndexes(ctx, tx.Conn(), []string{orders, persons}, rebuiltIndexes)
 }
 
 // sentCustomers holds the customers that the earlier pages of a transaction have written, by id. A customer comes with each page that has one of their orders.

@@ -14,18 +14,20 @@ import (
 // selectRebuildable leaves out an index that could not be made again as it is, and one that a trigger or a foreign key may rely on.
 const selectRebuildable = `
 	SELECT c.oid::regclass::text, pg_get_indexdef(c.oid) FROM pg_class c
-	WHERE c.oid = ANY(ARRAY(SELECT to_regclass(name) FROM unnest($1::text[]) name))
-	AND reltablespace = 0 AND pg_has_role(relowner, 'USAGE') AND has_schema_privilege(relnamespace, 'CREATE') AND obj_description(c.oid, 'pg_class') IS NULL
+	WHERE c.oid = ANY(ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = ANY($1::text[]::regclass[]))) AND relname = ANY($2::name[])
+	AND relkind = 'i' AND reltablespace = 0 AND pg_has_role(relowner, 'USAGE') AND has_schema_privilege(relnamespace, 'CREATE') AND obj_description(c.oid, 'pg_class') IS NULL
 	AND (SELECT NOT (indisunique OR indisclustered OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = indrelid)) FROM pg_index WHERE indexrelid = c.oid)`
 
-// DropIndexes drops the named indexes in the present transaction, and returns the statements that create them. Run those before the commit.
+// DropIndexes drops the named indexes of some tables in the present transaction, and returns the statements that create them. Run those before the commit.
 // It drops none if the server refuses, or if another session is using their tables, as a backup or a report does.
-func DropIndexes(ctx context.Context, conn *pgx.Conn, names []string) (definitions []string, err error) {
+//
+// A name alone would not do: a user's table that was once called orders keeps an index called orders_customer_id_idx.
+func DropIndexes(ctx context.Context, conn *pgx.Conn, tables, names []string) (definitions []string, err error) {
 	var (
 		name, definition string
 		found            []string
 	)
-	rows, _ := conn.Query(ctx, selectRebuildable, names)
+	rows, _ := conn.Query(ctx, selectRebuildable, tables, names)
 	_, err = pgx.ForEachRow(rows, []any{&name, &definition}, func() error {
 		found, definitions = append(found, name), append(definitions, definition)
 		return nil
