@@ -312,3 +312,15 @@ func TestChangesThatOvertakeAFirstLoadOnItsWayToAnalyticsLast(t *testing.T) {
 	r.requireConsistent()
 	require.Equal(t, r.customerOf(1), r.customerOf(3))
 }
+
+func TestACopyFindsThatAnotherHasWrittenTheFirstLoad(t *testing.T) {
+	t.Parallel()
+	r := newLoadRig(t, "")
+	r.sellCrowd(0)
+	r.load()
+
+	r.store.Exec(`INSERT INTO identity_owed (stage, key) VALUES ($1, $2)`, int16(Analytics), allOrdersKey)
+	clearedMeanwhile := func(*stream.TaskProgress) { r.store.Exec(`DELETE FROM identity_owed`) }
+	require.NoError(t, r.sync.synchronize(r.ctx, r.sink, []string{allOrdersKey}, clearedMeanwhile, failOnRefusal))
+	r.requireConsistent()
+}

@@ -32,11 +32,11 @@ type syncOutcome struct {
 // read in the same view as that state. Once analytics has committed, report is called, and then the work of written
 // keys is cleared and that of refused keys is parked. Keys that analytics postponed stay pending, and so do held orders.
 func (s analyticsSync) synchronize(ctx context.Context, sink *analytics.Sink, keys []string, progress func(*stream.TaskProgress), report func(syncOutcome) error) error {
-	if at := slices.Index(keys, allOrdersKey); at >= 0 {
+	if slices.Contains(keys, allOrdersKey) {
 		if err := s.writeAllOrders(ctx, sink, progress, report); err != nil {
 			return err
 		}
-		keys = slices.Concat(keys[:at], keys[at+1:])
+		keys = slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return key == allOrdersKey })
 	}
 	var (
 		pending workList

@@ -38,8 +38,11 @@ func (s analyticsSync) writeAllOrders(ctx context.Context, sink *analytics.Sink,
 		progress(&stream.TaskProgress{Doing: doing, Percent: 100 * before / max(len(keys), 1)})
 		err = s.read(ctx, func(tx *storeTx) error {
 			pending, _, err := tx.peekUnlessRewrite(ctx, []string{allOrdersKey})
-			if err != nil || len(pending) == 0 { // another copy has done it
+			if err != nil {
 				return err
+			}
+			if len(pending) == 0 { // another copy has done it, but even a page without orders must name the store
+				page = nil
 			}
 			var held map[string]bool
 			changes, held, err = s.readState(ctx, tx, page, sent)
