@@ -129,6 +129,16 @@ func TestCheckFindsWhatStopsTheWriter(t *testing.T) {
 		b.applyAll(changes)
 	}
 
+	// A new role that is given only the four tables cannot use the values of deleted rows.
+	b.db.Exec(`ALTER TABLE orders ADD vip boolean; UPDATE orders SET vip = true`)
+	b.applyAll(analytics.Changes{Withdrawn: []string{"1"}})
+	b.db.Exec(`ALTER TABLE tailrace_kept_values OWNER TO CURRENT_USER`)
+	findings := check()
+	require.Error(t, cdc.Refusal(findings))
+	b.db.Exec(findings[0].Fix)
+	require.Empty(t, check())
+	b.applyAll(sale(1, ""))
+
 	b.open(b.db.URL + "?default_transaction_read_only=on")
 	require.ErrorContains(t, cdc.Refusal(check()), "read-only")
 }
