@@ -44,12 +44,17 @@ columns as '7, 2' or 'order_id=7, line=2'. To see the row's whole history, add -
 			if err != nil {
 				return err
 			}
-			tables, err := findTables(ctx, kit, source, typed, func(name string) []cdc.TableName { return absentTable(source, name) })
-			if err != nil {
+			var (
+				s      = kit.Bus.Stream(source.Name)
+				tables []cdc.TableName
+				span   stream.Range
+			)
+			err = a.retryOnReconnect(ctx, func() (err error) {
+				if tables, err = findTables(ctx, kit, source, typed, func(name string) []cdc.TableName { return absentTable(source, name) }); err == nil {
+					span, err = s.History().Range(ctx, offset)
+				}
 				return err
-			}
-			s := kit.Bus.Stream(source.Name)
-			span, err := s.History().Range(ctx, offset)
+			})
 			if err != nil {
 				return err
 			}
@@ -59,12 +64,14 @@ columns as '7, 2' or 'order_id=7, line=2'. To see the row's whole history, add -
 				}
 				span.To = stream.Forever
 			}
-			out := eventPrinter{bufio.NewWriterSize(os.Stdout, 64<<10), withSeq}
-			if key == "" {
-				err = s.History().ScanJSON(ctx, span, out.print, tables...)
-			} else {
-				err = out.printRow(ctx, rowhistory.NewIndex(s, tables...), key, span)
-			}
+			out := &eventPrinter{Writer: bufio.NewWriterSize(os.Stdout, 64<<10), withSeq: withSeq}
+			err = a.retryOnReconnect(ctx, func() error {
+				span.From = max(span.From, out.last+1)
+				if key != "" {
+					return out.printRow(ctx, rowhistory.NewIndex(s, tables...), key, span)
+				}
+				return s.History().ScanJSON(ctx, span, out.print, tables...)
+			})
 			if !noFollow && ctx.Err() != nil {
 				err = nil
 			}
@@ -82,10 +89,13 @@ columns as '7, 2' or 'order_id=7, line=2'. To see the row's whole history, add -
 type eventPrinter struct {
 	*bufio.Writer
 	withSeq bool
+	// last is the sequence of the last event that was printed.
+	last uint64
 }
 
 // print writes one event. more says that the next is already waiting, so that flushing can wait too.
-func (p eventPrinter) print(seq uint64, body []byte, more bool) error {
+func (p *eventPrinter) print(seq uint64, body []byte, more bool) error {
+	p.last = seq
 	if rest, isObject := bytes.CutPrefix(body, []byte("{")); p.withSeq && isObject {
 		body = fmt.Appendf(nil, `{"seq":%d,%s`, seq, rest)
 	}
@@ -96,7 +106,7 @@ func (p eventPrinter) print(seq uint64, body []byte, more bool) error {
 	return p.Flush()
 }
 
-func (p eventPrinter) printRow(ctx context.Context, index *rowhistory.Index, key string, span stream.Range) error {
+func (p *eventPrinter) printRow(ctx context.Context, index *rowhistory.Index, key string, span stream.Range) error {
 	row, err := index.Find(ctx, rowhistory.ParseKey(key))
 	if err != nil {
 		return err
