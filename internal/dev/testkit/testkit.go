@@ -66,7 +66,8 @@ func EventuallyEqual[T any](t testing.TB, want T, get func() T) {
 }
 
 func poll(condition func() bool) bool {
-	for deadline := time.Now().Add(Patience); time.Now().Before(deadline); time.Sleep(pollInterval) {
+	// A condition often runs a command, so a long wait asks less often, and leaves the processor to other tests.
+	for began := time.Now(); time.Since(began) < Patience; time.Sleep(min(pollInterval+time.Since(began)/8, 10*pollInterval)) {
 		if condition() {
 			return true
 		}
