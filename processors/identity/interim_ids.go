@@ -16,8 +16,8 @@ type interimStay struct {
 }
 
 // passOnInterimIDs has the ids that were issued for wrong data follow their rows, as aliases. A profile with nobody left, present
-// or absent, passes on all its ids and answers, and Stage2 then deletes it. Any other keeps its present id,
-// and its aliases from before the wrong data. Call it after the anchors are rewritten.
+// or absent, passes on all its ids and answers, and Stage2 then deletes it. One with only absent members passes on its ids if all
+// were issued for those rows. Any other keeps its present id, and its aliases from before the wrong data. Call it after the anchors are rewritten.
 func (b *stage1Batch) passOnInterimIDs(ctx context.Context, tx *storeTx, remaining map[int64][]member) error {
 	stays, hasAbsent := map[int64][]interimStay{}, map[int64]bool{}
 	for _, stay := range b.interim {
@@ -36,18 +36,26 @@ func (b *stage1Batch) passOnInterimIDs(ctx context.Context, tx *storeTx, remaini
 	}
 
 	var (
-		moved   []issuedID
-		emptied pairs // profile, heir
+		moved     []issuedID
+		withoutID []int64
+		emptied   pairs // profile, heir
 	)
 	for _, number := range numbers {
-		empty := len(remaining[number]) == 0 && !hasAbsent[number]
+		belongsHere := func(id issuedID) bool {
+			_, interim := heirOf(id, stays[number])
+			return !interim
+		}
+		passesAll := len(remaining[number]) == 0 && (!hasAbsent[number] || !slices.ContainsFunc(ids[number], belongsHere))
 		for _, id := range ids[number] {
-			at := slices.IndexFunc(stays[number], func(stay interimStay) bool { return stay.now.personID == id.anchor })
-			heir, present := stays[number][max(at, 0)], id.customer == b.locked[number].customer
-			if !empty && (at < 0 || present || id.customer <= heir.lastID) {
+			heir, interim := heirOf(id, stays[number])
+			present := id.customer == b.locked[number].customer
+			if !passesAll && (present || !interim) {
 				continue
 			}
 			if present {
+				withoutID = append(withoutID, number)
+			}
+			if present && !hasAbsent[number] {
 				emptied.add(number, heir.now.profile)
 			}
 			moved = append(moved, issuedID{id.customer, heir.now.profile, heir.now.personID})
@@ -61,6 +69,12 @@ func (b *stage1Batch) passOnInterimIDs(ctx context.Context, tx *storeTx, remaini
 	tx.updateIDs(moved)
 	tx.reassign("identity_decisions", "profile", emptied)
 	tx.reassign("identity_reviews", "profile", emptied)
-	tx.Queue(`UPDATE identity_profiles SET customer = 0 WHERE profile = ANY($1)`, emptied.left)
+	tx.Queue(`UPDATE identity_profiles SET customer = 0 WHERE profile = ANY($1)`, withoutID)
 	return nil
+}
+
+// heirOf returns the row that an id is tied to, or else the first. interim says that the id was issued for that row's wrong data.
+func heirOf(id issuedID, stays []interimStay) (heir interimStay, interim bool) {
+	at := slices.IndexFunc(stays, func(stay interimStay) bool { return stay.now.personID == id.anchor })
+	return stays[max(at, 0)], at >= 0 && id.customer > stays[at].lastID
 }

@@ -144,7 +144,7 @@ func (a *agency) runInSteps(steps int, check func()) {
 		a.random.Shuffle(len(keys), func(i, j int) { keys[i], keys[j] = keys[j], keys[i] })
 		_, err = a.handle(a.ctx, turn, keys[:min(len(keys), 1+a.random.IntN(80))])
 		require.NoError(a.t, err)
-		if turn == Analytics {
+		if turn != Stage1 {
 			check()
 		}
 	}
