@@ -131,7 +131,7 @@ func (a *agency) restoreAll() {
 	}
 }
 
-// runInSteps runs the stages in a random sequence on parts of their work, and calls check after each write to analytics.
+// runInSteps runs the stages in a random sequence on parts of their work, and calls check after each step of Stage2 and of AnalyticsSync.
 func (a *agency) runInSteps(steps int, check func()) {
 	for range steps {
 		turn := Stage(a.random.IntN(4))
