@@ -3,6 +3,7 @@ package mysql
 import (
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 
@@ -27,6 +28,9 @@ func TestResetUnderARunningReader(t *testing.T) {
 				p := newPipe(t, db.URL, "t").start().sync()
 				db.Exec("INSERT INTO t VALUES (1, 0)")
 				p.sync()
+				if server.MariaDB { // it logs whole seconds, so two logs that were begun and written within one look the same
+					time.Sleep(time.Second)
+				}
 				db.Exec(fmt.Sprintf("%s; SET sql_log_bin = 0; UPDATE t SET id = 2; SET sql_log_bin = 1; %s", reset, afterwards))
 				assert.Equal(t, map[string]bool{"2": true}, p.repair("").ids("t"), afterwards)
 				p.stop()
