@@ -21,7 +21,7 @@ func TestAScanEndsWhateverBecomesOfItsConsumerOrMessages(t *testing.T) {
 	s, err := js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "S", Subjects: []string{"s"}})
 	require.NoError(t, err)
 	for range messages {
-		_, err := js.PublishAsync("s", nil)
+		_, err := js.PublishAsync("s", nil, jetstream.WithStallWait(testkit.Patience))
 		require.NoError(t, err)
 	}
 	<-js.PublishAsyncComplete()

@@ -47,7 +47,10 @@ func TestEachEventOfABacklogHasItsOwnColumnTypes(t *testing.T) {
 			db.Exec(fmt.Sprintf("ALTER TABLE %s %s; INSERT INTO %[1]s (id) VALUES (%[3]d)", step.table, step.alter, i))
 		}
 		db.Exec("DROP TABLE doomed; ALTER TABLE idle DROP a; ALTER TABLE idle ADD a date")
-		app.Start().Try("wait") // it fails for the dropped table
+		app.Start()
+		testkit.Eventually(t, "capture has caught up, but for the dropped table", func() bool {
+			return strings.Contains(app.Try("wait", "--timeout", "2s").Stderr, "doomed does not exist") && len(app.Tail("db")) >= len(steps)
+		})
 
 		for i, event := range app.Tail("db", "--seq")[:len(steps)] {
 			columns, ids := columnsOf(app, steps[i].table, "--at-seq", event.Get("seq").Raw)
