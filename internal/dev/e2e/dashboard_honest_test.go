@@ -148,13 +148,18 @@ func TestPagesStayHonestBehindAProxyWithTwoCopies(t *testing.T) {
 	b.open("customers")
 	b.see("tbody", "Kowalski")
 	session := "Authorization: Bearer " + b.evaluate(`window.result = localStorage.getItem('session')`)
+	const signOut = `[aria-label="Sign out"]`
 	tab, closeTab := chromedp.NewContext(b.ctx)
 	defer closeTab()
 	require.NoError(t, chromedp.Do(tab)) // the tab lasts as long as the context of its first use
 	second := &browser{t, tab}
-	second.do(chromedp.Navigate(proxy.url))
+	proxy.hung.Store("/api/status")
+	second.do(chromedp.Navigate(proxy.url), chromedp.WaitVisible(chromedp.CSS(signOut)), chromedp.Focus(chromedp.CSS(signOut)))
+	proxy.hung.Store("")
+	second.do(chromedp.WaitVisible(chromedp.CSS(".top .state")))
+	assert.Equal(t, "Sign out", second.evaluate(`window.result = document.activeElement.ariaLabel`), "a button stays itself when the status appears beside it")
 	b.evaluate(`addEventListener('storage', () => sessionStorage.setItem('left', document.body.textContent))`)
-	second.click(`[aria-label="Sign out"]`)
+	second.click(signOut)
 	b.see(".sign-in", "Sign in")
 	assert.NotContains(t, b.evaluate(`window.result = sessionStorage.getItem('left') ?? 'Kowalski'`), "Kowalski", "the page is emptied before it reloads")
 	for _, app := range []*testkit.App{a.App, other} {

@@ -17,7 +17,8 @@ function builder(namespace) {
       if (handlers.includes(name)) element[name] = value;
       else if (present(value)) element.setAttribute(name, value === true ? '' : value);
     }
-    element.append(...children.flat(Infinity).filter(present));
+    // An absent child keeps its place as empty text. Otherwise patch would turn a button into its neighbour when the child appears.
+    element.append(...children.flat(Infinity).map((child) => present(child) ? child : ''));
     return element;
   };
 }
