@@ -141,7 +141,8 @@ func TestAFrozenCopyOverwritesNothing(t *testing.T) {
 	other := r.open(t)
 	_, err := other.sink.Write(r.ctx, func() (changes analytics.Changes, err error) {
 		err = r.read(r.ctx, func(tx *storeTx) error {
-			changes, _, err = r.sync.readState(r.ctx, tx, []string{orderKey("1")}, customersByProfile{})
+			page, err := r.sync.readState(r.ctx, tx, []string{orderKey("1")}, customersByProfile{})
+			changes = page.Changes
 			return err
 		})
 		r.analytics.Exec(`SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database() AND state = 'idle in transaction'`)

@@ -76,6 +76,12 @@ type workItem struct {
 	leftAt pgtype.Timestamptz
 }
 
+const workColumns = `id, key, cause, reason, left_at, since, committed`
+
+func (w *workItem) fields() []any {
+	return []any{&w.id, &w.key, &w.cause, (*int16)(&w.reason), &w.leftAt, &w.since, &w.committed}
+}
+
 // reason says what has happened to a profile, and so how much Stage2 has to decide. The numbers are stored.
 type reason int16
 
@@ -153,17 +159,17 @@ func nullable(t time.Time) pgtype.Timestamptz { return pgtype.Timestamptz{Time: 
 // takePending deletes the pending work of some keys. Until the transaction ends that also locks each key that
 // had any: another copy tries to delete the same row, and waits. Work that is added meanwhile stays pending.
 func (tx *storeTx) takePending(stage Stage, keys []string, into *workList) {
-	tx.collectWork(`DELETE FROM identity_owed WHERE stage = $1 AND key = ANY($2) RETURNING id, key, cause, reason, left_at, since, committed`, stage, keys, into)
+	tx.collectWork(`DELETE FROM identity_owed WHERE stage = $1 AND key = ANY($2) RETURNING `+workColumns, stage, keys, into)
 }
 
 // peek reads the pending work of some keys and leaves it pending.
 func (tx *storeTx) peek(stage Stage, keys []string, into *workList) {
-	tx.collectWork(`SELECT id, key, cause, reason, left_at, since, committed FROM identity_owed WHERE stage = $1 AND key = ANY($2)`, stage, keys, into)
+	tx.collectWork(`SELECT `+workColumns+` FROM identity_owed WHERE stage = $1 AND key = ANY($2)`, stage, keys, into)
 }
 
 func (tx *storeTx) collectWork(sql string, stage Stage, keys []string, into *workList) {
 	d := workItem{stage: stage}
-	pgdb.Each(tx.Queue(sql, int16(stage), keys), []any{&d.id, &d.key, &d.cause, (*int16)(&d.reason), &d.leftAt, &d.since, &d.committed}, func() error {
+	pgdb.Each(tx.Queue(sql, int16(stage), keys), d.fields(), func() error {
 		*into = append(*into, d)
 		return nil
 	})

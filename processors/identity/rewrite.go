@@ -77,8 +77,8 @@ func (s analyticsSync) readRewritePage(ctx context.Context, since pgtype.Timesta
 		} else if !latest.Time.Equal(since.Time) {
 			return errRewriteUnderWay
 		}
-		changes, _, err = s.readState(ctx, tx, keys, customersByProfile{})
-		if len(keys) > 0 {
+		page, err := s.readState(ctx, tx, keys, customersByProfile{})
+		if changes = page.Changes; len(keys) > 0 {
 			changes.Next = func() (analytics.Changes, error) { return s.readRewritePage(ctx, since, keys[len(keys)-1]) }
 		}
 		return err

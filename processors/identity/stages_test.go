@@ -43,6 +43,30 @@ func TestIdenticalDataKeepsTheIDAndAMergeRetiresIt(t *testing.T) {
 	require.ErrorIs(t, err, ErrNotFound)
 }
 
+// The keys that a merge leaves may reach AnalyticsSync in different batches. Whichever is first brings the retired ids along.
+func TestAMergeReachesAnalyticsWhole(t *testing.T) {
+	r := newRig(t, "")
+	for first := range 3 {
+		r.sell(1, jan)
+		r.sell(2, with(janek, func(p *person.Raw) { p.BirthDate, p.Email = "1951-10-22", "" }))
+		r.runAll()
+		keys := []string{customerKey(r.customerOf(1)), customerKey(r.customerOf(2)), orderKey("2")}
+		require.NotEqual(t, keys[0], keys[1])
+
+		r.sell(2, janek)
+		r.scan(2)
+		r.step(Stage1, 10)
+		r.step(Stage2, 10)
+		_, err := r.handle(r.ctx, Analytics, keys[first:first+1])
+		require.NoError(t, err)
+		require.Equal(t, r.customerOf(1), r.customerOf(2), keys[first])
+		require.Equal(t, 1, r.analytics.Int(`SELECT count(*) FROM customers`), keys[first])
+		r.runAll()
+		r.requireConsistent()
+		r.startAfresh()
+	}
+}
+
 func TestAPersonWhoNoLongerFitsIsDetached(t *testing.T) {
 	r := newRig(t, "")
 	r.sell(1, jan)

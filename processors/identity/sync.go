@@ -50,12 +50,13 @@ func (s analyticsSync) synchronize(ctx context.Context, sink *analytics.Sink, ke
 		err = s.read(ctx, func(tx *storeTx) (err error) {
 			var (
 				work workList
-				held map[string]bool
+				page syncPage
 			)
 			if work, rewrite, err = tx.peekUnlessRewrite(ctx, keys); err == nil {
-				changes, held, err = s.readState(ctx, tx, work.keys(Analytics), customersByProfile{})
+				page, err = s.readState(ctx, tx, work.keys(Analytics), customersByProfile{})
 			}
-			pending = append(pending, slices.DeleteFunc(work, func(item workItem) bool { return held[item.key] })...)
+			work = slices.DeleteFunc(work, func(item workItem) bool { return page.held[item.key] })
+			changes, pending = page.Changes, append(append(pending, work...), page.takenAlong...)
 			return err
 		})
 		return changes, err

@@ -44,9 +44,9 @@ func (s analyticsSync) writeAllOrders(ctx context.Context, sink *analytics.Sink,
 			if len(pending) == 0 { // another copy has done it, but even a page without orders must name the store
 				page = nil
 			}
-			var held map[string]bool
-			changes, held, err = s.readState(ctx, tx, page, sent)
-			changes.FirstLoad, anyHeld = len(keys) >= s.rebuildFrom, anyHeld || len(held) > 0
+			read, err := s.readState(ctx, tx, page, sent)
+			changes = read.Changes
+			changes.FirstLoad, anyHeld = len(keys) >= s.rebuildFrom, anyHeld || len(read.held) > 0
 			return err
 		})
 		return changes, err

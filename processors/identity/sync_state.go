@@ -3,6 +3,7 @@ package identity
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -29,9 +30,18 @@ type state struct {
 // customersByProfile maps profiles to their customer ids. It has no entry for one that Stage2 has yet to evaluate.
 type customersByProfile map[int64]int64
 
-// readState leaves out the orders that the Scanner holds, and returns their keys.
-// It also leaves out the customers that have been sent before, and adds the others to sent.
-func (s analyticsSync) readState(ctx context.Context, tx *storeTx, keys []string, sent customersByProfile) (changes analytics.Changes, held map[string]bool, err error) {
+// syncPage is what AnalyticsSync has read for some keys.
+type syncPage struct {
+	analytics.Changes
+	// held has the keys of the orders that are left out, as the Scanner holds them.
+	held map[string]bool
+	// takenAlong is the pending work of the customers' other ids, which the changes cover too. So analytics never shows half a merge.
+	takenAlong workList
+}
+
+// readState leaves out the customers that have been sent before, and adds the others to sent.
+func (s analyticsSync) readState(ctx context.Context, tx *storeTx, keys []string, sent customersByProfile) (page syncPage, err error) {
+	changes := &page.Changes
 	orderIDs, customerIDs := splitKeys(keys)
 	st := state{members: make(map[string][]member, len(orderIDs)), profileOf: map[int64]int64{}, customerOf: sent}
 	var profiles []int64
@@ -52,37 +62,56 @@ func (s analyticsSync) readState(ctx context.Context, tx *storeTx, keys []string
 		return nil
 	})
 	if err := tx.flush(ctx); err != nil {
-		return changes, nil, err
+		return page, err
 	}
 	if err := s.checkMapping(mapping); err != nil && len(orderIDs) > 0 {
-		return changes, nil, err
+		return page, err
 	}
 
 	var summary string
 	profiles = slices.DeleteFunc(profiles, func(number int64) bool { return sent[number] != 0 })
 	slices.Sort(profiles)
-	query = tx.Queue(`SELECT profile, customer, summary FROM identity_profiles WHERE profile = ANY($1) AND summary <> ''`, slices.Compact(profiles))
+	profiles = slices.Compact(profiles)
+	query = tx.Queue(`SELECT profile, customer, summary FROM identity_profiles WHERE profile = ANY($1) AND summary <> ''`, profiles)
 	pgdb.Each(query, []any{&number, &customer, &summary}, func() error {
 		st.customerOf[number], changes.Customers = customer, append(changes.Customers, summary)
 		return nil
 	})
+	tx.peekOtherIDs(profiles, st.profileOf, &page.takenAlong)
 	if err := tx.flush(ctx); err != nil {
-		return changes, nil, err
+		return page, err
 	}
+	_, otherIDs := splitKeys(page.takenAlong.keys(Analytics))
 
-	held = map[string]bool{}
+	page.held = map[string]bool{}
 	for _, id := range orderIDs {
 		switch order := st.orders[id]; {
 		case order.held:
-			held[orderKey(id)] = true
+			page.held[orderKey(id)] = true
 		case sold(s.settings, order.row):
 			changes.Orders = append(changes.Orders, st.order(id))
 		default:
 			changes.Withdrawn = append(changes.Withdrawn, id)
 		}
 	}
-	changes.Aliases, changes.Erased = st.retired(customerIDs)
-	return changes, held, nil
+	changes.Aliases, changes.Erased = st.retired(append(customerIDs, otherIDs...))
+	return page, nil
+}
+
+// peekOtherIDs reads the pending work of those ids of some profiles that profileOf lacks, and adds the ids to it.
+func (tx *storeTx) peekOtherIDs(profiles []int64, profileOf map[int64]int64, into *workList) {
+	var customer, number int64
+	item, asked := workItem{stage: Analytics}, maps.Clone(profileOf)
+	query := tx.Queue(`
+		SELECT customer, profile, w.* FROM identity_ids,
+		LATERAL (SELECT `+workColumns+` FROM identity_owed WHERE key = '`+customerPrefix+`' || customer AND stage = $1 AND NOT parked OFFSET 0) w
+		WHERE profile = ANY($2) AND EXISTS (SELECT FROM identity_owed WHERE key BETWEEN '`+customerPrefix+`0' AND '`+customerPrefix+`a')`, int16(Analytics), profiles)
+	pgdb.Each(query, append([]any{&customer, &number}, item.fields()...), func() error {
+		if asked[customer] == 0 {
+			profileOf[customer], *into = number, append(*into, item)
+		}
+		return nil
+	})
 }
 
 func splitKeys(keys []string) (orderIDs []string, customerIDs []int64) {

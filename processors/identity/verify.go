@@ -3,6 +3,7 @@ package identity
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"strconv"
 
@@ -70,13 +71,12 @@ func (s analyticsSync) eachOrder(ctx context.Context, visit func(analytics.Chang
 func (s analyticsSync) eachCustomer(ctx context.Context, visit func(analytics.Changes) error) error {
 	const query = `SELECT ARRAY(SELECT customer::text FROM identity_ids i WHERE customer > $1::text::bigint ORDER BY i.customer LIMIT $2)`
 	return s.eachPage(ctx, query, "0", customerPrefix, func(ids []string, changes analytics.Changes) error {
-		// A customer also comes with the pages that have their retired ids.
+		// An id may also come with the pages that have other ids of its customer.
 		first, _ := strconv.ParseInt(ids[0], 10, 64)
 		last, _ := strconv.ParseInt(ids[len(ids)-1], 10, 64)
-		changes.Customers = slices.DeleteFunc(changes.Customers, func(customer string) bool {
-			id := cdc.Row(customer).Get("id").Int()
-			return id < first || id > last
-		})
+		outside := func(id int64) bool { return id < first || id > last }
+		changes.Customers = slices.DeleteFunc(changes.Customers, func(customer string) bool { return outside(cdc.Row(customer).Get("id").Int()) })
+		maps.DeleteFunc(changes.Aliases, func(retired, _ int64) bool { return outside(retired) })
 		return visit(changes)
 	})
 }
@@ -97,7 +97,8 @@ func (s analyticsSync) eachPage(ctx context.Context, query, after, prefix string
 			for i, id := range ids {
 				keys[i] = prefix + id
 			}
-			changes, _, err = s.readState(ctx, tx, keys, customersByProfile{})
+			page, err := s.readState(ctx, tx, keys, customersByProfile{})
+			changes = page.Changes
 			return err
 		})
 		if err != nil || len(ids) == 0 {
