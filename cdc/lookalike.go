@@ -2,6 +2,7 @@ package cdc
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -95,27 +96,46 @@ func (o original) listsFor(key []string) []config.ColumnList {
 	return lists
 }
 
-// resembles reports whether a table looks like a copy of the original.
-//
-// One that is named after it needs three quarters of the columns of whichever has fewer. So a backup of some columns
-// counts, and a history table with more, but not order_items beside order. Any other must have exactly the same columns,
-// and they must include an ordinary one: that two tables both consist of an id and a token says nothing.
-func (o original) resembles(name string, columns []string) bool {
-	namesake := strings.Contains(strings.ToLower(name), strings.ToLower(o.Name.Name))
-	if !namesake && len(columns) != len(o.columns) {
-		return false
-	}
-	shared := 0
+// backupAffix matches what is left of a name such as customer_bak, customer_20270101 or _customer_new without the original's name.
+var backupAffix = regexp.MustCompile(`^(\PL|bak|bk|bkp|backup|copy|clone|dump|snap|snapshot|save|saved|archive|archived|` +
+	`old|new|orig|original|prev|v|tmp|temp|deleted|hist|history|log|audit|changes|versions|revisions)*$`)
+
+// commonplace are columns that unrelated tables share too.
+var commonplace = []string{
+	"id", "uuid", "code", "name", "title", "label", "slug", "description", "type", "status", "active", "is_active",
+	"created", "updated", "created_at", "updated_at", "deleted_at", "created_by", "updated_by", "tenant_id",
+}
+
+func isCommonplace(column string) bool { return slices.Contains(commonplace, strings.ToLower(column)) }
+
+// countShared returns how many of the columns the original has too.
+func (o original) countShared(columns []string) (shared int) {
 	for _, column := range columns {
 		if o.columns[strings.ToLower(column)] {
 			shared++
 		}
 	}
-	if namesake {
-		return 4*shared >= 3*min(len(columns), len(o.columns))
+	return shared
+}
+
+// resembles reports whether a table looks like a copy of the original. The less its name says so, the more its columns must.
+func (o original) resembles(name string, columns []string) bool {
+	before, after, namesake := strings.Cut(strings.ToLower(name), strings.ToLower(o.Name.Name))
+	if !namesake && len(columns) != len(o.columns) {
+		return false
 	}
+	shared, telling := o.countShared(columns), slices.DeleteFunc(slices.Clone(columns), isCommonplace)
+	switch {
+	case namesake && (len(o.columns) == 0 || backupAffix.MatchString(before+"_"+after)):
+		// A backup may have only some of the columns, and a history table has more.
+		return 4*shared >= 3*min(len(columns), len(o.columns))
+	case namesake:
+		// This takes in customer_before_import, but neither customer_type(id, name) nor customer_phone(id, customer_id, phone).
+		return len(telling) > 0 && 4*o.countShared(telling) >= 3*len(telling)
+	}
+	// That two tables both consist of an id and a token says nothing, nor that both have an id and a name.
 	ordinary := func(c ColumnInfo) bool { return o.entry.Wants(c.Name) && !slices.Contains(o.Key, c.Name) }
-	return shared == len(columns) && slices.ContainsFunc(o.Columns, ordinary)
+	return shared == len(columns) && len(telling) > 0 && slices.ContainsFunc(o.Columns, ordinary)
 }
 
 func (l Lookalike) finding(source string) Finding {

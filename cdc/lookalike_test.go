@@ -18,6 +18,8 @@ func TestWhichTablesLookLikeCopies(t *testing.T) {
 		{Name: "people", Include: []string{"id", "city"}},
 		{Name: "gone", Exclude: []string{"pin"}},
 		{Name: "cards_public"},
+		{Name: "customer", Include: []string{"id", "email"}},
+		{Name: "team", Include: []string{"id", "created_at"}},
 	}}
 	cases := []struct{ table, columns, hidden string }{
 		{"public.cards", "id holder expiry number", ""},
@@ -35,6 +37,18 @@ func TestWhichTablesLookLikeCopies(t *testing.T) {
 		{"public.cards_orders", "id card_id number total", ""},
 		{"public.invoices", "id holder expiry number total", ""},
 		{"public.cards_without", "id holder expiry", ""},
+		{"public.customer", "id name email phone created_at", ""},
+		{"public.customer_bak", "id name", "name"},
+		{"public.customer_20270101", "id name email phone", "name phone"},
+		{"public.customer_old_v2", "id name email fax", "name fax"},
+		{"public._customer_new", "id name email phone created_at vip", "name phone created_at vip"},
+		{"public.customer_before_import", "id name phone", "name phone"},
+		{"public.customer_type", "id name", ""},
+		{"public.customer_type_old", "id name created_at", ""},
+		{"public.customer_group", "id name created_at discount", ""},
+		{"public.customer_contact", "id customer_id name email phone", ""},
+		{"public.team", "id name created_at", ""},
+		{"public.colour", "id name created_at", ""},
 	}
 	var (
 		tables []cdc.TableInfo
