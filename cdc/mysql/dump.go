@@ -143,6 +143,12 @@ func (d *dump) prepare(conn *client.Conn) error {
 
 // explain turns the error that ended a dump into one that names the cause.
 func (d *dump) explain(err error) error {
+	if damage, ok := errors.AsType[checksumError](err); ok {
+		// It may have been damaged on its way, so it is a gap only if the next attempt gets it just the same.
+		if last := d.source.lastDamage.Swap(&damage); last != nil && *last == damage {
+			return cdc.Gap("the binlog is damaged: %v", damage)
+		}
+	}
 	refusal, ok := errors.AsType[*gomysql.MyError](err)
 	switch {
 	case cdc.IsGap(err):

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"hash/crc32"
 	"io"
 	"net"
@@ -14,8 +15,6 @@ import (
 	"github.com/go-mysql-org/go-mysql/client"
 	gomysql "github.com/go-mysql-org/go-mysql/mysql"
 	"github.com/go-mysql-org/go-mysql/replication"
-
-	"github.com/tailrace/tailrace/cdc"
 )
 
 // eventReader reads the server's answer to a request for the binlog. It leaves each event in the connection's buffer,
@@ -60,8 +59,8 @@ func (r *eventReader) decode(raw []byte) (*replication.BinlogEvent, error) {
 	body := raw[replication.EventHeaderSize:]
 	if r.checksummed && r.header.EventType != replication.FORMAT_DESCRIPTION_EVENT {
 		end := len(raw) - crc32.Size
-		if len(body) < crc32.Size || crc32.ChecksumIEEE(raw[:end]) != binary.LittleEndian.Uint32(raw[end:]) {
-			return nil, cdc.Gap("the binlog is damaged: the %s that ends at offset %d has a wrong checksum", r.header.EventType, r.header.LogPos)
+		if sum := crc32.ChecksumIEEE(raw[:end]); len(body) < crc32.Size || sum != binary.LittleEndian.Uint32(raw[end:]) {
+			return nil, checksumError{r.header.EventType, r.header.LogPos, sum, binary.LittleEndian.Uint32(raw[end:])}
 		}
 		body = body[:len(body)-crc32.Size]
 	}
@@ -79,6 +78,16 @@ func (r *eventReader) decode(raw []byte) (*replication.BinlogEvent, error) {
 		r.checksummed = format.ChecksumAlgorithm == replication.BINLOG_CHECKSUM_ALG_CRC32
 	}
 	return event, nil
+}
+
+// checksumError is an event that arrived damaged. Two are equal if they are the same event with the same damage.
+type checksumError struct {
+	event                   replication.EventType
+	end, computed, attached uint32
+}
+
+func (e checksumError) Error() string {
+	return fmt.Sprintf("the %s that ends at offset %d has a wrong checksum", e.event, e.end)
 }
 
 // readPayload returns one message of MySQL's protocol. It comes in packets, each after three bytes

@@ -37,7 +37,7 @@ func TestPayloadsOfEverySizeAreReadWhole(t *testing.T) {
 	require.ErrorIs(t, err, io.EOF, "the last is cut short")
 }
 
-func TestAWrongChecksumIsAGap(t *testing.T) {
+func TestTheSameWrongChecksumTwiceIsAGap(t *testing.T) {
 	raw := frame(replication.XID_EVENT, []byte("12345678...."))
 	end := len(raw) - crc32.Size
 	binary.LittleEndian.PutUint32(raw[end:], crc32.ChecksumIEEE(raw[:end]))
@@ -46,7 +46,15 @@ func TestAWrongChecksumIsAGap(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, &replication.GenericEvent{Data: []byte("12345678")}, event.Event)
 
+	d := dump{source: &Source{}}
+	read := func() error {
+		_, err := events.decode(raw)
+		require.ErrorContains(t, err, "wrong checksum")
+		return d.explain(err)
+	}
 	raw[end-1]++
-	_, err = events.decode(raw)
-	require.True(t, cdc.IsGap(err), err)
+	require.False(t, cdc.IsGap(read()), "it may have been damaged on its way")
+	raw[end-1]++
+	require.False(t, cdc.IsGap(read()), "other damage is not in the file either")
+	require.True(t, cdc.IsGap(read()))
 }

@@ -49,6 +49,8 @@ type Source struct {
 	cache       tableCache
 	// grantNeeded is the gap at which the last reader stopped, if a GRANT can end it.
 	grantNeeded atomic.Pointer[grantNeededError]
+	// lastDamage is the last event that arrived with a wrong checksum.
+	lastDamage atomic.Pointer[checksumError]
 }
 
 // New checks a source's settings. It does not connect.
