@@ -137,7 +137,7 @@ func (d DeadLetters) add(ctx context.Context, letters []DeadLetter, stored func(
 
 // List returns all dead letters, oldest first.
 func (d DeadLetters) List(ctx context.Context) ([]DeadLetter, error) {
-	letters, err := stream.LoadAll[DeadLetter](ctx, d.bus.DeadLetters, ">")
+	letters, err := stream.LoadAll[DeadLetter](ctx, d.bus.JetStream, d.bus.DeadLetters, ">")
 	slices.SortFunc(letters, func(x, y DeadLetter) int { return x.At.Compare(y.At) })
 	return letters, err
 }

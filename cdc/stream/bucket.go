@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -13,30 +14,76 @@ import (
 // RequestTimeout is how long NATS may be silent before a request counts as lost.
 const RequestTimeout = 5 * time.Second
 
-// LoadAll decodes the values of all keys that match a pattern.
-func LoadAll[T any](ctx context.Context, bucket jetstream.KeyValue, pattern string) ([]T, error) {
+// LoadAll decodes the values of all keys that match a pattern, in no particular order.
+//
+// A watch is the quick way to read them, but it can miss a key that is written meanwhile, as leases and cursors are every second.
+// So LoadAll then asks the bucket's stream which keys it has, and reads those that the watch did not bring.
+func LoadAll[T any](ctx context.Context, js jetstream.JetStream, bucket jetstream.KeyValue, pattern string) ([]T, error) {
+	values, seen, err := watchAll[T](ctx, bucket, pattern)
+	if err != nil {
+		return nil, err
+	}
+	keys, err := listKeys(ctx, js, bucket.Bucket(), pattern)
+	if err != nil {
+		return nil, fmt.Errorf("list bucket %s: %w", bucket.Bucket(), err)
+	}
+	for _, key := range keys {
+		if seen[key] {
+			continue
+		}
+		if value, revision, err := Load[T](ctx, bucket, key); err != nil {
+			return nil, err
+		} else if revision != 0 {
+			values = append(values, value)
+		}
+	}
+	return values, nil
+}
+
+// watchAll returns the values that a watch begins with. seen has their keys, and those of deleted values.
+func watchAll[T any](ctx context.Context, bucket jetstream.KeyValue, pattern string) (values []T, seen map[string]bool, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	silence := time.AfterFunc(RequestTimeout, cancel)
 	defer silence.Stop()
-	watcher, err := bucket.Watch(ctx, pattern, jetstream.IgnoreDeletes())
+	watcher, err := bucket.Watch(ctx, pattern)
 	if err != nil {
-		return nil, fmt.Errorf("read bucket %s: %w", bucket.Bucket(), err)
+		return nil, nil, fmt.Errorf("read bucket %s: %w", bucket.Bucket(), err)
 	}
 	defer watcher.Stop() //nolint:errcheck // the server drops the consumer by itself
-	var values []T
+	seen = map[string]bool{}
 	for entry := range watcher.Updates() {
 		if entry == nil {
-			return values, nil
+			return values, seen, nil
 		}
 		silence.Reset(RequestTimeout)
-		var value T
-		if err := json.Unmarshal(entry.Value(), &value); err != nil {
-			return nil, fmt.Errorf("read %s in bucket %s: %w", entry.Key(), bucket.Bucket(), err)
+		if !seen[entry.Key()] && entry.Operation() == jetstream.KeyValuePut {
+			var value T
+			if err := json.Unmarshal(entry.Value(), &value); err != nil {
+				return nil, nil, fmt.Errorf("read %s in bucket %s: %w", entry.Key(), bucket.Bucket(), err)
+			}
+			values = append(values, value)
 		}
-		values = append(values, value)
+		seen[entry.Key()] = true
 	}
-	return nil, fmt.Errorf("reading bucket %s was cut short", bucket.Bucket())
+	return nil, nil, fmt.Errorf("reading bucket %s was cut short", bucket.Bucket())
+}
+
+// listKeys returns the keys that match a pattern as of one moment, deleted ones included.
+func listKeys(ctx context.Context, js jetstream.JetStream, bucket, pattern string) (keys []string, err error) {
+	stream, err := js.Stream(ctx, bucketStream(bucket))
+	if err != nil {
+		return nil, err
+	}
+	prefix := "$KV." + bucket + "."
+	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(prefix+pattern))
+	if err != nil {
+		return nil, err
+	}
+	for subject := range info.State.Subjects {
+		keys = append(keys, strings.TrimPrefix(subject, prefix))
+	}
+	return keys, nil
 }
 
 // Load decodes one key's value. The revision is zero if there is no such key.

@@ -50,7 +50,7 @@ func NewBus(ctx context.Context, conn *nats.Conn, settings config.NATS) (*Bus, e
 			return nil, err
 		}
 	}
-	b.Parts = newParts(leases, b.restoreBuckets)
+	b.Parts = newParts(b.JetStream, leases, b.restoreBuckets)
 	return b, nil
 }
 

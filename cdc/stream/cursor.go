@@ -62,7 +62,7 @@ func (c Cursors) Forget(ctx context.Context, follower string) error {
 }
 
 func (c Cursors) all(ctx context.Context) ([]savedCursor, error) {
-	return LoadAll[savedCursor](ctx, c.stream.Bus.state, c.key("*"))
+	return LoadAll[savedCursor](ctx, c.stream.Bus.JetStream, c.stream.Bus.state, c.key("*"))
 }
 
 // register saves the zero cursor for those of the followers that have none.

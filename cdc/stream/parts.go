@@ -18,6 +18,7 @@ import (
 
 // Parts knows the parts that this process runs, and can ask NATS about those of every process.
 type Parts struct {
+	js jetstream.JetStream
 	// leases holds the report of each working part. An entry expires unless its process renews it.
 	leases jetstream.KeyValue
 	// restoreBuckets creates the buckets again, in case NATS has lost its storage.
@@ -31,10 +32,10 @@ type Parts struct {
 	tables map[string]string
 }
 
-func newParts(leases jetstream.KeyValue, restoreBuckets func(context.Context)) *Parts {
+func newParts(js jetstream.JetStream, leases jetstream.KeyValue, restoreBuckets func(context.Context)) *Parts {
 	host, _ := os.Hostname()
 	return &Parts{
-		leases: leases, restoreBuckets: restoreBuckets,
+		js: js, leases: leases, restoreBuckets: restoreBuckets,
 		holder: fmt.Sprintf("%s:%d:%s", host, os.Getpid(), nuid.Next()[:4]),
 		alert:  func(string, string) {}, local: map[string]*Part{},
 	}
@@ -81,7 +82,7 @@ func (p *Parts) LocalReports() (reports []Report) {
 
 // Reports returns the reports of all working parts, in any process. Standbys make none.
 func (p *Parts) Reports(ctx context.Context) ([]Report, error) {
-	reports, err := LoadAll[Report](ctx, p.leases, ">")
+	reports, err := LoadAll[Report](ctx, p.js, p.leases, ">")
 	if errors.Is(err, nats.ErrStreamNotFound) { // the embedded server's leases end with the `run` that held them
 		return nil, nil
 	}

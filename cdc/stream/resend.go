@@ -50,7 +50,7 @@ func (r Resends) Add(ctx context.Context, request Resend) error {
 
 // List returns the requests that wait.
 func (r Resends) List(ctx context.Context) ([]Resend, error) {
-	return LoadAll[Resend](ctx, r.stream.Bus.state, r.key("*"))
+	return LoadAll[Resend](ctx, r.stream.Bus.JetStream, r.stream.Bus.state, r.key("*"))
 }
 
 // Remove drops requests.

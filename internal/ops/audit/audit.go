@@ -63,7 +63,7 @@ func store(ctx context.Context, bus *stream.Bus, entry Entry) error {
 
 // List returns the entries, newest first.
 func List(ctx context.Context, bus *stream.Bus) ([]Entry, error) {
-	entries, err := stream.LoadAll[Entry](ctx, bus.State(), entryPrefix+"*")
+	entries, err := stream.LoadAll[Entry](ctx, bus.JetStream, bus.State(), entryPrefix+"*")
 	slices.SortFunc(entries, func(a, b Entry) int { return b.At.Compare(a.At) })
 	return append([]Entry{}, entries...), err
 }
