@@ -153,7 +153,7 @@ func (w *Writer) Description(name cdc.TableName) *cdc.Description {
 }
 
 // SetCascades publishes that a statement has changed a table's foreign keys. Consumers need to know
-// that before the next change of a parent, even if the table itself has none. It is called within a transaction.
+// that before the next change of a parent, even if the table itself has none. The caller must hold the transaction lock, as within a transaction.
 func (w *Writer) SetCascades(name cdc.TableName, cascades []cdc.Cascade) error {
 	table := w.state.tables.get(name)
 	if table.description == nil || w.tx.repeated || w.tx.holding {

@@ -90,8 +90,14 @@ func (a *attempt) followPatterns(ctx context.Context, found cdc.Examination) err
 		state, log := &a.w.state, zerolog.Ctx(ctx)
 		for _, name := range leaving {
 			log.Info().Stringer("table", name).Msg("the table is gone or cannot be captured, so the patterns leave it out")
+			if a.problems.names(name) {
+				continue // the table is still there
+			}
+			if err := a.w.withdrawCascades(name); err != nil {
+				return err
+			}
 			// A table that waits to be cleared may have been dropped in a part of the log that was lost.
-			if unlogged := found.DropsUnlogged || state.tables.get(name).Phase == clearing; unlogged && !a.problems.names(name) {
+			if found.DropsUnlogged || state.tables.get(name).Phase == clearing {
 				if err := a.w.publishDrop(name); err != nil {
 					return err
 				}
@@ -103,6 +109,7 @@ func (a *attempt) followPatterns(ctx context.Context, found cdc.Examination) err
 		for _, name := range joining {
 			log.Info().Stringer("table", name).Msg("a pattern matches the table, so it is captured")
 			state.addMatched(name, a.settings)
+			a.w.resyncChildren(name)
 		}
 		state.Selection = selectionOf(a.settings)
 		lapsed := state.Inherited.dropLapsing()

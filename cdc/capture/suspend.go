@@ -183,6 +183,7 @@ func (a *attempt) checkSourceIf(ctx context.Context, accept func([]cdc.Finding) 
 		for _, name := range fit {
 			zerolog.Ctx(ctx).Info().Stringer("table", name).Msg("the table can be captured again, so it is cleared and read afresh")
 			a.w.state.startTableOver(name)
+			a.w.resyncChildren(name)
 			a.recoveries.add(name, time.Now())
 		}
 		if err := a.w.checkpoint(); err != nil || len(fit) == 0 {
