@@ -60,8 +60,6 @@ type capture struct {
 	// atGap says that an attempt ended at a gap, and that none has counted as running since.
 	atGap  atomic.Bool
 	streak failureStreak
-	// unrecordedShortage is one that could not yet be stored in NATS. See refusal.go.
-	unrecordedShortage *stream.Shortage
 }
 
 // attempt is one Reader and one Writer. Any error ends it, and the next starts from what the stream holds.
@@ -72,8 +70,6 @@ type attempt struct {
 	w         *Writer
 	// reconnects is the count of lost connections to NATS when the attempt began.
 	reconnects uint64
-	// lastShortage is the one that the stream had on record when the attempt began.
-	lastShortage stream.Shortage
 	// running says that the part has been reported as running.
 	running atomic.Bool
 

@@ -68,7 +68,7 @@ func verifyStream(ctx context.Context, s *stream.Stream, settings *config.Source
 
 // verifyEnd reads where the stream ends. Its error is a gap if one is recorded, or if the source's log does not go on from there.
 func (c *capture) verifyEnd(ctx context.Context) (*streamEnd, error) {
-	if err := errors.Join(c.recordGap(ctx), c.recordShortage(ctx)); err != nil {
+	if err := c.recordGap(ctx); err != nil {
 		return nil, err
 	}
 	recorded, err := c.stream.Requests().Gap(ctx)

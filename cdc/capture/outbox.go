@@ -16,30 +16,36 @@ const (
 	gatherBytes = 256 << 10
 )
 
+// outgoing is a message, and the stream sequence that it is meant to follow.
+type outgoing struct {
+	nats.Msg
+	follows uint64
+}
+
 // outbox publishes messages in order: each at once while there are few, and in bursts while there are many.
 // NATS's client writes whatever it has without delay, and waking the server for a handful of messages costs more than storing them.
 type outbox struct {
-	// publish sends one message, and keeps nothing of it.
-	publish func(nats.Msg)
+	// publish sends a burst, which may be of one message, and keeps nothing of it.
+	publish func([]outgoing)
 
 	mu sync.Mutex
 	// recent counts the messages since the timer was started, and is zero while it is stopped.
 	recent  int
-	waiting []nats.Msg
+	waiting []outgoing
 	// bodies holds the data of the waiting messages.
 	bodies []byte
 }
 
 // put publishes a message now or soon. It keeps nothing of the message's data.
-func (o *outbox) put(msg nats.Msg) {
+func (o *outbox) put(msg outgoing) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.recent++; o.recent == 1 {
 		time.AfterFunc(gatherTime, o.tick)
 	}
 	if o.recent <= busyAfter || len(o.bodies)+len(msg.Data) > gatherBytes {
+		o.waiting = append(o.waiting, msg)
 		o.publishWaiting()
-		o.publish(msg)
 		return
 	}
 	o.bodies = append(o.bodies, msg.Data...)
@@ -67,8 +73,7 @@ func (o *outbox) flush() {
 }
 
 func (o *outbox) publishWaiting() {
-	for _, msg := range o.waiting {
-		o.publish(msg)
-	}
+	o.publish(o.waiting)
+	clear(o.waiting)
 	o.waiting, o.bodies = o.waiting[:0], o.bodies[:0]
 }

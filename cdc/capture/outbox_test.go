@@ -16,11 +16,13 @@ func TestOutboxKeepsOrderAndDelaysOnlyABurst(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		random := rand.New(rand.NewPCG(1, 2))
 		var put, published int
-		o := outbox{publish: func(msg nats.Msg) {
-			if msg.Subject != strconv.Itoa(published) || bytes.Count(msg.Data, []byte{byte(published)}) != len(msg.Data) {
-				t.Errorf("message %s came as number %d, or with other data", msg.Subject, published)
+		o := outbox{publish: func(burst []outgoing) {
+			for _, msg := range burst {
+				if msg.Subject != strconv.Itoa(published) || bytes.Count(msg.Data, []byte{byte(published)}) != len(msg.Data) {
+					t.Errorf("message %s came as number %d, or with other data", msg.Subject, published)
+				}
+				published++
 			}
-			published++
 		}}
 		unpublished := func() int {
 			o.mu.Lock()
@@ -30,7 +32,7 @@ func TestOutboxKeepsOrderAndDelaysOnlyABurst(t *testing.T) {
 		send := func(count, longest int) {
 			for range count {
 				data := bytes.Repeat([]byte{byte(put)}, random.IntN(longest))
-				o.put(nats.Msg{Subject: strconv.Itoa(put), Data: data})
+				o.put(outgoing{Msg: nats.Msg{Subject: strconv.Itoa(put), Data: data}})
 				clear(data)
 				put++
 			}

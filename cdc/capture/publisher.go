@@ -7,12 +7,10 @@ import (
 	"slices"
 	"strconv"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 )
 
 const (
@@ -43,8 +41,8 @@ type publisher struct {
 	outbox  outbox
 	inbox   string
 	maxBody int
-	// checked is how many messages at the start of a batch name the sequence that they must follow. Each costs the server a quarter more.
-	checked uint64
+	// groupSize is the most messages of a burst that share one check of their sequence. See refusal.go.
+	groupSize int
 
 	// mu lets flush be called while a slow transaction holds the Writer's transaction lock.
 	mu      sync.Mutex
@@ -55,10 +53,6 @@ type publisher struct {
 	sent  uint64
 	bytes int
 
-	// batchFollows is the sequence that the open batch follows.
-	batchFollows atomic.Uint64
-	// skipped, if not zero, is the first sequence whose message the server may have left out without ending the batch.
-	skipped atomic.Uint64
 	// The server's answers: that it has stored more, and the sequence at which it ended the batch.
 	moved chan struct{}
 	ended chan uint64
@@ -67,7 +61,7 @@ type publisher struct {
 // newPublisher opens a connection of its own that never reconnects: a server that
 // comes back may have lost its latest messages, so the stream's end must be read again.
 func newPublisher(ctx context.Context, fail context.CancelCauseFunc, options nats.Options) (*publisher, error) {
-	const headerRoom = 128
+	const headerRoom = 1024
 	options.AllowReconnect, options.RetryOnFailedConnect, options.SkipSubjectValidation = false, false, true
 	options.WriteBufferSize = 2 * gatherBytes
 	if embedded, ok := options.CustomDialer.(nats.InProcessConnProvider); ok {
@@ -85,7 +79,7 @@ func newPublisher(ctx context.Context, fail context.CancelCauseFunc, options nat
 		return nil, fmt.Errorf("connect to NATS: %w", err)
 	}
 	p := &publisher{
-		ctx: ctx, fail: fail, conn: conn, inbox: conn.NewInbox(), checked: checkedByDefault,
+		ctx: ctx, fail: fail, conn: conn, inbox: conn.NewInbox(), groupSize: largestGroup,
 		maxBody: int(min(conn.MaxPayload(), humanize.MiByte)) - headerRoom,
 		moved:   make(chan struct{}, 1), ended: make(chan uint64, 1),
 	}
@@ -178,26 +172,22 @@ func (p *publisher) send(subject, op string, body []byte) error {
 	if p.ctx.Err() != nil {
 		return context.Cause(p.ctx)
 	}
-	if p.sent == 1 {
-		p.batchFollows.Store(p.last)
-	}
-	if p.sent <= p.checked {
-		msg.Header = nats.Header{jetstream.ExpectedLastSeqHeader: {strconv.FormatUint(p.last, 10)}}
-	}
-	p.outbox.put(msg)
+	p.outbox.put(outgoing{msg, p.last})
 	if op != opEnd {
 		p.last++
 	}
 	return nil
 }
 
-// publish hands a message to NATS's client, unless the attempt has ended.
-func (p *publisher) publish(msg nats.Msg) {
-	if p.ctx.Err() != nil {
-		return
-	}
-	if err := p.conn.PublishMsg(&msg); err != nil {
-		_ = p.failed(err)
+// publish hands a burst to NATS's client, unless the attempt has ended. A batch's first message always begins one.
+func (p *publisher) publish(burst []outgoing) {
+	for group := range slices.Chunk(burst, p.groupSize) {
+		addChecks(group)
+		for i := 0; i < len(group) && p.ctx.Err() == nil; i++ {
+			if err := p.conn.PublishMsg(&group[i].Msg); err != nil {
+				_ = p.failed(err)
+			}
+		}
 	}
 }
 

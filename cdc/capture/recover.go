@@ -1,7 +1,6 @@
 package capture
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -27,7 +26,7 @@ type streamEnd struct {
 }
 
 // readEnd works out where capture stopped. Its error is a gap if the stream no longer says.
-// If the stream reaches to a message that the last attempt knows to have been skipped, it ends just before that.
+// If NATS has skipped a message and stored later ones, the stream ends just before those.
 func readEnd(ctx context.Context, s *stream.Stream) (*streamEnd, error) {
 	v, err := s.View(ctx)
 	e := &streamEnd{View: v, stream: s, lastIntact: v.LastSeq}
@@ -43,11 +42,17 @@ func readEnd(ctx context.Context, s *stream.Stream) (*streamEnd, error) {
 	if err != nil {
 		return e, err
 	}
-	if known := v.Shortage(); known.StartedAfter == e.predecessor && known.Skipped > e.predecessor+1 && known.Skipped <= cmp.Or(hole, e.LastSeq) {
-		e.outOfOrder, hole = hole == 0, known.Skipped
-	}
 	if hole != 0 {
 		e.lastIntact = hole - 1
+	}
+	skipped, err := firstSkipped(ctx, v, e.lastIntact)
+	if err != nil {
+		return e, err
+	}
+	if skipped != 0 {
+		e.outOfOrder, e.lastIntact = hole == 0, skipped-1
+	}
+	if e.lastIntact < e.LastSeq {
 		if msg, last, err = e.lastCheckpoint(ctx); err != nil {
 			return e, err
 		}

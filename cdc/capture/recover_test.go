@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
 
@@ -92,24 +93,48 @@ func TestRetentionKeepsWhatACheckpointBuildsOn(t *testing.T) {
 	require.True(t, cdc.IsGap(err), "a checkpoint whose base was purged by hand is not resumed from")
 }
 
+// The process dies at once, so only the stream can tell what NATS has left out.
 func TestCaptureGoesBackToAMessageThatNATSSkipped(t *testing.T) {
 	t.Parallel()
 	r := NewRecorder(t.Context(), sourceWith("a"))
-	sourceLog{{{"a", 1}}, {{"a", 1}}, {{"a", 1}}}.play(t, r)
+	sourceLog{{{"a", 1}}, {{"a", 1}}, {{"a", 1}}, {{"a", 1}}}.play(t, r)
 	require.NoError(t, r.Checkpoint())
-	const skipped = 3 // the second transaction's event
-	all := r.memory.all()
-	s := store(t, config.NATS{MaxBytes: 64 << 20}, append(all[:skipped-1:skipped-1], all[skipped:]...))
+	all := r.memory.all() // a checkpoint, four events and a checkpoint
 
-	require.NoError(t, s.RecordShortage(t.Context(), stream.Shortage{Skipped: skipped}))
-	require.NoError(t, s.Provision(t.Context()), "as another process does when it starts")
-	end, err := readEnd(t.Context(), s)
-	require.NoError(t, err)
-	require.True(t, end.outOfOrder)
-	require.Equal(t, "0", end.resume(r.settings).Tx)
-
-	require.NoError(t, s.RecordShortage(t.Context(), stream.Shortage{Skipped: end.LastSeq + 1}))
-	end, err = readEnd(t.Context(), s)
-	require.NoError(t, err)
-	require.False(t, end.outOfOrder, "nothing was stored after that refusal")
+	const foreign = -1
+	for name, c := range map[string]struct {
+		// sent are the messages that pass NATS's storage limit. lastTx is the transaction after which capture must go on.
+		sent       []int
+		outOfOrder bool
+		lastTx     string
+	}{
+		"none is skipped":           {[]int{0, 1, 2, 3, 4, 5}, false, "3"},
+		"the rest is refused":       {[]int{0, 1, 2, 3}, false, "2"},
+		"the first, with the list":  {[]int{1, 2}, false, ""},
+		"the second":                {[]int{0, 2, 3, 4, 5}, true, ""},
+		"one before a checkpoint":   {[]int{0, 1, 2, 3, 5}, true, "2"},
+		"two apart":                 {[]int{0, 1, 3, 5}, true, "0"},
+		"another program publishes": {[]int{0, 1, 2, foreign, 3}, false, "2"},
+	} {
+		s := store(t, config.NATS{MaxBytes: 64 << 20}, all[:1])
+		group := make([]outgoing, len(all))
+		for i, msg := range all {
+			group[i] = outgoing{nats.Msg{Subject: msg.subject, Data: msg.body}, uint64(i + 1)}
+		}
+		addChecks(group)
+		for _, i := range c.sent {
+			msg := nats.Msg{Subject: all[1].subject, Data: []byte("hello")}
+			if i != foreign {
+				msg = group[i].Msg
+			}
+			if _, err := s.Bus.JetStream.PublishMsg(t.Context(), &msg); err != nil {
+				require.ErrorContains(t, err, "wrong last sequence", name)
+				break // which ends a batch
+			}
+		}
+		end, err := readEnd(t.Context(), s)
+		require.NoError(t, err, name)
+		require.Equal(t, c.outOfOrder, end.outOfOrder, name)
+		require.Equal(t, c.lastTx, end.resume(r.settings).Last.ID, name)
+	}
 }

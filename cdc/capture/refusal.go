@@ -2,11 +2,14 @@ package capture
 
 import (
 	"context"
+	"encoding/base64"
+	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"hash/crc32"
+	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -18,14 +21,73 @@ import (
 
 // NATS tests its storage limits twice for a stream with one replica: before it counts a message into its batch, and again
 // as it stores it. A refusal at the first test ends the batch. If another stream takes the last room in between, the second
-// test refuses the message and the batch goes on, so a later message may be stored in its place. Capture has two defences:
+// test refuses the message and the batch goes on, so a later message may be stored in its place.
 //
-//   - A message that names the sequence which it must follow cannot take another's place. The first messages of each batch
-//     do so, which is all of them unless capture is busy. Where a limit is known to be near, every message does.
-//   - For the others, the next attempt looks whether one did, and reads the log again from the message that was left out.
-//     Consumers then see the few changes after it twice, the second time in their proper order.
+// A message that names the sequence which it must follow cannot take another's place, and ends the batch if an earlier one
+// has. But that check costs the server a quarter more. So a burst goes in groups, of which only the first two messages are
+// checked, and the first lists the checksums of the rest. The second's check ensures that no later one is stored without that list.
 //
-// Both rest on a stream.Shortage, which outlasts the process, since an operator may well restart tailrace while NATS is full.
+// A message can therefore be out of place only in the stream's last group, where the next attempt finds it by the list, however
+// this one ended. It reads the log again from there, so consumers see those few changes twice, the second time in their proper order.
+// Where a limit is known to be near, every message is checked, and none repeats.
+
+const (
+	largestGroup = 128
+	// groupHeader holds the CRC-32 of each later message of a group, in base64.
+	groupHeader = "Tailrace-Group"
+)
+
+// addChecks sets the headers of a group's messages.
+func addChecks(group []outgoing) {
+	for i := range min(len(group), 2) {
+		group[i].Header = nats.Header{jetstream.ExpectedLastSeqHeader: {strconv.FormatUint(group[i].follows, 10)}}
+	}
+	if len(group) <= 2 {
+		return
+	}
+	list := make([]byte, 0, crc32.Size*len(group))
+	for i := 1; i < len(group); i++ {
+		list = binary.BigEndian.AppendUint32(list, crc32.ChecksumIEEE(group[i].Data))
+	}
+	group[0].Header.Set(groupHeader, base64.StdEncoding.EncodeToString(list))
+}
+
+// firstSkipped returns the sequence that holds a later message than the one that was meant for it, or 0. last is the stream's end.
+func firstSkipped(ctx context.Context, v stream.View, last uint64) (uint64, error) {
+	var stored []uint32
+	for seq := last; len(stored) < largestGroup; seq-- {
+		msg, err := v.At(ctx, seq)
+		if msg == nil || seq == last && msg.Header.Get(jetstream.ExpectedLastSeqHeader) != "" {
+			return 0, err
+		}
+		if list := msg.Header.Get(groupHeader); list != "" {
+			return firstOutOfPlace(seq+1, stored, parseGroup(list)), nil
+		}
+		stored = slices.Insert(stored, 0, crc32.ChecksumIEEE(msg.Data))
+	}
+	return 0, nil
+}
+
+func parseGroup(header string) (checksums []uint32) {
+	list, _ := base64.StdEncoding.DecodeString(header)
+	for ; len(list) >= crc32.Size; list = list[crc32.Size:] {
+		checksums = append(checksums, binary.BigEndian.Uint32(list))
+	}
+	return checksums
+}
+
+// firstOutOfPlace compares the checksums of the messages from a sequence on with those that
+// were meant to be there. It passes over a message that is none of them, which another program has published.
+func firstOutOfPlace(seq uint64, stored, meant []uint32) uint64 {
+	for i, checksum := range stored {
+		if at := slices.Index(meant, checksum); at == 0 {
+			meant = meant[1:]
+		} else if at > 0 {
+			return seq + uint64(i)
+		}
+	}
+	return 0
+}
 
 // JetStream's error codes.
 const (
@@ -38,10 +100,6 @@ const (
 // errNoStorage is a refusal at a limit that the stream shares with others.
 var errNoStorage = errors.New("NATS has reached the storage limit of the account or of the server. " +
 	"Capture waits, with nothing lost, until you raise that limit or free some of what other streams hold")
-
-// checkedByDefault is publisher.checked while no limit is known to be near. A batch lasts for flushEvery
-// at most, so this covers 500 messages a second, and is a small part of the thousands in a backlog's batches.
-const checkedByDefault = 250
 
 // checkEachFor is how long every message is checked after NATS has refused one for lack of storage.
 const checkEachFor = 24 * time.Hour
@@ -56,45 +114,23 @@ func (c *capture) mayRunOutOfStorage(ctx context.Context, v stream.View) (bool, 
 	if err != nil {
 		return false, fmt.Errorf("read the NATS account's limits: %w", err)
 	}
-	return account.Limits.MaxStore >= 0 || len(account.Tiers) > 0 || time.Since(v.Shortage().At) < checkEachFor, nil
+	return account.Limits.MaxStore >= 0 || len(account.Tiers) > 0 || time.Since(v.LastShortage()) < checkEachFor, nil
 }
 
-// closePublisher records what the next attempt must know of the messages that NATS refused.
+// closePublisher records a refusal for lack of storage, since an operator may well restart tailrace while NATS is full.
 func (a *attempt) closePublisher(ctx context.Context) {
 	a.publisher.close()
-	var shortage stream.Shortage
-	// Sequences count from the attempt's first checkpoint. If that was refused, an earlier attempt's skipped message still stands.
-	if seq := a.publisher.skipped.Load(); seq > a.w.state.StartedAfter+1 {
-		shortage = stream.Shortage{Skipped: seq, StartedAfter: a.w.state.StartedAfter}
-	} else if errors.Is(context.Cause(ctx), errNoStorage) {
-		shortage = a.lastShortage
-	} else {
-		return
+	if errors.Is(context.Cause(ctx), errNoStorage) {
+		parting, cancel := context.WithTimeout(context.WithoutCancel(ctx), ackTimeout)
+		defer cancel()
+		_ = a.stream.RecordShortage(parting) // if that fails, the next refusal is recorded
 	}
-	shortage.At = time.Now()
-	a.unrecordedShortage = &shortage
-	parting, cancel := context.WithTimeout(context.WithoutCancel(ctx), ackTimeout)
-	defer cancel()
-	_ = a.recordShortage(parting) // the next attempt tries again, and reports the error
-}
-
-func (c *capture) recordShortage(ctx context.Context) error {
-	if c.unrecordedShortage == nil {
-		return nil
-	}
-	if err := c.stream.RecordShortage(ctx, *c.unrecordedShortage); err != nil {
-		return err
-	}
-	c.unrecordedShortage = nil
-	return nil
 }
 
 // answer is any of the server's replies. The one that ends a batch has no type.
 type answer struct {
-	Type string `json:"type"`
-	Seq  uint64 `json:"seq"`
-	// Count is how many messages the server took into the batch that ends.
-	Count uint64              `json:"count"`
+	Type  string              `json:"type"`
+	Seq   uint64              `json:"seq"`
 	Error *jetstream.APIError `json:"error"`
 }
 
@@ -105,27 +141,13 @@ func parseAnswer(msg *nats.Msg) (a answer) {
 	return a
 }
 
-// numberInBatch reads, from the subject of an answer, which message of the batch it is about.
-func numberInBatch(subject string) uint64 {
-	tokens := strings.Split(subject, ".")
-	number, _ := strconv.ParseUint(tokens[max(len(tokens)-3, 0)], 10, 64)
-	return max(number, 1)
-}
-
 func (p *publisher) receiveAnswer(msg *nats.Msg) {
-	switch a, follows := parseAnswer(msg), p.batchFollows.Load(); {
+	switch a := parseAnswer(msg); {
 	case a.Error != nil:
-		// A refusal with a type ends the batch, and so does any that is not about storage.
-		if code := a.Error.ErrorCode; a.Type == "" && (code == codeAccountFull || code == codeServerFull || code == codeStoreFailed) {
-			p.skipped.CompareAndSwap(0, follows+numberInBatch(msg.Subject))
-		}
 		_ = p.failed(a.Error)
 	case a.Type == "ack":
 		wake.Up(p.moved)
 	case a.Type == "":
-		if a.Count > 0 && a.Seq < follows+a.Count && p.ctx.Err() == nil { // the server sends no refusal when its disk fails a write
-			p.skipped.CompareAndSwap(0, follows+1)
-		}
 		select {
 		case p.ended <- a.Seq:
 		default:

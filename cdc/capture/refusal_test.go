@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tailrace/tailrace/cdc/stream"
 	"github.com/tailrace/tailrace/internal/dev/testkit"
 )
 
@@ -38,6 +39,9 @@ func TestNoRefusalLeavesAnUnknownHole(t *testing.T) {
 		}
 	})
 
+	inPlace := func(msg *jetstream.RawStreamMsg) bool {
+		return string(bytes.TrimRight(msg.Data, "\x00")) == strconv.FormatUint(msg.Sequence, 10)
+	}
 	var started uint64
 	refusals, holes := 0, 0
 	for round := range 600 {
@@ -47,11 +51,12 @@ func TestNoRefusalLeavesAnUnknownHole(t *testing.T) {
 		require.NoError(t, ours.Purge(ctx))
 		info, err := ours.Info(ctx)
 		require.NoError(t, err)
-		if round%2 == 1 {
-			p.checked = 1 // as far into a long batch
+		if round%2 == 0 {
+			p.groupSize = 1
 		}
 		if p.takeOver("s", started, info.State.LastSeq) == nil {
 			started = info.State.LastSeq
+			p.outbox.recent = busyAfter // as in a burst
 			for i := 0; i < 16 && err == nil; i++ {
 				body := strconv.AppendUint(nil, p.last+1, 10)
 				err = p.add("s", append(body, make([]byte, i%2*3000)...))
@@ -64,13 +69,17 @@ func TestNoRefusalLeavesAnUnknownHole(t *testing.T) {
 		}
 
 		last, err := ours.GetLastMsgForSubject(ctx, "s")
-		if err != nil || string(bytes.TrimRight(last.Data, "\x00")) == strconv.FormatUint(last.Sequence, 10) {
+		if err != nil || inPlace(last) {
 			continue
 		}
 		holes++
-		require.EqualValues(t, 1, p.checked, "a message took another's place")
-		require.NotZero(t, p.skipped.Load(), "a hole went unnoticed")
-		require.LessOrEqual(t, p.skipped.Load(), last.Sequence)
+		require.Greater(t, p.groupSize, 1, "a message took another's place")
+		skipped, err := firstSkipped(ctx, stream.View{Stream: ours}, last.Sequence)
+		require.NoError(t, err)
+		require.NotZero(t, skipped, "a hole went unnoticed")
+		before, err := ours.GetMsg(ctx, skipped-1)
+		require.NoError(t, err)
+		require.True(t, inPlace(before), "an earlier hole went unnoticed")
 	}
 	require.Positive(t, refusals)
 	t.Logf("%d refusals, and %d holes that were noticed", refusals, holes)

@@ -2,7 +2,6 @@ package capture
 
 import (
 	"context"
-	"math"
 
 	"github.com/rs/zerolog"
 
@@ -93,11 +92,10 @@ func (a *attempt) writeAfter(ctx context.Context, end *streamEnd, repair bool) (
 		}
 	}
 
-	a.lastShortage = end.Shortage()
 	if near, err := a.mayRunOutOfStorage(ctx, end.View); err != nil {
 		return err
 	} else if near {
-		a.publisher.checked = math.MaxUint64
+		a.publisher.groupSize = 1
 	}
 	if err := a.publisher.takeOver(a.stream.Subject(stream.StartCheckpoint), end.predecessor, end.LastSeq); err != nil {
 		return err
