@@ -143,6 +143,7 @@ func (a *attempt) addCascade(c *cascade) error {
 
 // repeat does to the children of some parents what MySQL did, and then to theirs. next is nil if the parents were deleted.
 func (a *attempt) repeat(l *link, parents []pgtable.Tuple, next pgtable.Tuple) error {
+	a.readAgainIfInDoubt(l, parents, next == nil)
 	if l.action(next == nil) == cdc.SetNull {
 		next = l.lookup.NullTuple()
 	}

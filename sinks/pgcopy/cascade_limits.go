@@ -6,9 +6,10 @@ import (
 	"slices"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/sinks/pgtable"
 )
 
-// Where the copy lacks the rows or the columns to find a parent's children, it reads their table again.
+// Where the copy lacks the rows, the columns or the collation to find a parent's children, it reads their table again.
 // Where the parent is not captured, it cannot even know when to, and says so.
 
 // foreseen is a step that foresee has taken.
@@ -36,6 +37,18 @@ func (s *session) foresee(l *link, deleted, visible bool, done map[foreseen]bool
 	complete := t.layout != nil && !t.state.Frozen && t.state.Snapshot != intoTable
 	for _, next := range s.onward(l, deleted) {
 		s.foresee(next, deleted, visible && complete, done)
+	}
+}
+
+// readAgainIfInDoubt has a link's tables read again if MySQL may have found children of the parents that the copy does not. See collation.go.
+func (a *attempt) readAgainIfInDoubt(l *link, parents []pgtable.Tuple, deleted bool) {
+	readAgain := func() { a.foresee(l, deleted, false, map[foreseen]bool{}) }
+	if l.lookup.Doubts(parents) {
+		readAgain()
+		return
+	}
+	for _, layout := range l.child.targets() {
+		a.statements = append(a.statements, layout.FindDoubtful(l.lookup, readAgain)...)
 	}
 }
 
@@ -91,6 +104,8 @@ func (s *session) inspectLinks(ctx context.Context) {
 				lacking, fix = "a column of their foreign key is not captured", "capture the foreign key's columns in both tables"
 			case !parent.wanted && len(parent.description.Cascades) > 0:
 				lacking, fix = "the copy lacks that table, which other cascades change", fmt.Sprintf("add %s to sinks.%s.tables", parent.name, s.settings.Name)
+			case l.lookup.Doubts(nil):
+				lacking, fix = "only MySQL can compare text by the collation of their foreign key", "if that is too costly, give those columns a binary collation"
 			default:
 				continue
 			}

@@ -3,7 +3,6 @@ package pgcopy
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/cespare/xxhash/v2"
@@ -76,22 +75,4 @@ func Definition(d *cdc.Description) pgtable.Definition {
 		}
 	}
 	return definition
-}
-
-// lookupOf compares some columns as their MySQL collations do, except that accents always count. It is nil if one is not captured.
-func lookupOf(d *cdc.Description, names []string) (lookup pgtable.Lookup) {
-	for _, name := range names {
-		at := slices.IndexFunc(d.Columns, func(c cdc.Column) bool { return strings.EqualFold(c.Name, name) })
-		if at < 0 {
-			return nil
-		}
-		column := d.Columns[at]
-		isText := column.Collation != "" && pgtable.ExactType(d.Engine, column.ColumnInfo) == pgtable.Text
-		lookup = append(lookup, pgtable.LookupColumn{
-			Source:         column.Name,
-			IgnoreCase:     isText && strings.HasSuffix(column.Collation, "_ci"),
-			IgnoreTrailing: isText && !strings.Contains(column.Collation, "_0900_") && !strings.Contains(column.Collation, "_nopad_"),
-		})
-	}
-	return lookup
 }

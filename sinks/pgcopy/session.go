@@ -275,6 +275,11 @@ const durableEvery = 500 * time.Millisecond
 
 // commit writes the pending changes, some more statements, the tables' states and the cursor, and ends the transaction.
 func (s *session) commit(ctx context.Context, more ...pgtable.Statement) error {
+	if slices.ContainsFunc(s.pending, func(c change) bool { return c.op == cascadeOp }) { // it may make a table due a snapshot
+		if err := s.flush(ctx); err != nil {
+			return err
+		}
+	}
 	var changed []*table
 	for _, t := range s.tables {
 		if t.state != t.stored {

@@ -127,24 +127,27 @@ func (l *Layout) indexName(purpose string) string {
 	return fmt.Sprintf("%s%016x", ownPrefix, xxhash.Sum64String(fmt.Sprint(l.Table.OID, l.Table.Name, purpose)))
 }
 
-// lookupIndexes returns the indexed expressions of each index that the table needs, by the index's name. A
+// lookupIndexes returns the definition of each index that the table needs, by the index's name. A
 // lookup is left out until its columns are as they should be. So its index is never in the way of altering them.
 func (l *Layout) lookupIndexes() map[string]string {
 	indexes := map[string]string{}
-	add := func(fields []int, expressions []string) {
+	add := func(fields []int, expressions []string, where string) {
 		if len(fields) > 0 && !slices.ContainsFunc(fields, func(at int) bool { return l.needsAltering(l.fields[at]) }) {
-			indexes[l.indexName(list(expressions))] = list(expressions)
+			indexes[l.indexName(list(expressions)+where)] = "(" + list(expressions) + ")" + where
 		}
 	}
 	for _, lookup := range l.writer.definition.Lookups {
 		fields := l.indexesOf(lookup.Sources())
 		expressions := lookup.compared(l.quoted("", fields))
 		if key := l.quoted("", l.key); !slices.Equal(expressions, key[:min(len(key), len(expressions))]) {
-			add(fields, expressions)
+			add(fields, expressions, "")
+		}
+		if columns := l.quoted("", fields); lookup.doubtful(columns) != "" {
+			add(fields, columns[:1], " WHERE "+lookup.doubtful(columns))
 		}
 	}
 	if len(l.key) == 0 {
-		add(l.hashed(), []string{rowHash(l.quoted("", l.hashed()))})
+		add(l.hashed(), []string{rowHash(l.quoted("", l.hashed()))}, "")
 	}
 	return indexes
 }
@@ -172,8 +175,8 @@ func (l *Layout) indexStatements() (before, after string) {
 			before += fmt.Sprintf("ALTER TABLE %s ADD PRIMARY KEY USING INDEX %s;", table, name)
 		}
 	}
-	for name, expressions := range needed {
-		after += fmt.Sprintf("CREATE INDEX %s ON %s (%s);", pgdb.Quote(name), table, expressions)
+	for name, definition := range needed {
+		after += fmt.Sprintf("CREATE INDEX %s ON %s %s;", pgdb.Quote(name), table, definition)
 	}
 	return before, after
 }

@@ -2,6 +2,9 @@ package pgtable
 
 import (
 	"fmt"
+	"regexp"
+	"slices"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
@@ -13,9 +16,25 @@ type Lookup []LookupColumn
 
 // LookupColumn is a column by its Source, and the way in which the source compares its text.
 type LookupColumn struct {
-	Source                     string
+	Source string
+	// IgnoreCase concerns only the letters of ASCII.
 	IgnoreCase, IgnoreTrailing bool
+	Doubt                      Doubt
 }
+
+// Doubt says when the source may take two texts for equal that a Lookup tells apart, as it may "cafe" and "café".
+type Doubt int
+
+// The degrees of doubt.
+const (
+	NoDoubt Doubt = iota
+	// DoubtUnlessASCII: the two agree on texts that consist of printable ASCII.
+	DoubtUnlessASCII
+	DoubtAlways
+)
+
+// notASCII matches a character other than printable ASCII, both in Go and in PostgreSQL.
+var notASCII = regexp.MustCompile(`[^ -~]`)
 
 // Sources returns the Source of each column.
 func (k Lookup) Sources() (sources []string) {
@@ -32,7 +51,7 @@ func (k Lookup) compared(values []string) []string {
 			values[i] = "rtrim(" + values[i] + "::text)"
 		}
 		if column.IgnoreCase {
-			values[i] = "lower(" + values[i] + "::text)"
+			values[i] = "lower(" + values[i] + `::text COLLATE "C")`
 		}
 	}
 	return values
@@ -43,6 +62,45 @@ type Tuple []cell
 
 // NullTuple returns a Tuple of NULLs.
 func (k Lookup) NullTuple() Tuple { return make(Tuple, len(k)) }
+
+// Doubts reports whether the source may match one of the tuples with rows that the Lookup would not find, whatever the table holds.
+func (k Lookup) Doubts(tuples []Tuple) bool {
+	for i, column := range k {
+		unusual := func(tuple Tuple) bool { return notASCII.MatchString(tuple[i].text) }
+		if column.Doubt == DoubtAlways || column.Doubt == DoubtUnlessASCII && slices.ContainsFunc(tuples, unusual) {
+			return true
+		}
+	}
+	return false
+}
+
+// doubtful returns the condition for a row that the source may match with a tuple although the Lookup does not, or "" if there can be none.
+func (k Lookup) doubtful(columns []string) string {
+	var conditions []string
+	for i, column := range k {
+		if column.Doubt == DoubtUnlessASCII {
+			conditions = append(conditions, fmt.Sprintf("%s::text ~ '%s'", columns[i], notASCII))
+		}
+	}
+	return strings.Join(conditions, " OR ")
+}
+
+// FindDoubtful returns the statement, if one is needed, that calls found if the table has a row which
+// the source may match with a tuple although the Lookup does not. Such rows have an index of their own.
+func (l *Layout) FindDoubtful(lookup Lookup, found func()) []Statement {
+	columns := l.quoted("", l.indexesOf(lookup.Sources()))
+	condition := lookup.doubtful(columns)
+	if condition == "" {
+		return nil
+	}
+	sql := fmt.Sprintf("SELECT FROM %s WHERE %s ORDER BY %s LIMIT 1", l.Table.Quoted(), condition, columns[0]) // the order makes PostgreSQL use the index
+	return []Statement{{sql: sql, result: func(rows pgx.Rows) error {
+		for rows.Next() {
+			found()
+		}
+		return rows.Err()
+	}}}
+}
 
 // EncodeTuple prepares a value for each column of a Lookup. Its errors are those of EncodeRow.
 func (l *Layout) EncodeTuple(lookup Lookup, values []gjson.Result) (tuple Tuple, err error) {
