@@ -79,10 +79,11 @@ type editLog struct {
 	// ofAbsent holds the entries of absent members by their order, oldest first. See edits_absent.go.
 	ofAbsent map[string][]absentEdit
 
-	// The rest is to be written. undone and obsolete have the oldest of a row's entries that are undone, or to be deleted.
-	added            []newEditEntry
-	undone, obsolete []editEntry
-	renamed          []move
+	// The rest is to be written. undone, cleared and obsolete have the oldest of a row's entries that
+	// are undone, that are to say no more than whose the row was, and that are to be deleted.
+	added                      []newEditEntry
+	undone, cleared, obsolete []editEntry
+	renamed                    []move
 	// gone gives the place in renamed of each row that has left its order.
 	gone map[rowName]int
 	// overwrites gives the place in added of each edit that gave a row to somebody else.
@@ -187,6 +188,7 @@ func (b *stage1Batch) askForRollback(profile int64, since time.Time, change *ord
 // write has entries follow a row to its new name.
 func (l *editLog) write(tx *storeTx) {
 	tx.changeEditsSince(`UPDATE identity_edits e SET undone = true FROM`, l.undone)
+	tx.changeEditsSince(`UPDATE identity_edits e SET (replaced, old_name, left_as) = (0, 0, 0) FROM`, l.cleared)
 	tx.changeEditsSince(`DELETE FROM identity_edits e USING`, l.obsolete)
 	if len(l.renamed) > 0 {
 		var orders, from, newOrders, to []string

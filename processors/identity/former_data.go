@@ -241,7 +241,11 @@ func (b *stage1Batch) returnAs(row rowState, past rowPast, change *orderChange) 
 func (b *stage1Batch) undoEditsSince(past rowPast, name rowName, now *member, profile int64, change *orderChange) {
 	since := editEntry{rowName: name, at: past.since}
 	if !past.undoes {
-		b.edits.obsolete = append(b.edits.obsolete, since)
+		if profile == now.profile { // another row's rollback must still know whose this one was before a merge
+			b.edits.cleared = append(b.edits.cleared, since)
+		} else {
+			b.edits.obsolete = append(b.edits.obsolete, since)
+		}
 		b.work.add(Stage2, profileKey(profile), change.from)
 		return
 	}

@@ -25,6 +25,8 @@ type mistakes struct {
 	seatOf         map[string]*seat
 	// holders lists the seats that analytics has shown with each id. An id from before the mistakes keeps the seats that it had then.
 	holders map[string][]*seat
+	// storedHolders lists those that the store has had. Analytics may show only some of them before the next change.
+	storedHolders map[string][]*seat
 	// firstID has the id that each seat had before the mistakes, and lastOldID the highest of those.
 	firstID   map[*seat]string
 	lastOldID int
@@ -40,7 +42,7 @@ var wrongUpdates = []func(*person.Raw){
 func newMistakes(t *testing.T, seed uint64) *mistakes {
 	m := &mistakes{
 		agency: newAgency(t, "thresholds: {merge: 14}, on_merge: "+[]string{"new_id", "oldest_id"}[seed%2], 1, 300),
-		wrong:  map[*seat]person.Raw{}, seatOf: map[string]*seat{}, holders: map[string][]*seat{},
+		wrong:  map[*seat]person.Raw{}, seatOf: map[string]*seat{}, holders: map[string][]*seat{}, storedHolders: map[string][]*seat{},
 	}
 	m.random = rand.New(rand.NewPCG(seed, 2))
 	for _, b := range m.orders {
@@ -182,11 +184,15 @@ func (m *mistakes) lag() {
 }
 
 func (m *mistakes) noteHolders() {
-	for _, row := range m.analytics.Rows(`SELECT id, customer_id FROM order_persons WHERE customer_id > $1`, m.lastOldID) {
-		if s, id := m.seatOf[row[0]], row[1]; !slices.Contains(m.holders[id], s) {
-			m.holders[id] = append(m.holders[id], s)
+	note := func(holders map[string][]*seat, rows [][]string) {
+		for _, row := range rows {
+			if s, id := m.seatOf[row[0]], row[1]; !slices.Contains(holders[id], s) {
+				holders[id] = append(holders[id], s)
+			}
 		}
 	}
+	note(m.holders, m.analytics.Rows(`SELECT id, customer_id FROM order_persons WHERE customer_id > $1`, m.lastOldID))
+	note(m.storedHolders, m.store.Rows(`SELECT person_id, customer FROM identity_members JOIN identity_profiles USING (profile) WHERE customer > $1`, m.lastOldID))
 }
 
 func (m *mistakes) idsOfSeats() map[*seat]string {
@@ -204,7 +210,8 @@ func (m *mistakes) lostIDs() (lost []string) {
 		SELECT id, coalesce((SELECT customer_id FROM customer_aliases WHERE retired_id = id), id) FROM unnest($1::text[]::bigint[]) id ORDER BY id`,
 		slices.Collect(maps.Keys(m.holders))) {
 		leadsThere := func(s *seat) bool { return now[s] == row[1] }
-		if !slices.ContainsFunc(m.holders[row[0]], func(s *seat) bool { return leadsThere(s) || slices.ContainsFunc(m.holders[m.firstID[s]], leadsThere) }) {
+		holders := slices.Concat(m.holders[row[0]], m.storedHolders[row[0]])
+		if !slices.ContainsFunc(holders, func(s *seat) bool { return leadsThere(s) || slices.ContainsFunc(m.holders[m.firstID[s]], leadsThere) }) {
 			lost = append(lost, row[0])
 		}
 	}
@@ -237,7 +244,7 @@ func TestACustomerWhoHadAnothersRowForAWhileKeepsHerID(t *testing.T) {
 var mistakeSeeds = flag.Uint64("mistakes", 0, "how many further seeds TestNoIDIsLostThroughStackedMistakes tries")
 
 func TestNoIDIsLostThroughStackedMistakes(t *testing.T) {
-	seeds := []uint64{6, 10, 109, 124, 155}
+	seeds := []uint64{6, 10, 109, 124, 155, 165, 189, 220, 357}
 	for seed := range *mistakeSeeds {
 		seeds = append(seeds, 100+seed)
 	}

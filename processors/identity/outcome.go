@@ -215,7 +215,7 @@ func (o *outcome) absorb(p *profile, survivor int64) {
 		return
 	}
 	o.absorbed.add(p.ID, survivor)
-	if p.customer != 0 {
+	if p.customer != 0 || p.passedOn {
 		o.absorbedPublished.add(p.ID, survivor)
 	}
 	for _, key := range p.keys {

@@ -43,10 +43,10 @@ func (o *outcome) withdraw(p *profile) {
 // hide takes a profile out of analytics, the index and the counts.
 func (o *outcome) hide(p *profile) {
 	o.unindex(p)
-	switch passedOn := p.customer == 0 && p.evaluatedAt.Unix() > 0; { // see passOnInterimIDs
-	case passedOn && !p.shown():
+	switch {
+	case p.passedOn && !p.shown():
 		o.withdrawn-- // it was counted as gone, but its rows are back under another id
-	case !passedOn && p.shown():
+	case !p.passedOn && p.shown():
 		o.counts[deleted]++
 		o.withdrawn++
 		o.work.add(Analytics, customerKey(p.customer), o.originOf(p.ID))

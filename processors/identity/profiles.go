@@ -30,6 +30,9 @@ type profile struct {
 	// searchHash is the hash of the profile's entry in the search index.
 	searchHash int64
 
+	// passedOn says that the profile has been evaluated, and so may have a history, but has no id: see passOnInterimIDs.
+	passedOn bool
+
 	// unstored holds the members of a profile that a load has created, and has yet to write: see load_step.go.
 	unstored []member
 	// These say what a round of Stage2 has done to the profile.
@@ -186,7 +189,7 @@ func (tx *storeTx) readProfiles(numbers []int64, locking string, into map[int64]
 	}
 	pgdb.Each(query, fields, func() error {
 		p := row
-		p.keys, p.terms = unpack[match.Key](keys), unpack[match.Term](terms)
+		p.keys, p.terms, p.passedOn = unpack[match.Key](keys), unpack[match.Term](terms), p.customer == 0 && p.evaluatedAt.Unix() > 0
 		into[p.ID] = &p
 		return nil
 	})

@@ -26,8 +26,10 @@ func resemblance(a, b *memberHashes) int {
 	sameOrder := a.sameOrder(b)
 	contradicted := a.differs(b, loyaltyDetail) || a.differs(b, furtherNamesDetail)
 	coTraveller := slices.ContainsFunc(a.coTravellers, func(other int64) bool { return slices.Contains(b.coTravellers, other) })
+	// A reload may give an order another id while its party is being edited. That leaves only its date.
+	likelyOrder := sameOrder || a.shares(b, orderedAtDetail) && a.shares(b, surnameDetail) && a.shares(b, roleDetail)
 	count := 0
-	for _, shared := range []bool{a.shares(b, emailDetail), a.shares(b, phoneDetail), a.shares(b, loyaltyDetail), coTraveller, sameOrder} {
+	for _, shared := range []bool{a.shares(b, emailDetail), a.shares(b, phoneDetail), a.shares(b, loyaltyDetail), coTraveller, likelyOrder} {
 		if shared {
 			count++
 		}
@@ -88,7 +90,9 @@ func (r *round) recognise(ctx context.Context, tx *storeTx) error {
 		}
 	}
 	r.redirectClaimed(moves)
-	tx.reassign("identity_members", "profile", moves)
+	for _, table := range []string{"identity_members", "identity_decisions", "identity_reviews"} { // see profile.passedOn
+		tx.reassign(table, "profile", moves)
+	}
 	tx.Queue(`DELETE FROM identity_profiles WHERE profile = ANY($1)`, moves.left)
 	tx.Queue(`UPDATE identity_profiles SET version = version + 1 WHERE profile = ANY($1)`, moves.right)
 	return names.apply(ctx, tx, nil)

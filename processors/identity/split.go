@@ -13,7 +13,7 @@ func (o *outcome) split(split match.Split) {
 	kept, from := o.evaluated[split.Kept.ID], o.originOf(split.Kept.ID)
 	o.regrouped.add(kept.ID, kept.ID)
 	if o.settings.OnMerge == config.OldestID {
-		split = keepAnchor(split, o.ids[kept.ID], kept.customer)
+		split = o.keepAnchor(split, kept.customer)
 	}
 	groups, profileOf := make([]match.Profile, len(split.Detached)), map[string]int64{}
 	for i, detachment := range split.Detached {
@@ -26,7 +26,12 @@ func (o *outcome) split(split match.Split) {
 		o.record(kept.ID, Detached, detachment.Link)
 		o.decisions = append(o.decisions, decision{groups[i].ID, Detached, detachment.Link})
 	}
-	o.divideAbsent(split.Kept, groups, profileOf)
+	homes := o.homesOfAbsent(split.Kept, groups)
+	for _, a := range o.remembered(kept.ID) {
+		if to := homes[a.name()]; to != kept.ID {
+			o.moveAbsent(a, to, profileOf)
+		}
+	}
 
 	var parted parting
 	if kept.RefreshOnly {
@@ -55,11 +60,11 @@ func (o *outcome) split(split match.Split) {
 	o.followAnchors(kept.customer, split.Kept, profileOf, from)
 }
 
-// divideAbsent sends each absent member to the group on its side of a
-// rejection, or else to the one with its data, or else with its first name and birth date.
-func (o *outcome) divideAbsent(kept match.Profile, groups []match.Profile, profileOf map[string]int64) {
+// homesOfAbsent gives each absent member of a split profile, by name, the group on its side of a
+// rejection, or else the one with its data, or else with its first name and birth date.
+func (o *outcome) homesOfAbsent(kept match.Profile, groups []match.Profile) map[string]int64 {
 	if len(o.absent[kept.ID]) == 0 {
-		return
+		return nil
 	}
 	byHash, byPerson := map[int64]int64{}, map[string]int64{}
 	for _, p := range append(slices.Clone(groups), kept) { // the kept group comes last, and so wins a tie
@@ -78,11 +83,11 @@ func (o *outcome) divideAbsent(kept match.Profile, groups []match.Profile, profi
 			}
 		}
 	}
+	homes := map[string]int64{}
 	for _, a := range o.absent[kept.ID] {
-		if to := cmp.Or(bySide[a.name()], byHash[a.data], byHash[a.lookup], kept.ID); to != kept.ID && !o.expired(a) {
-			o.moveAbsent(a, to, profileOf)
-		}
+		homes[a.name()] = cmp.Or(bySide[a.name()], byHash[a.data], byHash[a.lookup], kept.ID)
 	}
+	return homes
 }
 
 func (o *outcome) moveAbsent(a *absence, to int64, profileOf map[string]int64) {
@@ -91,12 +96,16 @@ func (o *outcome) moveAbsent(a *absence, to int64, profileOf map[string]int64) {
 	o.obsoleteAbsent, o.movedAbsent = append(o.obsoleteAbsent, a), append(o.movedAbsent, &moved)
 }
 
-// keepAnchor makes the group that stays the one with the person to whom the present id was given. With
+// keepAnchor makes the group that stays the one with the person, present or absent, to whom the present id was given. With
 // on_merge: oldest_id that id was theirs alone before any merge, so it must not go to the largest group.
-func keepAnchor(split match.Split, ids []issuedID, present int64) match.Split {
+func (o *outcome) keepAnchor(split match.Split, present int64) match.Split {
+	ids := o.ids[split.Kept.ID]
 	at := slices.IndexFunc(ids, func(id issuedID) bool { return id.customer == present })
 	for i := 0; at >= 0 && i < len(split.Detached); i++ {
-		if d := &split.Detached[i]; slices.ContainsFunc(d.Records, func(r match.Record) bool { return r.PersonID == ids[at].anchor }) {
+		const detached = -1 // it has no number yet
+		d, anchor := &split.Detached[i], ids[at].anchor
+		if slices.ContainsFunc(d.Records, func(r match.Record) bool { return r.PersonID == anchor }) ||
+			o.homesOfAbsent(split.Kept, []match.Profile{{ID: detached, Records: d.Records}})[anchor] == detached {
 			split.Kept.Records, d.Records = d.Records, split.Kept.Records
 			d.Link.A, d.Link.B = d.Link.B, d.Link.A
 		}
