@@ -14,22 +14,30 @@ const (
 	portCount = 22000
 )
 
-var returnedAddrs sync.Map
+// reservations holds a UDP socket for each address that has been returned. It leaves the TCP port
+// free, but keeps every process that calls FreeAddr from choosing it, even while its server is down.
+var reservations sync.Map
 
-// FreeAddr returns a loopback address, as host:port, on which nothing listens.
-// It never returns the same address twice.
-func FreeAddr() (string, error) {
-	var lastErr error
+// FreeAddr returns a loopback address, as host:port, on which nothing listens. It is the caller's until the process ends.
+func FreeAddr() (addr string, err error) {
 	for range 200 {
-		addr := fmt.Sprintf("127.0.0.1:%d", firstPort+rand.IntN(portCount))
-		if _, taken := returnedAddrs.LoadOrStore(addr, true); taken {
-			continue
+		addr = fmt.Sprintf("127.0.0.1:%d", firstPort+rand.IntN(portCount))
+		if err = reserve(addr); err == nil {
+			return addr, nil
 		}
-		listener, err := net.Listen("tcp", addr)
-		if err == nil {
-			return addr, listener.Close()
-		}
-		lastErr = err
 	}
-	return "", fmt.Errorf("find a free port: %w", lastErr)
+	return "", fmt.Errorf("find a free port: %w", err)
+}
+
+func reserve(addr string) error {
+	reservation, err := net.ListenPacket("udp", addr)
+	if err != nil {
+		return err
+	}
+	reservations.Store(addr, reservation)
+	listener, err := net.Listen("tcp", addr)
+	if err != nil {
+		return err
+	}
+	return listener.Close()
 }
