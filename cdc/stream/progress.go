@@ -3,6 +3,8 @@ package stream
 import (
 	"context"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"strconv"
 	"sync"
 	"time"
@@ -33,6 +35,14 @@ type Reached struct {
 	Problem string
 }
 
+// leftOut is an error if a part has caught up only by leaving something out.
+func (r Reached) leftOut(part string) error {
+	if r.Problem == "" {
+		return nil
+	}
+	return fmt.Errorf("%s: %s", part, r.Problem)
+}
+
 func (p Progress) captureSubject() string {
 	return p.stream.Bus.Names.internal("sync." + p.stream.Source)
 }
@@ -50,6 +60,25 @@ func (p Progress) AwaitCapture(ctx context.Context) (Reached, error) {
 // AwaitFollower waits until the named follower has applied the stream up to seq.
 func (p Progress) AwaitFollower(ctx context.Context, name string, seq uint64) (Reached, error) {
 	return p.ask(ctx, p.followerSubject(name), strconv.FormatUint(seq, 10))
+}
+
+// AwaitAll waits until capture and then some followers have all that was committed in the source before the call. It returns what
+// they had to leave out. If ctx ends first, late names the part that it was waiting for.
+func (p Progress) AwaitAll(ctx context.Context, followers ...string) (late string, leftOut error) {
+	capture := CapturePart(p.stream.Source)
+	captured, err := p.AwaitCapture(ctx)
+	if err != nil {
+		return capture, nil
+	}
+	problems := []error{captured.leftOut(capture)}
+	for _, follower := range followers {
+		applied, err := p.AwaitFollower(ctx, follower, captured.Seq)
+		if err != nil {
+			return follower, nil
+		}
+		problems = append(problems, applied.leftOut(follower))
+	}
+	return "", errors.Join(problems...)
 }
 
 // Applied asks a follower how far it has come. live is false if it does not answer at once.

@@ -53,7 +53,7 @@ func (b *stage1Batch) awaitOldOrders(ctx context.Context, tx *storeTx, changes [
 	query := tx.Queue(`
 		SELECT old_name, order_id, ordered_at, EXISTS (SELECT FROM identity_owed WHERE key = e.order_id AND stage = $2 AND reason <> $3 AND NOT parked OFFSET 0)
 		FROM identity_edits e, LATERAL (SELECT ordered_at FROM identity_members m WHERE m.order_id = e.order_id AND m.person_id = e.person_id LIMIT 1) m
-		WHERE old_name = ANY($1) AND old_name <> 0 AND NOT undone`, sortedKeys(arriving), int16(Stage1), int16(partlyLoaded))
+		WHERE old_name = ANY($1) AND old_name <> 0 AND NOT undone`, sortedKeys(arriving), int16(Stage1), int16(leftForLater))
 	pgdb.Each(query, []any{&name, &old.orderID, &old.orderedAt, &pending}, func() error {
 		for _, change := range arriving[name] {
 			if len(change.added) > 0 && (pending || losing[old.orderID]) && isCopy(old.orderID, old.orderedAt, &change.added[0].member) {

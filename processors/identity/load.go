@@ -29,7 +29,7 @@ import (
 //   - load_first.go loads a store that has no customers yet, in one transaction.
 //   - Any other load is divided into steps (load_plan.go), each a transaction with the code of the two stages (load_step.go).
 //
-// A load has no state of its own. An order stays pending for Stage1 until the transaction that stores its last person commits.
+// A load has no state of its own. An order stays pending for Stage1 until the transaction that stores its persons commits.
 
 const (
 	// fewestLoaded is how many new orders a batch of Stage1 must have to start a load.
@@ -62,14 +62,14 @@ type loader struct {
 }
 
 // selectWaiting lists the orders that meet a condition and are pending for Stage1 since after $1, which is loader.refusedUpTo.
-// Those are loadable that are new to Stage1, or that a load has begun. A rewrite is left to ordinary
-// batches, as it has little to decide and keeps analytics waiting. `stage + 0` keeps the planner to the index on key.
+// Those are loadable that have no members yet. A rewrite is left to ordinary batches,
+// as it has little to decide and keeps analytics waiting. `stage + 0` keeps the planner to the index on key.
 func selectWaiting(condition string) string {
-	return fmt.Sprintf(`
-		SELECT key, (bool_or(reason = %d) OR (SELECT true FROM identity_members WHERE order_id = w.key LIMIT 1) IS NULL)
+	return `
+		SELECT key, (SELECT true FROM identity_members WHERE order_id = w.key LIMIT 1) IS NULL
 			AND (SELECT true FROM identity_held WHERE order_id = w.key LIMIT 1) IS NULL
 			AND (SELECT rewrite_since IS NULL FROM identity_scanner) AS loadable
-		FROM identity_owed w WHERE %s AND stage + 0 = 1 AND NOT parked AND since > $1 GROUP BY key`, partlyLoaded, condition)
+		FROM identity_owed w WHERE ` + condition + ` AND stage + 0 = 1 AND NOT parked AND since > $1 GROUP BY key`
 }
 
 // loadIfDue is called with each batch of Stage1, before that is handled. If the batch is the start
@@ -148,9 +148,7 @@ func (l *loader) letScannerCatchUp(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, longestLook)
 	defer cancel()
 	_ = clock.Sleep(ctx, arrivalWindow)
-	if captured, err := l.source.Progress().AwaitCapture(ctx); err == nil {
-		_, _ = l.source.Progress().AwaitFollower(ctx, ScannerName, captured.Seq) // its only error is the end of ctx
-	}
+	_, _ = l.source.Progress().AwaitAll(ctx, ScannerName) // what the Scanner has by then is loaded in any case
 }
 
 // load takes the loadable orders through Stage1 and Stage2: as many as fit into memory, which GOMEMLIMIT can lower.

@@ -15,7 +15,7 @@ import (
 // outcome is written. If it has been merged by then it never gets a row, and its members are stored with their final profile.
 
 // loadStep does one step, and returns the work that follows from it.
-func (s stage2) loadStep(ctx context.Context, step loadStep) (workList, error) {
+func (s stage2) loadStep(ctx context.Context, orders []string) (workList, error) {
 	var (
 		batch  *stage1Batch
 		result *outcome
@@ -23,8 +23,8 @@ func (s stage2) loadStep(ctx context.Context, step loadStep) (workList, error) {
 	err := s.write(ctx, func(tx *storeTx) (err error) {
 		defer tx.keepAlive(ctx)()
 		batch = s.newStage1Batch()
-		batch.loading, batch.upTo = true, step.upTo
-		if err := (stage1{s.database}).run(ctx, tx, step.orders, batch); err != nil {
+		batch.loading = true
+		if err := (stage1{s.database}).run(ctx, tx, orders, batch); err != nil {
 			return err
 		}
 		r := s.newRound()
@@ -34,8 +34,6 @@ func (s stage2) loadStep(ctx context.Context, step loadStep) (workList, error) {
 		if result, err = s.evaluate(ctx, tx, r); err != nil {
 			return err
 		}
-		// An order that is pending for Stage1 goes to Analytics after its last step.
-		result.work = slices.DeleteFunc(result.work, func(item workItem) bool { return item.stage == Analytics && batch.unfinished[item.key] })
 		return r.finish(ctx, tx, result)
 	})
 	if err != nil {

@@ -101,7 +101,8 @@ func TestALoadEndsAsTheStagesDo(t *testing.T) {
 				_, err := r.stage2.loadStep(r.ctx, step)
 				require.NoError(t, err)
 			}
-			require.NotZero(t, r.store.Int(`SELECT count(*) FROM identity_owed WHERE stage = 1 AND key IN (SELECT order_id FROM identity_members)`))
+			require.NotZero(t, r.store.Int(`SELECT count(*) FROM identity_owed WHERE stage = 1`))
+			require.Zero(t, r.store.Int(`SELECT count(*) FROM identity_owed WHERE stage = 1 AND key IN (SELECT order_id FROM identity_members)`), "a step takes whole orders")
 			require.Zero(t, r.store.Int(`SELECT count(*) FROM identity_owed WHERE stage = 3 AND key IN (SELECT 'order ' || key FROM identity_owed WHERE stage = 1)`),
 				"analytics must not get half an order")
 			r.load()

@@ -16,7 +16,7 @@ type orderChange struct {
 	added              []arrival
 	changed            []memberChange
 	removed, unchanged []knownMember
-	// later holds the new persons whom a later batch stores: see leaveForLater and awaitOldOrders.
+	// later holds the new persons whom a later batch stores: see awaitOldOrders.
 	later []member
 	// unsold holds the persons of an order that is not sold. They are no members.
 	unsold  []member

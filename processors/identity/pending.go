@@ -94,8 +94,8 @@ const (
 	sameData reason = 2
 	// editUndone asks for a rollback to the item's leftAt, which is when the edit was made.
 	editUndone reason = 3
-	// partlyLoaded is the one reason for Stage1. It says that some of the order's new persons have been left for later, as by a load.
-	partlyLoaded reason = 4
+	// leftForLater is the one reason for Stage1. It says that the order's new persons wait for another order: see awaitOldOrders.
+	leftForLater reason = 4
 )
 
 // workList is the work that a transaction leaves for later ones.
@@ -199,7 +199,9 @@ func (s PendingWork) pages(ctx context.Context, stage Stage, size int) iter.Seq2
 		for after := ""; ; {
 			var keys []string
 			err := s.read(ctx, func(tx *storeTx) error {
-				tx.queuePage(stage, after, size, &keys)
+				pgdb.Scan(tx.Queue(`
+					SELECT ARRAY(SELECT DISTINCT key FROM (SELECT key FROM identity_owed WHERE stage = $1 AND key > $2 AND NOT parked ORDER BY key LIMIT $3) page ORDER BY key)`,
+					int16(stage), after, size), &keys)
 				return nil
 			})
 			if err == nil && len(keys) == 0 || !yield(keys, err) || err != nil {
@@ -208,13 +210,6 @@ func (s PendingWork) pages(ctx context.Context, stage Stage, size int) iter.Seq2
 			after = keys[len(keys)-1]
 		}
 	}
-}
-
-// queuePage reads, in order, up to size of the keys after a given one that are pending for a stage.
-func (tx *storeTx) queuePage(stage Stage, after string, size int, keys *[]string) {
-	pgdb.Scan(tx.Queue(`
-		SELECT ARRAY(SELECT DISTINCT key FROM (SELECT key FROM identity_owed WHERE stage = $1 AND key > $2 AND NOT parked ORDER BY key LIMIT $3) page ORDER BY key)`,
-		int16(stage), after, size), keys)
 }
 
 // unannounced returns keys that are pending for a stage although its queue has run dry. There may be more.

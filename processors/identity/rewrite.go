@@ -51,37 +51,29 @@ func (s analyticsSync) writeRewrite(ctx context.Context, sink *analytics.Sink, s
 	if unfinished {
 		return errRewriteUnderWay
 	}
-	_, err = sink.Write(ctx, func() (analytics.Changes, error) { return s.readRewritePage(ctx, since, "") })
-	if err != nil && !cdc.IsPermanent(err) {
+	var keys []string
+	for page, err := range (PendingWork{s.database}).pages(ctx, Analytics, pageSize) {
+		if err != nil {
+			return err
+		}
+		keys = append(keys, page...)
+	}
+	write := pagedWrite{analyticsSync: s, chooseKeys: func(tx *storeTx) ([]string, error) {
+		var latest pgtype.Timestamptz
+		tx.queueRewrite(&latest)
+		switch err := tx.flush(ctx); {
+		case err != nil || !latest.Valid: // another copy may have written it
+			return nil, err
+		case !latest.Time.Equal(since.Time):
+			return nil, errRewriteUnderWay
+		}
+		return keys, nil
+	}}
+	if _, err := write.run(ctx, sink); err != nil && !cdc.IsPermanent(err) {
 		return err
 	}
 	return s.write(ctx, func(tx *storeTx) error {
 		tx.Queue(`UPDATE identity_scanner SET rewrite_since = NULL WHERE rewrite_since = $1`, since)
 		return nil
 	})
-}
-
-func (s analyticsSync) readRewritePage(ctx context.Context, since pgtype.Timestamptz, after string) (changes analytics.Changes, err error) {
-	err = s.read(ctx, func(tx *storeTx) error {
-		var (
-			latest pgtype.Timestamptz
-			keys   []string
-		)
-		tx.queueRewrite(&latest)
-		tx.queuePage(Analytics, after, keysInPage, &keys)
-		if err := tx.flush(ctx); err != nil {
-			return err
-		}
-		if !latest.Valid { // another copy has written it
-			keys = nil
-		} else if !latest.Time.Equal(since.Time) {
-			return errRewriteUnderWay
-		}
-		page, err := s.readState(ctx, tx, keys, customersByProfile{})
-		if changes = page.Changes; len(keys) > 0 {
-			changes.Next = func() (analytics.Changes, error) { return s.readRewritePage(ctx, since, keys[len(keys)-1]) }
-		}
-		return err
-	})
-	return changes, err
 }

@@ -53,15 +53,12 @@ type stage1Batch struct {
 	insert, delete []member
 	changed        []memberChange
 	created        []int64
-	work           workList
 	counts         decisionCounts
+	// laterWork is that of the orders with persons who are left for later. Unlike work, it is not announced.
+	work, laterWork workList
 
-	// The rest is for a step of a load. unfinished holds the orderKey of each order that has persons beyond upTo, and laterWork their work.
-	loading    bool
-	upTo       birthGroup
-	unfinished map[string]bool
-	laterWork  workList
-	// unstored and roundWork are for the step's round: see keepForRound.
+	// The rest is for a step of a load: see keepForRound.
+	loading   bool
 	unstored  map[int64]*profile
 	roundWork workList
 }
@@ -84,8 +81,7 @@ func (s *database) newStage1Batch() *stage1Batch {
 	return &stage1Batch{
 		remember: s.settings.RememberFor(), identical: map[int64][]identicalMember{}, absentByID: map[int64]*trackedAbsence{},
 		absentByData: map[int64][]*trackedAbsence{}, locked: map[int64]*profile{}, lost: map[int64]bool{}, counts: decisionCounts{},
-		upTo: lastBirthGroup, unfinished: map[string]bool{}, absentByLookup: map[int64][]*trackedAbsence{},
-		absentByRow: map[int64][]*trackedAbsence{}, becomes: map[rowName]*member{},
+		absentByLookup: map[int64][]*trackedAbsence{}, absentByRow: map[int64][]*trackedAbsence{}, becomes: map[rowName]*member{},
 	}
 }
 
@@ -151,7 +147,6 @@ func (s stage1) readChanges(ctx context.Context, tx *storeTx, keys []string, b *
 	changes := parallel.Map(keys, func(id string) *orderChange {
 		change := orders[id].compareWith(known[id], absent[id], s.settings, id)
 		change.from = origins[id]
-		change.leaveForLater(b.upTo)
 		return change
 	})
 	tx.fileUncounted(s.settings, b.key, changes, orders)
@@ -302,8 +297,7 @@ func (b *stage1Batch) collect(change *orderChange) {
 		b.amended = append(b.amended, change.id)
 	}
 	if len(change.later) > 0 {
-		b.unfinished[orderKey(change.id)] = true
-		b.laterWork = append(b.laterWork, workItem{origin: change.from, stage: Stage1, key: change.id, reason: partlyLoaded})
+		b.laterWork = append(b.laterWork, workItem{origin: change.from, stage: Stage1, key: change.id, reason: leftForLater})
 		return
 	}
 	if arrived+len(change.removed) == 0 {
@@ -312,9 +306,7 @@ func (b *stage1Batch) collect(change *orderChange) {
 	b.counts[updated] += len(change.changed)
 	b.counts[removed] += len(change.removed)
 	b.counts[skipped] += change.skipped
-	if !b.loading { // a load's earlier steps have counted them
-		b.counts[unchanged] += len(change.unchanged)
-	}
+	b.counts[unchanged] += len(change.unchanged)
 }
 
 func (b *stage1Batch) write(ctx context.Context, tx *storeTx) error {

@@ -127,5 +127,32 @@ func (s *database) read(ctx context.Context, work func(*storeTx) error) error {
 	if err := s.migrate(ctx); err != nil {
 		return err
 	}
-	return pgdb.Redact(transact(ctx, s.db, `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY`, work))
+	return pgdb.Redact(transact(ctx, s.db, beginView, work))
+}
+
+const beginView = `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY`
+
+// storeView is a transaction like that of read, for a caller that reads now and then while it does something else.
+type storeView struct {
+	*storeTx
+	close func(context.Context)
+}
+
+// openView returns a view of the store as it is at the first flush.
+func (s *database) openView(ctx context.Context) (*storeView, error) {
+	if err := s.migrate(ctx); err != nil {
+		return nil, err
+	}
+	conn, err := s.db.Acquire(ctx)
+	if err != nil {
+		return nil, err
+	}
+	tx := &storeTx{conn: conn.Conn()}
+	tx.Queue(beginView)
+	stopPinging := tx.keepAlive(ctx)
+	return &storeView{tx, func(ctx context.Context) {
+		stopPinging()
+		tx.rollBackIfOpen(ctx)
+		conn.Release()
+	}}, nil
 }

@@ -36,31 +36,18 @@ func (s analyticsSync) synchronize(ctx context.Context, sink *analytics.Sink, ke
 		if err := s.writeAllOrders(ctx, sink, progress, report); err != nil {
 			return err
 		}
-		keys = slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return key == allOrdersKey })
+		if keys = slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return key == allOrdersKey }); len(keys) == 0 {
+			return nil
+		}
 	}
 	var (
 		pending workList
 		rewrite pgtype.Timestamptz
 	)
-	write := pagedWrite{keys: slices.SortedFunc(slices.Values(keys), match.CompareIDs)}
-	write.readPage = func(keys []string, before int) (changes analytics.Changes, err error) {
-		if before == 0 {
-			pending = nil
-		}
-		err = s.read(ctx, func(tx *storeTx) (err error) {
-			var (
-				work workList
-				page syncPage
-			)
-			if work, rewrite, err = tx.peekUnlessRewrite(ctx, keys); err == nil {
-				page, err = s.readState(ctx, tx, work.keys(Analytics), customersByProfile{})
-			}
-			work = slices.DeleteFunc(work, func(item workItem) bool { return page.held[item.key] })
-			changes, pending = page.Changes, append(append(pending, work...), page.takenAlong...)
-			return err
-		})
-		return changes, err
-	}
+	write := pagedWrite{analyticsSync: s, chooseKeys: func(tx *storeTx) (_ []string, err error) {
+		pending, rewrite, err = tx.peekUnlessRewrite(ctx, keys)
+		return slices.SortedFunc(slices.Values(pending.keys(Analytics)), match.CompareIDs), err
+	}}
 	result, err := write.run(ctx, sink)
 	if errors.Is(err, errRewriteUnderWay) {
 		if err = s.writeRewrite(ctx, sink, rewrite); err == nil {
@@ -73,7 +60,8 @@ func (s analyticsSync) synchronize(ctx context.Context, sink *analytics.Sink, ke
 	if err != nil {
 		return err
 	}
-	return s.settle(ctx, pending, result, report)
+	pending = slices.DeleteFunc(pending, func(item workItem) bool { return write.held[item.key] })
+	return s.settle(ctx, append(pending, write.takenAlong...), result, report)
 }
 
 // settle reports what analytics has made of some pending work, and then clears or parks that.

@@ -16,7 +16,7 @@ import (
 )
 
 // A first load leaves AnalyticsSync one key, allOrdersKey, in place of a key for each order. All orders are then written in one
-// transaction, and each customer is read and written once. What changes meanwhile has keys of its own, which are handled afterwards.
+// transaction. What changes meanwhile has keys of its own, which are handled afterwards.
 
 // writeAllOrders does the work of allOrdersKey, if that is pending. If any order
 // cannot be written just now, each gets a key of its own, so that it can wait or become a dead letter.
@@ -26,33 +26,19 @@ func (s analyticsSync) writeAllOrders(ctx context.Context, sink *analytics.Sink,
 		return err
 	}
 	defer progress(nil)
-	var (
-		doing   = fmt.Sprintf("writing %s orders", humanize.Comma(int64(len(keys))))
-		sent    customersByProfile
-		anyHeld bool
-	)
-	write := pagedWrite{keys: keys, readPage: func(page []string, before int) (changes analytics.Changes, err error) {
-		if before == 0 {
-			sent = customersByProfile{}
-		}
-		progress(&stream.TaskProgress{Doing: doing, Percent: 100 * before / max(len(keys), 1)})
-		err = s.read(ctx, func(tx *storeTx) error {
-			pending, _, err := tx.peekUnlessRewrite(ctx, []string{allOrdersKey})
-			if err != nil {
-				return err
+	doing := fmt.Sprintf("writing %s orders", humanize.Comma(int64(len(keys))))
+	write := pagedWrite{
+		analyticsSync: s, firstLoad: len(keys) >= s.rebuildFrom,
+		progress: func(percent int) { progress(&stream.TaskProgress{Doing: doing, Percent: percent}) },
+		chooseKeys: func(tx *storeTx) ([]string, error) {
+			if pending, _, err := tx.peekUnlessRewrite(ctx, []string{allOrdersKey}); err != nil || len(pending) == 0 { // another copy may have done it
+				return nil, err
 			}
-			if len(pending) == 0 { // another copy has done it, but even a page without orders must name the store
-				page = nil
-			}
-			read, err := s.readState(ctx, tx, page, sent)
-			changes = read.Changes
-			changes.FirstLoad, anyHeld = len(keys) >= s.rebuildFrom, anyHeld || len(read.held) > 0
-			return err
-		})
-		return changes, err
-	}}
+			return keys, nil
+		},
+	}
 	result, err := write.run(ctx, sink)
-	if cdc.IsPermanent(err) || errors.Is(err, errRewriteUnderWay) || err == nil && (anyHeld || len(result.Orders) > 0) {
+	if cdc.IsPermanent(err) || errors.Is(err, errRewriteUnderWay) || err == nil && (len(write.held) > 0 || len(result.Orders) > 0) {
 		err = s.resendAll(ctx)
 	}
 	if err != nil {

@@ -39,7 +39,7 @@ type syncPage struct {
 	takenAlong workList
 }
 
-// readState leaves out the customers that have been sent before, and adds the others to sent.
+// readState leaves out the customers that have been sent before in the same view, and adds the others to sent.
 func (s analyticsSync) readState(ctx context.Context, tx *storeTx, keys []string, sent customersByProfile) (page syncPage, err error) {
 	changes := &page.Changes
 	orderIDs, customerIDs := splitKeys(keys)

@@ -36,7 +36,7 @@ type Changes struct {
 	// ResendAll, if set, is called before a missing table or a dropped column is created.
 	// It must see to it that every order and customer is written again, even after a crash.
 	ResendAll func() error
-	// FirstLoad says that these and the further changes are many orders, with each of their customers once, and nothing else.
+	// FirstLoad says that these and the further changes are many orders with their customers, and nothing else.
 	// If the tables have no order yet, their indexes are built at the end, and readers wait for that.
 	FirstLoad bool
 	// Next, if set, reads further changes, which are written in the same transaction.

@@ -6,7 +6,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/internal/lib/pgdb"
 )
 
@@ -59,27 +58,4 @@ func (p *page) dropIndexes(ctx context.Context, tx pgx.Tx) (definitions []string
 		return nil, err
 	}
 	return pgdb.DropIndexes(ctx, tx.Conn(), []string{orders, persons}, rebuiltIndexes)
-}
-
-// sentCustomers holds the customers that the earlier pages of a transaction have written, by id. A customer comes with each page that has one of their orders.
-type sentCustomers map[int64]string
-
-// leaveOut takes the customers out of a page's changes that have been sent as they are, and notes the others.
-func (sent sentCustomers) leaveOut(changes Changes) Changes {
-	if changes.FirstLoad { // which repeats none
-		return changes
-	}
-	changes.Customers = slices.DeleteFunc(slices.Clone(changes.Customers), func(customer string) bool {
-		id := cdc.Row(customer).Get("id").Int()
-		same := sent[id] == customer
-		sent[id] = customer
-		return same
-	})
-	for id := range changes.Aliases {
-		delete(sent, id)
-	}
-	for _, id := range changes.Erased {
-		delete(sent, id)
-	}
-	return changes
 }

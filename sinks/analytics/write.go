@@ -69,14 +69,13 @@ func (w *write) writePages(ctx context.Context, tx pgx.Tx) error {
 	// Each page but the last is written while the next is read and encoded.
 	var writing errgroup.Group
 	defer writing.Wait() //nolint:errcheck // only after another error; the rollback needs the connection
-	sent := sentCustomers{}
 	var droppedIndexes []string
 	for number, read := 0, w.read; ; number++ {
 		changes, err := read()
 		if err != nil {
 			return err
 		}
-		p, err := w.sink.encode(ctx, w.tables, sent.leaveOut(changes), writing.Wait)
+		p, err := w.sink.encode(ctx, w.tables, changes, writing.Wait)
 		if err := cmp.Or(writing.Wait(), err); err != nil {
 			return err
 		}

@@ -93,28 +93,11 @@ func (m *Monitor) inspectParts(ctx context.Context, bus *stream.Bus, parts []str
 
 // awaitFollowers waits for a source's capture and then for some of its followers. problem says what they have left out.
 func awaitFollowers(ctx context.Context, bus *stream.Bus, source string, followers ...string) (problem, err error) {
-	progress := bus.Stream(source).Progress()
-	captured, err := progress.AwaitCapture(ctx)
-	if err != nil {
-		return nil, explainDelay(ctx, bus, stream.CapturePart(source))
+	late, problem := bus.Stream(source).Progress().AwaitAll(ctx, followers...)
+	if late != "" {
+		return nil, explainDelay(ctx, bus, late)
 	}
-	problems := []error{leftOut(stream.CapturePart(source), captured)}
-	for _, follower := range followers {
-		applied, err := progress.AwaitFollower(ctx, follower, captured.Seq)
-		if err != nil {
-			return nil, explainDelay(ctx, bus, follower)
-		}
-		problems = append(problems, leftOut(follower, applied))
-	}
-	return errors.Join(problems...), nil
-}
-
-// leftOut is an error if a part has caught up only by leaving something out.
-func leftOut(part string, reached stream.Reached) error {
-	if reached.Problem == "" {
-		return nil
-	}
-	return fmt.Errorf("%s: %s", part, reached.Problem)
+	return problem, nil
 }
 
 // awaitWorkers returns once the work that a processor's followers passed on before the call is done.

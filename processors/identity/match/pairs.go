@@ -3,6 +3,8 @@ package match
 import (
 	"cmp"
 	"slices"
+
+	"github.com/tailrace/tailrace/internal/lib/disjoint"
 )
 
 // pair is two groups worth comparing.
@@ -85,15 +87,15 @@ func independentLists(pairs []pair, groups int) [][]*pair {
 			reaching = append(reaching, &pairs[i])
 		}
 	}
-	sets := newDisjointSets(len(reaching))
+	sets := disjoint.New(len(reaching))
 	latest := make([]int, groups) // by a group's rank: 1 + the index of the latest pair that has it
 	for i, p := range reaching {
 		for _, rank := range [...]int{p.a.rank, p.b.rank} {
 			if latest[rank] > 0 {
-				sets.join(latest[rank]-1, i)
+				sets.Join(latest[rank]-1, i)
 			}
 			latest[rank] = 1 + i
 		}
 	}
-	return partition(reaching, sets.leader)
+	return disjoint.Partition(reaching, sets.Leader)
 }

@@ -3,6 +3,8 @@ package match
 import (
 	"fmt"
 	"slices"
+
+	"github.com/tailrace/tailrace/internal/lib/disjoint"
 )
 
 // largeCustomer is the number of units past which a customer is examined more
@@ -25,7 +27,7 @@ func (m *matcher) coarseUnits(records []entry) []*group {
 
 // tiedGroups joins the records of one signature. If byTies is set, they must also have a tie in common.
 func tiedGroups(records []entry, signatures []int64, byTies bool) []*group {
-	sets := newDisjointSets(len(records))
+	sets := disjoint.New(len(records))
 	holders := make(map[int64]int, 2*len(records))
 	ties := make([]int64, 1, 16)
 	var onlyPlace bool // all of the customer's records on the current order have nothing else
@@ -38,14 +40,14 @@ func tiedGroups(records []entry, signatures []int64, byTies bool) []*group {
 		}
 		for _, tie := range ties {
 			if holder, held := holders[tie+signatures[i]]; held {
-				sets.join(holder, i)
+				sets.Join(holder, i)
 			} else {
 				holders[tie+signatures[i]] = i
 			}
 		}
 	}
 	var units []*group
-	for _, members := range partition(records, sets.leader) {
+	for _, members := range disjoint.Partition(records, sets.Leader) {
 		units = append(units, &group{records: members, active: true})
 	}
 	return units
