@@ -148,7 +148,7 @@ func (a *attempt) checkSourceIf(ctx context.Context, accept func([]cdc.Finding) 
 	defer a.checking.Unlock()
 	// A table that is suspended during the check may have become unfit after the check had examined it.
 	suspended := a.w.saved.where(func(t tableState) bool { return t.Suspended != nil })
-	started := time.Now()
+	children, started := a.w.saved.where(tableState.hasCascades), time.Now()
 	found, err := a.source.Examine(ctx)
 	findings := found.Findings
 	if err == nil && !accept(findings) {
@@ -166,6 +166,9 @@ func (a *attempt) checkSourceIf(ctx context.Context, accept func([]cdc.Finding) 
 
 	if err := a.followPatterns(ctx, found); err != nil {
 		return err
+	}
+	if !anyAboutWholeSource(findings) {
+		a.part.SetFindings(ctx, "cascades", leftOutParents(a.settings, children, found.Matched)...)
 	}
 	fit := a.recoveries.due(suspended, findings, time.Now())
 	a.problems.setLasting(suspended, fit)

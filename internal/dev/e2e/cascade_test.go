@@ -10,6 +10,7 @@ import (
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/config"
+	"github.com/tailrace/tailrace/internal/dev/devdb"
 	"github.com/tailrace/tailrace/internal/dev/testkit"
 	"github.com/tailrace/tailrace/sinks/pgcopy"
 	"github.com/tailrace/tailrace/sinks/pgtable"
@@ -91,16 +92,44 @@ func TestSinksEndRightAfterCascadesThatTheStreamLacks(t *testing.T) {
 	db.Exec(`RENAME TABLE users TO away`)
 	awaitUnhealthy(t, c.App, "users")
 	db.Exec(`DELETE FROM away WHERE id = 1; RENAME TABLE away TO users`)
-	testkit.Eventually(t, "wait passes", func() bool { return c.Try("wait").Code == 0 })
+	awaitWaitPasses(t, c.App)
 	c.requireEqual("orders")
 	c.requireEqual("items")
 	require.Len(t, applyStream(t, crm.Take()), 1)
 
 	// A table whose parent is not captured is dropped.
 	db.Exec(`CREATE TABLE items_sold (id int PRIMARY KEY, shop int, FOREIGN KEY (shop) REFERENCES shops (id) ON DELETE CASCADE)`)
-	if db.Server.MariaDB || strings.HasPrefix(db.String(`SELECT VERSION()`), "8.") { // later ones log cascades
+	if hidesCascades(db) {
 		awaitUnhealthy(t, c.App, "the endpoint would miss")
 	}
 	db.Exec(`DROP TABLE items_sold`)
-	testkit.Eventually(t, "wait passes", func() bool { return c.Try("wait").Code == 0 })
+	awaitWaitPasses(t, c.App)
+}
+
+func TestACopyDoesNotPassForRightWhileAParentIsLeftOut(t *testing.T) {
+	t.Parallel()
+	db := testkit.MySQL(t, `
+		CREATE TABLE users (id int PRIMARY KEY);
+		CREATE TABLE orders (id int PRIMARY KEY, user_id int, FOREIGN KEY (user_id) REFERENCES users (id) ON DELETE CASCADE);
+		INSERT INTO users VALUES (1), (2); INSERT INTO orders SELECT id, id FROM users`)
+	db.Exec(fmt.Sprintf(`CREATE USER %s IDENTIFIED BY '%s'; GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO %[1]s; GRANT SELECT ON orders TO %[1]s`,
+		db.Name, db.Server.Password))
+	c := copying{t: t, source: db, warehouse: testkit.Postgres(t)}
+	c.App = testkit.NewApp(t, strings.Replace(c.config(`"*"`, ""), "mysql://"+devdb.User, "mysql://"+db.Name, 1)).Start()
+	if hidesCascades(db) {
+		awaitWaitFails(t, c.App, "sinks would miss")
+	}
+	db.Exec(fmt.Sprintf(`DELETE FROM users WHERE id = 1; GRANT SELECT ON %s.* TO %[1]s`, db.Name))
+	awaitWaitPasses(t, c.App)
+	c.requireEqual("orders")
+}
+
+// hidesCascades reports whether a server is one of those that do not log them.
+func hidesCascades(db *testkit.DB) bool {
+	return db.Server.MariaDB || strings.HasPrefix(db.String(`SELECT VERSION()`), "8.")
+}
+
+func awaitWaitPasses(t *testing.T, app *testkit.App) {
+	t.Helper()
+	testkit.Eventually(t, "wait passes", func() bool { return app.Try("wait").Code == 0 })
 }

@@ -37,7 +37,7 @@ func TestWebhookEndsRightAfterMySQLsCascades(t *testing.T) {
 	app := testkit.NewApp(t, settings("[orders, items, notes]")).Start()
 	testkit.EventuallyEqual(t, "items1:1 items2:2 items3:3 items4:4 notes1:1 notes2:2", endpoint)
 	db.Exec(`DELETE FROM users WHERE id = 1`)
-	if db.Server.MariaDB || strings.HasPrefix(db.String(`SELECT VERSION()`), "8.") { // later ones log cascades
+	if hidesCascades(db) {
 		awaitUnhealthy(t, app, "add "+db.Name+".users to sources.db.tables")
 	}
 	app.Stop()
