@@ -9,7 +9,7 @@ import (
 )
 
 // MySQL logs the change of a parent row, and not what foreign keys then do to its children. Consumers work
-// that out from the parent's event and the children's descriptions, so capture must make up for it when either is amiss.
+// that out from the parent's event and the children's descriptions, so capture must step in when the stream lacks that event.
 
 // resyncChildren is for a table of which the stream lacks some changes. It has all
 // tables cleared and read again into which those may have cascaded, through any number of levels.
@@ -26,14 +26,6 @@ func (w *Writer) resyncChildren(parent cdc.TableName) {
 			}
 		}
 	}
-}
-
-// withdrawCascades tells consumers that nothing cascades into a table any more, because it is gone.
-func (w *Writer) withdrawCascades(name cdc.TableName) error {
-	if !w.state.tables.get(name).hasCascades() {
-		return nil
-	}
-	return w.SetCascades(name, nil)
 }
 
 func (t tableState) hasCascades() bool {

@@ -93,14 +93,8 @@ func (a *attempt) followPatterns(ctx context.Context, found cdc.Examination) err
 			if a.problems.names(name) {
 				continue // the table is still there
 			}
-			if err := a.w.withdrawCascades(name); err != nil {
+			if err := a.w.tellOfDrop(name, found.DropsUnlogged); err != nil {
 				return err
-			}
-			// A table that waits to be cleared may have been dropped in a part of the log that was lost.
-			if found.DropsUnlogged || state.tables.get(name).Phase == clearing {
-				if err := a.w.publishDrop(name); err != nil {
-					return err
-				}
 			}
 		}
 		state.removeTables(leaving)
@@ -152,6 +146,20 @@ func (s *streamState) removeTables(names []cdc.TableName) {
 	}
 	removed := func(table *tableState) bool { return s.tables.get(table.TableName) == nil }
 	s.tables.all, s.tables.changed = slices.DeleteFunc(s.tables.all, removed), slices.DeleteFunc(s.tables.changed, removed)
+}
+
+// tellOfDrop tells consumers what the log has not, about a table that is gone. Nothing cascades into it any more.
+func (w *Writer) tellOfDrop(name cdc.TableName, unlogged bool) error {
+	table := w.state.tables.get(name)
+	if table.hasCascades() {
+		if err := w.SetCascades(name, nil); err != nil {
+			return err
+		}
+	}
+	if unlogged || table.Phase == clearing { // a table that waits to be cleared may have been dropped in a part of the log that was lost
+		return w.publishDrop(name)
+	}
+	return nil
 }
 
 // publishDrop tells followers that a table's rows are gone, and ends its snapshot if it has one.

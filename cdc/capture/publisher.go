@@ -79,7 +79,7 @@ func newPublisher(ctx context.Context, fail context.CancelCauseFunc, options nat
 		return nil, fmt.Errorf("connect to NATS: %w", err)
 	}
 	p := &publisher{
-		ctx: ctx, fail: fail, conn: conn, inbox: conn.NewInbox(), groupSize: largestGroup,
+		ctx: ctx, fail: fail, conn: conn, inbox: conn.NewInbox(),
 		maxBody: int(min(conn.MaxPayload(), humanize.MiByte)) - headerRoom,
 		moved:   make(chan struct{}, 1), ended: make(chan uint64, 1),
 	}
@@ -168,25 +168,30 @@ func (p *publisher) flush() error {
 func (p *publisher) send(subject, op string, body []byte) error {
 	p.sent, p.bytes, p.subject = p.sent+1, p.bytes+len(body), subject
 	p.reply = slices.Grow(p.reply, 32)
-	msg := nats.Msg{Subject: subject, Data: body, Reply: string(append(strconv.AppendUint(p.reply, p.sent, 10), op...))}
+	msg := outgoing{nats.Msg{Subject: subject, Data: body, Reply: string(append(strconv.AppendUint(p.reply, p.sent, 10), op...))}, p.last}
 	if p.ctx.Err() != nil {
 		return context.Cause(p.ctx)
 	}
-	p.outbox.put(outgoing{msg, p.last})
+	if p.sent == 1 {
+		msg.check()
+	}
+	p.outbox.put(msg)
 	if op != opEnd {
 		p.last++
 	}
 	return nil
 }
 
-// publish hands a burst to NATS's client, unless the attempt has ended. A batch's first message always begins one.
+// publish hands a burst to NATS's client, unless the attempt has ended.
 func (p *publisher) publish(burst []outgoing) {
-	for group := range slices.Chunk(burst, p.groupSize) {
-		addChecks(group)
-		for i := 0; i < len(group) && p.ctx.Err() == nil; i++ {
-			if err := p.conn.PublishMsg(&group[i].Msg); err != nil {
-				_ = p.failed(err)
-			}
+	if p.groupSize != noGroups {
+		for group := range slices.Chunk(burst, p.groupSize) {
+			addChecks(group)
+		}
+	}
+	for i := 0; i < len(burst) && p.ctx.Err() == nil; i++ {
+		if err := p.conn.PublishMsg(&burst[i].Msg); err != nil {
+			_ = p.failed(err)
 		}
 	}
 }

@@ -33,14 +33,21 @@ import (
 
 const (
 	largestGroup = 128
+	// noGroups is the group size for a server that cannot skip a message.
+	noGroups = 0
 	// groupHeader holds the CRC-32 of each later message of a group, in base64.
 	groupHeader = "Tailrace-Group"
 )
 
+// check has NATS refuse the message unless it gets the sequence that it is meant for.
+func (m *outgoing) check() {
+	m.Header = nats.Header{jetstream.ExpectedLastSeqHeader: {strconv.FormatUint(m.follows, 10)}}
+}
+
 // addChecks sets the headers of a group's messages.
 func addChecks(group []outgoing) {
 	for i := range min(len(group), 2) {
-		group[i].Header = nats.Header{jetstream.ExpectedLastSeqHeader: {strconv.FormatUint(group[i].follows, 10)}}
+		group[i].check()
 	}
 	if len(group) <= 2 {
 		return
@@ -55,13 +62,16 @@ func addChecks(group []outgoing) {
 // firstSkipped returns the sequence that holds a later message than the one that was meant for it, or 0. last is the stream's end.
 func firstSkipped(ctx context.Context, v stream.View, last uint64) (uint64, error) {
 	var stored []uint32
-	for seq := last; len(stored) < largestGroup; seq-- {
+	for seq, first := last, last-min(last, largestGroup); seq > first; seq-- {
 		msg, err := v.At(ctx, seq)
-		if msg == nil || seq == last && msg.Header.Get(jetstream.ExpectedLastSeqHeader) != "" {
+		if msg == nil {
 			return 0, err
 		}
 		if list := msg.Header.Get(groupHeader); list != "" {
 			return firstOutOfPlace(seq+1, stored, parseGroup(list)), nil
+		}
+		if msg.Header.Get(jetstream.ExpectedLastSeqHeader) != "" { // if it is a group's second, the list is just before it
+			first = max(first, seq-min(seq, 2))
 		}
 		stored = slices.Insert(stored, 0, crc32.ChecksumIEEE(msg.Data))
 	}
@@ -104,17 +114,20 @@ var errNoStorage = errors.New("NATS has reached the storage limit of the account
 // checkEachFor is how long every message is checked after NATS has refused one for lack of storage.
 const checkEachFor = 24 * time.Hour
 
-// mayRunOutOfStorage reports whether NATS is likely to refuse a message in the way that does not end a batch.
-// An account's limit can be read. The server's own cannot, so capture learns of it from the first refusal.
-func (c *capture) mayRunOutOfStorage(ctx context.Context, v stream.View) (bool, error) {
-	if v.CachedInfo().Config.Replicas > 1 {
-		return false, nil
+// groupSize returns the publisher's. An account's limit can be read. The server's own
+// cannot, so capture learns of it from the first refusal. The embedded server has neither.
+func (c *capture) groupSize(ctx context.Context, v stream.View) (int, error) {
+	if c.stream.Bus.Settings.Embedded() || v.CachedInfo().Config.Replicas > 1 {
+		return noGroups, nil
 	}
 	account, err := c.stream.Bus.JetStream.AccountInfo(ctx)
 	if err != nil {
-		return false, fmt.Errorf("read the NATS account's limits: %w", err)
+		return 0, fmt.Errorf("read the NATS account's limits: %w", err)
 	}
-	return account.Limits.MaxStore >= 0 || len(account.Tiers) > 0 || time.Since(v.LastShortage()) < checkEachFor, nil
+	if account.Limits.MaxStore >= 0 || len(account.Tiers) > 0 || time.Since(v.LastShortage()) < checkEachFor {
+		return 1, nil
+	}
+	return largestGroup, nil
 }
 
 // closePublisher records a refusal for lack of storage, since an operator may well restart tailrace while NATS is full.

@@ -51,9 +51,7 @@ func TestNoRefusalLeavesAnUnknownHole(t *testing.T) {
 		require.NoError(t, ours.Purge(ctx))
 		info, err := ours.Info(ctx)
 		require.NoError(t, err)
-		if round%2 == 0 {
-			p.groupSize = 1
-		}
+		p.groupSize = []int{1, largestGroup}[round%2]
 		if p.takeOver("s", started, info.State.LastSeq) == nil {
 			started = info.State.LastSeq
 			p.outbox.recent = busyAfter // as in a burst

@@ -92,10 +92,8 @@ func (a *attempt) writeAfter(ctx context.Context, end *streamEnd, repair bool) (
 		}
 	}
 
-	if near, err := a.mayRunOutOfStorage(ctx, end.View); err != nil {
+	if a.publisher.groupSize, err = a.groupSize(ctx, end.View); err != nil {
 		return err
-	} else if near {
-		a.publisher.groupSize = 1
 	}
 	if err := a.publisher.takeOver(a.stream.Subject(stream.StartCheckpoint), end.predecessor, end.LastSeq); err != nil {
 		return err
