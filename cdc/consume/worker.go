@@ -109,12 +109,7 @@ func (w *working) handle(ctx context.Context, jobs []job) error {
 	})
 
 	keys := distinctKeys(jobs)
-	var batches errgroup.Group
-	batches.SetLimit(w.AtOnce)
-	for batch := range slices.Chunk(keys, w.batchSize(len(keys))) {
-		batches.Go(func() error { return w.handleBatch(ctx, batch) })
-	}
-	if err := batches.Wait(); err != nil {
+	if err := w.handleKeys(ctx, keys); err != nil {
 		return err
 	}
 	w.backlog.done += len(keys)
@@ -126,13 +121,21 @@ func (w *working) handle(ctx context.Context, jobs []job) error {
 	return nil
 }
 
-// batchSize divides keys into equal batches. The last message may have brought a few keys too many, and they should not be a batch alone.
-func (w *working) batchSize(keys int) int {
-	if keys <= w.Batch {
-		return w.Batch
+// handleKeys divides keys into equal batches. The last message may have brought a few keys too many, and they should not be a batch alone.
+func (w *working) handleKeys(ctx context.Context, keys []string) error {
+	if len(keys) == 0 {
+		return nil
 	}
-	turns := (keys-1)/(w.Batch*w.AtOnce) + 1
-	return (keys-1)/(turns*w.AtOnce) + 1
+	if len(keys) <= w.Batch {
+		return w.handleBatch(ctx, keys) // a goroutine of its own, whose stack must first grow, would delay it
+	}
+	turns := (len(keys)-1)/(w.Batch*w.AtOnce) + 1
+	var batches errgroup.Group
+	batches.SetLimit(w.AtOnce)
+	for batch := range slices.Chunk(keys, (len(keys)-1)/(turns*w.AtOnce)+1) {
+		batches.Go(func() error { return w.handleBatch(ctx, batch) })
+	}
+	return batches.Wait()
 }
 
 func (w *working) handleBatch(ctx context.Context, keys []string) error {

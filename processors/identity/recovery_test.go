@@ -39,6 +39,26 @@ func TestAReplayDecidesOnlyWhatIsPending(t *testing.T) {
 	require.Equal(t, r.customerOf(1), r.customerOf(2))
 }
 
+func TestOnlyCommitsThatCanBeRedoneSkipTheDisk(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, "")
+	r.sell(1, jan)
+	r.sell(2, maria)
+	r.scan(len(r.events))
+	require.NoError(t, r.Pending.park(r.ctx, Stage1, "2"))
+	r.store.Exec(`
+		CREATE TABLE commits (n serial, work text);
+		CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+			INSERT INTO commits (work) VALUES (OLD.stage || ' ' || (current_setting('synchronous_commit') <> 'off')); RETURN NULL; END $$;
+		CREATE CONSTRAINT TRIGGER note AFTER DELETE ON identity_owed INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION note()`)
+	for _, order := range []string{"1", "2"} {
+		_, err := r.handle(r.ctx, Stage1, []string{order})
+		require.NoError(t, err)
+	}
+	r.step(Stage2, 10)
+	require.Equal(t, []string{"1 false", "1 true", "2 true", "2 true"}, r.store.Strings(`SELECT work FROM commits ORDER BY n`))
+}
+
 func TestACopyWithTheOldMappingLeavesTheWorkPending(t *testing.T) {
 	r := newRig(t, "")
 	old := newRigOn(t, r.store, r.analytics, "sold_status: Paid")

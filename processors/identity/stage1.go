@@ -63,10 +63,17 @@ type stage1Batch struct {
 	roundWork workList
 }
 
+// commitWithoutWaiting spares Stage1 the wait for the disk. If a crash of the server loses its commit, the orders are pending again.
+// No customer id is lost with it: only Stage2 gives ids out, and its commit makes all earlier ones durable.
+// A parked order would not be taken up again, and its dead letter is about to be dropped, so a batch with one does wait.
+const commitWithoutWaiting = `
+	SELECT set_config('synchronous_commit', 'off', true) WHERE NOT EXISTS (SELECT FROM identity_owed WHERE key = ANY($1) AND stage = 1 AND parked)`
+
 // identify is Stage1: it makes the members of the given orders equal to their complete persons.
 func (s stage1) identify(ctx context.Context, keys []string) (workList, error) {
 	var b *stage1Batch
 	err := s.write(ctx, func(tx *storeTx) error {
+		tx.Queue(commitWithoutWaiting, keys)
 		b = s.newStage1Batch()
 		return s.run(ctx, tx, keys, b)
 	})
