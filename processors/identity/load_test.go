@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/tailrace/tailrace/cdc"
 	"github.com/tailrace/tailrace/cdc/stream"
@@ -324,4 +325,52 @@ func TestACopyFindsThatAnotherHasWrittenTheFirstLoad(t *testing.T) {
 	clearedMeanwhile := func(*stream.TaskProgress) { r.store.Exec(`DELETE FROM identity_owed`) }
 	require.NoError(t, r.sync.synchronize(r.ctx, r.sink, []string{allOrdersKey}, clearedMeanwhile, failOnRefusal))
 	r.requireConsistent()
+}
+
+func TestALoadKeepsOrdersTogetherThatShareAPerson(t *testing.T) {
+	t.Parallel()
+	orders := []string{"1", "2", "3", "4", "5", "6"}
+	const unknown = 0
+	parties := [][]uint64{{11}, {21, unknown}, {12}, {unknown, 22}, {11, 12}, nil}
+	require.Equal(t, [][]string{{"1", "3", "5"}, {"2"}, {"4", "6"}}, divideLoad(orders, parties, 3))
+	require.Equal(t, [][]string{orders[:3], orders[3:]}, divideLoad(orders, slices.Repeat([][]uint64{{11}}, 6), 3), "one person's orders may fill several steps")
+}
+
+func TestAllPagesOfABatchShowTheStoreAtOneMoment(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, "")
+	r.sell(1, jan)
+	r.sell(2, jan)
+	r.runAll()
+	before := r.customerOf(1)
+
+	r.sell(3, janek)
+	keys := []string{orderKey("1")}
+	for len(keys) < keysInPage {
+		keys = append(keys, orderKey(fmt.Sprint(1000+len(keys))))
+	}
+	keys = append(keys, orderKey("2"), orderKey("3"), customerKey(before))
+	betweenPages, merged := make(chan struct{}), make(chan struct{})
+	write := pagedWrite{analyticsSync: r.sync, chooseKeys: func(*storeTx) ([]string, error) { return keys, nil }, progress: func(percent int) {
+		if percent > 0 {
+			close(betweenPages)
+			<-merged
+		}
+	}}
+	var writing errgroup.Group
+	writing.Go(func() error {
+		_, err := write.run(r.ctx, r.sink)
+		return err
+	})
+	<-betweenPages
+	r.scan(len(r.events))
+	r.step(Stage1, 10)
+	r.step(Stage2, 10)
+	close(merged)
+	require.NoError(t, writing.Wait())
+	require.Equal(t, []string{fmt.Sprint(before), fmt.Sprint(before)}, r.analytics.Strings(`SELECT customer_id FROM orders`))
+
+	r.runAll()
+	r.requireConsistent()
+	require.NotEqual(t, before, r.customerOf(1))
 }

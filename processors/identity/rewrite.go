@@ -52,7 +52,7 @@ func (s analyticsSync) writeRewrite(ctx context.Context, sink *analytics.Sink, s
 		return errRewriteUnderWay
 	}
 	var keys []string
-	for page, err := range (PendingWork{s.database}).pages(ctx, Analytics, pageSize) {
+	for page, err := range PendingWork(s).pages(ctx, Analytics, pageSize) {
 		if err != nil {
 			return err
 		}
