@@ -11,6 +11,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 )
 
 const (
@@ -49,6 +50,8 @@ type publisher struct {
 	last    uint64 // the stream sequence of the last message added
 	reply   []byte // the reply subject up to the message's number
 	subject string // of the last message added
+	// header is for the next message.
+	header nats.Header
 	// sent and bytes measure the open batch; sent is zero if there is none.
 	sent  uint64
 	bytes int
@@ -130,6 +133,11 @@ func (p *publisher) takeOver(subject string, predecessor, last uint64) error {
 	return nil
 }
 
+// expectNewest has NATS refuse the next message unless the stream's newest one on a subject has the given sequence, or 0 if there is none.
+func (p *publisher) expectNewest(subject string, seq uint64) {
+	p.header = nats.Header{jetstream.ExpectedLastSubjSeqSubjHeader: {subject}, jetstream.ExpectedLastSubjSeqHeader: {strconv.FormatUint(seq, 10)}}
+}
+
 // add sends a message, without waiting for it to be stored.
 func (p *publisher) add(subject string, body []byte) error {
 	p.mu.Lock()
@@ -173,6 +181,7 @@ func (p *publisher) send(subject, op string, body []byte) error {
 		return context.Cause(p.ctx)
 	}
 	if p.sent == 1 {
+		msg.Header, p.header = p.header, nil
 		msg.check()
 	}
 	p.outbox.put(msg)

@@ -22,13 +22,16 @@ func TestNothingOfAPredecessorFollowsAClaim(t *testing.T) {
 			require.NoError(t, err)
 			return info.State.LastSeq
 		}
+		connect := func() *publisher {
+			ctx, fail := context.WithCancelCause(t.Context())
+			p, err := newPublisher(ctx, fail, js.Conn().Opts)
+			require.NoError(t, err)
+			t.Cleanup(p.close)
+			return p
+		}
 		claim := func(predecessor uint64) (p *publisher, after uint64) {
 			testkit.Eventually(t, "the claim is stored", func() bool {
-				ctx, fail := context.WithCancelCause(t.Context())
-				p, err = newPublisher(ctx, fail, js.Conn().Opts)
-				require.NoError(t, err)
-				t.Cleanup(p.close)
-				after = end()
+				p, after = connect(), end()
 				return p.takeOver("s.claim", predecessor, after) == nil && p.commit("s.claim", nil) == nil
 			})
 			return p, after
@@ -53,6 +56,16 @@ func TestNothingOfAPredecessorFollowsAClaim(t *testing.T) {
 			require.NoError(t, successor.commit("s.claim", nil))
 			require.Equal(t, after+2, end(), "round %d with %d replicas", round, replicas)
 			old, started = successor, after
+		}
+
+		// A successor that has missed the newest message on a subject is refused, although it knows where the stream ends.
+		last := end()
+		for _, newest := range []uint64{last - 1, last} {
+			p := connect()
+			require.NoError(t, p.takeOver("s.claim", started, last))
+			p.expectNewest("s.*", newest)
+			err := p.commit("s.claim", nil)
+			require.Equal(t, newest == last, err == nil, err)
 		}
 	}
 }

@@ -21,8 +21,8 @@ type streamEnd struct {
 	lastIntact uint64
 	// outOfOrder says that lastIntact is low because NATS left a message out and stored later ones, and not because any are missing.
 	outOfOrder bool
-	// predecessor is the sequence after which the previous attempt started.
-	predecessor uint64
+	// predecessor is the sequence after which the previous attempt started, and newestCheckpoint that of the checkpoint which says so.
+	predecessor, newestCheckpoint uint64
 }
 
 // readEnd works out where capture stopped. Its error is a gap if the stream no longer says.
@@ -37,7 +37,7 @@ func readEnd(ctx context.Context, s *stream.Stream) (*streamEnd, error) {
 	if err != nil {
 		return e, err
 	}
-	e.predecessor = last.StartedAfter
+	e.predecessor, e.newestCheckpoint = last.StartedAfter, msg.Sequence
 	hole, err := e.firstHole(ctx)
 	if err != nil {
 		return e, err

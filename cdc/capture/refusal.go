@@ -41,7 +41,10 @@ const (
 
 // check has NATS refuse the message unless it gets the sequence that it is meant for.
 func (m *outgoing) check() {
-	m.Header = nats.Header{jetstream.ExpectedLastSeqHeader: {strconv.FormatUint(m.follows, 10)}}
+	if m.Header == nil {
+		m.Header = nats.Header{}
+	}
+	m.Header.Set(jetstream.ExpectedLastSeqHeader, strconv.FormatUint(m.follows, 10))
 }
 
 // addChecks sets the headers of a group's messages.

@@ -98,6 +98,9 @@ func (a *attempt) writeAfter(ctx context.Context, end *streamEnd, repair bool) (
 	if err := a.publisher.takeOver(a.stream.Subject(stream.StartCheckpoint), end.predecessor, end.LastSeq); err != nil {
 		return err
 	}
+	if intact && !repair { // a former leader may have answered the search for it, and missed a newer one
+		a.publisher.expectNewest(a.stream.Subject(stream.AnyCheckpoint), end.newestCheckpoint)
+	}
 	a.w.state = end.state
 	a.w.state.StartedAfter = end.LastSeq
 	return a.w.firstCheckpoint(follows)

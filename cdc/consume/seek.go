@@ -16,11 +16,7 @@ import (
 // changes a second time that the follower has already applied, repeats is the sequence of the last of them.
 func (f *following) seek(ctx context.Context) (start, repeats uint64, err error) {
 	s, c := f.stream, f.cursor
-	v, err := s.View(ctx)
-	if err != nil {
-		return 0, 0, err
-	}
-	unbroken, err := continues(ctx, s, v, c)
+	unbroken, err := continues(ctx, s, c)
 	if err != nil || unbroken && c.Repeats == 0 {
 		return c.Seq + 1, 0, err
 	}
@@ -39,6 +35,11 @@ func (f *following) seek(ctx context.Context) (start, repeats uint64, err error)
 	end, err := s.Progress().AwaitCapture(ctx)
 	if err != nil {
 		return 0, 0, err
+	}
+	if !unbroken && c.Seq > 0 { // look again, as a former leader of the stream may have answered the first time
+		if unbroken, err = continues(ctx, s, c); err != nil {
+			return 0, 0, err
+		}
 	}
 	start, whole := c.Seq+1, false
 	if !unbroken { // otherwise the cursor is among repeats, whose end a second loss may have moved
@@ -84,7 +85,11 @@ func requireResync(ctx context.Context, s *stream.Stream, start uint64) error {
 }
 
 // continues reports whether the stream still has the cursor's message and the one after it.
-func continues(ctx context.Context, s *stream.Stream, v stream.View, c stream.Cursor) (bool, error) {
+func continues(ctx context.Context, s *stream.Stream, c stream.Cursor) (bool, error) {
+	v, err := s.View(ctx)
+	if err != nil {
+		return false, err
+	}
 	if held, err := v.Holds(ctx, c); !held || err != nil {
 		return false, err
 	}

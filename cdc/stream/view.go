@@ -31,7 +31,11 @@ func (b *Bus) View(ctx context.Context, name string) (View, error) {
 
 // Next returns the first message on subject at or after seq, or nil.
 func (v View) Next(ctx context.Context, subject string, seq uint64) (*jetstream.RawStreamMsg, error) {
-	return orNil(v.GetMsg(ctx, max(seq, 1), jetstream.WithGetMsgSubject(subject)))
+	msg, err := orNil(v.GetMsg(ctx, max(seq, 1), jetstream.WithGetMsgSubject(subject)))
+	if msg == nil && err == nil && subject == ">" && seq <= v.LastSeq {
+		err = v.confirmGone(ctx, v.LastSeq)
+	}
+	return msg, err
 }
 
 // At returns the message at seq, or nil.
@@ -39,7 +43,25 @@ func (v View) At(ctx context.Context, seq uint64) (*jetstream.RawStreamMsg, erro
 	if seq == 0 {
 		return nil, nil
 	}
-	return orNil(v.GetMsg(ctx, seq))
+	msg, err := orNil(v.GetMsg(ctx, seq))
+	if msg == nil && err == nil {
+		err = v.confirmGone(ctx, seq)
+	}
+	return msg, err
+}
+
+// confirmGone fails if NATS has not found a message that the stream must have. After a network partition a former
+// leader may still answer for a few seconds, and it lacks the latest messages. A node that cannot read its disk finds none either.
+func (v View) confirmGone(ctx context.Context, seq uint64) error {
+	mayLack := func(state jetstream.StreamState) bool { return state.Msgs == 0 || seq < state.FirstSeq || state.NumDeleted > 0 }
+	if seq > v.LastSeq || mayLack(v.StreamState) {
+		return nil
+	}
+	now, err := v.Info(ctx)
+	if err != nil || mayLack(now.State) {
+		return err
+	}
+	return fmt.Errorf("NATS did not find message %d of stream %s, although it had just counted it", seq, now.Config.Name)
 }
 
 func orNil(msg *jetstream.RawStreamMsg, err error) (*jetstream.RawStreamMsg, error) {

@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -29,6 +30,8 @@ type soakWitness struct {
 	reading sync.Mutex
 	// read is the sequence of the last message audited.
 	read atomic.Uint64
+	// checkpoints holds the last few, to explain a problem: by the end of the round the stream may have discarded them.
+	checkpoints []string
 
 	mu    sync.Mutex
 	audit *ledgerAudit
@@ -90,7 +93,15 @@ func (w *soakWitness) take(msg jetstream.Msg) {
 	w.reading.Lock()
 	defer w.reading.Unlock()
 	if strings.HasPrefix(msg.Subject(), "cdc.") && strings.HasSuffix(msg.Subject(), ".ledger") {
-		w.with(func(a *ledgerAudit) { a.add(string(msg.Data())) })
+		w.with(func(a *ledgerAudit) {
+			wasRight := len(a.found) == 0
+			if a.add(string(msg.Data())); wasRight && len(a.found) > 0 {
+				a.found.add("that was message %d, and the last checkpoints were %s", w.read.Load()+1, w.checkpoints)
+			}
+		})
+	} else if strings.Contains(msg.Subject(), ".mark.") {
+		checkpoint := fmt.Sprintf("\n%d, read at %s: %s", w.read.Load()+1, time.Now().Format(time.TimeOnly), msg.Data())
+		w.checkpoints = append(w.checkpoints[max(len(w.checkpoints)-4, 0):], checkpoint)
 	}
 	w.read.Add(1)
 }
