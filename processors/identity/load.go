@@ -173,7 +173,7 @@ func (l *loader) load(ctx context.Context) error {
 	if persons += len(orders) * len(l.settings.PersonColumns); persons > most {
 		orders, persons = orders[:len(orders)*most/persons], most
 	}
-	// A load makes garbage fast. The collector counts this as live, and so runs about a third as often. The largest loads have no room for it.
+	// A load makes garbage fast. The collector counts this as live, and so runs far less often. The largest loads have no room for it.
 	ballast := make([]byte, min(4*persons*bytesEach, mostBallast, (most-persons)*bytesEach/4))
 	defer runtime.KeepAlive(ballast)
 	before := l.refusedUpTo

@@ -37,6 +37,7 @@ func (s analyticsSync) writeAllOrders(ctx context.Context, sink *analytics.Sink,
 			return keys, nil
 		},
 	}
+	write.progress(0) // it may first have to wait for another copy
 	result, err := write.run(ctx, sink)
 	if cdc.IsPermanent(err) || errors.Is(err, errRewriteUnderWay) || err == nil && (len(write.held) > 0 || len(result.Orders) > 0) {
 		err = s.resendAll(ctx)
