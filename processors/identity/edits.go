@@ -81,9 +81,9 @@ type editLog struct {
 
 	// The rest is to be written. undone, cleared and obsolete have the oldest of a row's entries that
 	// are undone, that are to say no more than whose the row was, and that are to be deleted.
-	added                      []newEditEntry
+	added                     []newEditEntry
 	undone, cleared, obsolete []editEntry
-	renamed                    []move
+	renamed                   []move
 	// gone gives the place in renamed of each row that has left its order.
 	gone map[rowName]int
 	// overwrites gives the place in added of each edit that gave a row to somebody else.

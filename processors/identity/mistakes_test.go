@@ -241,28 +241,78 @@ func TestACustomerWhoHadAnothersRowForAWhileKeepsHerID(t *testing.T) {
 	}
 }
 
-var mistakeSeeds = flag.Uint64("mistakes", 0, "how many further seeds TestNoIDIsLostThroughStackedMistakes tries")
+var mistakeSeeds = flag.Uint64("mistakes", 0, "how many further seeds the tests of stacked mistakes try")
 
-func TestNoIDIsLostThroughStackedMistakes(t *testing.T) {
-	seeds := []uint64{6, 10, 109, 124, 155, 165, 189, 220, 357}
+func forMistakeSeeds(t *testing.T, seeds []uint64, test func(*testing.T, *mistakes)) {
 	for seed := range *mistakeSeeds {
 		seeds = append(seeds, 100+seed)
 	}
 	for _, seed := range seeds {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
-			m := newMistakes(t, seed)
-			for range 8 {
-				t.Log(m.deal())
-				m.lag()
-			}
-			clear(m.wrong)
-			m.update(1, func(*seat) {})
-			m.lag()
-			m.restoreAll()
-			m.runAll()
-			m.requireConsistent()
-			require.Empty(t, m.lostIDs(), "of which those up to %d are from before the mistakes", m.lastOldID)
+			test(t, newMistakes(t, seed))
 		})
 	}
+}
+
+// pileUp deals some mistakes, each after a call of meanwhile, and then undoes them all.
+func (m *mistakes) pileUp(t *testing.T, meanwhile func()) {
+	for range 8 {
+		meanwhile()
+		t.Log(m.deal())
+		m.lag()
+	}
+	clear(m.wrong)
+	m.update(1, func(*seat) {})
+	m.lag()
+	m.restoreAll()
+	m.runAll()
+	m.requireConsistent()
+}
+
+func TestNoIDIsLostThroughStackedMistakes(t *testing.T) {
+	forMistakeSeeds(t, []uint64{6, 10, 109, 124, 155, 165, 189, 220, 357}, func(t *testing.T, m *mistakes) {
+		m.pileUp(t, func() {})
+		require.Empty(t, m.lostIDs(), "of which those up to %d are from before the mistakes", m.lastOldID)
+	})
+}
+
+// sellMore books a few customers again, with their loyalty ids but another surname and no contacts, so that only that id joins them.
+func (m *mistakes) sellMore() {
+	for _, b := range slices.Clone(m.orders) {
+		if s := b.seats[0]; s.LDE != "" && m.random.IntN(8) == 0 {
+			again := person.Raw{FirstName: s.FirstName, LastName: pick(m.random, "Żak", "Wróbel", "Sowa"), Gender: s.Gender, BirthDate: "1971-02-03", LDE: s.LDE}
+			added := &booking{day: int64(1000 + len(m.orders)), status: "Sprzedana", seats: []*seat{{role: "orderer", Raw: again}}}
+			m.orders = append(m.orders, added)
+			m.inTx(func() { m.restore(added) })
+			m.seatOf[fmt.Sprint(added.seats[0].id)] = added.seats[0]
+		}
+	}
+}
+
+// A rollback or a return puts members back without matching them. That must not cost a merge that was due meanwhile.
+func TestOrdersThatArriveAmidMistakesAreMatched(t *testing.T) {
+	forMistakeSeeds(t, []uint64{145, 162, 187}, func(t *testing.T, m *mistakes) {
+		m.pileUp(t, m.sellMore)
+		require.Empty(t, m.customersWithOneLoyaltyID())
+
+		before := m.results()
+		m.store.Exec(`INSERT INTO identity_owed (stage, key, reason) SELECT $1, profile, $2 FROM identity_profiles`, int(Stage2), int(notCompared))
+		m.runAll()
+		require.Equal(t, before.customers, m.results().customers, "no sure merge was left")
+	})
+}
+
+// customersWithOneLoyaltyID lists the pairs that share one, and that no reviewer has parted from anybody.
+func (m *mistakes) customersWithOneLoyaltyID() (pairs []string) {
+	parted := m.store.Strings(`SELECT customer FROM identity_rejections JOIN identity_members USING (person_id) JOIN identity_profiles USING (profile)`)
+	holderOf := map[string]string{}
+	for s, id := range m.idsOfSeats() {
+		if p, _ := person.Normalize(s.Raw); p.LDE != "" && !slices.Contains(parted, id) {
+			if holderOf[p.LDE] = cmp.Or(holderOf[p.LDE], id); holderOf[p.LDE] != id {
+				pairs = append(pairs, holderOf[p.LDE]+" and "+id)
+			}
+		}
+	}
+	return pairs
 }

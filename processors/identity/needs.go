@@ -16,7 +16,7 @@ import (
 
 // need sums up the pending work of one profile.
 type need struct {
-	newData bool
+	newData, notCompared bool
 	// leftAt is when the first of the members left who have gone since the last evaluation,
 	// and leftSince when the last of those changes entered the pipeline.
 	leftAt, leftSince time.Time
@@ -33,6 +33,8 @@ func (r *round) noteNeeds(work workList) {
 		switch item.reason {
 		case newData:
 			n.newData = true
+		case notCompared:
+			n.notCompared = true
 		case memberLeft:
 			n.leftAt, n.leftSince = earliest(n.leftAt, item.leftAt.Time), latest(n.leftSince, item.since)
 		case editUndone:
@@ -92,12 +94,23 @@ func (r *round) needsAll(p *profile) bool {
 		slices.ContainsFunc(r.keysOf[p.ID], func(key match.Key) bool { return slices.ContainsFunc(r.holders[key], changedMeanwhile) }))
 }
 
+// asksForDecision reports whether any profile of a batch may be split or merged.
+func asksForDecision(batch *match.Batch) bool {
+	return len(batch.Evaluate) > 0 || slices.ContainsFunc(batch.Candidates, func(p match.Profile) bool { return p.SureMerges })
+}
+
+// compareLater is for a profile that the round has kept from the matcher, so that a duplicate that was evaluated meanwhile has not met it.
+// The next round looks only for sure merges: a borderline one could undo what has just been restored.
+func (o *outcome) compareLater(number int64, from origin) {
+	o.work = append(o.work, workItem{origin: from, stage: Stage2, key: profileKey(number), reason: notCompared})
+}
+
 // sortProfiles puts each profile with members into the list of a batch that its need calls for.
 func (r *round) sortProfiles(batch *match.Batch) {
 	batch.Evaluate, batch.Candidates = nil, withMembers(r.candidates)
 	for number, p := range r.evaluated {
 		all := len(p.Records) > 0 && r.needsAll(p)
-		p.RefreshOnly = !all && len(r.justLeft(number)) > 0
+		p.RefreshOnly, p.SureMerges = !all && len(r.justLeft(number)) > 0, r.needs[number].notCompared
 		switch {
 		case len(p.Records) == 0:
 		case all || p.RefreshOnly:

@@ -96,6 +96,8 @@ const (
 	editUndone reason = 3
 	// leftForLater is the one reason for Stage1. It says that the order's new persons wait for another order: see awaitOldOrders.
 	leftForLater reason = 4
+	// notCompared says that a round has regrouped the profile without comparing it with its candidates, some of which may be new.
+	notCompared reason = 5
 )
 
 // workList is the work that a transaction leaves for later ones.

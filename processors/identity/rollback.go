@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/tailrace/tailrace/internal/lib/pgdb"
+	"github.com/tailrace/tailrace/processors/identity/match"
 )
 
 // When edits are undone (see edits.go), Stage2 does not match the restored data. It puts the members back into the customers
@@ -213,7 +214,7 @@ func (r *round) prepareRollbacks(ctx context.Context, tx *storeTx) error {
 		number, customer int64
 		needed           int
 	)
-	neighbourOf := map[int64][]*rollback{}
+	neighbourOf, ofNewcomer := map[int64][]*rollback{}, r.keysOfNewcomers()
 	for i := range r.rollbacks {
 		plan := &r.rollbacks[i]
 		if len(plan.formerID) == 0 {
@@ -223,6 +224,9 @@ func (r *round) prepareRollbacks(ctx context.Context, tx *storeTx) error {
 		needed += len(customers) - 1 // one of them keeps a profile
 		for _, other := range r.neighboursOf(plan.profiles) {
 			neighbourOf[other] = append(neighbourOf[other], plan)
+		}
+		for _, own := range plan.profiles {
+			plan.newNeighbour = plan.newNeighbour || slices.ContainsFunc(r.keysOf[own], func(key match.Key) bool { return ofNewcomer[key] })
 		}
 	}
 	query := tx.Queue(`SELECT profile, customer FROM identity_profiles p WHERE profile = ANY($1) AND NOT `+profileHasEdits, sortedKeys(neighbourOf))
@@ -234,6 +238,17 @@ func (r *round) prepareRollbacks(ctx context.Context, tx *storeTx) error {
 	})
 	tx.reserve("identity_profile_numbers", needed, &r.rollbackNumbers)
 	return tx.flush(ctx)
+}
+
+// keysOfNewcomers returns the keys of the round's profiles that have no id yet, and so are in no index.
+func (r *round) keysOfNewcomers() map[match.Key]bool {
+	keys := map[match.Key]bool{}
+	for number, p := range r.evaluated {
+		for i := 0; p.customer == 0 && i < len(r.keysOf[number]); i++ {
+			keys[r.keysOf[number][i]] = true
+		}
+	}
+	return keys
 }
 
 // neighboursOf lists the other profiles with members that share a key with one of some profiles. It may repeat them.

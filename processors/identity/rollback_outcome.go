@@ -86,6 +86,8 @@ func (o *outcome) rollBack(plan *rollback) {
 		o.save(before, derive(results[i]), id)
 		if needsMatching {
 			o.work.add(Stage2, profileKey(results[i].ID), from)
+		} else {
+			o.compareLater(results[i].ID, from)
 		}
 	}
 	if regrouped {

@@ -39,6 +39,9 @@ func (o *outcome) split(split match.Split) {
 		for _, a := range o.justLeft(kept.ID) {
 			parted.by = append(parted.by, a.id)
 		}
+		for _, p := range append(groups, split.Kept) {
+			o.compareLater(p.ID, from)
+		}
 	} else {
 		kept.evaluatedAt = o.readAt
 		for _, p := range append(groups, split.Kept) {

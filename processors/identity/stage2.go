@@ -186,7 +186,7 @@ func (r *round) decide(ctx context.Context, tx *storeTx, batch match.Batch) (rou
 		}
 		decided := func(p match.Profile) bool { return rolledBack[p.ID] || slices.Contains(concerned, p.ID) }
 		batch.Evaluate, batch.Candidates = slices.DeleteFunc(batch.Evaluate, decided), slices.DeleteFunc(batch.Candidates, decided)
-		if len(batch.Evaluate) > 0 {
+		if asksForDecision(&batch) {
 			plan.Plan = match.Decide(batch)
 		}
 		for _, merge := range plan.Merges {

@@ -127,7 +127,7 @@ func (r *round) readEvidence(ctx context.Context, tx *storeTx, batch *match.Batc
 			persons = append(persons, a.name())
 		}
 	}
-	if len(batch.Evaluate)+len(r.families) > 0 {
+	if asksForDecision(batch) || len(r.families) > 0 {
 		var term, count int64
 		terms := plain(batch.Terms())
 		batch.Counts = make(map[match.Term]int, len(terms))

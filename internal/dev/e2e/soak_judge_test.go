@@ -46,6 +46,8 @@ func (s *soak) catchUpAndJudge() {
 	if a := s.upgraded; a != nil {
 		a.Wait()
 		s.judgeSales("the upgraded installation", readSales(s.rainbow, a.analytics))
+		dumpIfFailed(s.t, "upgraded-store", a.store)
+		dumpIfFailed(s.t, "upgraded-analytics", a.analytics)
 		a.Stop()
 		a.Run("teardown", "branch", "--yes")
 		a.store.SQL.SetMaxIdleConns(0)

@@ -152,6 +152,13 @@ identity: {source: rainbow, store: %q, analytics: %q, %s}
 nats: {url: %q, replicas: 3, sync_interval: 1s, max_bytes: "%d"}`, s.store.URL, s.analytics.URL, soakIdentitySettings, s.natsURL, soakStreamBytes)
 }
 
+func dumpIfFailed(t *testing.T, name string, db *testkit.DB) {
+	if t.Failed() {
+		pgDump := filepath.Join(filepath.Dir(db.Server.Program), "pg_dump")
+		_ = exec.Command(pgDump, "--file", filepath.Join(t.ArtifactDir(), name+".sql"), db.URL+"?connect_timeout=5").Run()
+	}
+}
+
 // keepLogs saves the whole logs under `go test -artifacts`, as the cause of a failure is seldom in their last lines.
 // After a failure it also dumps the PostgreSQL databases that can be reached.
 func (s *soakSite) keepLogs(t *testing.T) {
@@ -162,10 +169,7 @@ func (s *soakSite) keepLogs(t *testing.T) {
 		paths[soakNodes[i]] = filepath.Join(filepath.Dir(s.nodes[i].StoreDir), "nats.log")
 	}
 	for name, db := range map[string]*testkit.DB{"rainbow": s.rainbow, "store": s.store, "analytics": s.analytics, "copies": s.copied} {
-		if t.Failed() {
-			pgDump := filepath.Join(filepath.Dir(db.Server.Program), "pg_dump")
-			_ = exec.Command(pgDump, "--file", filepath.Join(t.ArtifactDir(), name+".sql"), db.URL+"?connect_timeout=5").Run()
-		}
+		dumpIfFailed(t, name, db)
 	}
 	for name, path := range paths {
 		text, err := os.ReadFile(path)

@@ -15,7 +15,8 @@ type group struct {
 	customers  []int64
 	records    []entry
 	keys       []Key
-	active     bool // a pair is compared only if at least one of its groups is active
+	active     bool // a pair is compared only if at least one of its groups is active, or has sureMerges
+	sureMerges bool // see Profile.SureMerges
 	refreshed  bool // it may be split
 	links      []Link
 	wouldSplit bool // a refresh would split it
@@ -55,6 +56,9 @@ func (m *matcher) valuesOf(g *group) *groupValues {
 
 // scorePair compares the two groups, unless neither has grown since they were last compared.
 func (m *matcher) scorePair(p *pair, threshold float64) {
+	if p.mustBeSure {
+		threshold = m.thresholds.Merge
+	}
 	if size := len(p.a.records) + len(p.b.records); size != p.size {
 		v := m.compareGroups(p.a, p.b)
 		p.size, p.score, p.reaches = size, v.score, v.reaches(threshold)

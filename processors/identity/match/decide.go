@@ -59,7 +59,7 @@ func (m *matcher) plan(b Batch) Plan {
 }
 
 func (m *matcher) groupOf(p Profile) *group {
-	return &group{customers: []int64{p.ID}, records: m.entries(p.Records), keys: p.Keys(), abridged: p.Abridged}
+	return &group{customers: []int64{p.ID}, records: m.entries(p.Records), keys: p.Keys(), abridged: p.Abridged, sureMerges: p.SureMerges}
 }
 
 func mergeOf(g *group) Merge {

@@ -13,6 +13,8 @@ type pair struct {
 	size    int // how many records they had when last compared; 0 before that
 	score   float64
 	reaches bool // the threshold
+	// mustBeSure says that neither group is active, so the score must reach Thresholds.Merge.
+	mustBeSure bool
 }
 
 // pairs lists the pairs to compare, in the order of their ranks: each active group with those that share a key or a confirmation with it.
@@ -41,8 +43,8 @@ func (m *matcher) pairs(groups []*group) []pair {
 		}
 		slices.Sort(earlier)
 		for _, other := range slices.Compact(earlier) {
-			if h := groups[other]; h.active || g.active {
-				h.paired, g.paired, pairs = true, true, append(pairs, pair{a: h, b: g})
+			if h := groups[other]; h.active || g.active || h.sureMerges || g.sureMerges {
+				h.paired, g.paired, pairs = true, true, append(pairs, pair{a: h, b: g, mustBeSure: !h.active && !g.active})
 			}
 		}
 	}

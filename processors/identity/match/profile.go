@@ -56,6 +56,8 @@ type Profile struct {
 	// RefreshOnly, in Batch.Evaluate, says that the profile may be split, but is not compared with its candidates. Another
 	// profile that is being evaluated can still be merged with it.
 	RefreshOnly bool
+	// SureMerges has a profile compared with the others even if it is a candidate, or RefreshOnly. That leads only to merges whose score needs no review.
+	SureMerges bool
 
 	// keys and terms are nil unless Precompute was called.
 	keys  []Key
