@@ -292,7 +292,7 @@ func (m *mistakes) sellMore() {
 
 // A rollback or a return puts members back without matching them. That must not cost a merge that was due meanwhile.
 func TestOrdersThatArriveAmidMistakesAreMatched(t *testing.T) {
-	forMistakeSeeds(t, []uint64{145, 162, 187}, func(t *testing.T, m *mistakes) {
+	forMistakeSeeds(t, []uint64{145, 162, 228, 246}, func(t *testing.T, m *mistakes) {
 		m.pileUp(t, m.sellMore)
 		require.Empty(t, m.customersWithOneLoyaltyID())
 

@@ -86,12 +86,8 @@ func (r *round) needsAll(p *profile) bool {
 		return true
 	}
 	backFrom := r.needs[p.ID].backFrom
-	changedMeanwhile := func(number int64) bool {
-		other := r.read(number)
-		return other != nil && other.evaluatedAt.After(backFrom)
-	}
-	return !backFrom.IsZero() && (changedMeanwhile(p.ID) ||
-		slices.ContainsFunc(r.keysOf[p.ID], func(key match.Key) bool { return slices.ContainsFunc(r.holders[key], changedMeanwhile) }))
+	changedMeanwhile := func(p *profile) bool { return p.evaluatedAt.After(backFrom) }
+	return !backFrom.IsZero() && (changedMeanwhile(p) || slices.ContainsFunc(r.neighboursOf(p.ID), changedMeanwhile))
 }
 
 // asksForDecision reports whether any profile of a batch may be split or merged.

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/tailrace/tailrace/internal/lib/pgdb"
-	"github.com/tailrace/tailrace/processors/identity/match"
 )
 
 // When edits are undone (see edits.go), Stage2 does not match the restored data. It puts the members back into the customers
@@ -214,7 +213,7 @@ func (r *round) prepareRollbacks(ctx context.Context, tx *storeTx) error {
 		number, customer int64
 		needed           int
 	)
-	neighbourOf, ofNewcomer := map[int64][]*rollback{}, r.keysOfNewcomers()
+	neighbourOf := map[int64][]*rollback{}
 	for i := range r.rollbacks {
 		plan := &r.rollbacks[i]
 		if len(plan.formerID) == 0 {
@@ -222,11 +221,8 @@ func (r *round) prepareRollbacks(ctx context.Context, tx *storeTx) error {
 		}
 		customers, _ := r.formerCustomers(plan)
 		needed += len(customers) - 1 // one of them keeps a profile
-		for _, other := range r.neighboursOf(plan.profiles) {
-			neighbourOf[other] = append(neighbourOf[other], plan)
-		}
-		for _, own := range plan.profiles {
-			plan.newNeighbour = plan.newNeighbour || slices.ContainsFunc(r.keysOf[own], func(key match.Key) bool { return ofNewcomer[key] })
+		for _, other := range r.neighboursOf(plan.profiles...) {
+			neighbourOf[other.ID], plan.newNeighbour = append(neighbourOf[other.ID], plan), plan.newNeighbour || other.customer == 0
 		}
 	}
 	query := tx.Queue(`SELECT profile, customer FROM identity_profiles p WHERE profile = ANY($1) AND NOT `+profileHasEdits, sortedKeys(neighbourOf))
@@ -238,31 +234,6 @@ func (r *round) prepareRollbacks(ctx context.Context, tx *storeTx) error {
 	})
 	tx.reserve("identity_profile_numbers", needed, &r.rollbackNumbers)
 	return tx.flush(ctx)
-}
-
-// keysOfNewcomers returns the keys of the round's profiles that have no id yet, and so are in no index.
-func (r *round) keysOfNewcomers() map[match.Key]bool {
-	keys := map[match.Key]bool{}
-	for number, p := range r.evaluated {
-		for i := 0; p.customer == 0 && i < len(r.keysOf[number]); i++ {
-			keys[r.keysOf[number][i]] = true
-		}
-	}
-	return keys
-}
-
-// neighboursOf lists the other profiles with members that share a key with one of some profiles. It may repeat them.
-func (r *round) neighboursOf(profiles []int64) (neighbours []int64) {
-	for _, own := range profiles {
-		for _, key := range r.keysOf[own] {
-			for _, other := range r.holders[key] {
-				if p := r.read(other); p != nil && len(p.Records) > 0 && !slices.Contains(profiles, other) {
-					neighbours = append(neighbours, other)
-				}
-			}
-		}
-	}
-	return neighbours
 }
 
 // rolledBack returns the set of the profiles that are rolled back, and so are kept from the matcher.

@@ -2,6 +2,8 @@ package identity
 
 import (
 	"cmp"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/tailrace/tailrace/processors/identity/match"
@@ -62,7 +64,7 @@ func (o *outcome) rollBack(plan *rollback) {
 
 	var archive archiveState
 	regrouped, newcomers := o.moveBack(plan, numberOf, profileOf) || absentRegrouped, o.hasNewcomers(plan)
-	needsMatching := newcomers || plan.newNeighbour
+	needsMatching, anyStillEdited := newcomers || plan.newNeighbour, slices.Contains(slices.Collect(maps.Values(plan.stillEdited)), true)
 	for _, number := range plan.profiles {
 		p := o.evaluated[number]
 		archive, needsMatching = max(archive, p.archive), needsMatching || o.needs[number].newData
@@ -78,6 +80,9 @@ func (o *outcome) rollBack(plan *rollback) {
 	for i, id := range sortedKeys(customers) {
 		before := cmp.Or(o.evaluated[results[i].ID], &profile{Profile: match.Profile{ID: results[i].ID}, evaluatedAt: o.readAt})
 		if len(results[i].Records) == 0 {
+			if needsMatching || anyStillEdited || id > plan.lastID {
+				before.evaluatedAt = o.readAt // so it is matched when its members are back
+			}
 			o.hide(before)
 			o.keepHidden(before, id)
 			continue

@@ -39,8 +39,10 @@ func (o *outcome) split(split match.Split) {
 		for _, a := range o.justLeft(kept.ID) {
 			parted.by = append(parted.by, a.id)
 		}
-		for _, p := range append(groups, split.Kept) {
-			o.compareLater(p.ID, from)
+		if slices.ContainsFunc(o.neighboursOf(kept.ID), o.hasNewData) { // otherwise a withdrawal must cause no merge
+			for _, p := range append(groups, split.Kept) {
+				o.compareLater(p.ID, from)
+			}
 		}
 	} else {
 		kept.evaluatedAt = o.readAt

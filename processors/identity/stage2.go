@@ -50,6 +50,8 @@ type round struct {
 	// holders lists the profiles indexed under each key in keysOf.
 	holders    map[match.Key][]int64
 	candidates map[int64]*profile
+	// evaluatedByKey is keysOf the other way round, since holders lacks the profiles that are new or back. neighboursOf fills it.
+	evaluatedByKey map[match.Key][]int64
 	// locked holds the candidates to merge whose locks were had.
 	locked map[int64]*profile
 	// pending is the work of the profiles that the round has locked without taking it.

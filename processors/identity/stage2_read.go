@@ -115,6 +115,30 @@ func (r *round) readCandidates(ctx context.Context, tx *storeTx) (err error) {
 	return tx.readUnarchived(ctx, wanted, r.candidates)
 }
 
+// neighboursOf lists the other profiles with members that share a key with one of some profiles. It may repeat them.
+func (r *round) neighboursOf(profiles ...int64) (neighbours []*profile) {
+	if r.evaluatedByKey == nil {
+		r.evaluatedByKey = map[match.Key][]int64{}
+		for _, number := range sortedKeys(r.keysOf) {
+			for _, key := range r.keysOf[number] {
+				if len(r.evaluatedByKey[key]) < match.FanOut {
+					r.evaluatedByKey[key] = append(r.evaluatedByKey[key], number)
+				}
+			}
+		}
+	}
+	for _, own := range profiles {
+		for _, key := range r.keysOf[own] {
+			for _, other := range slices.Concat(r.holders[key], r.evaluatedByKey[key]) {
+				if p := r.read(other); p != nil && len(p.Records) > 0 && !slices.Contains(profiles, other) {
+					neighbours = append(neighbours, p)
+				}
+			}
+		}
+	}
+	return neighbours
+}
+
 // readEvidence adds the term counts and the reviewers' answers to a batch. It returns the rejections as applicable does.
 func (r *round) readEvidence(ctx context.Context, tx *storeTx, batch *match.Batch) (valid, inherited []rejection, err error) {
 	var persons []string
