@@ -53,7 +53,9 @@ func (v View) At(ctx context.Context, seq uint64) (*jetstream.RawStreamMsg, erro
 // confirmGone fails if NATS has not found a message that the stream must have. After a network partition a former
 // leader may still answer for a few seconds, and it lacks the latest messages. A node that cannot read its disk finds none either.
 func (v View) confirmGone(ctx context.Context, seq uint64) error {
-	mayLack := func(state jetstream.StreamState) bool { return state.Msgs == 0 || seq < state.FirstSeq || state.NumDeleted > 0 }
+	mayLack := func(state jetstream.StreamState) bool {
+		return state.Msgs == 0 || seq < state.FirstSeq || state.NumDeleted > 0
+	}
 	if seq > v.LastSeq || mayLack(v.StreamState) {
 		return nil
 	}

@@ -68,13 +68,7 @@ func (o *outcome) rollBack(plan *rollback) {
 	for _, number := range plan.profiles {
 		p := o.evaluated[number]
 		archive, needsMatching = max(archive, p.archive), needsMatching || o.needs[number].newData
-		if p.parting.from != 0 && p.parting.at.After(plan.since) {
-			p.parting, p.partingChanged = parting{}, true
-		}
-		o.rolledBackTo[number] = plan.since
-		if !newcomers && len(plan.formerID) > 0 {
-			o.erasedSince[number] = plan.since
-		}
+		o.forgetSince(p, plan.since, !newcomers && len(plan.formerID) > 0)
 	}
 	o.obsoleteEdits = append(o.obsoleteEdits, plan.settledEdits()...)
 	for i, id := range sortedKeys(customers) {
@@ -102,6 +96,16 @@ func (o *outcome) rollBack(plan *rollback) {
 				o.work.add(Analytics, orderKey(result.Records[i].OrderID), from)
 			}
 		}
+	}
+}
+
+// forgetSince takes back what a profile's row and reviews have recorded since a moment, and perhaps its history too.
+func (o *outcome) forgetSince(p *profile, since time.Time, history bool) {
+	if p.parting.from != 0 && p.parting.at.After(since) {
+		p.parting, p.partingChanged = parting{}, true
+	}
+	if o.rolledBackTo[p.ID] = since; history {
+		o.erasedSince[p.ID] = since
 	}
 }
 
