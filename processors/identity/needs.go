@@ -13,6 +13,7 @@ import (
 // Stage2's decisions rest on how common each name and contact is, which changes as customers come and go. Evaluating the
 // same data twice could give another answer, and so other ids. Stage2 therefore decides only as much as a change calls
 // for: members who leave can cause a split but no merge, and members who are back cause neither, unless data came meanwhile.
+// There is one exception. After a reunion, a rollback, or a split beside new data, a profile can still have a sure merge: see compareLater.
 
 // need sums up the pending work of one profile.
 type need struct {
