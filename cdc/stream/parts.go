@@ -83,7 +83,7 @@ func (p *Parts) LocalReports() (reports []Report) {
 // Reports returns the reports of all working parts, in any process. Standbys make none.
 func (p *Parts) Reports(ctx context.Context) ([]Report, error) {
 	reports, err := LoadAll[Report](ctx, p.js, p.leases, ">")
-	if errors.Is(err, nats.ErrStreamNotFound) { // the embedded server's leases end with the `run` that held them
+	if errors.Is(err, nats.ErrStreamNotFound) || errors.Is(err, jetstream.ErrStreamNotFound) { // the embedded server's leases end with the `run` that held them
 		return nil, nil
 	}
 	return reports, err

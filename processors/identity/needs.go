@@ -13,7 +13,7 @@ import (
 // Stage2's decisions rest on how common each name and contact is, which changes as customers come and go. Evaluating the
 // same data twice could give another answer, and so other ids. Stage2 therefore decides only as much as a change calls
 // for: members who leave can cause a split but no merge, and members who are back cause neither, unless data came meanwhile.
-// There is one exception. After a reunion, a rollback, or a split beside new data, a profile can still have a sure merge: see compareLater.
+// There is one exception. After a rollback, or a reunion or split beside new data, a profile can still have a sure merge: see compareLater.
 
 // need sums up the pending work of one profile.
 type need struct {
@@ -64,6 +64,11 @@ func latest(a, b time.Time) time.Time {
 
 // hasNewData reports whether a profile has data that Stage2 has never evaluated.
 func (r *round) hasNewData(p *profile) bool { return r.needs[p.ID].newData || p.customer == 0 }
+
+// isNearNewData reports whether a possible duplicate of some profiles has data that the round is to evaluate.
+func (r *round) isNearNewData(profiles ...int64) bool {
+	return slices.ContainsFunc(r.neighboursOf(profiles...), r.hasNewData)
+}
 
 // justLeft lists the members who have gone since the profile's last evaluation, and are still absent.
 func (r *round) justLeft(number int64) []*absence {

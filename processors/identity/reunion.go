@@ -192,7 +192,9 @@ func (o *outcome) reunite(found reunion) {
 	}
 	parent := o.evaluated[found.parent]
 	o.join(found.Merge, deriveMerged(found.Merge), sources, parent, parent.customer)
-	o.compareLater(parent.ID, o.originOf(found.Customers...))
+	if o.isNearNewData(found.Customers...) {
+		o.compareLater(parent.ID, o.originOf(found.Customers...))
+	}
 	for _, item := range o.takenWork {
 		if slices.Contains(found.Customers, profileNumber(item.key)) {
 			item.key, item.cause = profileKey(parent.ID), ""

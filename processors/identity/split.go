@@ -39,7 +39,7 @@ func (o *outcome) split(split match.Split) {
 		for _, a := range o.justLeft(kept.ID) {
 			parted.by = append(parted.by, a.id)
 		}
-		if slices.ContainsFunc(o.neighboursOf(kept.ID), o.hasNewData) { // otherwise a withdrawal must cause no merge
+		if o.isNearNewData(kept.ID) {
 			for _, p := range append(groups, split.Kept) {
 				o.compareLater(p.ID, from)
 			}
