@@ -38,7 +38,7 @@ const (
 	mostLoaded = 3_200_000
 	bytesEach  = 600
 	// mostBallast bounds the memory that a load adds to spare the garbage collector.
-	mostBallast = 400 << 20
+	mostBallast = 200 << 20
 
 	// arrivalWindow is the least time between two looks at the Scanner, and longestLook the most.
 	arrivalWindow = 100 * time.Millisecond
@@ -173,8 +173,8 @@ func (l *loader) load(ctx context.Context) error {
 	if persons += len(orders) * len(l.settings.PersonColumns); persons > most {
 		orders, persons = orders[:len(orders)*most/persons], most
 	}
-	// A load makes garbage fast. The collector counts this as live, and so runs far less often. The largest loads have no room for it.
-	ballast := make([]byte, min(4*persons*bytesEach, mostBallast, (most-persons)*bytesEach/4))
+	// A load makes garbage fast. The collector counts this as live, and so runs about half as often. The largest loads have no room for it.
+	ballast := make([]byte, min(persons*bytesEach, mostBallast, (most-persons)*bytesEach/8))
 	defer runtime.KeepAlive(ballast)
 	before := l.refusedUpTo
 	l.refusedUpTo = began // it stays so after a panic, too
