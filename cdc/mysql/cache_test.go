@@ -1,9 +1,11 @@
 package mysql
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -41,6 +43,10 @@ func TestCheckDescribesOnlyAFewTablesUnlessTheLogShowsAChange(t *testing.T) {
 	require.Equal(t, tables, warnedOf("MEMORY"))
 
 	db.Exec(forAll("ALTER TABLE t%d ENGINE=MyISAM;"))
-	require.NoError(t, p.opened.Load().Barrier(t.Context()))
+	testkit.Eventually(t, "a reader has seen that", func() bool { // capture may open another reader meanwhile
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		return p.opened.Load().Barrier(ctx) == nil
+	})
 	require.Equal(t, tables, warnedOf("MyISAM"))
 }
