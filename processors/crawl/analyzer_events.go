@@ -20,7 +20,7 @@ func (m *matcher) applyRows(ctx context.Context, events []cdc.Event, from stream
 	for t, all := range found {
 		t.counters.examined(len(all))
 	}
-	return m.submit(ctx, found)
+	return m.writer.add(ctx, found)
 }
 
 func (m *matcher) matchRows(events []cdc.Event, from stream.Cursor) matches {
@@ -49,9 +49,7 @@ func (m *matcher) matchRow(t *dataType, event *cdc.Event, from stream.Cursor, fo
 		return
 	}
 	rows := t.rows()
-	if t.rowOffset.observeEvent(event, rows.crawledAt) {
-		m.compareOffsets()
-	}
+	m.observeRow(t, event)
 	var err error
 	if visit := m.collect(found, t, event.Committed); rows.temporary {
 		err = m.cacheRow(t, event, from, visit)
@@ -60,6 +58,12 @@ func (m *matcher) matchRow(t *dataType, event *cdc.Event, from stream.Cursor, fo
 	}
 	if err != nil { // the table was altered
 		t.staleLookUps = true
+	}
+}
+
+func (m *matcher) observeRow(t *dataType, event *cdc.Event) {
+	if t.rowOffset.observeEvent(event, t.rows().crawledAt) {
+		m.compareOffsets()
 	}
 }
 
@@ -79,6 +83,7 @@ func (m *matcher) rebuildCache(ctx context.Context, s *stream.Stream, from, to s
 		m.cache.bytesRead = passed
 		for _, t := range m.types {
 			if t.rows().temporary && event.Table == t.rows().Name {
+				m.observeRow(t, event)
 				_ = m.cacheRow(t, event, before, m.collect(found, t, event.Committed)) // a row from before a migration may lack a column
 			}
 		}

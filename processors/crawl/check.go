@@ -151,5 +151,9 @@ func (j *Job) survey(ctx context.Context) (notes []string, findings []cdc.Findin
 	for _, count := range counts {
 		notes = append(notes, count.String())
 	}
-	return notes, append(findings, m.offsetFindings...), err
+	findings = append(findings, m.offsetFindings...)
+	for _, t := range types {
+		findings = addFindings(findings, t.doubtFindings)
+	}
+	return notes, findings, err
 }

@@ -69,7 +69,7 @@ func (m *matcher) verify(ctx context.Context, t *dataType, records map[uint64]ca
 		t.index.setState(c.Record, matched)
 	}
 	m.mu.Unlock()
-	return m.submit(ctx, matches{t: verified})
+	return m.writer.add(ctx, matches{t: verified})
 }
 
 func (m *matcher) indexRecords(events []cdc.Event) lookUps {

@@ -32,8 +32,11 @@ type dataType struct {
 	recordOffset, rowOffset offsetDetector
 	// margin is how much later than the record a crawl must be. It is zero unless a wrong time zone makes crawls look newer than they are.
 	margin time.Duration
-	// doubted holds the records that are verified unless a suspected offset is proven. See doubt.go.
-	doubted []candidate
+	// doubts are the offsets that are not proven yet. heldBack is set once they have kept a crawl from verifying a record.
+	doubts   doubts
+	heldBack bool
+	// doubtFindings describes the doubts.
+	doubtFindings []cdc.Finding
 }
 
 // tables describes a data type's two tables. One that is missing is described by the names in the config alone.

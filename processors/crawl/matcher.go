@@ -37,8 +37,6 @@ type matcher struct {
 // candidate is a record to look up or to mark.
 type candidate struct {
 	console.Record
-	// crawled is the time of the crawl that verifies the record, once there is one.
-	crawled mysqldb.Instant
 	// committed is when the change that made it a candidate was committed. It is zero if no event did.
 	committed time.Time
 	// rereadFrom is set if a cached row may be all that verifies the record. A restart must read the analyzer's stream from there.
@@ -94,8 +92,12 @@ func (m *matcher) reopenUnmarked(t *dataType, records []console.Record, changed 
 // collect returns a visitor that adds to found the indexed records that each crawl verifies. Call the visitor with m.mu held.
 func (m *matcher) collect(found matches, t *dataType, committed time.Time) crawlVisitor {
 	return func(key console.Key, crawled mysqldb.Instant) {
-		t.index.match(key, crawled.Add(-t.margin), func(record console.Record) {
-			found[t] = append(found[t], candidate{record, crawled, committed, m.rereadPlace(t)})
+		t.index.match(key, crawled, func(record console.Record) {
+			if t.accepts(record.Queued, crawled) {
+				found[t] = append(found[t], candidate{record, committed, m.rereadPlace(t)})
+			} else {
+				t.index.setState(record, fresh)
+			}
 		})
 	}
 }
@@ -114,8 +116,8 @@ func (m *matcher) examine(ctx context.Context, t *dataType, candidates []candida
 	latest := make(map[console.Key]mysqldb.Instant, len(candidates))
 	var unproven []console.Record
 	m.mu.Lock()
-	margin, rereadFrom := t.margin, m.rereadPlace(t)
-	verified := func(c candidate) bool { return latest[c.Key].Add(-margin).After(c.Queued) }
+	rereadFrom := m.rereadPlace(t)
+	verified := func(c candidate) bool { return t.accepts(c.Queued, latest[c.Key]) }
 	for _, c := range candidates {
 		if latest[c.Key] = m.cache.latest(typedKey{t, c.Key}); !verified(c) {
 			unproven = append(unproven, c.Record)
@@ -128,7 +130,9 @@ func (m *matcher) examine(ctx context.Context, t *dataType, candidates []candida
 			return nil, err
 		}
 	}
+	newest := mysqldb.NoTime
 	err := t.rows().lookUp(ctx, unproven, func(key console.Key, crawled mysqldb.Instant) {
+		newest = max(newest, crawled)
 		if known, wanted := latest[key]; wanted && crawled > known {
 			latest[key] = crawled
 		}
@@ -137,9 +141,16 @@ func (m *matcher) examine(ctx context.Context, t *dataType, candidates []candida
 		return nil, err
 	}
 
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	// A look-up can find a table's first row from the future before its event has come.
+	if now := time.Now(); !t.rowOffset.known() && newest.After(mysqldb.InstantOf(now.Add(minOffset))) {
+		t.rowOffset.observeTable(newest, now)
+		m.compareOffsets()
+	}
 	candidates = slices.DeleteFunc(slices.Clone(candidates), func(c candidate) bool { return !verified(c) })
 	for i := range candidates {
-		candidates[i].crawled, candidates[i].rereadFrom = latest[candidates[i].Key], rereadFrom
+		candidates[i].rereadFrom = rereadFrom
 	}
 	return candidates, nil
 }
@@ -167,9 +178,15 @@ func (m *matcher) runOnce(ctx context.Context, work func(context.Context) error)
 	return errors.Join(err, refusal, cdc.Refusal(m.findings()))
 }
 
-// findings lists the paused data types and the time offsets.
+// findings lists the paused data types, the time offsets, and the doubts that hold records back.
 func (m *matcher) findings() []cdc.Finding {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return append(problemsOf(m.types), m.offsetFindings...)
+	findings := append(problemsOf(m.types), m.offsetFindings...)
+	for _, t := range m.types {
+		if t.heldBack {
+			findings = addFindings(findings, t.doubtFindings)
+		}
+	}
+	return findings
 }

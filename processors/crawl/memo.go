@@ -80,7 +80,7 @@ func (v *verifier) loadMemo(ctx context.Context) (err error) {
 		v.shadow.trial = *v.memo.Trial.clone()
 		v.shadow.mu.Unlock()
 	}
-	v.eachDetector(func(key string, detector *offsetDetector) { detector.offset = v.memo.Offsets[key] })
+	v.eachDetector(func(key string, detector *offsetDetector) { detector.offsetState = v.memo.Offsets[key] })
 	return v.probeOffsets(ctx)
 }
 

@@ -38,13 +38,20 @@ func (o offset) known() bool { return o.Commits > 0 }
 //
 // Back-dated rows must not look like that. Their ages vary or grow, while an offset is the same multiple of zoneStep in every commit.
 type offsetDetector struct {
-	offset
+	offsetState
 	// likely lists offsets that a single commit proves, because the config names a zone that would explain them.
 	likely []time.Duration
 
-	// lastCommit is that of the last event that was observed, and observedAt when that was.
-	lastCommit, observedAt time.Time
-	streak                 streak
+	// lastTx and lastCommit are those of the last event that was observed.
+	lastTx     string
+	lastCommit time.Time
+	streak     streak
+}
+
+// offsetState is a table's proven offset, and the one that its latest commits suggest instead. It is stored in NATS.
+type offsetState struct {
+	offset
+	Doubt doubt `json:"doubt,omitzero"`
 }
 
 // streak is the latest commits, as far back as they all suggest the same offset.
@@ -56,14 +63,9 @@ type streak struct {
 	firstTime time.Time
 }
 
-// observeEvent observes an event that writes a new time to the column, and reports whether the offset has changed.
-// It looks at one event of each commit, and at no more than five a second while the table is on time.
+// observeEvent observes the first event of each commit that writes a new time to the column, and reports whether the state has changed.
 func (d *offsetDetector) observeEvent(event *cdc.Event, column *mysqldb.Column) bool {
-	onTime := d.streak.known() && d.streak.Ahead == 0 && d.Ahead == 0
-	if since := event.Committed.Sub(d.lastCommit).Abs(); since == 0 || onTime && since < 200*time.Millisecond {
-		return false
-	}
-	if event.Op != cdc.Create && event.Op != cdc.Update {
+	if event.Op != cdc.Create && event.Op != cdc.Update || event.Tx == d.lastTx && event.Committed.Equal(d.lastCommit) {
 		return false
 	}
 	after, before := mysqldb.Image{Row: event.After}, mysqldb.Image{Row: event.Before}
@@ -71,12 +73,22 @@ func (d *offsetDetector) observeEvent(event *cdc.Event, column *mysqldb.Column) 
 	if written == mysqldb.NoTime || after.Err != nil || event.Op == cdc.Update && (written == before.Instant(column) || before.Err != nil) {
 		return false
 	}
-	d.lastCommit, d.observedAt = event.Committed, time.Now()
+	d.lastTx, d.lastCommit = event.Tx, event.Committed
 	return d.observe(written.Time(), event.Committed)
 }
 
-// observe takes a time that a commit has written, and reports whether the offset has changed.
+// observe takes a time that a commit has written, and reports whether the state has changed.
 func (d *offsetDetector) observe(written, committed time.Time) bool {
+	before := d.offsetState
+	d.extendStreak(written, committed)
+	if d.streak.known() && d.streakIsProof(written) {
+		d.offset = d.streak.offset
+	}
+	d.Doubt = d.Doubt.after(written, committed, d.Ahead)
+	return d.offsetState != before
+}
+
+func (d *offsetDetector) extendStreak(written, committed time.Time) {
 	ahead, misfit := nearestOffset(written.Sub(committed))
 	backDated := ahead < 0 && misfit > looseFit
 	switch {
@@ -84,7 +96,7 @@ func (d *offsetDetector) observe(written, committed time.Time) bool {
 		ahead = 0 // the time is too late for the offset that we believed in
 	case backDated, ahead.Abs() >= maxOffset:
 		d.streak = streak{}
-		return false
+		return
 	}
 
 	// No application writes future times on purpose, and a slow commit can shrink
@@ -98,12 +110,6 @@ func (d *offsetDetector) observe(written, committed time.Time) bool {
 	d.streak.Exact = d.streak.Exact || ahead == d.streak.Ahead && misfit <= looseFit
 	d.streak.loose = d.streak.loose || misfit > tightFit
 	d.streak.Commits = min(d.streak.Commits+1, enoughCommits)
-
-	if d.streak.offset == d.offset || !d.streakIsProof(written) {
-		return false
-	}
-	d.offset = d.streak.offset
-	return true
 }
 
 // nearestOffset returns the zone offset that could explain a difference between a time and its commit, and how far off it is.
@@ -142,21 +148,3 @@ func (d *offsetDetector) streakIsProof(lastTime time.Time) bool {
 	return s.Commits >= enoughCommits && lastTime.Sub(s.firstTime) >= 2*time.Second
 }
 
-// observeTable observes what a table shows without its events: the times of its newest rows, newest first,
-// and when it was last written, or else the server's clock. That write may have been to another row, so the
-// table proves little; but it does show times that are still in the future.
-func (d *offsetDetector) observeTable(times []mysqldb.Instant, lastWrite time.Time) {
-	times = slices.DeleteFunc(slices.Clone(times), func(at mysqldb.Instant) bool {
-		return at == mysqldb.NoTime || at.Time().Sub(lastWrite) >= maxOffset
-	})
-	if len(times) == 0 {
-		return
-	}
-	sample := times[0]
-	future := slices.DeleteFunc(times, func(at mysqldb.Instant) bool { return at.Time().Sub(lastWrite) < minOffset })
-	if sample.Time().Sub(lastWrite) < -minOffset && len(future) >= enoughCommits { // old rows are being updated
-		sample = slices.Max(future)
-	}
-	d.observe(sample.Time(), lastWrite)
-	d.streak = streak{}
-}

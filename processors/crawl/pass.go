@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rs/zerolog"
+
 	"github.com/tailrace/tailrace/internal/lib/clock"
 	"github.com/tailrace/tailrace/sinks/console"
 )
@@ -41,7 +43,13 @@ func (m *matcher) checkAll(ctx context.Context) error {
 	if err := m.probeOffsets(ctx); err != nil {
 		return err
 	}
-	return m.reloadAll(ctx)
+	err := m.reloadAll(ctx)
+	for _, finding := range m.findings() {
+		if finding.Warning { // the others become the pass's error
+			zerolog.Ctx(ctx).Warn().Str("fix", finding.Fix).Msg(finding.Problem)
+		}
+	}
+	return err
 }
 
 // DryRun is Pass without the updates. It leaves out records that change within

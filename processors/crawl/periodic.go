@@ -35,7 +35,6 @@ func (v *verifier) startPeriodicTasks(ctx context.Context, tasks *errgroup.Group
 	}
 	const often = 100 * time.Millisecond
 	every(often, "reload", v.reloader())
-	every(often, "time offsets", v.settleDoubts)
 	every(often, "dead letters", func(ctx context.Context) error {
 		_, err := v.dropObsoleteLetters(ctx)
 		return err
@@ -102,7 +101,7 @@ func (m *matcher) isPaused(t *dataType) bool {
 func (v *verifier) expireCache(ctx context.Context) error {
 	now := time.Now()
 	due := func() bool {
-		return v.cache.anyExpired(now) && !slices.ContainsFunc(v.types, func(t *dataType) bool { return (t.staleIndex || len(t.doubted) > 0) && t.rows().temporary })
+		return v.cache.anyExpired(now) && !slices.ContainsFunc(v.types, func(t *dataType) bool { return (t.staleIndex || t.heldBack) && t.rows().temporary })
 	}
 	v.mu.Lock()
 	wanted := due()

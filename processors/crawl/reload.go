@@ -129,6 +129,7 @@ func (m *matcher) lookUpAll(ctx context.Context, t *dataType) error {
 
 	m.mu.Lock()
 	records, earliest := t.index.size(), t.index.setAllWaiting()
+	t.heldBack = false
 	m.cache.each(t, collect)
 	m.mu.Unlock()
 	t.counters.examined(records)

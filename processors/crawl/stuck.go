@@ -190,7 +190,7 @@ func (j *Job) consoleClock(t *dataType, now time.Time) mysqldb.Instant {
 	if j.consoleZoneUnknown(t) {
 		now = now.Add(t.recordOffset.Ahead)
 	}
-	return mysqldb.Instant(now.UnixMicro())
+	return mysqldb.InstantOf(now)
 }
 
 // ageAt returns how long ago a record was queued, and false if it has no time. A time in the future has the age zero.

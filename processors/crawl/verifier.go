@@ -205,7 +205,7 @@ func (v *verifier) unfinished() bool {
 	v.mu.Lock()
 	for _, t := range v.types {
 		if !t.paused() {
-			active, stale = append(active, t), stale || t.stale() || len(t.doubted) > 0
+			active, stale = append(active, t), stale || t.stale()
 		}
 	}
 	v.mu.Unlock()

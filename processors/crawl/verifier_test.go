@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/testutil"
@@ -116,30 +115,3 @@ func TestRememberedRowsDoNotFillTheStream(t *testing.T) {
 	assert.Equal(t, []string{"1"}, succeeded(l.console, "summary_wishlist_search_queries"))
 }
 
-func TestNoStaleCrawlCountsWhileAnOffsetIsBeingProven(t *testing.T) {
-	l := startLive(t, "", "")
-	queue := func(id int, input string) { // in New York's time
-		l.console.Exec(fmt.Sprintf(`INSERT INTO summary_wishlist_products (id, mall_id, input_type, input, crawl_status, updated_at)
-			VALUES (%d, 1, 'asin', '%s', 1, NOW() - INTERVAL 5 HOUR)`, id, input))
-	}
-	l.analyzer.Exec("INSERT INTO products (mall_id, mall_product_id, crawl_created_at) VALUES (1, 'stale', NOW() - INTERVAL 50 MINUTE)")
-	queue(1, "stale")
-	for id := 2; id <= 4; id++ {
-		time.Sleep(time.Second) // the times must move on
-		queue(id, "unanswered")
-	}
-	l.wait()
-	assert.Empty(t, succeeded(l.console, "summary_wishlist_products"))
-
-	l.analyzer.Exec("INSERT INTO products (mall_id, mall_product_id, crawl_created_at) VALUES (1, 'unanswered', NOW() + INTERVAL 1 MINUTE)")
-	l.wait()
-	assert.Equal(t, []string{"2", "3", "4"}, succeeded(l.console, "summary_wishlist_products"))
-}
-
-func TestABackDatedRecordIsOnlyDelayed(t *testing.T) {
-	l := startLive(t, "", "")
-	l.analyzer.Exec("INSERT INTO products (mall_id, mall_product_id, crawl_created_at) VALUES (1, 'a', NOW() - INTERVAL 50 MINUTE)")
-	l.console.Exec("INSERT INTO summary_wishlist_products (id, mall_id, input_type, input, crawl_status, updated_at) VALUES (1, 1, 'asin', 'a', 1, NOW() - INTERVAL 1 HOUR)")
-	l.wait()
-	assert.Equal(t, []string{"1"}, succeeded(l.console, "summary_wishlist_products"))
-}

@@ -88,41 +88,58 @@ func zoneFindings(records, rows timeColumn) (findings []cdc.Finding) {
 type tableOffset struct {
 	timeColumn
 	offset
-	// suspected is the offset of the latest commits, which may not be proven yet.
-	suspected time.Duration
+	doubt doubt
 }
 
-// orFrom returns o, or if nothing is known of it, another table of the same database: one application writes them all.
+// orFrom returns o, or if nothing is proven of it, what other tables of the same database show: one application writes them all.
 func (o tableOffset) orFrom(others []tableOffset) tableOffset {
 	for _, other := range others {
 		if !o.known() && other.known() && other.Type == o.Type {
-			o = other
+			o.timeColumn, o.offset = other.timeColumn, other.offset
 		}
 	}
+	if o.known() {
+		return o
+	}
+	for _, other := range others {
+		if !o.doubt.known() && other.Type == o.Type {
+			o.doubt = other.doubt
+		}
+	}
+	o.doubt = o.doubt.sinceEver()
 	return o
 }
 
-// compareOffsets sets each data type's margin, and m.offsetFindings. The caller must hold m.mu.
+// compareOffsets sets each data type's margin and doubts, and m.offsetFindings. The caller must hold m.mu.
 func (m *matcher) compareOffsets() {
 	var records, rows []tableOffset
 	for _, t := range m.types {
 		recordColumn, rowColumn := m.job.timeColumns(t.tables.Load())
-		records = append(records, tableOffset{recordColumn, t.recordOffset.offset, t.recordOffset.streak.Ahead})
-		rows = append(rows, tableOffset{rowColumn, t.rowOffset.offset, t.rowOffset.streak.Ahead})
+		records = append(records, tableOffset{recordColumn, t.recordOffset.offset, t.recordOffset.Doubt})
+		rows = append(rows, tableOffset{rowColumn, t.rowOffset.offset, t.rowOffset.Doubt})
 	}
 	m.offsetFindings = nil
 	for i, t := range m.types {
-		margin, findings := weighOffsets(records[i].orFrom(records), rows[i].orFrom(rows))
-		if margin < t.margin { // crawls that were passed over may count now
+		ofRecords, ofRows := records[i].orFrom(records), rows[i].orFrom(rows)
+		margin, findings := weighOffsets(ofRecords, ofRows)
+		doubts := weighDoubts(ofRecords, ofRows)
+		if margin < t.margin || t.heldBack && !doubts.includes(t.doubts) { // crawls that were passed over may count now
 			t.staleLookUps = true
 		}
-		t.margin = margin
-		for _, finding := range findings {
-			if !slices.Contains(m.offsetFindings, finding) {
-				m.offsetFindings = append(m.offsetFindings, finding)
-			}
+		t.margin, t.doubts = margin, doubts
+		t.doubtFindings = slices.Concat(ofRecords.doubtFindings(doubts.records), ofRows.doubtFindings(doubts.rows))
+		m.offsetFindings = addFindings(m.offsetFindings, findings)
+	}
+}
+
+// addFindings appends those of more that are not among the findings yet.
+func addFindings(findings, more []cdc.Finding) []cdc.Finding {
+	for _, finding := range more {
+		if !slices.Contains(findings, finding) {
+			findings = append(findings, finding)
 		}
 	}
+	return findings
 }
 
 // weighOffsets returns by how much crawls look too new beside their records, and the findings to report.
@@ -130,7 +147,7 @@ func (m *matcher) compareOffsets() {
 func weighOffsets(records, rows tableOffset) (margin time.Duration, findings []cdc.Finding) {
 	alike := records.Ahead == rows.Ahead ||
 		min(records.Ahead, rows.Ahead) > 0 && (!records.Exact || !rows.Exact) ||
-		!records.known() && records.suspected == rows.Ahead || !rows.known() && rows.suspected == records.Ahead
+		!records.known() && records.doubt.Ahead == rows.Ahead || !rows.known() && rows.doubt.Ahead == records.Ahead
 	if records.zoneUnknown() && rows.zoneUnknown() && (alike || !records.known() || !rows.known()) {
 		return 0, nil // the config says only that they share a zone, and nothing speaks against that
 	}
@@ -146,13 +163,31 @@ func weighOffsets(records, rows tableOffset) (margin time.Duration, findings []c
 }
 
 func (o tableOffset) finding(harmless bool) cdc.Finding {
-	direction, effect := "after", "so records are compared with their crawls wrongly"
-	if o.Ahead < 0 {
-		direction = "before"
-	}
+	effect := "so records are compared with their crawls wrongly"
 	if harmless {
 		effect = "though the other database is off alike, so that comparisons still hold"
 	}
+	return cdc.Finding{
+		Warning: harmless,
+		Problem: fmt.Sprintf("new times in column %s of %s are %s their commits: its time zone is misread, %s", o.Name, o.table, o.distance(), effect),
+		Fix:     o.correction(o.Ahead) + ". If you correct the application instead, this ends with its next rows",
+	}
+}
+
+// doubtFindings returns the warning for a doubt, if there is one. It names no table, since a doubt may come from another of the database.
+func (c timeColumn) doubtFindings(d doubt) []cdc.Finding {
+	if !d.known() {
+		return nil
+	}
+	return []cdc.Finding{{
+		Warning: true,
+		Problem: fmt.Sprintf("a new time in the %s is %s its commit, as if its time zone were misread, so a crawl does not count if that would make it stale", c.database, d.distance()),
+		Fix:     "if the row was dated so on purpose, do nothing: this ends with its table's next row that is on time. Otherwise " + c.correction(d.Ahead),
+	}}
+}
+
+// distance words an offset, as in "9h after".
+func (o offset) distance() string {
 	amount := strings.TrimSuffix(strings.TrimSuffix(o.Ahead.Abs().String(), "0s"), "h0m")
 	if o.Ahead%time.Hour == 0 {
 		amount += "h"
@@ -160,49 +195,22 @@ func (o tableOffset) finding(harmless bool) cdc.Finding {
 	if !o.Exact {
 		amount += " or more"
 	}
-	key, zone := o.setting()
-	right := time.Now().In(time.FixedZone("", int((utcOffset(zone) + o.Ahead).Seconds()))).Format("-07:00")
-	return cdc.Finding{
-		Warning: harmless,
-		Problem: fmt.Sprintf("new times in column %s of %s are %s %s their commits: its time zone is misread, %s", o.Name, o.table, amount, direction, effect),
-		Fix: fmt.Sprintf("set %s to the zone that the application writes, which looks like %q, and restart. If you correct the application instead, this ends with its next rows",
-			key, right),
+	if o.Ahead < 0 {
+		return amount + " before"
 	}
+	return amount + " after"
 }
 
-// probeOffsets looks at the newest rows of each table whose offset is not known yet. No events may be applied meanwhile.
-func (m *matcher) probeOffsets(ctx context.Context) error {
-	probe := func(c timeColumn, detector *offsetDetector) error {
-		if detector.known() || !c.table.Usable() {
-			return nil
-		}
-		times, err := c.table.NewestTimes(ctx, c.Column, 1000)
-		if mysqldb.CauseOf(err) != mysqldb.Outage {
-			return nil // the reload that follows reports what is wrong with the table
-		} else if err != nil {
-			return err
-		}
-		lastWrite, err := c.table.LastWrite(ctx)
-		if err == nil {
-			detector.observeTable(times, lastWrite)
-		}
-		return err
-	}
-	for _, t := range m.types {
-		records, rows := m.job.timeColumns(t.tables.Load())
-		if err := cmp.Or(probe(records, &t.recordOffset), probe(rows, &t.rowOffset)); err != nil {
-			return err
-		}
-	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.compareOffsets()
-	return nil
+// correction says which setting removes an offset.
+func (c timeColumn) correction(ahead time.Duration) string {
+	key, zone := c.setting()
+	right := time.Now().In(time.FixedZone("", int((utcOffset(zone) + ahead).Seconds()))).Format("-07:00")
+	return fmt.Sprintf("set %s to the zone that the application writes, which looks like %q, and restart", key, right)
 }
 
-// savedOffsets keeps the offsets through a restart, which would otherwise let stale crawls count.
+// savedOffsets keeps the offsets and doubts through a restart, which would otherwise let stale crawls count.
 // A key names the column and the zone that it was read in, so a corrected setting starts afresh.
-type savedOffsets map[string]offset
+type savedOffsets map[string]offsetState
 
 // eachDetector visits the detector of each time column, with its key in savedOffsets.
 func (m *matcher) eachDetector(visit func(key string, detector *offsetDetector)) {
@@ -221,8 +229,8 @@ func (m *matcher) eachDetector(visit func(key string, detector *offsetDetector))
 func (v *verifier) saveOffsets(ctx context.Context) error {
 	offsets := savedOffsets{}
 	v.mu.Lock()
-	if len(v.offsetFindings) > 0 {
-		v.eachDetector(func(key string, detector *offsetDetector) { offsets[key] = detector.offset })
+	if len(v.offsetFindings) > 0 || slices.ContainsFunc(v.types, func(t *dataType) bool { return t.doubts.margin > 0 }) {
+		v.eachDetector(func(key string, detector *offsetDetector) { offsets[key] = detector.offsetState })
 	}
 	v.mu.Unlock()
 	if maps.Equal(offsets, v.memo.Offsets) {

@@ -85,3 +85,19 @@ func TestCrawlCountsNoStaleCrawlWhileTimesAreOff(t *testing.T) {
 		})
 	}
 }
+
+func TestCrawlKeepsADoubtAboutTheZoneThroughARestart(t *testing.T) {
+	t.Parallel()
+	site := newCrawlSite(t)
+	app := site.start(t, "")
+	site.crawlAt("stale", -50)
+	site.queueAt(1, "stale", -5*60)
+	app.Wait()
+	testkit.Eventually(t, "status warns", func() bool { return strings.Contains(app.Run("status"), "5h before its commit") })
+
+	app.Stop()
+	// The table no longer shows the offset: its last write has stored another time.
+	site.console.Exec("INSERT INTO summary_wishlist_search_queries (id, mall_id, keyword, updated_at) VALUES (2, 1, 'later', NOW() - INTERVAL 97 MINUTE)")
+	app.Start().Wait()
+	assert.Equal(t, "1 0", site.statuses("search_queries"))
+}

@@ -20,6 +20,9 @@ type Instant int64
 // NoTime stands for NULL and for a zero date.
 const NoTime Instant = math.MinInt64
 
+// InstantOf converts a time.
+func InstantOf(t time.Time) Instant { return Instant(t.UnixMicro()) }
+
 // After reports whether both are real times and i is strictly the later.
 func (i Instant) After(other Instant) bool { return other != NoTime && i > other }
 
@@ -60,5 +63,5 @@ func parseInstant(layout, text string, zone *time.Location) Instant {
 	if err != nil {
 		return NoTime
 	}
-	return Instant(at.UnixMicro())
+	return InstantOf(at)
 }

@@ -100,13 +100,20 @@ func (t *Table) TryRead(ctx context.Context) error {
 	return nil
 }
 
-// LastWrite returns when the table was last changed. If the server does not know, as after a restart, it returns the server's clock.
-func (t *Table) LastWrite(ctx context.Context) (written time.Time, err error) {
-	err = t.db.Each(ctx, "SELECT COALESCE(update_time, NOW()) FROM information_schema.tables WHERE table_schema = ? AND table_name = ?",
+// LastWrite returns when the table was last changed. If the server does not know, as after a restart, it returns the server's clock and false.
+func (t *Table) LastWrite(ctx context.Context) (written time.Time, known bool, err error) {
+	err = t.db.Each(ctx, "SELECT COALESCE(update_time, NOW()), update_time IS NOT NULL FROM information_schema.tables WHERE table_schema = ? AND table_name = ?",
 		[]any{t.Name.Schema, t.Name.Name}, func(row Row) {
-			written = parseInstant(time.DateTime, row.String(0), time.UTC).Time()
+			written, known = parseInstant(time.DateTime, row.String(0), time.UTC).Time(), row.String(1) == "1"
 		})
-	return written, err
+	return written, known, err
+}
+
+// LatestTime returns a time column's highest value, or NoTime. Without an index on the column it reads the whole table.
+func (t *Table) LatestTime(ctx context.Context, column *Column) (Instant, error) {
+	latest := NoTime
+	err := t.db.Each(ctx, fmt.Sprintf("SELECT %[1]s FROM %[2]s t ORDER BY %[1]s DESC LIMIT 1", column.Of("t"), t.SQL()), nil, func(row Row) { latest = row.Instant(0) })
+	return latest, err
 }
 
 // NewestTimes returns a time column's values in the rows with the highest ids. It returns none if the table has no ID.
