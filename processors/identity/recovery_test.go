@@ -2,12 +2,15 @@ package identity
 
 import (
 	"context"
+	"fmt"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/internal/dev/devdb"
+	"github.com/tailrace/tailrace/internal/dev/testkit"
 	"github.com/tailrace/tailrace/internal/lib/mysqlcatalog"
 )
 
@@ -57,6 +60,25 @@ func TestOnlyCommitsThatCanBeRedoneSkipTheDisk(t *testing.T) {
 	}
 	r.step(Stage2, 10)
 	require.Equal(t, []string{"1 false", "1 true", "2 true", "2 true"}, r.store.Strings(`SELECT work FROM commits ORDER BY n`))
+}
+
+func TestACommitOfStage1ThatACrashLosesIsDoneAgain(t *testing.T) {
+	t.Parallel()
+	server := testkit.PrivateServer(t, devdb.Postgres, "--autovacuum=off", "--wal_writer_delay=10s", "--bgwriter_delay=10s")
+	r := newRigOn(t, testkit.NewDB(t, server), testkit.Postgres(t), "")
+	// The server may happen to write its log just before the crash. Another order then gets the chance.
+	for order, lost := int64(1), false; !lost; order++ {
+		require.Less(t, order, int64(10), "no crash has lost a commit")
+		r.sell(order, jan)
+		r.scan(len(r.events))
+		r.step(Stage1, 1)
+		server.Kill()
+		require.NoError(t, server.Restart(r.ctx))
+		r.db.Reset()
+		lost = r.store.Int(`SELECT count(*) FROM identity_members WHERE order_id = $1`, fmt.Sprint(order)) == 0
+		r.runAll()
+		r.requireConsistent()
+	}
 }
 
 func TestACopyWithTheOldMappingLeavesTheWorkPending(t *testing.T) {
