@@ -3,7 +3,6 @@ package consume
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -208,10 +207,11 @@ func (d DeadLetters) Causes(ctx context.Context) ([]Cause, error) {
 }
 
 func (d DeadLetters) sampleCauses(ctx context.Context) ([]Cause, error) {
-	ids, err := d.bus.DeadLetters.Keys(ctx)
-	if err != nil && !errors.Is(err, jetstream.ErrNoKeysFound) {
+	ids, err := stream.Keys(ctx, d.bus.JetStream, d.bus.DeadLetters, ">")
+	if err != nil {
 		return nil, fmt.Errorf("list dead letters: %w", err)
 	}
+	slices.Sort(ids) // so that the same letters give the same sample
 	letters := make([]DeadLetter, len(ids))
 	for i, id := range ids {
 		letters[i] = DeadLetter{ID: id, Consumer: consumerOf(id)}
@@ -224,5 +224,5 @@ func (d DeadLetters) sampleCauses(ctx context.Context) ([]Cause, error) {
 		}
 		causes[i].Error = sample.Error
 	}
-	return causes, ctx.Err() // a listing that is cut short ends without an error
+	return causes, nil
 }

@@ -31,7 +31,12 @@ func TestAKeyThatIsBeingRewrittenIsListedOnce(t *testing.T) {
 			}
 		})
 	}
+	require.NoError(t, stream.Store(ctx, bucket, "deleted", 3))
+	require.NoError(t, bucket.Delete(ctx, "deleted"))
 	for range 100 {
+		keys, err := stream.Keys(ctx, js, bucket, ">")
+		require.NoError(t, err)
+		require.ElementsMatch(t, []string{"0", "1", "2"}, keys)
 		values, err := stream.LoadAll[int](ctx, js, bucket, ">")
 		require.NoError(t, err)
 		require.ElementsMatch(t, want, values)

@@ -62,12 +62,9 @@ func (b *Bus) SaveOwners(ctx context.Context, owners Owners) error {
 
 // FollowedSources names the sources for which some follower has a saved cursor.
 func (b *Bus) FollowedSources(ctx context.Context) (sources []string, err error) {
-	keys, err := b.state.ListKeysFiltered(ctx, b.Stream("*").Cursors().key("*"))
-	if err != nil {
-		return nil, err
-	}
-	for key := range keys.Keys() {
+	keys, err := Keys(ctx, b.JetStream, b.state, b.Stream("*").Cursors().key("*"))
+	for _, key := range keys {
 		sources = append(sources, strings.Split(key, ".")[1])
 	}
-	return sources, ctx.Err()
+	return sources, err
 }
