@@ -107,6 +107,19 @@ func (e *streamEnd) lastCheckpoint(ctx context.Context) (*jetstream.RawStreamMsg
 
 // firstHole returns the first missing sequence that no earlier attempt has dealt with, or 0.
 func (e *streamEnd) firstHole(ctx context.Context) (uint64, error) {
+	deleted, err := e.firstDeleted(ctx)
+	if err != nil || deleted != 0 && deleted <= e.newestCheckpoint {
+		return deleted, err
+	}
+	// A search passes over a checkpoint that is damaged on disk, while a request for the newest finds none.
+	// Where that one lies is unknown, so all that follows the newest readable one is given up.
+	if newest, err := e.Newest(ctx, e.stream.Subject(stream.AnyCheckpoint)); newest == nil {
+		return e.newestCheckpoint + 1, err
+	}
+	return deleted, nil
+}
+
+func (e *streamEnd) firstDeleted(ctx context.Context) (uint64, error) {
 	if e.NumDeleted == 0 {
 		return 0, nil
 	}

@@ -178,6 +178,30 @@ func TestFollowerStopsAtAHoleUntilASnapshot(t *testing.T) {
 	require.Equal(t, append(numbered("c", 1, 2), numbered("r", 1, 5)...), r.events())
 }
 
+func TestFollowerTakesAMessageDamagedOnDiskForAHole(t *testing.T) {
+	t.Parallel()
+	server := testkit.StartNATS(t)
+	c, r := captureTable(t, newBus(t, server.URL, time.Hour)), &recorder{}
+	c.insert(1)
+	c.await()
+	v, err := c.stream.View(t.Context())
+	require.NoError(t, err)
+	first, err := v.Next(t.Context(), "cdc.>", 1)
+	require.NoError(t, err)
+	c.insert(4)
+	c.await()
+	server.Damage(c.stream.Name(), first)
+
+	r.follow(c)
+	testkit.Eventually(t, "the follower stops", func() bool {
+		report, _, _ := c.bus.Parts.Leader(t.Context(), "recorder")
+		return report.State == stream.Stopped && strings.Contains(report.Error, "tailrace snapshot db")
+	})
+	require.NoError(t, c.stream.Requests().Snapshot(t.Context()))
+	c.await("recorder")
+	require.Equal(t, numbered("r", 1, 5), r.events())
+}
+
 func TestHistoryIsKeptForFollowersAndThenExpires(t *testing.T) {
 	t.Parallel()
 	c, r := captureTable(t, newBus(t, testkit.InProcessNATS(t), time.Second), "recorder"), &recorder{}

@@ -50,8 +50,10 @@ func (v View) At(ctx context.Context, seq uint64) (*jetstream.RawStreamMsg, erro
 	return msg, err
 }
 
-// confirmGone fails if NATS has not found a message that the stream must have. After a network partition a former
-// leader may still answer for a few seconds, and it lacks the latest messages. A node that cannot read its disk finds none either.
+// confirmGone fails if NATS has not found a message that the stream must have, and may find it when asked again. After a network
+// partition a former leader may still answer for a few seconds, and it lacks the latest messages. A node that cannot read its disk finds none.
+//
+// A message that is damaged on disk counts as gone. NATS goes on counting it, but will neither deliver nor delete it.
 func (v View) confirmGone(ctx context.Context, seq uint64) error {
 	mayLack := func(state jetstream.StreamState) bool {
 		return state.Msgs == 0 || seq < state.FirstSeq || state.NumDeleted > 0
@@ -63,7 +65,29 @@ func (v View) confirmGone(ctx context.Context, seq uint64) error {
 	if err != nil || mayLack(now.State) {
 		return err
 	}
-	return fmt.Errorf("NATS did not find message %d of stream %s, although it had just counted it", seq, now.Config.Name)
+	if damaged, err := v.isDamaged(ctx, seq, now); damaged || err != nil {
+		return err
+	}
+	repair := "check the disk of the NATS server"
+	if now.Config.Replicas > 1 {
+		repair = "let another replica lead, with `nats stream cluster step-down " + now.Config.Name + "`"
+	}
+	return fmt.Errorf("NATS did not find message %d of stream %s, although it had just counted it; if this lasts, %s", seq, now.Config.Name, repair)
+}
+
+// isDamaged reports whether a message that was not found is unreadable on a server that is up to date and can read others.
+func (v View) isDamaged(ctx context.Context, seq uint64, now *jetstream.StreamInfo) (bool, error) {
+	from := func(seq uint64) (*jetstream.RawStreamMsg, error) {
+		return orNil(v.GetMsg(ctx, seq, jetstream.WithGetMsgSubject(">")))
+	}
+	if next, err := from(seq); next != nil || err != nil {
+		return next != nil && next.Sequence > seq, err // a former leader would lack the later one too
+	}
+	if now.Config.Replicas > 1 {
+		return false, nil
+	}
+	first, err := from(now.State.FirstSeq)
+	return first != nil || now.State.Msgs == 1, err
 }
 
 func orNil(msg *jetstream.RawStreamMsg, err error) (*jetstream.RawStreamMsg, error) {

@@ -21,6 +21,14 @@ func (s twoLeaders) GetMsg(ctx context.Context, seq uint64, opts ...jetstream.Ge
 	return s.former.GetMsg(ctx, seq, opts...)
 }
 
+func (s twoLeaders) Info(ctx context.Context, opts ...jetstream.StreamInfoOpt) (*jetstream.StreamInfo, error) {
+	info, err := s.Stream.Info(ctx, opts...)
+	if err == nil {
+		info.Config.Replicas = 3
+	}
+	return info, err
+}
+
 func TestAViewTellsAStaleAnswerFromADeletedMessage(t *testing.T) {
 	ctx, js := t.Context(), testkit.JetStream(t, testkit.InProcessNATS(t))
 	fill := func(name string, messages int) stream.View {

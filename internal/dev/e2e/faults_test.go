@@ -169,6 +169,32 @@ func TestFaultHoleInTheStream(t *testing.T) {
 	})
 }
 
+// NATS goes on counting a message whose checksum is wrong, but neither delivers nor deletes it.
+func TestFaultMessageDamagedOnDisk(t *testing.T) {
+	t.Parallel()
+	for name, subject := range map[string]string{"last message": ">", "last checkpoint": "tailrace.log.db.mark.>"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			l, server := newLedger(t, devdb.Postgres), testkit.StartNATS(t)
+			app := l.start("url: " + server.URL)
+			l.insert(3, 1)
+			app.Wait()
+			app.Stop()
+			js := testkit.JetStream(t, server.URL)
+			stream, err := js.Stream(t.Context(), "CDC_db")
+			require.NoError(t, err)
+			_, err = js.Publish(t.Context(), "tailrace.log.db.other", []byte("so that the checkpoint is not the last message"))
+			require.NoError(t, err)
+			msg, err := stream.GetLastMsgForSubject(t.Context(), subject)
+			require.NoError(t, err)
+			server.Damage("CDC_db", msg)
+
+			l.insert(3, 1)
+			l.requireExact(app.Start())
+		})
+	}
+}
+
 func TestFaultStoreBlockLost(t *testing.T) {
 	t.Parallel()
 	l, server := newLedger(t, devdb.Postgres), testkit.StartNATS(t)

@@ -1,7 +1,9 @@
 package testkit
 
 import (
+	"bytes"
 	"context"
+	"encoding/binary"
 	"fmt"
 	"log"
 	"os"
@@ -115,6 +117,24 @@ func (n *NATS) Restart() {
 		require.True(n.t, n.Running(), "NATS exited; does TestMain call testkit.Main?")
 		return n.startsLogged() > starts
 	})
+}
+
+// Damage changes a byte of a message on disk, and restarts the server. The message must be in the stream's first block.
+func (n *NATS) Damage(stream string, msg *jetstream.RawStreamMsg) {
+	n.t.Helper()
+	n.Stop()
+	paths, err := filepath.Glob(filepath.Join(n.StoreDir, "jetstream/*/streams", stream, "msgs/1.blk"))
+	require.NoError(n.t, err)
+	require.Len(n.t, paths, 1)
+	block, err := os.ReadFile(paths[0])
+	require.NoError(n.t, err)
+	// A record on disk has its sequence and time before its body.
+	header := binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(nil, msg.Sequence), uint64(msg.Time.UnixNano()))
+	_, record, found := bytes.Cut(block, header)
+	require.True(n.t, found, "message %d is not in the block", msg.Sequence)
+	record[bytes.Index(record, msg.Data)] ^= 1
+	require.NoError(n.t, os.WriteFile(paths[0], block, 0o600))
+	n.Restart()
 }
 
 func (n *NATS) command() *exec.Cmd {
