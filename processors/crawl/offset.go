@@ -147,4 +147,3 @@ func (d *offsetDetector) streakIsProof(lastTime time.Time) bool {
 	// The times must move on with the clock, which those of an import with one fixed date do not.
 	return s.Commits >= enoughCommits && lastTime.Sub(s.firstTime) >= 2*time.Second
 }
-

@@ -114,4 +114,3 @@ func TestRememberedRowsDoNotFillTheStream(t *testing.T) {
 	l.wait()
 	assert.Equal(t, []string{"1"}, succeeded(l.console, "summary_wishlist_search_queries"))
 }
-
