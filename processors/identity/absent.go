@@ -66,15 +66,18 @@ const (
 	orderedAtDetail
 	partyDetail // all co-travellers together
 	furtherNamesDetail
+	// These two cover the order in place of the first name, birth date and gender, so they outlast a correction of those.
+	bothNamesDetail
+	surnameAndBirthDetail
 	detailCount
 )
 
-// memberHashes is what is kept of an absent member. Every hash other than data and row also covers the first name,
-// birth date and gender, so it says nothing to someone who does not know those. A missing value has the hash 0.
+// memberHashes is what is kept of an absent member. The hash of a detail also covers the first name, birth date
+// and gender, so it says nothing to someone who does not know those. A missing value has the hash 0.
 type memberHashes struct {
 	// lookup covers only the first name, birth date and gender, and data the whole person.
 	lookup, data int64
-	// row covers the order, the role and the row's id, and nothing of the person.
+	// row covers the order, the role and the row's id, and nothing of the person. See placeOf.
 	row          int64
 	details      [detailCount]int64
 	coTravellers []int64
@@ -118,7 +121,33 @@ func (k hashKey) order(m *member) int64 {
 	return k.sum('o', m.orderedAt.UnixMicro(), "")
 }
 
-func (k hashKey) row(m *member) int64 { return k.sum('r', k.order(m), m.role+" "+m.personID) }
+// rowIDBits are the bits of a row's hash that depend on the row's id.
+const rowIDBits = 1<<32 - 1
+
+// placeOf gives the part of a row's hash that covers only the order and the role. So one index finds both a row and all of a place.
+func placeOf(row int64) int64 { return row &^ rowIDBits }
+
+func (k hashKey) row(m *member) int64 {
+	place := k.sum('p', k.order(m), m.role)
+	return placeOf(place) | k.sum('r', place, m.personID)&rowIDBits
+}
+
+func (k hashKey) detail(detail int, lookup int64, text string) int64 {
+	if text == "" {
+		return 0
+	}
+	return k.sum(byte(detail), lookup, text)
+}
+
+// has reports whether an absent member had a detail. Unlike shares, it works for a person with another first name or birth date.
+func (k hashKey) has(a *absence, detail int, text string) bool {
+	return text != "" && a.details[detail] == k.detail(detail, a.lookup, text)
+}
+
+// sharesContact reports whether an absent member had a person's e-mail, phone or loyalty id.
+func (k hashKey) sharesContact(a *absence, p *person.Person) bool {
+	return k.has(a, emailDetail, p.Email) || k.has(a, phoneDetail, p.Phone) || k.has(a, loyaltyDetail, p.LDE)
+}
 
 func (k hashKey) hashes(m *member) memberHashes {
 	p := m.decoded()
@@ -134,10 +163,10 @@ func (k hashKey) hashes(m *member) memberHashes {
 		texts[orderedAtDetail] = strconv.FormatInt(m.orderedAt.UnixMicro(), 10)
 	}
 	for detail, text := range texts {
-		if text != "" {
-			h.details[detail] = k.sum(byte(detail), h.lookup, text)
-		}
+		h.details[detail] = k.detail(detail, h.lookup, text)
 	}
+	h.details[bothNamesDetail] = k.detail(bothNamesDetail, placeOf(h.row), min(p.Keys.First, p.Keys.Last)+" "+max(p.Keys.First, p.Keys.Last))
+	h.details[surnameAndBirthDetail] = k.detail(surnameAndBirthDetail, placeOf(h.row)|int64(p.Birth), string(p.Gender)+p.Keys.Last)
 	for _, other := range unpack[match.CoTraveller](m.coTravellers) {
 		h.coTravellers = append(h.coTravellers, k.coTraveller(h.lookup, other))
 	}
@@ -149,15 +178,16 @@ func (k hashKey) coTraveller(lookup int64, other match.CoTraveller) int64 {
 	return k.sum('t', lookup, strconv.Itoa(int(other>>1)))
 }
 
+func (k hashKey) travelledWith(a *absence, other match.CoTraveller) bool {
+	return slices.Contains(a.coTravellers, k.coTraveller(a.lookup, other))
+}
+
 // isIncomplete reports whether an absent member's row is among some incomplete ones, and still shows
 // whose it is. One that has been wiped of its person, as for an erasure request, counts as deleted.
 func (k hashKey) isIncomplete(a *absence, rows map[string]person.Person) bool {
-	has := func(detail int, text string) bool {
-		return text != "" && a.details[detail] == k.sum(byte(detail), a.lookup, text)
-	}
 	for id, p := range rows {
-		if has(rowDetail, id) {
-			return k.lookup(&p) == a.lookup || has(surnameDetail, p.Keys.Last) || has(emailDetail, p.Email) || has(phoneDetail, p.Phone) || has(loyaltyDetail, p.LDE)
+		if k.has(a, rowDetail, id) {
+			return k.lookup(&p) == a.lookup || k.has(a, surnameDetail, p.Keys.Last) || k.sharesContact(a, &p)
 		}
 	}
 	return false
@@ -165,13 +195,24 @@ func (k hashKey) isIncomplete(a *absence, rows map[string]person.Person) bool {
 
 // readAbsent reads the rows whose column has one of the values.
 func readAbsent[T int64 | string](tx *storeTx, column string, values []T, visit func(*absence)) {
+	tx.collectAbsent(`identity_absent a WHERE `+column+` = ANY($1)`, values, visit)
+}
+
+// readAbsentFrom reads the members who are absent from some places. Where order dates have
+// no time of day, all the orders of a day have the same places, so it reads only so many of each.
+func (tx *storeTx) readAbsentFrom(places []int64, visit func(*absence)) {
+	tx.collectAbsent(`unnest($1::bigint[]) place, LATERAL (
+		SELECT * FROM identity_absent WHERE row_key BETWEEN place AND place + `+strconv.Itoa(rowIDBits)+` ORDER BY row_key LIMIT 64) a`, places, visit)
+}
+
+func (tx *storeTx) collectAbsent(from string, values any, visit func(*absence)) {
 	var (
 		row     absence
 		details []byte
 	)
 	query := tx.Queue(`
 		SELECT id, profile, lookup, data, row_key, details, left_at, last_id, coalesce(order_id, ''), deleted_at, `+profileVersionOf("a")+`
-		FROM identity_absent a WHERE `+column+` = ANY($1)`, values)
+		FROM `+from, values)
 	fields := []any{
 		&row.id, &row.profile, &row.lookup, &row.data, &row.row, &details, &row.leftAt, &row.lastID,
 		&row.orderID, &row.deletedAt, &row.seen.version, &row.seen.partedFrom,

@@ -19,6 +19,7 @@
 //   - To evaluate a profile is to split off the members that no longer fit (a refresh), and to merge it with its duplicates.
 //   - A round is one transaction of Stage2, which evaluates a batch of profiles.
 //   - An absent member has left the source or its order is no longer sold, and is remembered for a while (absent.go).
+//   - A place is a role on an order. A row's data may change while it is no member, and is then judged by its place (takeover.go).
 //   - An offshoot is a profile that was split off because the member who linked it to the rest has left (reunion.go).
 //   - The anchor of a customer id is the member to whom it was given, and whom it follows in a split (ids.go).
 //

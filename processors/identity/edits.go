@@ -42,13 +42,19 @@ func (e *editEntry) fields() []any {
 
 const lastIssuedID = `(SELECT last_value FROM identity_customer_ids)`
 
-func (k hashKey) version(m *member) int64 { return k.sum('v', m.fingerprint(), m.role) }
+// version covers a member's data and role.
+func (k hashKey) version(m *member) int64 { return k.versionOf(k.data(m), m.role) }
+
+func (k hashKey) versionOf(data int64, role string) int64 { return k.sum('v', data, role) }
 
 // fullName covers a member's names, birth date, gender and role.
 func (k hashKey) fullName(m *member) int64 {
 	p := m.decoded()
-	return k.sum('f', k.lookup(&p), m.role+" "+p.Keys.Last)
+	return k.fullNameOf(k.detail(surnameDetail, k.lookup(&p), p.Keys.Last), m.role)
 }
+
+// fullNameOf takes the hash of a surname, which covers the rest.
+func (k hashKey) fullNameOf(surname int64, role string) int64 { return k.sum('f', surname, role) }
 
 // rowEdits lists an order's changed members, and its rows that now hold somebody else. It is empty unless some data was edited.
 func (c *orderChange) rowEdits() (edits []*memberChange) {
@@ -56,13 +62,10 @@ func (c *orderChange) rowEdits() (edits []*memberChange) {
 		edits = append(edits, &c.changed[i])
 	}
 	if len(c.removed) > 0 {
-		added := map[string]*arrival{}
-		for i := range c.added {
-			added[c.added[i].personID] = &c.added[i]
-		}
-		for _, old := range c.removed {
-			if now := added[old.personID]; now != nil {
-				edits = append(edits, &memberChange{before: old, after: now.member, overwritten: true, undoes: now.returned})
+		removed := c.removedByID()
+		for _, now := range c.added {
+			if old := removed[now.replaces]; old != nil {
+				edits = append(edits, &memberChange{before: *old, after: now.member, overwritten: true, undoes: now.returned})
 			}
 		}
 	}
@@ -78,6 +81,8 @@ type editLog struct {
 	earlier map[rowName][]editEntry
 	// ofAbsent holds the entries of absent members by their order, oldest first. See edits_absent.go.
 	ofAbsent map[string][]absentEdit
+	// rewriting says that Stage1 has yet to see some orders of a rewrite. See mayReplaceUnseen.
+	rewriting bool
 
 	// The rest is to be written. undone, cleared and obsolete have the oldest of a row's entries that
 	// are undone, that are to say no more than whose the row was, and that are to be deleted.
@@ -105,6 +110,7 @@ func (tx *storeTx) queueAnyEdits(found *bool) {
 }
 
 // readEdits needs no locks of profiles: it keeps only edits in force, and a rollback deletes none of those.
+// It then has the orders' rows paired by those edits.
 func (b *stage1Batch) readEdits(ctx context.Context, tx *storeTx, changes []*orderChange) error {
 	var (
 		orders []string
@@ -125,7 +131,15 @@ func (b *stage1Batch) readEdits(ctx context.Context, tx *storeTx, changes []*ord
 		}
 		return nil
 	})
-	return tx.flush(ctx)
+	if err := tx.flush(ctx); err != nil || len(b.edits.earlier) == 0 {
+		return err
+	}
+	for _, change := range changes {
+		change.pairByHistory(func(old, now *member) bool {
+			return samePlace(old, now) && len(b.editsSince(now, b.edits.earlier[old.name()])) > 0
+		})
+	}
+	return nil
 }
 
 // logEdits notes an order's edits. If they undo earlier ones, it asks Stage2 for a rollback.
@@ -136,6 +150,9 @@ func (b *stage1Batch) logEdits(change *orderChange) {
 	log, edits, overwritten := &b.edits, change.rowEdits(), map[string]bool{}
 	for _, c := range edits {
 		overwritten[c.before.personID] = true
+		if c.overwritten && c.before.personID != c.after.personID {
+			log.renamed = append(log.renamed, move{from: c.before.name(), to: c.after.name()})
+		}
 		entry, earlier := newEditEntry{rowName: c.after.name(), profile: c.before.profile}, log.earlier[c.before.name()]
 		switch at := b.undoneBy(c); {
 		case c.undoes: // see undoEditsSince

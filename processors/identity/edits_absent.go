@@ -31,6 +31,7 @@ type absentEdit struct {
 // A reload under new ids brings the new order and removes the old one in any sequence, and the old one must be absent first.
 // No two orders wait for each other: one that is pending only for such persons is not waited for.
 func (b *stage1Batch) awaitOldOrders(ctx context.Context, tx *storeTx, changes []*orderChange) error {
+	noteReplacedOrders(changes)
 	if !b.anyEdits {
 		return nil
 	}
@@ -57,15 +58,48 @@ func (b *stage1Batch) awaitOldOrders(ctx context.Context, tx *storeTx, changes [
 	pgdb.Each(query, []any{&name, &old.orderID, &old.orderedAt, &pending}, func() error {
 		for _, change := range arriving[name] {
 			if len(change.added) > 0 && (pending || losing[old.orderID]) && isCopy(old.orderID, old.orderedAt, &change.added[0].member) {
-				for i := range change.added {
-					change.later = append(change.later, change.added[i].member)
-				}
-				change.added = nil
+				change.leaveForLater()
 			}
 		}
 		return nil
 	})
 	return tx.flush(ctx)
+}
+
+// leaveForLater takes the order's new persons out of the change.
+func (c *orderChange) leaveForLater() {
+	for i := range c.added {
+		c.later = append(c.later, c.added[i].member)
+	}
+	c.added = nil
+}
+
+// noteReplacedOrders sets replacesOrder.
+func noteReplacedOrders(changes []*orderChange) {
+	losing := map[int64]string{}
+	for _, change := range changes {
+		if len(change.removed) > 0 {
+			losing[change.removed[0].orderedAt.UnixMicro()] = change.id
+		}
+	}
+	for i := 0; i < len(changes) && len(losing) > 0; i++ {
+		if change := changes[i]; len(change.added) > 0 {
+			old, found := losing[change.added[0].orderedAt.UnixMicro()]
+			change.replacesOrder = found && old != change.id
+		}
+	}
+}
+
+// rewriteUnseen is true while orders of a rewrite are pending for Stage1, other than for the reason $1.
+const rewriteUnseen = `EXISTS (
+	SELECT FROM identity_scanner, LATERAL (
+		SELECT FROM identity_owed WHERE stage = 1 AND NOT parked AND since <= rewrite_since AND reason <> $1 ORDER BY since LIMIT 1) o
+	WHERE rewrite_since IS NOT NULL)`
+
+// mayReplaceUnseen reports whether a new order has somebody unfamiliar, who may be an edited member of an order that is not gone yet.
+func (b *stage1Batch) mayReplaceUnseen(change *orderChange) bool {
+	return (change.replacesOrder || b.edits.rewriting) && change.isWhollyNew() && !change.added[0].orderedAt.IsZero() &&
+		slices.ContainsFunc(change.added, func(m arrival) bool { return b.isUnfamiliar(&m, change) })
 }
 
 // readAbsentEdits reads the entries of the members who are absent from the orders with new, changed or unsold persons.
@@ -171,11 +205,17 @@ func (b *stage1Batch) editsFollowDeparture(a *trackedAbsence) {
 // editsFollowReturn gives the entries of an absent member to the row as which it is back.
 // If they still have an undone edit, its rollback has not happened, so Stage2 is asked again.
 func (b *stage1Batch) editsFollowReturn(a *trackedAbsence) {
-	entries := slices.DeleteFunc(slices.Clone(b.absentEditsOf(a.back)), func(e absentEdit) bool { return e.absence != a.id })
-	if len(entries) > 0 {
-		b.edits.renamed = append(b.edits.renamed, move{from: entries[0].rowName, to: a.back.name()})
-	}
+	entries := b.passEditsOn(a, a.back)
 	if at := slices.IndexFunc(entries, func(e absentEdit) bool { return e.undone && e.replaced != 0 }); at >= 0 {
 		b.askForRollback(a.profile, entries[at].at, &orderChange{id: a.back.orderID})
 	}
+}
+
+// passEditsOn gives the entries of an absent member to the row that has taken its place, and returns them.
+func (b *stage1Batch) passEditsOn(a *trackedAbsence, to *member) []absentEdit {
+	entries := slices.DeleteFunc(slices.Clone(b.absentEditsOf(to)), func(e absentEdit) bool { return e.absence != a.id })
+	if len(entries) > 0 {
+		b.edits.renamed = append(b.edits.renamed, move{from: entries[0].rowName, to: to.name()})
+	}
+	return entries
 }

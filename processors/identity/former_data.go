@@ -32,16 +32,13 @@ type rowPast struct {
 func (c *orderChange) candidates() (rows []rowState) {
 	for i := range c.changed {
 		if edit := &c.changed[i]; edit.isEdit() {
-			rows = append(rows, rowState{&edit.before, &edit.after})
+			rows = append(rows, rowState{&edit.before, &edit.after, edit.before.personID})
 		}
 	}
-	removed := make(map[string]*knownMember, len(c.removed))
-	for i := range c.removed {
-		removed[c.removed[i].personID] = &c.removed[i]
-	}
+	removed := c.removedByID()
 	for i := range c.added {
-		row := rowState{now: &c.added[i].member}
-		if old := removed[row.now.personID]; old != nil && samePlace(&old.member, row.now) {
+		row := rowState{now: &c.added[i].member, replaces: c.added[i].replaces}
+		if old := removed[row.replaces]; old != nil && samePlace(&old.member, row.now) {
 			row.before = old
 		}
 		rows = append(rows, row)
@@ -53,11 +50,14 @@ func (c *orderChange) candidates() (rows []rowState) {
 type rowState struct {
 	before *knownMember
 	now    *member
+	// replaces is as in arrival. It is set without before if the row had another role or order date.
+	replaces string
 }
 
 // readFormerSelves reads the absent members that the batch's rows may have been. It follows the reading of those with their data.
 func (b *stage1Batch) readFormerSelves(ctx context.Context, tx *storeTx, changes []*orderChange) error {
 	rows, ids := map[int64]bool{}, map[int64]bool{}
+	b.readVacated(tx, changes)
 	for _, change := range changes {
 		for _, row := range change.candidates() {
 			rows[b.key.row(row.now)] = true
@@ -95,6 +95,13 @@ func (b *stage1Batch) pastOf(row rowState, change *orderChange) (past rowPast, f
 		if last, edits = b.lastSelf(row.now, change); last == nil || row.before != nil && b.isCoTraveller(row.before, last) {
 			return past, false
 		}
+	}
+	return b.pastSince(edits, last, row, change)
+}
+
+// pastSince collects what a row has left behind since the first of some edits, or else since last became absent.
+func (b *stage1Batch) pastSince(edits []editEntry, last *trackedAbsence, row rowState, change *orderChange) (past rowPast, found bool) {
+	if last != nil {
 		past = rowPast{since: last.leftAt, lastID: last.lastID, selves: []*trackedAbsence{last}}
 	}
 	if len(edits) > 0 {
@@ -145,8 +152,8 @@ func (b *stage1Batch) lastSelf(m *member, change *orderChange) (*trackedAbsence,
 		same = nil
 	}
 	for _, e := range b.editsUndoneBy(m, change) {
-		if same == nil || same.id == e.leftAs {
-			return b.absentByID[e.absence], b.editsSince(m, b.editsInForceOf(e.absence, m))
+		if a := b.absentByID[e.absence]; same == nil || same.id == e.leftAs && !b.isOnOrder(a, m, change) {
+			return a, b.editsSince(m, b.editsInForceOf(e.absence, m))
 		}
 	}
 	return same, nil
@@ -155,7 +162,7 @@ func (b *stage1Batch) lastSelf(m *member, change *orderChange) (*trackedAbsence,
 // isCoTraveller reports whether a member has travelled with an absent one, and so is somebody else, such as a twin.
 func (b *stage1Batch) isCoTraveller(m *knownMember, a *trackedAbsence) bool {
 	p := m.decoded()
-	return a.row != b.key.row(&m.member) && slices.Contains(a.coTravellers, b.key.coTraveller(a.lookup, match.CoTravellerOf(&p)))
+	return a.row != b.key.row(&m.member) && b.key.travelledWith(a.absence, match.CoTravellerOf(&p))
 }
 
 // isOnOrder reports whether an absent member's data has arrived in another row of the order than the given one.
@@ -165,9 +172,17 @@ func (b *stage1Batch) isOnOrder(a *trackedAbsence, except *member, change *order
 	})
 }
 
-// returnToFormerData applies the rule above to an order's rows. It leaves the two
-// plain cases alone: place brings back a member who has only been away, and logEdits sees an edit that is undone.
+// returnToFormerData relates an order's rows to their past: by the rule above, or else as edits of absent members.
 func (b *stage1Batch) returnToFormerData(change *orderChange) {
+	if b.mayReplaceUnseen(change) {
+		change.leaveForLater()
+	}
+	b.returnToSelves(change)
+	b.takePlaces(change)
+}
+
+// returnToSelves leaves the two plain cases alone: place brings back a member who has only been away, and logEdits sees an edit that is undone.
+func (b *stage1Batch) returnToSelves(change *orderChange) {
 	if len(b.absent)+len(b.edits.earlier) == 0 {
 		return
 	}
@@ -211,7 +226,7 @@ func (b *stage1Batch) hasLocked(past rowPast) bool {
 // returnAs gives a row the profile of its first absent member, and makes it the successor of all that it has been since.
 func (b *stage1Batch) returnAs(row rowState, past rowPast, change *orderChange) arrival {
 	first := past.selves[0]
-	m := arrival{member: *row.now, familiar: past.undoes || !past.edited, leftAt: nullable(first.leftAt), returned: true}
+	m := arrival{member: *row.now, familiar: past.undoes || !past.edited, leftAt: nullable(first.leftAt), returned: true, replaces: row.replaces}
 	m.profile = first.profile
 
 	// leave reports whether the row was in a profile on account of its wrong data alone.

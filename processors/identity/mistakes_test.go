@@ -2,6 +2,7 @@ package identity
 
 import (
 	"cmp"
+	"context"
 	"flag"
 	"fmt"
 	"maps"
@@ -12,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tailrace/tailrace/cdc"
+	"github.com/tailrace/tailrace/internal/dev/testkit"
 	"github.com/tailrace/tailrace/processors/identity/person"
 )
 
@@ -180,7 +182,22 @@ func (m *mistakes) lag() {
 		return
 	}
 	m.runAll()
-	m.noteHolders()
+}
+
+// runAll notes the holders after each step of Stage2, since an id may be issued and retired before the work ends.
+func (m *mistakes) runAll() {
+	for len(m.events) > 0 {
+		m.scan(5000)
+	}
+	ctx, cancel := context.WithTimeout(m.ctx, testkit.Patience)
+	defer cancel()
+	require.NoError(m.t, m.Pending.drain(ctx, func(ctx context.Context, stage Stage, keys []string) (workList, error) {
+		work, err := m.handle(ctx, stage, keys)
+		if stage != Stage1 {
+			m.noteHolders()
+		}
+		return work, err
+	}))
 }
 
 func (m *mistakes) noteHolders() {
@@ -271,7 +288,7 @@ func (m *mistakes) pileUp(t *testing.T, meanwhile func()) {
 }
 
 func TestNoIDIsLostThroughStackedMistakes(t *testing.T) {
-	forMistakeSeeds(t, []uint64{6, 10, 109, 124, 155, 165, 189, 220, 357}, func(t *testing.T, m *mistakes) {
+	forMistakeSeeds(t, []uint64{6, 10, 109, 124, 146, 155, 165, 189, 195, 220, 230, 357}, func(t *testing.T, m *mistakes) {
 		m.pileUp(t, func() {})
 		require.Empty(t, m.lostIDs(), "of which those up to %d are from before the mistakes", m.lastOldID)
 	})

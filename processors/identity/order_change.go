@@ -25,6 +25,10 @@ type orderChange struct {
 	incomplete map[string]person.Person
 	// absent holds the absent members whose persons were on this order when Stage1 last saw it.
 	absent []*absence
+	// vacated holds the absent members whose places the order's new persons may have taken: see takeover.go.
+	vacated []*trackedAbsence
+	// replacesOrder says that another order of the batch has the same date, and is losing members.
+	replacesOrder bool
 	// undoneSince is when the first of the edits was made that the change undoes.
 	undoneSince time.Time
 
@@ -68,6 +72,9 @@ var samePerson = []func(old, now *member) bool{
 	func(old, now *member) bool {
 		return old.personID == now.personID && old.person == now.person && old.role == now.role
 	},
+	func(old, now *member) bool { // a namesake who has got this row's former contacts has not moved out of it
+		return old.personID == now.personID && samePlace(old, now) && editOf(old, now) == match.OtherDetails
+	},
 	func(old, now *member) bool { return samePlace(old, now) && old.person == now.person },
 	func(old, now *member) bool {
 		return old.personID == now.personID && editOf(old, now) == match.OtherDetails
@@ -83,7 +90,7 @@ var samePerson = []func(old, now *member) bool{
 // The later ways compare each person with each member. In a huge order that would take minutes, so
 // its edited persons count as removed and added instead, and Stage2 recognises them.
 const (
-	lastCheapWay = 2
+	lastCheapWay = 3
 	maxPairs     = 250_000
 )
 
@@ -100,14 +107,24 @@ func editOf(old, now *member) match.Edit {
 // compare pairs the persons that an order should have with the members that it has.
 func compare(wanted []member, known []knownMember) *orderChange {
 	change := &orderChange{}
-	for way, same := range samePerson {
-		if len(known) == 0 || way > lastCheapWay && len(known)*len(wanted) > maxPairs {
-			break
+	change.pairUp(wanted, known, nil)
+	return change
+}
+
+// pairUp adds to the change, and sets its added and removed. Rows that fit equally well are paired in
+// the sequence of their ids, which a reload keeps. hadBefore, if not nil, is tried before samePerson.
+func (c *orderChange) pairUp(wanted []member, known []knownMember, hadBefore func(old, now *member) bool) {
+	slices.SortFunc(wanted, func(a, b member) int { return match.CompareIDs(a.personID, b.personID) })
+	slices.SortFunc(known, func(a, b knownMember) int { return match.CompareIDs(a.personID, b.personID) })
+	c.added, c.removed = make([]arrival, 0, len(wanted)), nil
+	pairBy := func(fits func(old, now *member) bool, pair func(knownMember, member)) {
+		if len(known) == 0 {
+			return
 		}
 		wanted = slices.DeleteFunc(wanted, func(now member) bool {
 			for i := range known {
-				if same(&known[i].member, &now) {
-					change.pair(known[i], now)
+				if fits(&known[i].member, &now) {
+					pair(known[i], now)
 					known = slices.Delete(known, i, i+1)
 					return true
 				}
@@ -115,14 +132,73 @@ func compare(wanted []member, known []knownMember) *orderChange {
 			return false
 		})
 	}
-	change.added, change.removed = make([]arrival, len(wanted)), known
+	sameRow := func(old, now *member) bool { return old.personID == now.personID }
+	few := func() bool { return len(known)*len(wanted) <= maxPairs }
+	if hadBefore != nil {
+		pairBy(func(old, now *member) bool { return sameRow(old, now) && hadBefore(old, now) }, c.pairOrReplace)
+		pairBy(hadBefore, c.pairOrReplace)
+	}
+	for way, same := range samePerson {
+		if way <= lastCheapWay || few() {
+			pairBy(same, c.pair)
+		}
+	}
+	pairBy(sameRow, c.replace)
+	if few() {
+		pairBy(samePlace, c.replace)
+	}
 	for i := range wanted {
-		change.added[i].member = wanted[i]
+		c.added = append(c.added, arrival{member: wanted[i]})
 	}
-	for _, old := range known {
-		change.restsOn(old.profile, old.seen)
+	c.removed = append(c.removed, known...)
+	for _, old := range c.removed {
+		c.restsOn(old.profile, old.seen)
 	}
-	return change
+}
+
+// pairByHistory pairs an order's edited, new and removed persons anew if one has the former data of a member
+// whom it was not paired with. Wrong data can make two travellers so alike that their looks no longer tell who is who.
+func (c *orderChange) pairByHistory(hadBefore func(old, now *member) bool) {
+	var wanted []member
+	known := slices.Clone(c.removed)
+	for i := range c.added {
+		wanted = append(wanted, c.added[i].member)
+	}
+	for _, edit := range c.changed {
+		if edit.isEdit() {
+			wanted, known = append(wanted, edit.after), append(known, edit.before)
+		}
+	}
+	misplaced := func(row rowState) bool {
+		return (row.before == nil || !hadBefore(&row.before.member, row.now)) &&
+			slices.ContainsFunc(known, func(old knownMember) bool { return hadBefore(&old.member, row.now) })
+	}
+	if len(known)*len(wanted) <= maxPairs && slices.ContainsFunc(c.candidates(), misplaced) {
+		c.changed = slices.DeleteFunc(c.changed, func(edit memberChange) bool { return edit.isEdit() })
+		c.pairUp(wanted, known, hadBefore)
+	}
+}
+
+// replace notes that somebody else has taken a member's row, or its role in a new row.
+func (c *orderChange) replace(old knownMember, now member) {
+	c.removed, c.added = append(c.removed, old), append(c.added, arrival{member: now, replaces: old.personID})
+}
+
+func (c *orderChange) pairOrReplace(old knownMember, now member) {
+	if editOf(&old.member, &now) == match.SomebodyElse {
+		c.replace(old, now)
+	} else {
+		c.pair(old, now)
+	}
+}
+
+// removedByID gives the removed members by their person ids.
+func (c *orderChange) removedByID() map[string]*knownMember {
+	removed := make(map[string]*knownMember, len(c.removed))
+	for i := range c.removed {
+		removed[c.removed[i].personID] = &c.removed[i]
+	}
+	return removed
 }
 
 func (c *orderChange) pair(old knownMember, now member) {

@@ -3,6 +3,7 @@ package identity
 import (
 	"iter"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgtype"
@@ -22,6 +23,8 @@ type arrival struct {
 	leftAt   pgtype.Timestamptz
 	// returned says that the row has its former data again: see former_data.go.
 	returned bool
+	// replaces is the person id of the removed member whose row or role the person has taken, if any.
+	replaces string
 }
 
 // isOnOrderOf takes what bestAbsent has returned for the arrival.
@@ -34,6 +37,11 @@ type identicalMember struct {
 	profile       int64
 	orderID, role string
 	orderedAt     time.Time
+}
+
+// isOriginalOf reports whether the member has m's role, on an order that m's may be a copy of.
+func (o *identicalMember) isOriginalOf(m *member) bool {
+	return o.role == m.role && isCopy(o.orderID, o.orderedAt, m)
 }
 
 // trackedAbsence is an absent member with what the batch has done to it.
@@ -117,6 +125,7 @@ func (b *stage1Batch) noteLocks(change *orderChange) {
 		for _, row := range change.candidates() {
 			b.restOnPast(row, change)
 		}
+		b.restOnTakeovers(change)
 	}
 	for i := 0; i < len(change.changed) && len(b.absent) > 0; i++ {
 		for _, a := range b.correctedTo(&change.changed[i], change) {
@@ -129,6 +138,14 @@ func (b *stage1Batch) restOnPast(row rowState, change *orderChange) {
 	past, _ := b.pastOf(row, change)
 	for _, a := range past.selves {
 		change.restsOn(a.profile, a.seen)
+	}
+}
+
+func (b *stage1Batch) restOnTakeovers(change *orderChange) {
+	for _, t := range b.possibleTakeovers(change) {
+		for _, a := range append(b.pastOfCorrected(t, change).selves, t.absent) {
+			change.restsOn(a.profile, a.seen)
+		}
 	}
 }
 
@@ -150,8 +167,12 @@ func (b *stage1Batch) depart(change *orderChange) {
 		p := change.unsold[i].decoded()
 		stillThere[b.key.lookup(&p)], stillThere[b.key.data(&change.unsold[i])] = true, true
 	}
+	unfamiliar := sync.OnceValue(func() []arrival { return b.unfamiliarUnsold(change) })
+	stays := func(a *absence) bool {
+		return stillThere[a.lookup] || b.key.isIncomplete(a, change.incomplete) || b.key.isCorrectedAmong(a, unfamiliar())
+	}
 	for _, a := range change.absent {
-		if tracked := b.absentByID[a.id]; !stillThere[a.lookup] && !b.key.isIncomplete(a, change.incomplete) {
+		if tracked := b.absentByID[a.id]; !stays(a) {
 			tracked.orderID, tracked.deletedAt, tracked.relocated, tracked.from = "", nullable(b.now), true, change.from
 		}
 	}
@@ -161,7 +182,7 @@ func (b *stage1Batch) depart(change *orderChange) {
 			absence:  &absence{profile: m.profile, memberHashes: b.key.hashes(&m.member), leftAt: b.now, lastID: b.lastID, seen: m.seen},
 			departed: m, from: change.from, back: b.becomes[m.name()],
 		}
-		if stillThere[a.lookup] || b.key.isIncomplete(a.absence, change.incomplete) {
+		if stays(a.absence) {
 			a.orderID = change.id
 		} else {
 			a.deletedAt = nullable(b.now)
@@ -197,7 +218,7 @@ func (b *stage1Batch) place(change *orderChange) {
 		// The order may have got another id, with the old one yet to be withdrawn.
 		var original *identicalMember
 		for i := 0; i < len(identical) && original == nil; i++ {
-			if other := &identical[i]; !copied[other] && other.role == m.role && isCopy(other.orderID, other.orderedAt, &m.member) {
+			if other := &identical[i]; !copied[other] && other.isOriginalOf(&m.member) {
 				original = other
 			}
 		}
@@ -233,7 +254,9 @@ func (b *stage1Batch) bestAbsent(m *arrival, change *orderChange) (best *tracked
 	}
 	bestFit := 0
 	for a := range b.remembered(b.key.data(&m.member), change) {
-		if fit := a.fit(b.hashesOf(m)); fit > bestFit && (m.isOnOrderOf(a) || m.orderedAt.IsZero() || len(b.absentByRow[m.hashes.row]) == 0) {
+		fit := a.fit(b.hashesOf(m))
+		better := fit > bestFit || fit == bestFit && best != nil && a.leftAt.Equal(best.leftAt) && a.id < best.id // ids follow the sequence of rows
+		if better && (m.isOnOrderOf(a) || m.orderedAt.IsZero() || len(b.absentByRow[m.hashes.row]) == 0) {
 			best, bestFit = a, fit
 		}
 	}

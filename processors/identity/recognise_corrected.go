@@ -7,8 +7,8 @@ import (
 	"github.com/tailrace/tailrace/processors/identity/match"
 )
 
-// Someone who comes back with a wrong first name, birth date or gender is not recognised, since all hashes of an absent member cover
-// those, and becomes a new customer. When the row is corrected, Stage1 moves the member to the profile from which it was absent.
+// Someone who comes back in another row (see takeover.go) with a wrong first name, birth date or gender is not
+// recognised, and becomes a new customer. When the row is corrected, Stage1 moves the member to the profile from which it was absent.
 // The ids that it had meanwhile become aliases there, unless they are somebody else's too.
 
 // recognisedMember is a member whom a correction has shown to be a person who is absent from another order.
@@ -37,7 +37,7 @@ func (b *stage1Batch) correctedTo(c *memberChange, change *orderChange) (found [
 	onlyBirth := before.Keys.First == after.Keys.First && before.Gender == after.Gender
 	for _, a := range b.absentByLookup[h.lookup] {
 		fits := a.isInPlaceOf(&h) && a.shares(&h, surnameDetail) || a.data == h.data && onlyBirth
-		travelledTogether := slices.Contains(a.coTravellers, b.key.coTraveller(a.lookup, match.CoTravellerOf(&before)))
+		travelledTogether := b.key.travelledWith(a.absence, match.CoTravellerOf(&before))
 		if fits && !travelledTogether && a.back == nil && a.profile != c.before.profile && !a.expiredAt(change.from.since, b.remember) {
 			found = append(found, a)
 		}
@@ -61,7 +61,7 @@ func (b *stage1Batch) returnCorrected(change *orderChange) {
 		if len(found) == 0 || b.undoneBy(&c) >= 0 {
 			return false
 		}
-		a, m := found[0], arrival{member: c.after}
+		a, m := found[0], arrival{member: c.after, replaces: c.before.personID}
 		m.profile = a.profile
 		if a.isInPlaceOf(b.hashesOf(&m)) {
 			a.back, m.familiar, m.leftAt = &m.member, a.data == m.hashes.data, nullable(a.leftAt)

@@ -124,8 +124,8 @@ func (s stage1) readChanges(ctx context.Context, tx *storeTx, keys []string, b *
 	}
 	keys = takenWork.keys(Stage1)
 	// The mapping is read after the work is taken, so that it is at least as new as the work.
-	pgdb.Scan(tx.Queue(`SELECT (`+selectMapping+`), secret, now(), `+lastIssuedID+`, highest_old_id > 0 FROM identity_totals`),
-		&mapping, (*[]byte)(&b.key), &b.now, &b.lastID, &b.hasClaims)
+	pgdb.Scan(tx.Queue(`SELECT (`+selectMapping+`), secret, now(), `+lastIssuedID+`, highest_old_id > 0, `+rewriteUnseen+` FROM identity_totals`, int16(leftForLater)),
+		&mapping, (*[]byte)(&b.key), &b.now, &b.lastID, &b.hasClaims, &b.edits.rewriting)
 	tx.queueAnyEdits(&b.anyEdits)
 	orders, known, absent := tx.readOrders(keys, true), map[string][]knownMember{}, map[string][]*absence{}
 	query := tx.Queue(`SELECT `+memberColumns+`, `+profileVersionOf("m")+` FROM identity_members m WHERE order_id = ANY($1)`, keys)

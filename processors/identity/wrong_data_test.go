@@ -102,17 +102,19 @@ func TestAMergeIsRolledBackWhileOneTwinIsAway(t *testing.T) {
 	}
 }
 
-func TestAPersonWhoComesBackWithWrongDataGetsTheirIDWhenItIsCorrected(t *testing.T) {
+func TestAPersonWhoComesBackWithWrongDataKeepsTheirIDOrGetsItWhenThatIsCorrected(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, "")
 	for name, c := range map[string]struct {
 		wrong person.Raw
 		order int64
+		keeps bool
 	}{
-		"birth date":                  {wrongBirth(anna), 1},
-		"first name":                  {with(anna, func(p *person.Raw) { p.FirstName = "Ewa" }), 1},
-		"gender":                      {with(anna, func(p *person.Raw) { p.Gender = "M" }), 1},
-		"birth date on another order": {wrongBirth(anna), 2},
+		"birth date":                  {wrongBirth(anna), 1, true},
+		"first name":                  {with(anna, func(p *person.Raw) { p.FirstName = "Ewa" }), 1, true},
+		"gender":                      {with(anna, func(p *person.Raw) { p.Gender = "M" }), 1, true},
+		"first name and birth date":   {with(wrongBirth(anna), func(p *person.Raw) { p.FirstName = "Ewa" }), 1, false},
+		"birth date on another order": {wrongBirth(anna), 2, false},
 	} {
 		for _, leave := range []func(){func() { r.putOrder(1, "Anulowane") }, func() { r.deleteOrder(1) }} {
 			r.sell(1, anna)
@@ -123,7 +125,7 @@ func TestAPersonWhoComesBackWithWrongDataGetsTheirIDWhenItIsCorrected(t *testing
 			r.sell(c.order, c.wrong)
 			r.runAll()
 			meanwhile := r.customerOf(c.order)
-			require.NotEqual(t, id, meanwhile, name)
+			require.Equal(t, c.keeps, id == meanwhile, name)
 
 			r.sell(c.order, anna)
 			r.runAll()
@@ -142,7 +144,7 @@ func TestAnInterimIDLastsThoughADuplicateIsEvaluatedFirst(t *testing.T) {
 	id := r.customerOf(1)
 	r.deleteOrder(1)
 	r.runAll()
-	r.sell(1, with(wrongBirth(anna), func(p *person.Raw) { p.Email, p.Phone = "", "" }))
+	r.sell(1, with(wrongBirth(anna), func(p *person.Raw) { p.FirstName, p.Email, p.Phone = "Ewa", "", "" }))
 	r.runAll()
 	meanwhile := r.customerOf(1)
 	require.NotEqual(t, id, meanwhile)
