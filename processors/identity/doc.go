@@ -21,8 +21,9 @@
 //   - An absent member has left the source or its order is no longer sold, and is remembered for a while (absent.go).
 //   - A place is a role on an order. A row's data may change while it is no member, and is then judged by its place (takeover.go).
 //   - An offshoot is a profile that was split off because the member who linked it to the rest has left (reunion.go).
+//   - A tangle is the profiles that have exchanged members since an edit. They are rolled back together (rollback.go).
 //   - The anchor of a customer id is the member to whom it was given, and whom it follows in a split (ids.go).
 //
 // Customer ids and reviewers' answers outlast the source's rows: hold.go
-// and rewrite.go deal with a transaction that rewrites those rows, and edits.go and former_data.go with mistakes that are undone.
+// and rewrite.go deal with a transaction that rewrites those rows, and edits.go, former_data.go and lapsed.go with mistakes that are undone.
 package identity

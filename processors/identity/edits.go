@@ -89,6 +89,8 @@ type editLog struct {
 	added                     []newEditEntry
 	undone, cleared, obsolete []editEntry
 	renamed                   []move
+	// misnamed lists the rows that have their former names and birth date again.
+	misnamed []misnamedRow
 	// gone gives the place in renamed of each row that has left its order.
 	gone map[rowName]int
 	// overwrites gives the place in added of each edit that gave a row to somebody else.
@@ -166,9 +168,13 @@ func (b *stage1Batch) logEdits(change *orderChange) {
 			if name := b.key.fullName(&c.before.member); name != b.key.fullName(&c.after) {
 				entry.oldName = name
 			}
+			if b.noteNamesBack(c, b.editsSince(&c.after, earlier)) {
+				b.askForRevival(c.after.profile, change)
+			}
 		default:
 			c.undoes, change.undoneSince = true, earliest(change.undoneSince, earlier[at].at)
 			log.undone = append(log.undone, earlier[at])
+			b.noteNamesBack(c, earlier[at:])
 			entry.minCustomer = earlier[at].lastID + 1 // the rollback must find a customer whom the wrong data has given a new id
 		}
 		log.added = append(log.added, entry)
@@ -176,19 +182,24 @@ func (b *stage1Batch) logEdits(change *orderChange) {
 	for i := 0; i < len(edits) && !change.undoneSince.IsZero(); i++ {
 		b.askForRollback(edits[i].after.profile, change.undoneSince, change)
 	}
+	log.followRows(change, overwritten)
+}
 
+// followRows notes which of an order's rows have a new id or have left, so that their entries can follow.
+// overwritten has the ids of the rows that somebody else holds now, whose entries stay.
+func (l *editLog) followRows(change *orderChange, overwritten map[string]bool) {
 	for _, c := range change.changed {
 		if c.before.personID != c.after.personID {
-			log.renamed = append(log.renamed, move{from: c.before.name(), to: c.after.name()})
+			l.renamed = append(l.renamed, move{from: c.before.name(), to: c.after.name()})
 		}
 	}
 	for _, m := range change.removed {
 		if !overwritten[m.personID] {
-			if log.gone == nil {
-				log.gone = map[rowName]int{}
+			if l.gone == nil {
+				l.gone = map[rowName]int{}
 			}
-			log.gone[m.name()] = len(log.renamed)
-			log.renamed = append(log.renamed, move{from: m.name()}) // editsFollowDeparture says where to
+			l.gone[m.name()] = len(l.renamed)
+			l.renamed = append(l.renamed, move{from: m.name()}) // editsFollowDeparture says where to
 		}
 	}
 }

@@ -24,6 +24,8 @@ type rowPast struct {
 	// edited says that an edit replaced the data. Otherwise the row left with it.
 	// undoes says that all of that edit is undone. Otherwise the row has its former names and birth date, with other contacts.
 	edited, undoes bool
+	// renamedAt is when an edit first gave it other names or another birth date, if one did.
+	renamedAt time.Time
 	// selves are the absent members that the row has been, oldest first.
 	selves []*trackedAbsence
 }
@@ -107,6 +109,9 @@ func (b *stage1Batch) pastSince(edits []editEntry, last *trackedAbsence, row row
 	if len(edits) > 0 {
 		past.since, past.lastID, past.edited = edits[0].at, edits[0].lastID, true
 		past.undoes = edits[0].replaced == b.key.version(row.now)
+		if first := firstRenaming(edits); first != nil {
+			past.renamedAt = first.at
+		}
 	}
 
 	for _, e := range edits {
@@ -237,6 +242,9 @@ func (b *stage1Batch) returnAs(row rowState, past rowPast, change *orderChange) 
 		if m.orderedAt.IsZero() && profile != m.profile && customer != 0 && customer <= past.lastID {
 			return false
 		}
+		if !past.renamedAt.IsZero() {
+			b.edits.misnamed = append(b.edits.misnamed, misnamedRow{profile, m.personID, past.renamedAt})
+		}
 		b.interim = append(b.interim, interimStay{profile: profile, now: m.member, lastID: past.lastID, origin: change.from})
 		return true
 	}
@@ -261,7 +269,7 @@ func (b *stage1Batch) undoEditsSince(past rowPast, name rowName, now *member, pr
 		} else {
 			b.edits.obsolete = append(b.edits.obsolete, since)
 		}
-		b.work.add(Stage2, profileKey(profile), change.from)
+		b.askForRevival(profile, change)
 		return
 	}
 	b.edits.undone = append(b.edits.undone, since)

@@ -17,7 +17,7 @@ import (
 
 // need sums up the pending work of one profile.
 type need struct {
-	newData, notCompared bool
+	newData, notCompared, namesRestored bool
 	// leftAt is when the first of the members left who have gone since the last evaluation,
 	// and leftSince when the last of those changes entered the pipeline.
 	leftAt, leftSince time.Time
@@ -34,6 +34,8 @@ func (r *round) noteNeeds(work workList) {
 		switch item.reason {
 		case newData:
 			n.newData = true
+		case namesRestored:
+			n.newData, n.namesRestored = true, true
 		case notCompared:
 			n.notCompared = true
 		case memberLeft:
@@ -168,4 +170,13 @@ func (r *round) putOff(number int64) {
 func (r *round) postpone(number int64) {
 	r.putOff(number)
 	r.postponed[number] = true
+}
+
+// postponeAll postpones those of the profiles that the round has.
+func (r *round) postponeAll(numbers []int64) {
+	for _, number := range numbers {
+		if r.evaluated[number] != nil {
+			r.postpone(number)
+		}
+	}
 }

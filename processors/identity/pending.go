@@ -98,6 +98,8 @@ const (
 	leftForLater reason = 4
 	// notCompared says that a round has regrouped the profile without comparing it with its candidates, some of which may be new.
 	notCompared reason = 5
+	// namesRestored is newData of a row that has its former names and birth date again, with other contacts: see lapsed.go.
+	namesRestored reason = 6
 )
 
 // workList is the work that a transaction leaves for later ones.

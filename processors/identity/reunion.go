@@ -120,13 +120,8 @@ func (r *round) family(parent int64) []*profile {
 // postponeIncompleteFamilies leaves for later the families of which a profile is locked or postponed.
 func (r *round) postponeIncompleteFamilies() {
 	for parent, offshoots := range r.families {
-		if r.family(parent) != nil {
-			continue
-		}
-		for _, number := range append([]int64{parent}, offshoots...) {
-			if r.evaluated[number] != nil {
-				r.postpone(number)
-			}
+		if r.family(parent) == nil {
+			r.postponeAll(append([]int64{parent}, offshoots...))
 		}
 	}
 }

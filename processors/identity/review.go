@@ -133,19 +133,15 @@ func (e answeredError) Error() string {
 }
 
 func (tx *storeTx) readReviews(profiles []int64, visit func(storedReview)) {
+	tx.readReviewsWhere("", profiles, visit)
+}
+
+func (tx *storeTx) readReviewsWhere(condition string, profiles []int64, visit func(storedReview)) {
 	var review storedReview
-	query := tx.Queue(`SELECT id, profile, confirmed AND lapsed_at IS NULL, suspended, link, made, lapsed_at FROM identity_reviews WHERE profile = ANY($1)`, profiles)
+	query := tx.Queue(`SELECT id, profile, confirmed AND lapsed_at IS NULL, suspended, link, made, lapsed_at FROM identity_reviews WHERE profile = ANY($1)`+condition, profiles)
 	pgdb.Each(query, []any{&review.id, &review.profile, &review.confirmed, &review.suspended, &review.link, &review.made, &review.lapsedAt}, func() error {
 		visit(review)
 		review = storedReview{}
 		return nil
 	})
-}
-
-// endConfirmations lets the confirmations of members lapse whose name or birth date has changed, since the reviewer saw other data.
-func (tx *storeTx) endConfirmations(renamed []member) {
-	c := columnsOf(renamed)
-	tx.Queue(`
-		UPDATE identity_reviews SET (suspended, lapsed_at) = (true, now())
-		WHERE profile = ANY($1) AND confirmed AND lapsed_at IS NULL AND ((link->'a') || (link->'b')) ?| $2`, c.profiles, c.personIDs)
 }

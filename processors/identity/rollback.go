@@ -39,15 +39,20 @@ type editHistory struct {
 	linked     map[int64][]int64
 	answeredAt map[int64]time.Time
 	ids        map[int64][]issuedID
+	// lapsed has the confirmations that edits have ended.
+	lapsed map[int64][]storedReview
 }
 
 // readRollbacks adds to the round the profiles that are tangled with those whose edits are undone, and plans their rollbacks.
+// Where none is possible, it revives the confirmations whose names are back.
 func (r *round) readRollbacks(ctx context.Context, tx *storeTx) error {
-	undone := slices.DeleteFunc(sortedKeys(r.evaluated), func(number int64) bool { return r.needs[number].undoneSince.IsZero() })
+	undone := slices.DeleteFunc(sortedKeys(r.evaluated), func(number int64) bool {
+		return r.needs[number].undoneSince.IsZero() && !r.needs[number].namesRestored
+	})
 	if len(undone) == 0 {
 		return nil
 	}
-	h := editHistory{map[int64][]editEntry{}, map[int64][]int64{}, map[int64]time.Time{}, map[int64][]issuedID{}}
+	h := editHistory{map[int64][]editEntry{}, map[int64][]int64{}, map[int64]time.Time{}, map[int64][]issuedID{}, map[int64][]storedReview{}}
 	read := map[int64]bool{}
 	for next := undone; len(next) > 0 && len(read)+len(next) <= len(undone)+maxRollback; {
 		if err := r.addProfiles(ctx, tx, next); err != nil {
@@ -72,7 +77,8 @@ func (r *round) readRollbacks(ctx context.Context, tx *storeTx) error {
 			continue
 		}
 		plan, possible := r.planRollback(h.tangle(number, seen), &h)
-		if possible && !slices.ContainsFunc(plan.profiles, func(number int64) bool { return !read[number] }) {
+		allRead := !slices.ContainsFunc(plan.profiles, func(number int64) bool { return !read[number] })
+		if possible && allRead {
 			r.rollbacks = append(r.rollbacks, plan)
 			continue
 		}
@@ -80,6 +86,9 @@ func (r *round) readRollbacks(ctx context.Context, tx *storeTx) error {
 			need := r.needs[number]
 			need.newData = need.newData || !need.undoneSince.IsZero()
 			r.needs[number] = need
+		}
+		if allRead {
+			r.reviveConfirmations(tx, plan.profiles, &h)
 		}
 	}
 	return nil
@@ -110,6 +119,9 @@ func (h *editHistory) read(ctx context.Context, tx *storeTx, numbers []int64, lo
 	pgdb.Each(query, []any{&number, &at}, func() error {
 		h.answeredAt[number] = at
 		return nil
+	})
+	tx.readReviewsWhere(` AND confirmed AND lapsed_at IS NOT NULL`, numbers, func(review storedReview) {
+		h.lapsed[review.profile] = append(h.lapsed[review.profile], review)
 	})
 	ids := tx.readIDs(numbers)
 	tx.readWhole(numbers, locked)
@@ -175,6 +187,9 @@ func (r *round) planRollback(profiles []int64, h *editHistory) (plan rollback, p
 			exists[id.customer] = true
 		}
 	}
+	if plan.since.IsZero() { // only names are back
+		return plan, false
+	}
 	for _, e := range entries {
 		if e.undone && e.replaced != 0 {
 			plan.since = earliest(plan.since, e.at)
@@ -198,10 +213,8 @@ func (r *round) planRollback(profiles []int64, h *editHistory) (plan rollback, p
 func (r *round) prepareRollbacks(ctx context.Context, tx *storeTx) error {
 	r.rollbacks = slices.DeleteFunc(r.rollbacks, func(plan rollback) bool {
 		incomplete := slices.ContainsFunc(plan.profiles, func(number int64) bool { return r.evaluated[number] == nil })
-		for _, number := range plan.profiles {
-			if incomplete && r.evaluated[number] != nil {
-				r.postpone(number)
-			}
+		if incomplete {
+			r.postponeAll(plan.profiles)
 		}
 		return incomplete
 	})

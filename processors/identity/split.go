@@ -47,7 +47,7 @@ func (o *outcome) split(split match.Split) {
 	} else {
 		kept.evaluatedAt = o.readAt
 		for _, p := range append(groups, split.Kept) {
-			o.work.add(Stage2, profileKey(p.ID), from)
+			o.work = append(o.work, workItem{origin: from, stage: Stage2, key: profileKey(p.ID), reason: o.reasonAfterSplit(kept.ID)})
 		}
 	}
 	kept.membersMoved = true

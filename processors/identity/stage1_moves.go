@@ -58,6 +58,7 @@ func (b *stage1Batch) writeMoves(ctx context.Context, tx *storeTx) error {
 	if err := tx.copyNoteKeys(ctx, b.key, r.lostData()); err != nil {
 		return err
 	}
+	tx.dropFromConfirmations(b.edits.misnamed)
 	if len(corrected) > 0 {
 		tx.endConfirmations(corrected)
 	}

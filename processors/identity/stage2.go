@@ -66,6 +66,8 @@ type round struct {
 	anyEdits        bool
 	rollbacks       []rollback
 	rollbackNumbers numbers
+	// revived holds the profiles of the tangles in which a lapsed confirmation holds again.
+	revived map[int64]bool
 	// anySealed says that the store has sealed notes.
 	anySealed bool
 	// large is the number of members above which a profile gets an archive.
@@ -84,6 +86,7 @@ func (s *database) newRound() *round {
 	return &round{
 		settings: s.settings, large: s.large, needs: map[int64]need{}, evaluated: map[int64]*profile{}, absent: map[int64][]*absence{},
 		families: map[int64][]int64{}, busy: map[int64]*profile{}, postponed: map[int64]bool{}, candidates: map[int64]*profile{}, locked: map[int64]*profile{},
+		revived: map[int64]bool{},
 	}
 }
 
