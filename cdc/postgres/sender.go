@@ -35,7 +35,7 @@ type sender struct {
 func dialSender(ctx context.Context, server *pgx.ConnConfig) (*sender, error) {
 	settings := server.Config.Copy()
 	settings.RuntimeParams["replication"] = "database"
-	settings.BuildFrontend = pacedFrontend
+	settings.DialFunc = pacedDial(settings.DialFunc)
 	conn, err := pgconn.ConnectConfig(ctx, settings)
 	if err != nil {
 		return nil, fmt.Errorf("connect for replication: %w", err)

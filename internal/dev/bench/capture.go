@@ -26,7 +26,11 @@ type backlog struct {
 const peerPublication = "peers"
 
 func newBacklog(r *environment, engine devdb.Engine, w workload) *backlog {
-	b := &backlog{environment: r, workload: w, db: r.database(r.server(engine), numbers(), w.schema)}
+	server := r.server(engine)
+	if w.tls {
+		must(server.UseTLS(ctx))
+	}
+	b := &backlog{environment: r, workload: w, db: r.database(server, numbers(), w.schema)}
 	if w.seed != nil {
 		w.seed(b.db)
 	}

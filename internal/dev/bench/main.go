@@ -74,6 +74,7 @@ var scenarios = []scenario{
 	{"shape/mysql-100kB-rows", 5_000, 3, capture(my, largeRows, outside, plainCanal, ceiling)},
 	{"shape/postgres-200-tables", 300_000, 3, capture(pg, manyTables, outside, goPqCDC, recvlogical, ceiling)},
 	{"shape/mysql-200-tables", 300_000, 3, capture(my, manyTables, outside, plainCanal, ceiling)},
+	{"shape/postgres-tls", 500_000, 3, capture(pg, overTLS, outside, recvlogical)},
 	{"shape/postgres-three-replicas", 200_000, 3, capture(pg, reference, replicated, replicatedGoPqCDC, outside)},
 	{"shape/crawl-burst", 500_000, 3, crawlBurst},
 	{"shape/stage2-copies", 100_000, 1, stage2Copies},

@@ -21,6 +21,8 @@ type workload struct {
 	seed        func(*database)
 	transaction int // changes in each
 	statement   statement
+	// tls has the server offer TLS, which tailrace and pg_recvlogical then use.
+	tls bool
 }
 
 // statement makes count changes, starting with the one numbered from.
@@ -93,6 +95,12 @@ func reference(engine devdb.Engine, _ int) workload {
 func oneRowTransactions(engine devdb.Engine, size int) workload {
 	w := reference(engine, size)
 	w.transaction = 1
+	return w
+}
+
+func overTLS(engine devdb.Engine, size int) workload {
+	w := reference(engine, size)
+	w.tls = true
 	return w
 }
 

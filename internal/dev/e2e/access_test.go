@@ -20,11 +20,9 @@ import (
 func TestAccessToPostgresOverVerifiedTLS(t *testing.T) {
 	t.Parallel()
 	l := privateLedger(t, devdb.Postgres)
-	cert, key := testkit.Certificate(t, l.Server.Dir)
-	require.NoError(t, l.Server.Own(cert))
-	require.NoError(t, l.Server.Own(key))
-	require.NoError(t, l.Server.Restart(t.Context(), "--ssl=on", "--ssl_cert_file="+cert, "--ssl_key_file="+key))
-	stranger, _ := testkit.Certificate(t, t.TempDir())
+	cert, err := l.Server.UseTLS(t.Context())
+	require.NoError(t, err)
+	stranger, _ := testkit.Certificate(t)
 
 	app := testkit.NewApp(t, ledgerConfig(l.URL+"?sslmode=verify-full&sslrootcert="+stranger, ""))
 	require.Contains(t, app.Try("check").Stdout, "certificate")
@@ -39,8 +37,8 @@ func TestAccessToPostgresOverVerifiedTLS(t *testing.T) {
 func TestAccessToNATSByTokenOverVerifiedTLS(t *testing.T) {
 	t.Parallel()
 	l := newLedger(t, devdb.Postgres)
-	cert, key := testkit.Certificate(t, t.TempDir())
-	stranger, _ := testkit.Certificate(t, t.TempDir())
+	cert, key := testkit.Certificate(t)
+	stranger, _ := testkit.Certificate(t)
 	server := testkit.StartNATS(t, fmt.Sprintf("tls {cert_file: %q, key_file: %q}", cert, key), "authorization {token: sesame}")
 	settings := func(token, ca string) string {
 		return l.config(fmt.Sprintf("url: %s, token: %s, tls: {ca: %q}", server.URL, token, ca))
