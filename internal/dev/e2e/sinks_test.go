@@ -57,7 +57,7 @@ func TestSinksThatAreReloadedAfterCaptureMissNothing(t *testing.T) {
 	capture.Configure(newer)
 	capture.Reload()
 	testkit.EventuallyEqual(t, []string{"r items 1"}, func() []string { return brief(crm.Take()) })
-	assert.Contains(t, capture.Try("wait", "--timeout", "1s").Stderr, "SIGHUP")
+	awaitWaitFails(t, capture, "SIGHUP")
 	sinks.Configure(newer)
 	sinks.Reload()
 	sinks.AwaitLog("reloaded the config")

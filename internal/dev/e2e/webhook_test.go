@@ -148,7 +148,7 @@ func TestReloadOnSIGHUP(t *testing.T) {
 	app.Wait()
 
 	app.Configure(config("items, tags", ""))
-	assert.Contains(t, app.Try("wait", "--timeout", "1s").Stderr, "SIGHUP")
+	awaitWaitFails(t, app, "SIGHUP")
 	assert.Contains(t, app.Try("status").Stdout, "other tables than this config")
 	app.Reload()
 	app.Wait()
