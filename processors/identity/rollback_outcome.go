@@ -188,6 +188,8 @@ func (o *outcome) rollBackIDs(plan *rollback, numberOf map[int64]int64, anchors 
 			var formerHome int64 // an old id goes back even if its anchor is absent with the wrong data, and stays behind
 			if id.customer <= plan.lastID {
 				formerHome = numberOf[plan.formerID[plan.absent[id.anchor]]]
+			} else if p := o.evaluated[number]; id.customer == p.customer && numberOf[id.customer] == 0 {
+				id.anchor = lastingAnchor(p, o.remembered(number), id.anchor)
 			}
 			id.profile = cmp.Or(numberOf[id.customer], formerHome, profileOf[id.anchor], successor)
 			if home := profileOf[id.anchor]; home != 0 && home != id.profile {
@@ -197,6 +199,22 @@ func (o *outcome) rollBackIDs(plan *rollback, numberOf map[int64]int64, anchors 
 			o.work.add(Analytics, customerKey(id.customer), from)
 		}
 	}
+}
+
+// lastingAnchor is for the id of a wrong merge, which can stay with only one side. If the anchor has left,
+// it prefers a member who is present, and then one whose row is still in the source.
+func lastingAnchor(p *profile, absent []*absence, anchor string) string {
+	if !isAbsent(anchor) {
+		return anchor
+	}
+	if len(p.Records) > 0 {
+		return anchorOf(p.Profile)
+	}
+	inSource := slices.DeleteFunc(slices.Clone(absent), func(a *absence) bool { return a.deletedAt.Valid })
+	if len(inSource) == 0 || slices.ContainsFunc(inSource, func(a *absence) bool { return a.name() == anchor }) {
+		return anchor
+	}
+	return inSource[0].name()
 }
 
 // writeRollbacks must precede the moves, as it names profiles that may be merged away.

@@ -280,3 +280,42 @@ func TestAMergeByHandCanBeUndoneOnceBothSidesAreSold(t *testing.T) {
 	r.undo(answer)
 	require.Equal(t, ids, []int64{r.customerOf(1), r.customerOf(2)})
 }
+
+// Analytics may have shown the id of the wrong merge only for the namesake who stays.
+func TestTheIDOfAWrongMergeGoesToTheSideThatIsNotDeleted(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, "")
+	people := map[int64]person.Raw{1: maria, 2: with(maria, func(p *person.Raw) { p.BirthDate, p.LDE = "1949-02-17", "" })}
+	for _, stays := range []int64{1, 2} {
+		for _, cancelled := range []bool{false, true} {
+			r.sell(1, people[1])
+			r.sell(2, people[2])
+			r.runAll()
+			first := r.customerOf(stays)
+			require.NotEqual(t, r.customerOf(1), r.customerOf(2))
+			r.sell(1, wrongBirth(people[1]))
+			r.sell(2, wrongBirth(people[2]))
+			r.runAll()
+			merged := r.customerOf(1)
+			require.Equal(t, merged, r.customerOf(2))
+
+			r.deleteOrder(3 - stays)
+			r.runAll()
+			if cancelled { // between the undoing and the rollback
+				r.sell(stays, people[stays])
+				r.scan(100)
+				r.step(Stage1, 100)
+				r.putOrder(stays, "Anulowane")
+				r.scan(100)
+				r.step(Stage1, 100)
+				r.runAll()
+			}
+			r.sell(stays, people[stays])
+			r.runAll()
+			r.requireConsistent()
+			require.Equal(t, first, r.customerOf(stays))
+			r.requireLeadsTo(merged, stays)
+			r.startAfresh()
+		}
+	}
+}
