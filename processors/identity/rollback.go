@@ -25,6 +25,8 @@ type rollback struct {
 	lastID   int64
 	formerID map[rowName]int64
 	ids      map[int64][]issuedID
+	// holders lists, for each id that a regrouping has ended since, the members that had it.
+	holders map[int64][]string
 	// absent has the name in identity_edits of each absent member in formerID. stillEdited holds those with an edit in force.
 	absent      map[string]rowName
 	stillEdited map[rowName]bool
@@ -171,7 +173,10 @@ func (h *editHistory) tangle(first int64, seen map[int64]bool) []int64 {
 
 // planRollback goes back to the first of the undone edits.
 func (r *round) planRollback(profiles []int64, h *editHistory) (plan rollback, possible bool) {
-	plan = rollback{profiles: profiles, formerID: map[rowName]int64{}, ids: h.ids, absent: map[string]rowName{}, stillEdited: map[rowName]bool{}}
+	plan = rollback{
+		profiles: profiles, formerID: map[rowName]int64{}, ids: h.ids, holders: map[int64][]string{},
+		absent: map[string]rowName{}, stillEdited: map[rowName]bool{},
+	}
 	var (
 		entries    []editEntry
 		answeredAt time.Time
@@ -201,7 +206,7 @@ func (r *round) planRollback(profiles []int64, h *editHistory) (plan rollback, p
 		} else if e.inForce() {
 			return plan, false
 		}
-		plan.lastID = olderID(plan.lastID, e.lastID)
+		plan.lastID, plan.holders[e.customer] = olderID(plan.lastID, e.lastID), append(plan.holders[e.customer], e.personID)
 		if _, known := plan.formerID[e.rowName]; !known && exists[e.customer] {
 			plan.formerID[e.rowName] = e.customer
 		}

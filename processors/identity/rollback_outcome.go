@@ -188,8 +188,8 @@ func (o *outcome) rollBackIDs(plan *rollback, numberOf map[int64]int64, anchors 
 			var formerHome int64 // an old id goes back even if its anchor is absent with the wrong data, and stays behind
 			if id.customer <= plan.lastID {
 				formerHome = numberOf[plan.formerID[plan.absent[id.anchor]]]
-			} else if p := o.evaluated[number]; id.customer == p.customer && numberOf[id.customer] == 0 {
-				id.anchor = lastingAnchor(p, o.remembered(number), id.anchor)
+			} else if numberOf[id.customer] == 0 {
+				id.anchor = o.lastingAnchor(id, o.evaluated[number], plan.holders[id.customer])
 			}
 			id.profile = cmp.Or(numberOf[id.customer], formerHome, profileOf[id.anchor], successor)
 			if home := profileOf[id.anchor]; home != 0 && home != id.profile {
@@ -201,20 +201,25 @@ func (o *outcome) rollBackIDs(plan *rollback, numberOf map[int64]int64, anchors 
 	}
 }
 
-// lastingAnchor is for the id of a wrong merge, which can stay with only one side. If the anchor has left,
-// it prefers a member who is present, and then one whose row is still in the source.
-func lastingAnchor(p *profile, absent []*absence, anchor string) string {
-	if !isAbsent(anchor) {
-		return anchor
+// lastingAnchor is for an id of a profile that a wrong merge has made, which can stay with only one side. If the anchor has left,
+// it prefers a member who has had the id and is present, and then one whose row is still in the source.
+func (r *round) lastingAnchor(id issuedID, p *profile, holders []string) string {
+	if !isAbsent(id.anchor) {
+		return id.anchor
 	}
-	if len(p.Records) > 0 {
-		return anchorOf(p.Profile)
+	members := personIDs(p.Records)
+	for _, a := range r.remembered(p.ID) {
+		if !a.deletedAt.Valid {
+			members = append(members, a.name())
+		}
 	}
-	inSource := slices.DeleteFunc(slices.Clone(absent), func(a *absence) bool { return a.deletedAt.Valid })
-	if len(inSource) == 0 || slices.ContainsFunc(inSource, func(a *absence) bool { return a.name() == anchor }) {
-		return anchor
+	if id.customer != p.customer {
+		members = slices.DeleteFunc(members, func(name string) bool { return !slices.Contains(holders, name) })
 	}
-	return inSource[0].name()
+	if len(members) == 0 || isAbsent(members[0]) && slices.Contains(members, id.anchor) {
+		return id.anchor
+	}
+	return members[0]
 }
 
 // writeRollbacks must precede the moves, as it names profiles that may be merged away.

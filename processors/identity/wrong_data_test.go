@@ -319,3 +319,35 @@ func TestTheIDOfAWrongMergeGoesToTheSideThatIsNotDeleted(t *testing.T) {
 		}
 	}
 }
+
+func TestTheAliasOfAWrongMergeGoesToTheSideThatIsNotDeleted(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, "")
+	bornOn := func(date string) person.Raw {
+		return with(maria, func(p *person.Raw) { p.BirthDate, p.LDE = date, "" })
+	}
+	people := map[int64]person.Raw{1: maria, 2: bornOn("1949-02-17"), 3: bornOn("2003-08-24")}
+	for _, stays := range []int64{1, 2} {
+		for id := range int64(3) {
+			r.sell(id+1, people[id+1])
+		}
+		r.runAll()
+		r.sell(1, wrongBirth(people[1]))
+		r.sell(2, wrongBirth(people[2]))
+		r.runAll()
+		alias := r.customerOf(1)
+		require.Equal(t, alias, r.customerOf(2))
+		r.deleteOrder(3 - stays)
+		r.sell(3, wrongBirth(people[3]))
+		r.runAll()
+		require.NotEqual(t, alias, r.customerOf(stays), "a second wrong merge has retired it")
+
+		r.sell(stays, people[stays])
+		r.sell(3, people[3])
+		r.runAll()
+		r.requireConsistent()
+		require.NotEqual(t, r.customerOf(3), r.customerOf(stays))
+		r.requireLeadsTo(alias, stays)
+		r.startAfresh()
+	}
+}
