@@ -74,7 +74,7 @@ type following struct {
 	applied atomic.Uint64
 	saved   stream.Cursor
 	savedAt time.Time
-	events  []cdc.Event // reused from batch to batch
+	events  []cdc.Event // reused from batch to batch, until the follower is idle
 	// descriptions are those in force before next, if the follower asks for them.
 	descriptions stream.Descriptions
 }
@@ -316,6 +316,7 @@ func (f *following) between(ctx context.Context, idle bool) error {
 	if !idle {
 		return nil
 	}
+	f.events = nil
 	v, err := f.stream.View(ctx)
 	if err != nil {
 		return err

@@ -88,6 +88,9 @@ func (l *loop[T]) run(ctx context.Context, consumer jetstream.Consumer) error {
 			err, idle = l.handle(ctx, batch), false
 			clear(batch)
 		}
+		if idle {
+			batch = nil // a burst may have left it large
+		}
 		if err == nil && l.report != nil {
 			l.report(ctx, l.isBehind(large))
 		}
