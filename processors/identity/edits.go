@@ -17,7 +17,7 @@ import (
 type editEntry struct {
 	rowName
 	at time.Time
-	// customer is the id that the row's customer had until then, and lastID the highest id that had been issued.
+	// customer is the id that the row's customer had until then, or 0 for a new row, and lastID the highest id that had been issued.
 	customer, lastID int64
 	// replaced is the hash of the data before an edit. It is 0 if the row was only regrouped, or its co-travellers were edited.
 	replaced int64
@@ -89,6 +89,8 @@ type editLog struct {
 	added                     []newEditEntry
 	undone, cleared, obsolete []editEntry
 	renamed                   []move
+	// joined has a new row, and the order of a member with the same data, for each such pair.
+	joined []joining
 	// misnamed lists the rows that have their former names and birth date again.
 	misnamed []misnamedRow
 	// gone gives the place in renamed of each row that has left its order.
@@ -185,6 +187,22 @@ func (b *stage1Batch) logEdits(change *orderChange) {
 	log.followRows(change, overwritten)
 }
 
+// joining is a new row that has the data of a member of another order.
+type joining struct {
+	rowName
+	otherOrder string
+}
+
+// logJoining notes a new row that joins members because it has their data. If an edit gave
+// them that data, the row gets an entry without a customer, so that a rollback has it matched.
+func (b *stage1Batch) logJoining(row rowName, members []identicalMember) {
+	for _, m := range members {
+		if b.anyEdits && m.orderID != "" { // one without an order has a profile that this batch has created
+			b.edits.joined = append(b.edits.joined, joining{row, m.orderID})
+		}
+	}
+}
+
 // followRows notes which of an order's rows have a new id or have left, so that their entries can follow.
 // overwritten has the ids of the rows that somebody else holds now, whose entries stay.
 func (l *editLog) followRows(change *orderChange, overwritten map[string]bool) {
@@ -246,6 +264,21 @@ func (l *editLog) write(tx *storeTx) {
 				n (order_id, person_id, profile, replaced, min_customer, old_name, left_as),
 			LATERAL (SELECT customer FROM identity_profiles p WHERE p.profile = n.profile LIMIT 1) p WHERE customer >= min_customer`,
 			orders, persons, profiles, replaced, minCustomers, oldNames, leftAs)
+	}
+	l.writeJoined(tx)
+}
+
+func (l *editLog) writeJoined(tx *storeTx) {
+	var orders, persons, otherOrders []string
+	for _, j := range l.joined {
+		orders, persons, otherOrders = append(orders, j.orderID), append(persons, j.personID), append(otherOrders, j.otherOrder)
+	}
+	if len(l.joined) > 0 {
+		tx.Queue(`
+			INSERT INTO identity_edits (at, order_id, person_id, customer, last_id)
+			SELECT DISTINCT now(), n.order_id, n.person_id, 0, `+lastIssuedID+`
+			FROM unnest($1::text[], $2::text[], $3::text[]) n (order_id, person_id, other_order),
+			LATERAL (SELECT FROM identity_edits e WHERE e.order_id = n.other_order AND e.replaced <> 0 LIMIT 1) e`, orders, persons, otherOrders)
 	}
 }
 

@@ -9,13 +9,16 @@ import (
 type issuedID struct {
 	customer, profile int64
 	anchor            string
+	// staysWithAnchor says that the customer has members who may have joined only because of wrong
+	// data. If matching splits it, the id goes with its anchor and not with the largest group.
+	staysWithAnchor bool
 }
 
 // anchorOf returns the person to whom a profile's new id is tied, and whom that id
 // follows in a split. It picks the last record, which after a merge is the oldest.
 func anchorOf(p match.Profile) string { return p.Records[len(p.Records)-1].PersonID }
 
-// followAnchors moves each retired id of a split profile to the profile that now has its anchor. homes
+// followAnchors moves each retired id of a split profile to the profile that now has its anchor. profileOf
 // maps the persons who left to their new profiles. The present id stays, with another anchor if need be.
 func (o *outcome) followAnchors(present int64, kept match.Profile, profileOf map[string]int64, from origin) {
 	left := false
@@ -30,15 +33,28 @@ func (o *outcome) followAnchors(present int64, kept match.Profile, profileOf map
 		}
 		o.repointed = append(o.repointed, id)
 	}
-	if !left {
-		return
+	if left {
+		o.work.resend(o.ids[kept.ID], ordersOf(kept), from)
 	}
-	// Analytics may not have heard of the merge yet, and would move all that still has the retired id.
-	for _, id := range o.ids[kept.ID] {
-		o.work.add(Analytics, customerKey(id.customer), from)
+}
+
+func ordersOf(profiles ...match.Profile) (orders []string) {
+	for _, p := range profiles {
+		for i := range p.Records {
+			orders = append(orders, p.Records[i].OrderID)
+		}
 	}
-	for i := range kept.Records {
-		o.work.add(Analytics, orderKey(kept.Records[i].OrderID), from)
+	return orders
+}
+
+// resend is for all the ids and orders of a profile that has given one of its ids to another. Analytics
+// may not have heard of the merge that retired that id, and would then move along all that still has it.
+func (d *workList) resend(ids []issuedID, orders []string, from origin) {
+	for _, id := range ids {
+		d.add(Analytics, customerKey(id.customer), from)
+	}
+	for _, order := range orders {
+		d.add(Analytics, orderKey(order), from)
 	}
 }
 
@@ -46,8 +62,8 @@ func (o *outcome) followAnchors(present int64, kept match.Profile, profileOf map
 func (tx *storeTx) readIDs(profiles []int64) map[int64][]issuedID {
 	var id issuedID
 	ids := map[int64][]issuedID{}
-	query := tx.Queue(`SELECT customer, profile, anchor FROM identity_ids WHERE profile = ANY($1)`, profiles)
-	pgdb.Each(query, []any{&id.customer, &id.profile, &id.anchor}, func() error {
+	query := tx.Queue(`SELECT customer, profile, anchor, stays_with_anchor FROM identity_ids WHERE profile = ANY($1)`, profiles)
+	pgdb.Each(query, []any{&id.customer, &id.profile, &id.anchor, &id.staysWithAnchor}, func() error {
 		ids[id.profile] = append(ids[id.profile], id)
 		return nil
 	})
@@ -62,12 +78,12 @@ func (tx *storeTx) updateIDs(ids []issuedID) {
 	if len(ids) == 0 {
 		return
 	}
-	customers, profiles, anchors := make([]int64, len(ids)), make([]int64, len(ids)), make([]string, len(ids))
+	customers, profiles, anchors, stay := make([]int64, len(ids)), make([]int64, len(ids)), make([]string, len(ids)), make([]bool, len(ids))
 	for i, id := range ids {
-		customers[i], profiles[i], anchors[i] = id.customer, id.profile, id.anchor
+		customers[i], profiles[i], anchors[i], stay[i] = id.customer, id.profile, id.anchor, id.staysWithAnchor
 	}
 	tx.Queue(`
-		UPDATE identity_ids t SET profile = n.profile, anchor = n.anchor
-		FROM unnest($1::bigint[], $2::bigint[], $3::text[]) n (customer, profile, anchor)
-		WHERE t.customer = ANY($1) AND t.customer = n.customer`, customers, profiles, anchors)
+		UPDATE identity_ids t SET profile = n.profile, anchor = n.anchor, stays_with_anchor = n.stays
+		FROM unnest($1::bigint[], $2::bigint[], $3::text[], $4::boolean[]) n (customer, profile, anchor, stays)
+		WHERE t.customer = ANY($1) AND t.customer = n.customer`, customers, profiles, anchors, stay)
 }

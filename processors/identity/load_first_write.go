@@ -157,7 +157,7 @@ func (w *firstWriter) page(first int) (profiles []match.Profile, issued []issued
 		return p
 	})
 	for i, p := range profiles {
-		issued = append(issued, issuedID{w.customerIDs[first+i], p.ID, anchorOf(p)})
+		issued = append(issued, issuedID{customer: w.customerIDs[first+i], profile: p.ID, anchor: anchorOf(p)})
 	}
 	return profiles, issued
 }

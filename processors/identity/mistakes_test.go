@@ -3,6 +3,7 @@ package identity
 import (
 	"cmp"
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"maps"
@@ -32,6 +33,9 @@ type mistakes struct {
 	// firstID has the id that each seat had before the mistakes, and lastOldID the highest of those.
 	firstID   map[*seat]string
 	lastOldID int
+	// unseen holds the new seats that have not had a new id yet. No update touches them,
+	// as the pipeline cannot know a first version for a wrong one.
+	unseen map[*seat]bool
 }
 
 var wrongUpdates = []func(*person.Raw){
@@ -45,6 +49,7 @@ func newMistakes(t *testing.T, seed uint64) *mistakes {
 	m := &mistakes{
 		agency: newAgency(t, "thresholds: {merge: 14}, on_merge: "+[]string{"new_id", "oldest_id"}[seed%2], 1, 300),
 		wrong:  map[*seat]person.Raw{}, seatOf: map[string]*seat{}, holders: map[string][]*seat{}, storedHolders: map[string][]*seat{},
+		unseen: map[*seat]bool{},
 	}
 	m.random = rand.New(rand.NewPCG(seed, 2))
 	for _, b := range m.orders {
@@ -55,7 +60,7 @@ func newMistakes(t *testing.T, seed uint64) *mistakes {
 	m.noteHolders()
 	m.firstID, m.lastOldID = m.idsOfSeats(), m.store.Int(`SELECT `+lastIssuedID)
 	for _, alias := range m.analytics.Rows(`SELECT retired_id, customer_id FROM customer_aliases`) {
-		m.holders[alias[0]] = m.holders[alias[1]]
+		m.holders[alias[0]] = slices.Clone(m.holders[alias[1]])
 	}
 	return m
 }
@@ -72,7 +77,7 @@ func (m *mistakes) update(n int, change func(*seat)) {
 	m.inTx(func() {
 		for _, b := range m.orders {
 			for _, s := range b.seats {
-				if _, complete := person.Normalize(s.Raw); complete && m.random.IntN(n) == 0 {
+				if _, complete := person.Normalize(s.Raw); complete && !m.unseen[s] && m.random.IntN(n) == 0 {
 					change(s)
 					m.write(b, s)
 				}
@@ -139,7 +144,10 @@ func (m *mistakes) answerReviews() {
 	reviews, err := m.Reviews.List(m.ctx, 0, 4)
 	require.NoError(m.t, err)
 	for _, review := range reviews {
-		m.done(pick(m.random, m.corrector().Confirm, m.corrector().Reject)(m.ctx, review.ID, ""))
+		result, err := pick(m.random, m.corrector().Confirm, m.corrector().Reject)(m.ctx, review.ID, "")
+		if !errors.Is(err, ErrNotFound) { // an earlier answer may have parted its people
+			m.done(result, err)
+		}
 		m.runAll()
 	}
 }
@@ -205,6 +213,7 @@ func (m *mistakes) noteHolders() {
 		for _, row := range rows {
 			if s, id := m.seatOf[row[0]], row[1]; !slices.Contains(holders[id], s) {
 				holders[id] = append(holders[id], s)
+				delete(m.unseen, s)
 			}
 		}
 	}
@@ -299,17 +308,52 @@ func (m *mistakes) sellMore() {
 	for _, b := range slices.Clone(m.orders) {
 		if s := b.seats[0]; s.LDE != "" && m.random.IntN(8) == 0 {
 			again := person.Raw{FirstName: s.FirstName, LastName: pick(m.random, "Żak", "Wróbel", "Sowa"), Gender: s.Gender, BirthDate: "1971-02-03", LDE: s.LDE}
-			added := &booking{day: int64(1000 + len(m.orders)), status: "Sprzedana", seats: []*seat{{role: "orderer", Raw: again}}}
-			m.orders = append(m.orders, added)
-			m.inTx(func() { m.restore(added) })
-			m.seatOf[fmt.Sprint(added.seats[0].id)] = added.seats[0]
+			m.book(again)
 		}
 	}
 }
 
+// book sells a new order to one person.
+func (m *mistakes) book(p person.Raw) *seat {
+	s := &seat{role: "orderer", Raw: p}
+	b := &booking{day: int64(1000 + len(m.orders)), status: "Sprzedana", seats: []*seat{s}}
+	m.orders = append(m.orders, b)
+	m.inTx(func() { m.restore(b) })
+	m.seatOf[fmt.Sprint(s.id)] = s
+	return s
+}
+
+// sellToLookalikes sells two orders each to a few people. Each is a customer with a new
+// phone, or a stranger who really has the names and birth date that a customer has by mistake.
+func (m *mistakes) sellToLookalikes() {
+	for _, b := range slices.Clone(m.orders) {
+		s := pick(m.random, b.seats...)
+		if m.firstID[s] == "" || m.unseen[s] || m.random.IntN(10) > 0 {
+			continue
+		}
+		shown := pick(m.random, s.Raw, m.dataOf(s), m.dataOf(s))
+		p := person.Raw{FirstName: shown.FirstName, LastName: shown.LastName, Gender: shown.Gender, BirthDate: shown.BirthDate}
+		p.Phone = fmt.Sprint(500_100_000 + m.random.IntN(899_999))
+		for range 2 {
+			added := m.book(p)
+			m.unseen[added] = true
+			if id := m.firstID[s]; p.FirstName == s.FirstName && p.LastName == s.LastName && p.BirthDate == s.BirthDate {
+				m.firstID[added], m.holders[id] = id, append(m.holders[id], added)
+			}
+		}
+	}
+}
+
+func TestNoIDIsLostToLookalikesWhoArriveAmidMistakes(t *testing.T) {
+	forMistakeSeeds(t, []uint64{161, 182}, func(t *testing.T, m *mistakes) {
+		m.pileUp(t, m.sellToLookalikes)
+		require.Empty(t, m.lostIDs(), "of which those up to %d are from before the mistakes", m.lastOldID)
+	})
+}
+
 // A rollback or a return puts members back without matching them. That must not cost a merge that was due meanwhile.
 func TestOrdersThatArriveAmidMistakesAreMatched(t *testing.T) {
-	forMistakeSeeds(t, []uint64{145, 162, 228, 246}, func(t *testing.T, m *mistakes) {
+	forMistakeSeeds(t, []uint64{145, 162, 228, 246, 254}, func(t *testing.T, m *mistakes) {
 		m.pileUp(t, m.sellMore)
 		require.Empty(t, m.customersWithOneLoyaltyID())
 

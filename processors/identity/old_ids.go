@@ -160,7 +160,7 @@ func (o *outcome) findIDMoves(ctx context.Context, tx *storeTx, changed map[int3
 			continue
 		}
 		if winner := winningClaim(counted); winner.profile != holders[oldID] {
-			moves = append(moves, idMove{issuedID{oldID, winner.profile, winner.personID}, holders[oldID]})
+			moves = append(moves, idMove{issuedID{customer: oldID, profile: winner.profile, anchor: winner.personID}, holders[oldID]})
 		}
 	}
 	return moves, nil

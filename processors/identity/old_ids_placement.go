@@ -84,7 +84,7 @@ func (p *idPlacement) showIDs(ctx context.Context, tx *storeTx, justIssued []iss
 		}
 		if shown == 0 {
 			shown = fresh.next()
-			issued = append(issued, issuedID{shown, number, anchors[number]})
+			issued = append(issued, issuedID{customer: shown, profile: number, anchor: anchors[number]})
 		}
 		for _, id := range p.ids[number] {
 			if unseen[id.customer] && id.customer != shown {

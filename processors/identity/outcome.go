@@ -280,7 +280,7 @@ func (o *outcome) save(before *profile, now derived, id int64) {
 	}
 	if id == 0 {
 		after.customer = o.customerIDs.next()
-		o.issued = append(o.issued, issuedID{after.customer, now.ID, anchorOf(now.Profile)})
+		o.issued = append(o.issued, issuedID{customer: after.customer, profile: now.ID, anchor: anchorOf(now.Profile)})
 	}
 	after.summary, after.searchHash = customerOf(after.customer, now.summary).Encode(), o.searchEntries.update(now.ID, now.searchEntry, before.searchHash)
 	sameTexts := after.summary == before.summary && after.searchHash == before.searchHash

@@ -230,6 +230,7 @@ func (b *stage1Batch) place(change *orderChange) {
 			m.profile, m.familiar, copied[original] = original.profile, true, true
 		case len(identical) > 0:
 			m.profile = identical[0].profile
+			b.logJoining(m.name(), identical)
 		default:
 			m.profile = b.unused.next()
 			b.identical[fingerprint], b.locked[m.profile] = []identicalMember{{profile: m.profile}}, &profile{}

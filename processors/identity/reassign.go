@@ -91,7 +91,7 @@ func (r *reassignment) apply(ctx context.Context, tx *storeTx, remaining map[int
 	}
 	r.rewriteReviews(tx, reviews)
 	r.rewriteRejections(tx, *rejections)
-	r.rewriteAnchors(tx, ids)
+	r.rewriteAnchors(tx, ids, reviews)
 	r.rewriteImports(tx)
 	if len(history.ids) > 0 {
 		tx.Queue(`
@@ -254,8 +254,10 @@ func (r *reassignment) rewriteRejections(tx *storeTx, rows []rejection) {
 	tx.insertRejections(fresh)
 }
 
-func (r *reassignment) rewriteAnchors(tx *storeTx, ids map[int64][]issuedID) {
+// rewriteAnchors takes no replacement from the other side of a review, since a rejection would then send the id to a stranger.
+func (r *reassignment) rewriteAnchors(tx *storeTx, ids map[int64][]issuedID, reviews []storedReview) {
 	var changed []issuedID
+	opposite := r.oppositeOfVacant(reviews)
 	for number, issued := range ids {
 		for _, id := range issued {
 			m, moved := r.moves[r.familyOf[number]][id.anchor]
@@ -263,13 +265,29 @@ func (r *reassignment) rewriteAnchors(tx *storeTx, ids map[int64][]issuedID) {
 				continue
 			}
 			id.anchor = m.to.personID
-			if replacement := r.vacancies[id.anchor].replacement(id.anchor, nil); replacement != nil && !m.doubtful && !r.edited[replacement.name()] {
+			if replacement := r.vacancies[id.anchor].replacement(id.anchor, opposite[id.anchor]); replacement != nil && !m.doubtful && !r.edited[replacement.name()] {
 				id.anchor = replacement.personID
 			}
 			changed = append(changed, id)
 		}
 	}
 	tx.updateIDs(changed)
+}
+
+// oppositeOfVacant lists, for each member that has left or was corrected, the persons on the other side of its reviews.
+func (r *reassignment) oppositeOfVacant(reviews []storedReview) map[string][]string {
+	opposite := map[string][]string{}
+	for _, review := range reviews {
+		sides := [2][]string{r.rename(review.profile, review.link.A), r.rename(review.profile, review.link.B)}
+		for i, side := range sides {
+			for _, id := range side {
+				if r.vacancies[id] != nil {
+					opposite[id] = append(opposite[id], sides[1-i]...)
+				}
+			}
+		}
+	}
+	return opposite
 }
 
 // vacancies is a profile whose members have left or were corrected. A nil one has no replacements.

@@ -125,7 +125,7 @@ func (ch *change) divideHistory(from int64) {
 
 // regroup writes a plan for the locked profiles as a round of Stage2 would.
 func (ch *change) regroup(ctx context.Context, plan match.Plan) error {
-	ch.keysOf = map[int64][]match.Key{}
+	ch.keysOf, ch.byHand = map[int64][]match.Key{}, true
 	concerned := map[int64]bool{}
 	for _, merge := range plan.Merges {
 		for _, number := range merge.Customers {

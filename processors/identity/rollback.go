@@ -30,6 +30,8 @@ type rollback struct {
 	// absent has the name in identity_edits of each absent member in formerID. stillEdited holds those with an edit in force.
 	absent      map[string]rowName
 	stillEdited map[rowName]bool
+	// cameSince holds the members that had no customer when they were first logged.
+	cameSince map[rowName]bool
 	// newNeighbour says that a possible duplicate has come since, and has been compared only with the wrong data.
 	newNeighbour bool
 }
@@ -175,7 +177,7 @@ func (h *editHistory) tangle(first int64, seen map[int64]bool) []int64 {
 func (r *round) planRollback(profiles []int64, h *editHistory) (plan rollback, possible bool) {
 	plan = rollback{
 		profiles: profiles, formerID: map[rowName]int64{}, ids: h.ids, holders: map[int64][]string{},
-		absent: map[string]rowName{}, stillEdited: map[rowName]bool{},
+		absent: map[string]rowName{}, stillEdited: map[rowName]bool{}, cameSince: map[rowName]bool{},
 	}
 	var (
 		entries    []editEntry
@@ -207,7 +209,11 @@ func (r *round) planRollback(profiles []int64, h *editHistory) (plan rollback, p
 			return plan, false
 		}
 		plan.lastID, plan.holders[e.customer] = olderID(plan.lastID, e.lastID), append(plan.holders[e.customer], e.personID)
-		if _, known := plan.formerID[e.rowName]; !known && exists[e.customer] {
+		switch _, known := plan.formerID[e.rowName]; {
+		case known:
+		case e.customer == 0:
+			plan.cameSince[e.rowName] = true
+		case exists[e.customer]:
 			plan.formerID[e.rowName] = e.customer
 		}
 	}

@@ -64,12 +64,13 @@ func (o *outcome) rollBack(plan *rollback) {
 
 	var archive archiveState
 	regrouped, newcomers := o.moveBack(plan, numberOf, profileOf) || absentRegrouped, o.hasNewcomers(plan)
-	needsMatching, anyStillEdited := newcomers || plan.newNeighbour, slices.Contains(slices.Collect(maps.Values(plan.stillEdited)), true)
+	maySplit, anyStillEdited := newcomers, slices.Contains(slices.Collect(maps.Values(plan.stillEdited)), true)
 	for _, number := range plan.profiles {
 		p := o.evaluated[number]
-		archive, needsMatching = max(archive, p.archive), needsMatching || o.needs[number].newData
+		archive, maySplit = max(archive, p.archive), maySplit || o.needs[number].newData
 		o.forgetSince(p, plan.since, !newcomers && len(plan.formerID) > 0)
 	}
+	needsMatching := maySplit || plan.newNeighbour
 	o.obsoleteEdits = append(o.obsoleteEdits, plan.settledEdits()...)
 	for i, id := range sortedKeys(customers) {
 		before := cmp.Or(o.evaluated[results[i].ID], &profile{Profile: match.Profile{ID: results[i].ID}, evaluatedAt: o.readAt})
@@ -89,14 +90,41 @@ func (o *outcome) rollBack(plan *rollback) {
 			o.compareLater(results[i].ID, from)
 		}
 	}
+	if !regrouped && !maySplit {
+		return
+	}
+	ids := o.rollBackIDs(plan, numberOf, anchors, profileOf)
+	if maySplit {
+		plan.tieToFormerMembers(ids, customers)
+	}
+	o.repointed = append(o.repointed, ids...)
 	if regrouped {
-		o.rollBackIDs(plan, numberOf, anchors, profileOf, from)
-		for _, result := range results {
-			for i := range result.Records {
-				o.work.add(Analytics, orderKey(result.Records[i].OrderID), from)
-			}
+		o.work.resend(ids, ordersOf(results...), from)
+	}
+}
+
+// tieToFormerMembers keeps the restored ids from going to newcomers when matching splits those off.
+func (plan *rollback) tieToFormerMembers(ids []issuedID, customers map[int64][]match.Record) {
+	for i, id := range ids {
+		if members, restored := customers[id.customer]; restored && id.customer <= plan.lastID {
+			ids[i].anchor, ids[i].staysWithAnchor = plan.formerAnchor(id, members), true
 		}
 	}
+}
+
+// formerAnchor returns a present member who is known to have had the id before the edits, or else the id's own anchor, which it prefers.
+func (plan *rollback) formerAnchor(id issuedID, members []match.Record) string {
+	anchor := id.anchor
+	for i := range members {
+		switch name := nameOf(&members[i]); {
+		case plan.cameSince[name] || plan.formerID[name] != id.customer:
+		case name.personID == id.anchor:
+			return id.anchor
+		default:
+			anchor = name.personID
+		}
+	}
+	return anchor
 }
 
 // forgetSince takes back what a profile's row and reviews have recorded since a moment, and perhaps its history too.
@@ -149,15 +177,18 @@ func (o *outcome) moveBack(plan *rollback, numberOf map[int64]int64, profileOf m
 
 // hasNewcomers reports whether a member has become a customer since the edits, and so was matched only with the wrong data.
 func (r *round) hasNewcomers(plan *rollback) bool {
+	if len(plan.formerID) == 0 {
+		return false
+	}
 	for _, number := range plan.profiles {
 		p := r.evaluated[number]
-		for i := 0; i < len(p.Records) && len(plan.formerID) > 0; i++ {
+		for i := range p.Records {
 			if cmp.Or(plan.formerID[nameOf(&p.Records[i])], p.customer) > plan.lastID {
 				return true
 			}
 		}
 	}
-	return false
+	return len(plan.cameSince) > 0
 }
 
 // profilesFor gives each former customer a profile: the one that has its id, unless an older customer has taken that.
@@ -177,8 +208,8 @@ func (o *outcome) profilesFor(plan *rollback, customers map[int64][]match.Record
 	return numberOf
 }
 
-// rollBackIDs gives each former customer its id, and has the retired ids follow their anchors.
-func (o *outcome) rollBackIDs(plan *rollback, numberOf map[int64]int64, anchors map[int64]string, profileOf map[string]int64, from origin) {
+// rollBackIDs returns the ids in their new places: each former customer has its own, and the retired ones follow their anchors.
+func (o *outcome) rollBackIDs(plan *rollback, numberOf map[int64]int64, anchors map[int64]string, profileOf map[string]int64) (ids []issuedID) {
 	for _, number := range plan.profiles {
 		successor, handled := o.successors[number]
 		if !handled {
@@ -195,10 +226,10 @@ func (o *outcome) rollBackIDs(plan *rollback, numberOf map[int64]int64, anchors 
 			if home := profileOf[id.anchor]; home != 0 && home != id.profile {
 				id.anchor = anchors[id.profile]
 			}
-			o.repointed = append(o.repointed, id)
-			o.work.add(Analytics, customerKey(id.customer), from)
+			ids = append(ids, id)
 		}
 	}
+	return ids
 }
 
 // lastingAnchor is for an id of a profile that a wrong merge has made, which can stay with only one side. If the anchor has left,

@@ -4,6 +4,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/tailrace/tailrace/processors/identity/person"
 )
 
 // newDoubtfulPair merges Jan (1) and Janek (2) for review. It returns the ids that they had before.
@@ -52,6 +54,25 @@ func TestAReviewAndItsIDsOutliveTheOrdersThatTheyName(t *testing.T) {
 	require.NotEqual(t, r.customerOf(3), r.customerOf(4))
 	r.requireLeadsTo(ofJan, 3)
 	r.requireLeadsTo(ofJanek, 4)
+}
+
+// The two have the same names and birth date, so either could pass for the other.
+func TestAnOldIDDoesNotCrossAReviewWhileItsPersonIsAway(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, doubtful)
+	r.sell(1, jan)
+	r.runAll()
+	ofJan := r.customerOf(1)
+	r.sell(2, with(jan, func(p *person.Raw) { p.Email = "" }))
+	r.runAll()
+	for _, status := range []string{"Anulowane", "Sprzedana"} {
+		r.putOrder(1, status)
+		r.runAll()
+	}
+	r.reject()
+	r.runAll()
+	require.NotEqual(t, r.customerOf(1), r.customerOf(2))
+	r.requireLeadsTo(ofJan, 1)
 }
 
 func TestAConfirmationOutlivesTheOrderThatItNames(t *testing.T) {

@@ -12,9 +12,7 @@ import (
 func (o *outcome) split(split match.Split) {
 	kept, from := o.evaluated[split.Kept.ID], o.originOf(split.Kept.ID)
 	o.regrouped.add(kept.ID, kept.ID)
-	if o.settings.OnMerge == config.OldestID {
-		split = o.keepAnchor(split, kept.customer)
-	}
+	split = o.keepAnchor(split, kept.customer)
 	groups, profileOf := make([]match.Profile, len(split.Detached)), map[string]int64{}
 	for i, detachment := range split.Detached {
 		groups[i] = match.Profile{ID: o.profileNumbers.next(), Records: detachment.Records}
@@ -101,12 +99,15 @@ func (o *outcome) moveAbsent(a *absence, to int64, profileOf map[string]int64) {
 	o.obsoleteAbsent, o.movedAbsent = append(o.obsoleteAbsent, a), append(o.movedAbsent, &moved)
 }
 
-// keepAnchor makes the group that stays the one with the person, present or absent, to whom the present id was given. With
-// on_merge: oldest_id that id was theirs alone before any merge, so it must not go to the largest group.
+// keepAnchor is for a present id that was given before others joined, as with on_merge: oldest_id or after a rollback.
+// Such an id must not go to the largest group, so the group that stays is the one with its anchor, present or absent.
 func (o *outcome) keepAnchor(split match.Split, present int64) match.Split {
 	ids := o.ids[split.Kept.ID]
 	at := slices.IndexFunc(ids, func(id issuedID) bool { return id.customer == present })
-	for i := 0; at >= 0 && i < len(split.Detached); i++ {
+	if at < 0 || o.settings.OnMerge != config.OldestID && (o.byHand || !ids[at].staysWithAnchor) {
+		return split
+	}
+	for i := range split.Detached {
 		const detached = -1 // it has no number yet
 		d, anchor := &split.Detached[i], ids[at].anchor
 		if slices.ContainsFunc(d.Records, func(r match.Record) bool { return r.PersonID == anchor }) ||

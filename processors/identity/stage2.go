@@ -74,6 +74,8 @@ type round struct {
 	large int
 	// ids holds the customer ids of the profiles to split, and of those that are not shown.
 	ids map[int64][]issuedID
+	// byHand says that the round writes a person's answer or correction.
+	byHand bool
 	// restoredIDs is set only when a correction is undone. It maps the anchor of a merged or detached profile to the id that it is to get back.
 	restoredIDs map[string]int64
 	// number is identity_totals.rounds from before any key was read.

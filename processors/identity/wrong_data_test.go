@@ -351,3 +351,47 @@ func TestTheAliasOfAWrongMergeGoesToTheSideThatIsNotDeleted(t *testing.T) {
 		r.startAfresh()
 	}
 }
+
+// Maria's wrong birth date is a namesake's, who books twice meanwhile, and so is the larger part of the customer.
+func TestAnOldIDDoesNotGoToStrangersWhoJoinedByTheWrongData(t *testing.T) {
+	for _, onMerge := range []string{"new_id", "oldest_id"} {
+		t.Run(onMerge, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, "on_merge: "+onMerge)
+			hers := with(maria, func(p *person.Raw) { p.Email = "" })
+			for _, c := range []struct{ identical, cancelled bool }{{}, {identical: true}, {cancelled: true}, {identical: true, cancelled: true}} {
+				name, namesake := fmt.Sprintf("%+v", c), wrongBirth(hers)
+				if !c.identical {
+					namesake.Phone = "602 118 945"
+				}
+				r.sell(1, hers)
+				r.runAll()
+				first := r.customerOf(1)
+				r.sell(1, wrongBirth(hers))
+				r.runAll()
+				r.sell(2, namesake)
+				r.sell(3, namesake)
+				r.runAll()
+				require.Equal(t, r.customerOf(1), r.customerOf(2), name)
+
+				r.sell(1, hers)
+				if c.cancelled { // between the rollback and the split
+					r.scan(100)
+					r.step(Stage1, 100)
+					r.step(Stage2, 100)
+					r.putOrder(1, "Anulowane")
+					r.scan(100)
+					r.step(Stage1, 100)
+					r.runAll()
+					r.putOrder(1, "Sprzedana")
+				}
+				r.runAll()
+				r.requireConsistent()
+				require.Equal(t, first, r.customerOf(1), name)
+				require.NotEqual(t, first, r.customerOf(2), name)
+				require.Equal(t, r.customerOf(2), r.customerOf(3), name)
+				r.startAfresh()
+			}
+		})
+	}
+}

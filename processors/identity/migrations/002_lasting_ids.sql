@@ -88,6 +88,9 @@ UPDATE identity_totals SET upgrade = jsonb_build_object('rejected', (
 ALTER TABLE identity_reviews ADD lapsed_at timestamptz;
 CREATE INDEX ON identity_reviews (lapsed_at) WHERE lapsed_at IS NOT NULL;
 
+-- Set if a rollback has given the id back to a customer whom others had joined meanwhile: see issuedID.
+ALTER TABLE identity_ids ADD stays_with_anchor boolean NOT NULL DEFAULT false;
+
 -- What it takes to roll back the effects of an edit: see edits.go.
 CREATE TABLE identity_edits (
     at        timestamptz NOT NULL,
