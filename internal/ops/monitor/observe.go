@@ -133,15 +133,22 @@ const handOverTime = 700 * time.Millisecond
 // reports looks a second time if a part has no report, so that a hand-over is not taken for a part that no copy runs.
 func (m *Monitor) reports(ctx context.Context, bus *stream.Bus) ([]stream.Report, error) {
 	reports, err := bus.Parts.Reports(ctx)
-	parts := m.processors.Names()
-	for name := range m.config.Sources {
-		parts = append(parts, stream.CapturePart(name))
-	}
-	missing := func(part string) bool {
-		return !slices.ContainsFunc(reports, func(r stream.Report) bool { return r.Part == part })
-	}
-	if err != nil || !slices.ContainsFunc(parts, missing) || clock.Sleep(ctx, handOverTime) != nil {
+	if err != nil || !m.lacksReport(reports) || clock.Sleep(ctx, handOverTime) != nil {
 		return reports, err
 	}
 	return bus.Parts.Reports(ctx)
+}
+
+// lacksReport says whether a part that the config has is without a report.
+func (m *Monitor) lacksReport(reports []stream.Report) bool {
+	var parts []string
+	for _, consumer := range m.processors.Consumers() {
+		parts = append(parts, consumer.Name)
+	}
+	for name := range m.config.Sources {
+		parts = append(parts, stream.CapturePart(name))
+	}
+	return slices.ContainsFunc(parts, func(part string) bool {
+		return !slices.ContainsFunc(reports, func(r stream.Report) bool { return r.Part == part })
+	})
 }
