@@ -40,15 +40,13 @@ func (o *outcome) followAnchors(present int64, kept match.Profile, profileOf map
 
 func ordersOf(profiles ...match.Profile) (orders []string) {
 	for _, p := range profiles {
-		for i := range p.Records {
-			orders = append(orders, p.Records[i].OrderID)
-		}
+		orders = append(orders, orderIDs(p.Records)...)
 	}
 	return orders
 }
 
-// resend is for all the ids and orders of a profile that has given one of its ids to another. Analytics
-// may not have heard of the merge that retired that id, and would then move along all that still has it.
+// resend has Analytics write some ids and orders again. A profile that gives one of its ids to another needs that for all of its
+// own: analytics may not have heard of the merge that retired that id, and would then move along all that still has it.
 func (d *workList) resend(ids []issuedID, orders []string, from origin) {
 	for _, id := range ids {
 		d.add(Analytics, customerKey(id.customer), from)

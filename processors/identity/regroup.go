@@ -171,14 +171,9 @@ func (ch *change) regroup(ctx context.Context, plan match.Plan) error {
 
 // resendAll sends analytics every id and order of the results, since a retired id may be a present one again.
 func (o *outcome) resendAll() {
+	var ids []issuedID
 	for number := range o.evaluated {
-		for _, id := range o.ids[number] {
-			o.work.add(Analytics, customerKey(id.customer), origin{})
-		}
+		ids = append(ids, o.ids[number]...)
 	}
-	for _, p := range o.results {
-		for i := range p.Records {
-			o.work.add(Analytics, orderKey(p.Records[i].OrderID), origin{})
-		}
-	}
+	o.work.resend(ids, ordersOf(o.results...), origin{})
 }
